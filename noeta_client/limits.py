@@ -1,0 +1,17 @@
+"""The limits that clients, the store and runners agree on."""
+
+MIB = 1024 * 1024
+
+# One event or inbox item. It leaves room for an envelope under the 4 MiB that stock clients accept.
+ITEM_BYTES = 3 * MIB
+# An InputTaken wraps a whole item, so the store allows an event this much more.
+ENVELOPE_BYTES = 64 * 1024
+BLOB_BYTES = 64 * MIB
+CHUNK_BYTES = MIB
+APPEND_BYTES = 64 * MIB
+NAME_BYTES = 256
+JSON_DEPTH = 128
+UNREAD_ITEMS = 10_000
+RESULT_CHARS = 50_000
+TREE_DEPTH = 5
+TREE_SPAWNS = 200
