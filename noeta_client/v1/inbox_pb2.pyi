@@ -276,15 +276,19 @@ class TimerFired(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    SET_AT_SEQ_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    set_at_seq: _builtins.int
+    """The seq that set the timer, so that a firing cannot be taken for its replacement's."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        set_at_seq: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "set_at_seq", b"set_at_seq"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -167,6 +167,7 @@ class Retry(_message.Message):
     DELAY_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     DROP_THINKING_FIELD_NUMBER: _builtins.int
+    OVERFLOW_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The try that failed, from 1."""
     delay: _builtins.float
@@ -174,6 +175,8 @@ class Retry(_message.Message):
     error: _builtins.str
     drop_thinking: _builtins.bool
     """The provider refused earlier thinking blocks, so later requests leave them out."""
+    overflow: _builtins.bool
+    """The request did not fit the model's window, so the next one is built anew."""
     def __init__(
         self,
         *,
@@ -181,10 +184,11 @@ class Retry(_message.Message):
         delay: _builtins.float = ...,
         error: _builtins.str = ...,
         drop_thinking: _builtins.bool = ...,
+        overflow: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "drop_thinking", b"drop_thinking", "error", b"error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "drop_thinking", b"drop_thinking", "error", b"error", "overflow", b"overflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

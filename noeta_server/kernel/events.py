@@ -1,0 +1,45 @@
+"""Shorthand for the events that more than one place writes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from noeta_client import v1 as pb
+from noeta_client.text import clean, clip, to_json
+
+ERROR_CHARS = 4_000
+
+
+def core(message: pb.Message | None = None, **record: Any) -> pb.Event:
+    return pb.Event(extension_recorded=pb.ExtensionRecorded(core=pb.CoreRecord(**record), message=message))
+
+
+def notice(text: str, kind: str | None = None, data: object = None) -> pb.Event:
+    return core(
+        notice=pb.Notice(text=clean(text), kind=kind, data_json="" if data is None else to_json(data))
+    )
+
+
+def turn_failed(reason: str, detail: str) -> pb.Event:
+    return core(turn_failed=pb.TurnFailed(reason=reason, detail=clip(clean(detail), ERROR_CHARS)))
+
+
+def input_taken(items: Iterable[pb.InboxItem]) -> pb.Event:
+    event = pb.Event()
+    taken = event.input_taken
+    taken.items.extend(items)
+    taken.through = taken.items[-1].seq
+    return event
+
+
+def tool_failed(call_id: str, text: str, meta: Mapping[str, Any] | None = None) -> pb.Event:
+    result = pb.ToolResult(call_id=call_id, is_error=True, content=[pb.Block(text=clean(text))])
+    return pb.Event(tool_finished=pb.ToolFinished(result=result, meta_json=to_json(meta) if meta else ""))
+
+
+def not_started(call_id: str, text: str) -> pb.Event:
+    return tool_failed(call_id, text, {"outcome": "not_started"})
+
+
+def outcome_unknown(call_id: str, cause: str) -> pb.Event:
+    text = f"The outcome of this call is unknown: {cause}. It may or may not have taken effect; check before repeating it."
+    return tool_failed(call_id, text, {"outcome": "unknown"})
