@@ -1,0 +1,200 @@
+"""The gRPC server that the store and every runner use: binding, auth, errors, health and reflection."""
+
+import ipaddress
+import logging
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import grpc
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from grpc_status import rpc_status
+
+from noeta_client.errors import DOMAIN, BadToken, Internal, InvalidRequest, NoetaError
+from noeta_client.limits import APPEND_BYTES, MIB
+
+log = logging.getLogger(__name__)
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+_GRACE_S = 2.0
+# Clients refuse 8 KiB of trailers, and the message is in them twice, once percent-encoded.
+_MESSAGE_BYTES = 1200
+_OPTIONS = (
+    # gRPC's default would let a second server share the port and take half of the calls.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", APPEND_BYTES + MIB),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    # Frees the streams of a peer that vanished without closing its connection.
+    ("grpc.keepalive_time_ms", 60_000),
+    # By default a burst of more than 1,000 calls is cancelled at random.
+    ("grpc.server.max_pending_requests", 100_000),
+    ("grpc.server.max_pending_requests_hard_limit", 100_000),
+)
+
+
+class StartupError(Exception):
+    """A server cannot start. The text is one line that says what to do."""
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+
+
+@asynccontextmanager
+async def serve_grpc(
+    listen: str,
+    services: Sequence[tuple[str, object]],
+    authenticate: Callable[[str], object],
+    *,
+    mesh: bool = False,
+) -> AsyncIterator[Server]:
+    """Serve each (full service name, object) until the block ends.
+
+    The object has `async def Method(self, request, caller)` for every method of the service: an async
+    generator where the response streams, and given an async iterator where the request does. `caller` is
+    what `authenticate` returned for the bearer token; it raises BadToken to refuse the call.
+    """
+    host, port = _free_address(listen, mesh)
+    names = [name for name, _ in services]
+    server = grpc.aio.server(
+        handlers=[_service_handler(name, service, authenticate) for name, service in services],
+        options=_OPTIONS,
+    )
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    for name in names:
+        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+    try:
+        port = server.add_insecure_port(f"{host}:{port}")
+    except RuntimeError:
+        raise StartupError(f"Cannot listen on {listen}; choose another address with --listen") from None
+    await server.start()
+    try:
+        yield Server(f"{host}:{port}")
+    finally:
+        await checks.enter_graceful_shutdown()
+        await server.stop(_GRACE_S)
+
+
+def _free_address(listen: str, mesh: bool) -> tuple[str, int]:
+    """Try the address on a plain socket first: gRPC does not report why a bind failed."""
+    host, _, digits = listen.rpartition(":")
+    if not (host and digits.isdecimal() and int(digits) < 65536):
+        raise StartupError(f"Cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7470")
+    port = int(digits)
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        ip = ipaddress.ip_address(address[0])
+        if not (ip.is_loopback or mesh):
+            raise StartupError(
+                f"Refusing to listen on {listen}, where tokens would cross the network unencrypted: "
+                "use 127.0.0.1, or pass --mesh if a service mesh provides TLS"
+            )
+        socket.create_server(address, family=family).close()
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise StartupError(
+            f"Cannot listen on {listen}: {cause}; choose another address with --listen"
+        ) from None
+    return (f"[{ip}]" if ip.version == 6 else str(ip)), port
+
+
+def _service_handler(
+    name: str, service: object, authenticate: Callable[[str], object]
+) -> grpc.GenericRpcHandler:
+    """Built from the descriptor, so that no method can be served without auth."""
+    methods = descriptor_pool.Default().FindServiceByName(name).methods
+    return grpc.method_handlers_generic_handler(
+        name, {m.name: _Method(m, getattr(service, m.name), authenticate).handler() for m in methods}
+    )
+
+
+class _Method:
+    """One RPC, with auth before it and error mapping after it. Requests are parsed only after auth."""
+
+    def __init__(
+        self, method: MethodDescriptor, run: Callable[[Any, Any], Any], authenticate: Callable[[str], object]
+    ) -> None:
+        self._method = method
+        self._run = run
+        self._authenticate = authenticate
+        self._request = message_factory.GetMessageClass(method.input_type)
+        self._streamed_request = method.client_streaming
+
+    def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
+        make, behaviour = {
+            (False, False): (grpc.unary_unary_rpc_method_handler, self._respond),
+            (True, False): (grpc.stream_unary_rpc_method_handler, self._respond),
+            (False, True): (grpc.unary_stream_rpc_method_handler, self._stream),
+            (True, True): (grpc.stream_stream_rpc_method_handler, self._stream),
+        }[self._streamed_request, self._method.server_streaming]
+        response = message_factory.GetMessageClass(self._method.output_type)
+        return make(behaviour, response_serializer=response.SerializeToString)
+
+    async def _respond(self, received: Any, context: _Context) -> Any:
+        try:
+            return await self._start(received, context)
+        except Exception as error:
+            await self._fail(error, context)
+
+    async def _stream(self, received: Any, context: _Context) -> None:
+        try:
+            async with aclosing(self._start(received, context)) as responses:
+                async for response in responses:
+                    await context.write(response)
+        except Exception as error:
+            await self._fail(error, context)
+
+    def _start(self, received: Any, context: _Context) -> Any:
+        caller = self._authenticate(_bearer_token(context))
+        request = self._parse_each(received, context) if self._streamed_request else self._parse(received)
+        return self._run(request, caller)
+
+    def _parse(self, data: bytes) -> Any:
+        try:
+            return self._request.FromString(data)
+        except DecodeError:
+            raise InvalidRequest(
+                f"The request is not a valid {self._method.input_type.full_name}: "
+                "check its type, and that its strings are UTF-8"
+            ) from None
+
+    async def _parse_each(self, received: AsyncIterator[bytes], context: _Context) -> AsyncIterator[Any]:
+        async for data in received:
+            yield self._parse(data)
+        if not self._method.server_streaming:
+            # An abandoned upload ends just as a whole one does, but then this raises.
+            await context.send_initial_metadata(())
+
+    async def _fail(self, error: Exception, context: _Context) -> NoReturn:
+        if isinstance(error, grpc.aio.BaseError):
+            raise error  # The caller has gone, or the server has stopped.
+        if not isinstance(error, NoetaError):
+            log.error("%s failed", self._method.full_name, exc_info=error)
+            error = Internal(f"{self._method.name} failed in the server; its log has the cause")
+        message = str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
+        rich = status_pb2.Status(code=error.code.value[0], message=message)
+        rich.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN))
+        status = rpc_status.to_status(rich)
+        await context.abort(status.code, status.details, status.trailing_metadata)
+
+
+def _bearer_token(context: _Context) -> str:
+    for key, value in context.invocation_metadata() or ():
+        if key == "authorization":
+            scheme, _, token = str(value).partition(" ")
+            if scheme.lower() == "bearer":
+                return token.strip()
+    raise BadToken('No token: send the metadata "authorization: Bearer TOKEN"; `noeta token` prints it')

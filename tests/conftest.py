@@ -1,0 +1,54 @@
+"""A private environment for every test, and a real store, client and runners on loopback."""
+
+import os
+from contextlib import AsyncExitStack
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty NOETA_HOME, outside `tmp_path`, with none of the developer's settings or keys."""
+    for name in list(os.environ):
+        if name.startswith(("NOETA_", "ANTHROPIC_", "OPENAI_")):
+            monkeypatch.delenv(name)
+    path = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("NOETA_HOME", str(path))
+    return path
+
+
+@pytest.fixture
+def store_settings():
+    """Override or parametrize this to give `server` other StoreSettings."""
+    return {}
+
+
+@pytest.fixture
+async def server(home, store_settings):
+    """A store in this process, with `address` and `token`."""
+    from noeta_server.rpc.server import StoreSettings, serve_store
+
+    async with serve_store(StoreSettings(home=home, listen="127.0.0.1:0", **store_settings)) as running:
+        yield running
+
+
+@pytest.fixture
+async def client(server):
+    from noeta_client import Client
+
+    async with Client(server.address, token=server.token) as connected:
+        yield connected
+
+
+@pytest.fixture
+async def host(server, home, tmp_path):
+    """`await host(*agents, **settings)` starts a runner in this process, with `tmp_path` as its workspace."""
+    from noeta_server.runner import Runner, RunnerSettings
+
+    defaults = {"address": server.address, "token": server.token, "home": home, "workspace": tmp_path}
+    async with AsyncExitStack() as runners:
+
+        async def start(*agents, **settings):
+            return await runners.enter_async_context(Runner(agents, RunnerSettings(**defaults | settings)))
+
+        yield start
