@@ -1,0 +1,191 @@
+"""The built-in tools that read and search files, in bounded memory and with bounded output."""
+
+import io
+import itertools
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import msgspec
+import pathspec
+import regex
+
+from noeta_client.limits import RESULT_CHARS
+from noeta_client.text import clip
+from noeta_server.tools.base import ToolError, tool
+from noeta_server.tools.workspace import Workspace
+
+if TYPE_CHECKING:
+    from noeta_server.context import ToolContext
+
+Count = Annotated[int, msgspec.Meta(ge=1, le=2**53)]
+
+# Leaves room for the closing note, so that a page is never itself cut to a preview.
+PAGE_CHARS = RESULT_CHARS - 1000
+LINE_CHARS = 2000
+MATCH_CHARS = 300
+SEARCH_SECONDS = 20.0
+_PIECE_CHARS = 1 << 20
+
+
+@tool(read_only=True)
+def read(ctx: "ToolContext", path: str, offset: Count = 1, limit: Count = 1000) -> str:
+    """Read a text file, with line numbers, or list a folder.
+
+    Args:
+        path: Relative to the working folder; "." lists that folder.
+        offset: The first line to show, counting from 1.
+        limit: The most lines to show.
+    """
+    real = Workspace(ctx).resolve(path)
+    with _explained(path):
+        if real.is_dir():
+            names = sorted(
+                entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in os.scandir(real)
+            )
+            shown, more = _page(names[offset - 1 :], limit)
+        else:
+            with _open_text(real, path) as file:
+                lines = itertools.islice(enumerate(_lines(file), 1), offset - 1, None)
+                shown, more = _page((f"{number}\t{line}" for number, line in lines), limit)
+    if more:
+        shown.append(f"[There is more: read again with offset={offset + len(shown)}.]")
+    return "\n".join(shown) or f"[{path} {'is empty' if offset == 1 else f'ends before line {offset}'}.]"
+
+
+@tool(read_only=True)
+def search(
+    ctx: "ToolContext",
+    pattern: str = "",
+    path: str = ".",
+    glob: str = "*",
+    ignore_case: bool = False,
+    limit: Count = 100,
+) -> str:
+    """Find lines in text files, shown as file:line:text. With no pattern, find files by name.
+
+    Links, hidden files and folders, node_modules and __pycache__ are searched only when `path` names them.
+
+    Args:
+        pattern: A regular expression, in Python's syntax.
+        path: The file or folder to search.
+        glob: Only these files under `path`, written as in .gitignore, such as "*.py" or "docs/**/*.md".
+        limit: The most results to show.
+    """
+    workspace = Workspace(ctx)
+    top = workspace.resolve(path)
+    results = _Search(workspace, pattern, ignore_case)
+    with _explained(path):
+        found = results.under(top, glob) if top.is_dir() else results.within(top)
+        shown, more = _page(found, limit)
+    if more:
+        shown.append("[There are more results: narrow the search.]")
+    if results.timed_out:
+        shown.append(
+            f"[Stopped after {SEARCH_SECONDS:g} seconds: narrow the search or simplify the pattern.]"
+        )
+    if results.skipped:
+        shown.append(
+            f"[{'' if shown else 'No matches. '}Binary or unreadable files skipped: {results.skipped}.]"
+        )
+    return "\n".join(shown) or "[No matches.]"
+
+
+class _Search:
+    def __init__(self, workspace: Workspace, pattern: str, ignore_case: bool) -> None:
+        # Unlike `re`, this library can time out and frees the GIL, so no pattern can freeze the runner.
+        try:
+            self._pattern = regex.compile(pattern, regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))
+        except regex.error as error:
+            raise ToolError(f"The pattern is not a valid regular expression: {error}") from None
+        self._workspace = workspace
+        self._deadline = time.monotonic() + SEARCH_SECONDS
+        self.timed_out = False
+        self.skipped = 0
+
+    def under(self, top: Path, glob: str) -> Iterator[str]:
+        wanted = pathspec.GitIgnoreSpec.from_lines([glob or "*"])
+        for path in self._workspace.files(top):
+            self.timed_out |= time.monotonic() > self._deadline
+            if self.timed_out:
+                return
+            if not wanted.match_file(path.relative_to(top)):
+                continue
+            try:
+                yield from self.within(path) if self._pattern.pattern else [self._workspace.show(path)]
+            except (OSError, ToolError):
+                self.skipped += 1
+
+    def within(self, path: Path) -> Iterator[str]:
+        name = self._workspace.show(path)
+        with _open_text(path, name) as file:
+            first = 1
+            while piece := file.read(_PIECE_CHARS) + file.readline(_PIECE_CHARS):
+                try:
+                    for number, line in self._matches(piece, first):
+                        yield f"{name}:{number}:{line}"
+                except TimeoutError:
+                    self.timed_out = True
+                    return
+                first += piece.count("\n")
+
+    def _matches(self, text: str, number: int) -> Iterator[tuple[int, str]]:
+        position, stop = 0, len(text) - text.endswith("\n")
+        while position <= stop:
+            left = self._deadline - time.monotonic()
+            if left <= 0:
+                raise TimeoutError
+            match = self._pattern.search(text, position, stop, concurrent=True, timeout=left)
+            if not match:
+                return
+            at = match.start()
+            number += text.count("\n", position, at)
+            start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
+            end = stop if end < 0 else end
+            cut = end - start > MATCH_CHARS and at - start > MATCH_CHARS // 3
+            line = "…" + text[at - MATCH_CHARS // 3 : end] if cut else text[start:end]
+            yield number, clip(line, MATCH_CHARS)
+            position, number = end + 1, number + 1
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def _open_text(path: Path, name: str) -> Iterator[TextIO]:
+    # Opening a pipe would block for good.
+    if path.exists() and not path.is_file():
+        raise ToolError(f"{name} is not a regular file.")
+    with path.open("rb") as raw:
+        if b"\0" in raw.peek():
+            raise ToolError(f"{name} is binary, or text in an encoding other than UTF-8.")
+        with io.TextIOWrapper(raw, encoding="utf-8-sig", errors="replace") as file:
+            yield file
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """Each line, clipped, without ever holding a huge one whole."""
+    while piece := file.readline(_PIECE_CHARS):
+        yield clip(piece.removesuffix("\n"), LINE_CHARS)
+        while piece and not piece.endswith("\n"):
+            piece = file.readline(_PIECE_CHARS)
+
+
+def _page(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
+    """The lines that fit one result, and whether any are left."""
+    shown: list[str] = []
+    room = PAGE_CHARS
+    for line in lines:
+        room -= len(line) + 1
+        if room < 0 or len(shown) == limit:
+            return shown, True
+        shown.append(line)
+    return shown, False
