@@ -1,0 +1,53 @@
+# Every target installs what it needs into .venv, at the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: help demo test lint format generate bench pins
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+
+demo: .venv/.runtime ## Watch a task survive kill -9 of its runner; needs no key
+	@$(BIN)/noeta demo
+
+test: .venv/.dev ## Run the tests; ARGS goes to pytest
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+lint: .venv/.dev ## Check style, types, imports, the contract and its generated code
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	$(BIN)/python scripts/generate.py --check
+
+format: .venv/.dev ## Format the Python and .proto files
+	$(BIN)/ruff format
+	$(BIN)/buf format --write
+
+generate: .venv/.dev ## Regenerate noeta_client/v1 from proto/
+	$(BIN)/python scripts/generate.py
+
+bench: .venv/.dev ## Measure Noeta beside Restate and DBOS; ARGS=--help lists the options
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+pins: $(BIN)/uv ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade takes newer versions
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make pins" --output-file constraints.txt $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Noeta needs Python 3.11 or later: name one, as in make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+$(BIN)/uv: | $(BIN)/pip
+	$(INSTALL) uv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[dev]'
+	@touch .venv/.runtime $@
