@@ -1,0 +1,1 @@
+"""Noeta and its peers on one workload. Run it with `make bench`."""

@@ -1,0 +1,67 @@
+"""DBOS: a workflow for each task and a DBOS step for each step, run in this process.
+
+It is set up for speed: the blocking API, few threads, no connection pings, and SQLite in WAL mode.
+"""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+
+from dbos import DBOS
+
+from benchmarks import workload
+from benchmarks.driver import RunTask, drive
+from benchmarks.servers import Servers
+
+model_step = DBOS.step()(workload.model_step)
+tool_step = DBOS.step()(workload.tool_step)
+
+
+@DBOS.workflow()
+def converse(opening: dict[str, str], rounds: int) -> int:
+    history = [opening]
+    while True:
+        history.append(model_step(history, rounds))
+        if not (call := history[-1]["call"]):
+            return len(history)
+        history.append(tool_step(call))
+
+
+@asynccontextmanager
+async def dbos_system(servers: Servers, database: str) -> AsyncIterator[RunTask]:
+    if database == "postgres":
+        url, threads = await servers.start_postgres(), 2
+    else:
+        path = servers.folder / "dbos.sqlite"
+        with closing(sqlite3.connect(path)) as connection:
+            connection.execute("PRAGMA journal_mode=WAL")
+        url, threads = f"sqlite:///{path}", 1
+    DBOS(
+        config={
+            "name": "bench",
+            "system_database_url": url,
+            "max_executor_threads": threads,
+            "db_engine_kwargs": {"pool_pre_ping": False},
+            "enable_otlp": False,
+            "log_level": "ERROR",
+        }
+    )
+    DBOS.launch()
+    loop = asyncio.get_running_loop()
+    with ThreadPoolExecutor(1) as starting, ThreadPoolExecutor(1) as waiting:
+
+        async def run_task(rounds: int) -> int:
+            start = (DBOS.start_workflow, converse, workload.opening(), rounds)
+            handle = await loop.run_in_executor(starting, *start)
+            return await loop.run_in_executor(waiting, handle.get_result)
+
+        try:
+            yield run_task
+        finally:
+            DBOS.destroy()
+
+
+if __name__ == "__main__":
+    drive(dbos_system)

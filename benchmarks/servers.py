@@ -1,0 +1,97 @@
+"""The processes of one measurement: on loopback, on free ports, and stopped afterwards."""
+
+import asyncio
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+LOOPBACK = "127.0.0.1"
+POLL_S = 0.02
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [
+            held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
+        ]
+
+
+def postgres_programs() -> Path | None:
+    """The folder that holds initdb. Debian keeps it off PATH."""
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    return Path(found).resolve().parent if found else None
+
+
+class Servers(ExitStack):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, command: Sequence[object], **options: Any) -> None:
+        with open(self.folder / f"{name}.log", "wb") as log:
+            process = subprocess.Popen(
+                [str(word) for word in command], stdout=log, stderr=log, cwd=self.folder, **options
+            )
+        self._running[name] = process
+        self.callback(_stop, process)
+
+    async def pause(self) -> None:
+        """Wait a moment for something to start, and fail with its log if a server has died."""
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                raise RuntimeError(f"{name} exited:\n{(self.folder / f'{name}.log').read_text()[-2000:]}")
+        await asyncio.sleep(POLL_S)
+
+    async def until_listening(self, port: int) -> None:
+        while True:
+            with suppress(ConnectionError), socket.create_connection((LOOPBACK, port)):
+                return
+            await self.pause()
+
+    async def start_postgres(self) -> str:
+        """A new cluster with stock settings, and its URL."""
+        programs, data, (port,) = postgres_programs(), self.folder / "postgres", free_ports(1)
+        # PostgreSQL refuses to run as root.
+        user = "postgres" if os.geteuid() == 0 else None
+        data.mkdir(mode=0o700)
+        if user:
+            self.folder.chmod(0o711)
+            shutil.chown(data, user)
+        initdb = [f"{programs}/initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", str(data)]
+        subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, cwd=self.folder, user=user)
+        self.start(
+            "postgres", [f"{programs}/postgres", "-D", data, "-h", LOOPBACK, "-p", port, "-k", ""], user=user
+        )
+        url = f"postgresql://postgres@{LOOPBACK}:{port}/postgres"
+        while subprocess.run([f"{programs}/pg_isready", "--quiet", "--dbname", url]).returncode:
+            await self.pause()
+        return url
+
+    def cpu_seconds(self) -> Counter[str]:
+        """So far, for this process and for each server with its descendants."""
+        used: Any = Counter(driver=sum(psutil.Process().cpu_times()[:2]))
+        for name, process in self._running.items():
+            top = psutil.Process(process.pid)
+            for member in (top, *top.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    used[name] += sum(member.cpu_times()[:4])
+        return used
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    process.send_signal(signal.SIGINT)
+    try:
+        process.wait(3)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()

@@ -1,0 +1,73 @@
+"""The systems that can be measured. A peer is installed on first use, under PEERS_HOME or .tools/peers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.servers import postgres_programs
+
+ROOT = Path(__file__).resolve().parent.parent
+PEERS_HOME = Path(os.environ.get("PEERS_HOME") or ROOT / ".tools" / "peers").resolve()
+
+_PACKAGES = {"restate": ["restate-sdk==1.5.5", "granian==3.0.0", "aiohttp"], "dbos": ["dbos==3.9.0"]}
+_RESTATE_SERVER = "@restatedev/restate-server@1.8.1"
+
+
+class Unavailable(Exception):
+    """This machine lacks a program that the system needs."""
+
+
+@dataclass(frozen=True)
+class Driver:
+    command: list[str]
+    env: dict[str, str]
+
+
+# name: (product, database)
+SYSTEMS = {
+    "noeta": ("noeta", "sqlite"),
+    "restate": ("restate", "rocksdb"),
+    "dbos": ("dbos", "sqlite"),
+    "dbos-postgres": ("dbos", "postgres"),
+}
+
+
+def prepare(name: str) -> Driver:
+    product, database = SYSTEMS[name]
+    if database == "postgres" and not postgres_programs():
+        raise Unavailable("PostgreSQL's initdb is not on PATH")
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    if product == "restate":
+        env["BENCH_RESTATE_SERVER"] = str(_restate_server())
+    python = _peer_python(product) if product in _PACKAGES else sys.executable
+    return Driver([python, "-m", f"benchmarks.on_{product}", database], env)
+
+
+def _peer_python(product: str) -> str:
+    venv = PEERS_HOME / f"venv-{product}"
+    python = str(venv / "bin" / "python")
+    if not (venv / "installed").exists():
+        print(f"Installing {product} in {venv}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        packages = ["psutil", "uvloop", *_PACKAGES[product]]
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        (venv / "installed").touch()
+    return python
+
+
+def _restate_server() -> Path:
+    prefix, binary = (
+        PEERS_HOME / "restate-npm",
+        "node_modules/@restatedev/restate-server-*/bin/restate-server",
+    )
+    if not any(prefix.glob(binary)):
+        if not shutil.which("npm"):
+            raise Unavailable("its server is installed with npm, which is not on PATH")
+        install = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", str(prefix), _RESTATE_SERVER]
+        subprocess.run(install, check=True)
+    if found := next(prefix.glob(binary), None):
+        return found
+    raise Unavailable("it has no server for this platform")
