@@ -7,7 +7,7 @@ from noeta_server.kernel import events, waiting
 from noeta_server.kernel.endings import cancel_foreground, close_calls
 from noeta_server.kernel.state import Approval, Call, TaskState
 from noeta_server.kernel.steps import Record, Resume, StartTools, Step, Verdict, Vet, Yield
-from noeta_server.kernel.waits import added_words, request_id_for
+from noeta_server.kernel.waits import added_words
 
 MAX_RESTARTS = 3
 
@@ -112,7 +112,7 @@ def _wait(state: TaskState, asking: list[tuple[Call, Verdict]], now: float) -> S
 def _request(state: TaskState, call: Call, verdict: Verdict, now: float) -> Approval:
     timeout = state.config.approval_timeout
     return _matching(call, verdict) or Approval(
-        request_id_for(call.id, len(call.approvals) + 1),
+        call.next_request_id(),
         verdict.ask or f"Allow {call.use.name}?",
         verdict.use.input_json,
         now + timeout if timeout else None,

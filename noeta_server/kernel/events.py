@@ -40,6 +40,9 @@ def not_started(call_id: str, text: str) -> pb.Event:
     return tool_failed(call_id, text, {"outcome": "not_started"})
 
 
+def unknown_text(cause: str) -> str:
+    return f"This call's outcome is unknown: {cause}. It may have taken effect; check before repeating it."
+
+
 def outcome_unknown(call_id: str, cause: str) -> pb.Event:
-    text = f"The outcome of this call is unknown: {cause}. It may or may not have taken effect; check before repeating it."
-    return tool_failed(call_id, text, {"outcome": "unknown"})
+    return tool_failed(call_id, unknown_text(cause), {"outcome": "unknown"})

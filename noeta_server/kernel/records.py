@@ -58,7 +58,8 @@ def _turn_failed(state: TaskState, failed: pb.TurnFailed) -> None:
 
 
 def _turn_done(state: TaskState, done: pb.TurnDone) -> None:
-    turns.finish(state, answer=state.turn.answer if state.turn.joining else "")
+    so_far = state.turn.answer if state.turn.joining else ""
+    turns.finish(state, answer=done.answer if done.HasField("answer") else so_far)
 
 
 def _erased(state: TaskState, erased: pb.Erased) -> None:
@@ -75,6 +76,7 @@ def _erased(state: TaskState, erased: pb.Erased) -> None:
 def _parked(state: TaskState, parked: pb.Parked) -> None:
     if call := state.history.calls.get(parked.call_id):
         call.parked, call.answer = parked, None
+        call.parks += 1
 
 
 def _spawned(state: TaskState, spawned: pb.Spawned) -> None:

@@ -40,15 +40,19 @@ class RequestHasher:
         self._key: object = None
         self._hash = hashlib.sha256()
         self._count = 0
+        # The bytes of the messages.
+        self.size = 0
 
     def digest(self, model: str, request: ModelRequest, rewrites: int) -> str:
         """`rewrites` changes whenever the messages did anything but grow."""
         settings = (model, request.system, request.tools, request.effort, request.output_schema_json)
         if (settings, rewrites) != self._key:
             self._key, self._hash, self._count = (settings, rewrites), _settings_hash(settings).copy(), 0
+            self.size = 0
         for message in request.messages[self._count :]:
             data = message.SerializeToString()
             self._hash.update(len(data).to_bytes(4) + data)
+            self.size += len(data)
         self._count = len(request.messages)
         return self._hash.hexdigest()[:32]
 

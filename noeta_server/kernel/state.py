@@ -65,6 +65,11 @@ class Call(msgspec.Struct):
     # It came with a fork's history, so it belongs to another task and never runs here.
     inherited: bool = False
     finished: pb.ToolFinished | None = None
+    parks: int = 0
+
+    def next_request_id(self) -> str:
+        number = len(self.approvals) + self.parks + 1
+        return self.id if number == 1 else f"{self.id}#{number}"
 
 
 class Child(msgspec.Struct):

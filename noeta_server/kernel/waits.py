@@ -23,10 +23,6 @@ class _Asked(msgspec.Struct):
 _ASKED = msgspec.json.Decoder(dict[str, _Asked])
 
 
-def request_id_for(call_id: str, number: int) -> str:
-    return call_id if number == 1 else f"{call_id}#{number}"
-
-
 def call_id_of(request_id: str) -> str:
     return request_id.partition("#")[0]
 

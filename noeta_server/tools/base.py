@@ -106,6 +106,15 @@ class Tool(ABC):
         """More for the person who is asked to approve a call, such as a diff."""
         return {}
 
+    async def resume(self, ctx: "ToolContext", settled: pb.Answer | list[pb.ChildEnded]) -> object:
+        """The result of a call whose `run` returned a Park. It may run again after a crash."""
+        if isinstance(settled, pb.Answer):
+            declined = settled.decision == pb.DECISION_DENY
+            return ToolOutput("The user declined to answer." if declined else settled.data_json, declined)
+        failed = any(child.status != pb.TASK_STATUS_DONE for child in settled)
+        reports = (child.answer or child.error or "The task ended with no answer." for child in settled)
+        return ToolOutput("\n\n".join(reports), failed)
+
     def _decode(self, decoder: "msgspec.json.Decoder[Any]", input_json: str) -> Any:
         try:
             return decoder.decode(input_json or "{}")

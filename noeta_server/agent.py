@@ -1,0 +1,44 @@
+"""An agent's definition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+from noeta_client.limits import NAME_BYTES
+from noeta_server.models import Model, resolve_model
+from noeta_server.tools.base import Tool
+
+if TYPE_CHECKING:
+    from noeta_server.plugins.base import Plugin
+
+
+@dataclass(eq=False)
+class Agent:
+    """A model, a prompt and tools, under the name that clients create tasks for."""
+
+    name: str
+    # "anthropic:ID", "openai:ID", "openai-chat:ID" or a Model. A task's config may name another.
+    model: str | Model
+    _: KW_ONLY
+    prompt: str = ""
+    tools: Sequence[Tool] = ()
+    plugins: Sequence[Plugin] = ()
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if isinstance(self.model, str):
+            resolve_model(self.model)
+        elif not isinstance(self.model, Model):
+            raise TypeError(f"the model of agent {self.name!r} must be a name or a Model, not {self.model!r}")
+        for each in self.tools:
+            if not isinstance(each, Tool):
+                name = getattr(each, "__name__", repr(each))
+                raise TypeError(f"{name}, in the tools of agent {self.name!r}, needs the @tool decorator")
+
+
+def check_name(name: str) -> None:
+    if not (isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= NAME_BYTES):
+        raise ValueError(f"a name must be printable text of 1 to {NAME_BYTES} bytes, not {name!r}")

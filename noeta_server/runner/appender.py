@@ -1,0 +1,69 @@
+"""Batching appends across tasks. An RPC costs far more than a step, so steps share them."""
+
+import asyncio
+from collections import deque
+
+from noeta_client import v1 as pb
+from noeta_client.errors import NoetaError
+from noeta_client.limits import MIB
+from noeta_server.runner.link import Link
+
+# With two, the runner works on one batch while the store commits the other.
+_IN_FLIGHT = 2
+_BATCH_BYTES = 2 * MIB
+_MIN_SPLIT = 16
+
+
+class Appender:
+    """Sends whatever is waiting, and never waits on a timer for more."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[tuple[pb.AppendEntry, asyncio.Future[pb.AppendResult]]] = deque()
+        self._sent = 0
+        self._ready = asyncio.Event()
+
+    def submit(self, entry: pb.AppendEntry) -> asyncio.Future[pb.AppendResult]:
+        future: asyncio.Future[pb.AppendResult] = self._loop.create_future()
+        if not self._waiting:
+            self._ready.set()
+        self._waiting.append((entry, future))
+        return future
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._send_forever() for _ in range(_IN_FLIGHT)))
+
+    async def _send_forever(self) -> None:
+        while True:
+            while not self._waiting:
+                self._ready.clear()
+                await self._ready.wait()
+            request, futures = self._take_batch()
+            self._sent += len(futures)
+            try:
+                response = await self._link.call(self._link.claims.Append, request)
+                self._link.set_clock(response.now)
+                results = response.results[:]
+            except NoetaError as error:
+                results = [pb.AppendResult(failure=error.failure())] * len(futures)
+            self._sent -= len(futures)
+            for future, result in zip(futures, results, strict=True):
+                if not future.cancelled():
+                    future.set_result(result)
+            # Let those tasks take their next step, so that it joins the next batch.
+            await asyncio.sleep(0)
+
+    def _take_batch(self) -> tuple[pb.AppendRequest, list[asyncio.Future[pb.AppendResult]]]:
+        # One batch holding every task would leave the runner and the store taking turns to idle.
+        share = max(_MIN_SPLIT, -(-(len(self._waiting) + self._sent) // _IN_FLIGHT))
+        entries: list[pb.AppendEntry] = []
+        futures = []
+        size = 0
+        while self._waiting and len(entries) < share and size < _BATCH_BYTES:
+            entry, future = self._waiting.popleft()
+            if not future.cancelled():
+                size += entry.ByteSize()
+                entries.append(entry)
+                futures.append(future)
+        return pb.AppendRequest(entries=entries), futures

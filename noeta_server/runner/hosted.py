@@ -1,0 +1,104 @@
+"""An Agent as a runner holds it: plugins connected, tools indexed, opening records built once."""
+
+import hashlib
+import inspect
+import linecache
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AsyncExitStack
+
+from noeta_client import v1 as pb
+from noeta_client.text import to_json
+from noeta_server.agent import Agent
+from noeta_server.kernel import events
+from noeta_server.kernel.reducers import Folding, Reducer
+from noeta_server.kernel.request import ToolSpec
+from noeta_server.models import resolve_model
+from noeta_server.plugins.base import Plugin
+from noeta_server.runner.host import Host, Program
+from noeta_server.runner.log import ClaimedLog
+from noeta_server.runner.loop import drive
+from noeta_server.runner.pickup import Folded
+from noeta_server.runner.run import AgentRun
+from noeta_server.serving import StartupError
+from noeta_server.tools.base import Tool
+
+_RESERVED = ("core", "inbox", "tools", "workflow")
+_HOOKS = ("on_start", "on_pickup", "on_input", "before_model", "before_tool", "after_tool", "on_answer")
+
+
+async def host_all(agents: Sequence[Agent], host: Host, stack: AsyncExitStack) -> dict[str, Program]:
+    _check_unique("agents", [agent.name for agent in agents])
+    for plugin in {id(plugin): plugin for agent in agents for plugin in agent.plugins}.values():
+        await stack.enter_async_context(plugin.connect())
+    return {agent.name: HostedAgent(agent, agent.plugins) for agent in agents}
+
+
+class HostedAgent:
+    def __init__(self, agent: Agent, plugins: Sequence[Plugin]) -> None:
+        owned = [("tools", tool) for tool in agent.tools] + [
+            (p.name, tool) for p in plugins for tool in p.tools
+        ]
+        _check_unique(f"tools of agent {agent.name!r}", [tool.name for _, tool in owned])
+        _check_unique(f"plugins of agent {agent.name!r}", [*_RESERVED, *(plugin.name for plugin in plugins)])
+        self.model = resolve_model(agent.model) if isinstance(agent.model, str) else agent.model
+        # Each with the name of the plugin that it records for.
+        self.tools: dict[str, tuple[str, Tool]] = {tool.name: (owner, tool) for owner, tool in owned}
+        self.plugin_names = {plugin.name for plugin in plugins}
+        self.hooks = {hook: [plugin for plugin in plugins if _overrides(plugin, hook)] for hook in _HOOKS}
+        self.folding = Folding(_reducer(plugin) for plugin in plugins if _overrides(plugin, "reduce"))
+        self.prompts = {name: text for plugin in plugins for name, text in plugin.prompts.items()}
+        self.prompts["system"] = agent.prompt
+        self._specs = self._select(())
+        own = _digest(to_json([self.model.name, [tool.spec for _, tool in owned]]))
+        self.pins = pb.Plugins(
+            pins=[pb.Pin(name=agent.name, source="agent", version=own), *map(_pin, plugins)]
+        )
+        self.pins_event = events.core(plugins=self.pins)
+        self.prompts_event = events.core(prompts=pb.Prompts(texts=self.prompts))
+        self.info = pb.AgentInfo(
+            name=agent.name,
+            version=_digest(to_json(self.prompts) + str(self.pins)),
+            description=agent.description,
+            model=self.model.name,
+            tools=self.tools,
+        )
+
+    def specs(self, loaded: Collection[str]) -> tuple[ToolSpec, ...]:
+        return self._select(loaded) if loaded else self._specs
+
+    def _select(self, loaded: Collection[str]) -> tuple[ToolSpec, ...]:
+        return tuple(tool.spec for _, tool in self.tools.values() if not tool.deferred or tool.name in loaded)
+
+    async def drive(self, host: Host, log: ClaimedLog, folded: Folded) -> None:
+        await drive(AgentRun(host, self, log, folded.hasher))
+
+
+def _check_unique(what: str, names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise StartupError(f"the name {name!r} is taken twice among the {what}; rename one")
+        seen.add(name)
+
+
+def _overrides(plugin: Plugin, method: str) -> bool:
+    return getattr(getattr(plugin, method), "__func__", None) is not getattr(Plugin, method)
+
+
+def _pin(plugin: Plugin) -> pb.Pin:
+    source = "builtin" if type(plugin).__module__.startswith("noeta_server.") else "app"
+    arguments = to_json(dict(plugin.arguments)) if plugin.arguments else ""
+    return pb.Pin(name=plugin.name, source=source, version=plugin.version, arguments_json=arguments)
+
+
+def _reducer(plugin: Plugin) -> Reducer:
+    # The module's text counts too, so that forgetting to raise `version` cannot revive a stale snapshot.
+    path = inspect.getsourcefile(plugin.reduce)
+    code = "".join(linecache.getlines(path or ""))
+    return Reducer(
+        plugin.name, tuple(plugin.folds), plugin.initial, plugin.reduce, _digest(f"{_pin(plugin)}{code}")
+    )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,0 +1,47 @@
+"""Work that is bound to this process, and for which a waiting task keeps its claim."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from noeta_server.context import TaskView
+
+
+class Jobs:
+    def __init__(self, stirred: asyncio.Event) -> None:
+        self._stirred = stirred
+        self.running: dict[str, tuple[asyncio.Task[None], TaskView]] = {}
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.running.keys()
+
+    def start(self, name: str, job: Callable[[TaskView], Awaitable[None]], view: TaskView) -> None:
+        if name in self.running:
+            raise ValueError(f"a job named {name!r} is already running")
+
+        async def run() -> None:
+            try:
+                await job(view)
+            except Exception as error:
+                view.notify(f"The job {name} failed: {type(error).__name__}: {error}", kind="job_failed")
+
+        task = asyncio.create_task(run())
+        task.add_done_callback(lambda _: self._stirred.set())
+        self.running[name] = task, view
+
+    def any_finished(self) -> bool:
+        return any(task.done() for task, _ in self.running.values())
+
+    def collect(self) -> list[TaskView]:
+        """The views of the jobs that have finished, with what they recorded."""
+        return [self.running.pop(name)[1] for name, (task, _) in list(self.running.items()) if task.done()]
+
+    async def cancel(self) -> None:
+        tasks = [task for task, _ in self.running.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,165 @@
+"""One claimed task's log: stage results, commit them with an intent, and hear of cancels."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from types import TracebackType
+
+from noeta_client import v1 as pb
+from noeta_client.errors import ClaimLost, from_failure
+from noeta_server.kernel.reducers import Folding
+from noeta_server.kernel.state import TaskState
+from noeta_server.runner.appender import Appender
+from noeta_server.runner.link import Link
+
+
+class Interrupted(Exception):
+    """A cancel cut an effect short. The next commit fetches it."""
+
+
+class ClaimedLog:
+    """`state` is the fold of everything committed or staged.
+
+    An intent is folded only once it commits, because the store may withhold it. So nothing may be
+    staged while one is in flight: code that runs beside other code of the same task takes `lock`.
+    """
+
+    def __init__(self, claimed: pb.ClaimedTask, link: Link, appender: Appender) -> None:
+        self.task_id, self.epoch = claimed.task_id, claimed.epoch
+        self.link = link
+        self.state = TaskState(self.task_id)
+        self.folding = Folding()
+        self.committed = claimed.last_seq
+        self.held = True
+        self.draining = False
+        self.committing = False
+        self.staged: list[pb.Event] = []
+        self.posts: list[pb.NewPost] = []
+        self.unread: list[pb.InboxItem] = claimed.unread.items[:]
+        # The newest inbox seq heard of, which may be past `unread`.
+        self.inbox_last = claimed.unread.last_seq
+        self.lock = asyncio.Lock()
+        # Set when something may have changed for a task that waits on its claim.
+        self.stirred = asyncio.Event()
+        self.after_commit: Callable[[], None] | None = None
+        self.driver: asyncio.Task[None] | None = None
+        self._appender = appender
+        self._number = 0
+        self._cancel_seq = 0
+        self._in_effect = False
+        self._interrupted = False
+
+    def lease(self) -> pb.Lease:
+        return pb.Lease(task_id=self.task_id, epoch=self.epoch)
+
+    def stage(self, results: Iterable[pb.Event]) -> None:
+        apply, state = self.folding.apply, self.state
+        for event in results:
+            apply(state, event)
+            self.staged.append(event)
+
+    async def commit(
+        self,
+        intent: Sequence[pb.Event] = (),
+        *,
+        children: Sequence[pb.NewChild] = (),
+        keep_claim: bool = False,
+    ) -> pb.AppendResult:
+        """Make the staged results durable, and the intent too unless the result says `withheld`."""
+        self._number += 1
+        entry = pb.AppendEntry(
+            task_id=self.task_id,
+            epoch=self.epoch,
+            number=self._number,
+            after_seq=self.committed,
+            results=self.staged,
+            intent=intent,
+        )
+        if children or keep_claim or self.posts:
+            entry.MergeFrom(pb.AppendEntry(children=children, keep_claim=keep_claim, posts=self.posts))
+            self.posts = []
+        self.staged = []
+        self.committing = True
+        try:
+            result = await self._appender.submit(entry)
+        finally:
+            self.committing = False
+        self._absorb(result, intent)
+        return result
+
+    def _absorb(self, result: pb.AppendResult, intent: Sequence[pb.Event]) -> None:
+        if result.HasField("failure"):
+            raise from_failure(result.failure)
+        self.committed, self.held = result.last_seq, result.held
+        if not result.withheld:
+            for event in intent:
+                self.folding.apply(self.state, event)
+        if result.HasField("unread"):
+            self.unread = result.unread.items[:]
+            cancels = (item.seq for item in self.unread if item.body.HasField("cancel"))
+            self.hear(pb.InboxWord(last_seq=result.unread.last_seq, cancel_seq=max(cancels, default=0)))
+        if not self.held and not (intent and not result.withheld and _gives_back(intent[-1])):
+            raise ClaimLost(f"task {self.task_id} was claimed by another runner")
+        if self.after_commit is not None:
+            self.after_commit()
+
+    async def commit_aside(
+        self,
+        results: Iterable[pb.Event] = (),
+        intent: Sequence[pb.Event] = (),
+        children: Sequence[pb.NewChild] = (),
+    ) -> pb.AppendResult:
+        """Commit from inside an effect. Interrupting the effect leaves the commit to finish."""
+
+        async def locked() -> pb.AppendResult:
+            async with self.lock:
+                self.stage(results)
+                return await self.commit(intent, children=children)
+
+        return await asyncio.shield(locked())
+
+    async def settle(self) -> None:
+        """Wait out any commit that an interrupted effect left in flight."""
+        await asyncio.sleep(0)
+        async with self.lock:
+            if not self.held:
+                raise ClaimLost(f"task {self.task_id} was claimed by another runner")
+
+    async def wait_until(self, ready: Callable[[], object], timeout_s: float | None = None) -> None:
+        """Wait until `ready()`, the timeout or a drain. `ready` is asked whenever `stirred` is set."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                while not (self.draining or ready()):
+                    self.stirred.clear()
+                    await self.stirred.wait()
+
+    @property
+    def cancel_unread(self) -> bool:
+        return self._cancel_seq > self.state.inbox_through
+
+    def hear(self, word: pb.InboxWord) -> None:
+        self.inbox_last = max(self.inbox_last, word.last_seq)
+        self._cancel_seq = max(self._cancel_seq, word.cancel_seq)
+        self.stirred.set()
+        if self._in_effect and not self._interrupted and self.cancel_unread and self.driver is not None:
+            self._interrupted = True
+            self.driver.cancel()
+
+    def __enter__(self) -> None:
+        """`with log:` marks an effect, which a cancel ends by raising Interrupted."""
+        if self._cancel_seq > self.state.inbox_through:
+            raise Interrupted
+        self._in_effect = True
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._in_effect = False
+        if self._interrupted and self.driver is not None:
+            self._interrupted = False
+            if not self.driver.uncancel() and kind is asyncio.CancelledError:
+                raise Interrupted from None
+
+
+def _gives_back(event: pb.Event) -> bool:
+    return event.WhichOneof("type") in ("waiting", "task_ended")

@@ -1,0 +1,98 @@
+"""One try at a model call, and the policy for trying again."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from noeta_client import v1 as pb
+from noeta_client.text import clean, clip
+from noeta_server.kernel import events
+from noeta_server.kernel.request import ModelRequest
+from noeta_server.models.base import Model, ModelError, ReplyStream
+
+if TYPE_CHECKING:
+    from noeta_server.runner.run import AgentRun
+
+_log = logging.getLogger(__name__)
+MAX_RETRIES = 8
+_MAX_BACKOFF_S = 30.0
+# A provider that asks for more than this has a limit that waiting on a claim will not cure.
+_MAX_RETRY_AFTER_S = 3600.0
+
+
+async def try_once(
+    run: AgentRun, model: Model, request: ModelRequest, stream: ReplyStream
+) -> pb.ModelResponse:
+    """Raises only ModelError, whatever the model's code does."""
+    if run.log.state.history.has_image_blobs:
+        request = msgspec.structs.replace(
+            request, messages=[await _with_images(run, m) for m in request.messages]
+        )
+    try:
+        response = await model.complete(request, stream)
+    except ModelError:
+        raise
+    except Exception as error:
+        _log.warning("the model of task %s raised", request.task_id, exc_info=True)
+        raise ModelError(f"{type(error).__name__}: {error}") from error
+    return response
+
+
+def next_retry(run: AgentRun, error: ModelError, retries: int) -> pb.Retry | None:
+    """None if the error is final."""
+    if error.fault != "transient" or retries >= MAX_RETRIES or (error.retry_after or 0) > _MAX_RETRY_AFTER_S:
+        return None
+    backoff = min(run.host.settings.retry_delay_s * 2**retries, _MAX_BACKOFF_S) * random.uniform(0.5, 1)
+    return retry_record(error, attempt=retries + 1, delay=max(backoff, error.retry_after or 0))
+
+
+def retry_record(error: ModelError, *, attempt: int, delay: float = 0) -> pb.Retry:
+    return pb.Retry(attempt=attempt, delay=delay, error=clip(clean(str(error)), events.ERROR_CHARS))
+
+
+class _Unwatched:
+    def write(self, text: str, *, thinking: bool = False) -> None:
+        """Only replies in the conversation are shown live."""
+
+
+async def complete_aside(run: AgentRun, request: ModelRequest) -> pb.ModelResponse:
+    """A call outside the conversation. Its cost is committed whatever its caller does with the reply."""
+    model, retries = run.model(), 0
+    await run.log.commit_aside()
+    while True:
+        try:
+            response = await try_once(run, model, request, _Unwatched())
+        except ModelError as error:
+            if (retry := next_retry(run, error, retries)) is None:
+                raise
+            retries += 1
+            await asyncio.sleep(retry.delay)
+        else:
+            spent = pb.Spent(
+                model=response.model or model.name, usage=response.usage, purpose=request.purpose
+            )
+            await run.log.commit_aside([events.core(spent=spent)])
+            return response
+
+
+async def _with_images(run: AgentRun, message: pb.Message) -> pb.Message:
+    """The message with its blobs' bytes in place of their ids."""
+    if not _stored_images(message):
+        return message
+    filled = pb.Message()
+    filled.CopyFrom(message)
+    for image in _stored_images(filled):
+        if image.blob_id not in run.images:
+            run.images[image.blob_id] = await run.log.link.get_blob(image.blob_id)
+        image.data, image.blob_id = run.images[image.blob_id], ""
+    return filled
+
+
+def _stored_images(message: pb.Message) -> list[pb.Image]:
+    blocks = (inner for block in message.content for inner in (block, *block.tool_result.content))
+    return [block.image for block in blocks if block.image.blob_id]

@@ -1,0 +1,87 @@
+"""Getting a claimed task's state: from this runner's cache, or else from its log."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+from noeta_client import v1 as pb
+from noeta_client.limits import MIB
+from noeta_server.kernel.fold import check_seq
+from noeta_server.kernel.reducers import Folding
+from noeta_server.kernel.request import RequestHasher
+from noeta_server.kernel.state import DamagedLog, TaskState
+from noeta_server.runner.link import Link
+
+_CACHE_BYTES = 128 * MIB
+_TASK_BYTES = 16 * 1024
+
+
+@dataclass
+class Folded:
+    """A task's state, and what is worth keeping with it between claims."""
+
+    state: TaskState
+    hasher: RequestHasher = field(default_factory=RequestHasher)
+    # For the program that drives the task.
+    kept: Any = None
+
+
+class Pickup:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._cache: OrderedDict[str, tuple[Folded, int]] = OrderedDict()
+        self._bytes = 0
+
+    async def load(self, claimed: pb.ClaimedTask, folding: Folding) -> Folded:
+        folded = self._take(claimed.task_id)
+        if folded is None or folded.state.seq > claimed.last_seq:
+            folded = Folded(TaskState(claimed.task_id))
+        state = folded.state
+        if claimed.events and not state.seq and not claimed.events[0].event.task_created.history_from:
+            for recorded in claimed.events:
+                _apply(state, recorded, folding)
+        if not state.seq:
+            await self._fold_sources(state, claimed.task_id, folding)
+            await self._fold(state, claimed.task_id, 0, claimed.last_seq, folding)
+        elif state.seq < claimed.last_seq:
+            await self._fold(state, claimed.task_id, state.seq, claimed.last_seq, folding)
+        return folded
+
+    async def _fold_sources(self, state: TaskState, task_id: str, folding: Folding) -> None:
+        """Fold the logs that a fork continues, oldest first."""
+        sources = []
+        while True:
+            first = [recorded async for recorded in self._link.events(task_id, 0, 1)]
+            if not first:
+                raise DamagedLog(f"the log of task {task_id} has no first event")
+            created = first[0].event.task_created
+            if not (task_id := created.history_from):
+                break
+            sources.append((task_id, created.history_through))
+        for task_id, through in reversed(sources):
+            await self._fold(state, task_id, 0, through, folding)
+
+    async def _fold(self, state: TaskState, task_id: str, after: int, through: int, folding: Folding) -> None:
+        async for recorded in self._link.events(task_id, after, through):
+            _apply(state, recorded, folding)
+        if state.seq != through:
+            raise DamagedLog(f"the log of task {task_id} stops at event {state.seq} of {through}")
+
+    def keep(self, folded: Folded) -> None:
+        """Remember a waiting task, evicting those that have waited longest."""
+        # The conversation is held about twice: in its events, and as messages.
+        size = _TASK_BYTES + 2 * folded.hasher.size
+        self._cache[folded.state.task_id] = folded, size
+        self._bytes += size
+        while self._bytes > _CACHE_BYTES:
+            self._take(next(iter(self._cache)))
+
+    def _take(self, task_id: str) -> Folded | None:
+        folded, size = self._cache.pop(task_id, (None, 0))
+        self._bytes -= size
+        return folded
+
+
+def _apply(state: TaskState, recorded: pb.Recorded, folding: Folding) -> None:
+    check_seq(state, recorded)
+    folding.apply(state, recorded.event)

@@ -1,0 +1,23 @@
+"""How a runner is set up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunnerSettings:
+    # The store. These three default as they do for a client.
+    address: str | None = None
+    token: str | None = None
+    home: Path | None = None
+    # File tools, and a task's `cwd`, stay inside it.
+    workspace: Path = field(default_factory=Path.cwd)
+    queues: Sequence[str] = ("default",)
+    listen: str = "127.0.0.1:0"
+    mesh: bool = False
+    concurrency: int = 256
+    # The wait before a model call's first retry; it doubles from there.
+    retry_delay_s: float = 0.5
+    # For hooks that a finished result waits on. before_model may call a model, and has no limit.
+    hook_timeout_s: float = 30.0
