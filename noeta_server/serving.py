@@ -70,7 +70,7 @@ async def serve_grpc(
         handlers=[_service_handler(name, service, authenticate) for name, service in services],
         options=_OPTIONS,
     )
-    checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     for name in names:
@@ -113,7 +113,7 @@ def _free_address(listen: str, mesh: bool) -> tuple[str, int]:
 
 def _service_handler(
     name: str, service: object, authenticate: Callable[[str], object]
-) -> "grpc.GenericRpcHandler[Any, Any]":
+) -> grpc.GenericRpcHandler:
     """Built from the descriptor, so that no method can be served without auth."""
     methods = descriptor_pool.Default().FindServiceByName(name).methods
     return grpc.method_handlers_generic_handler(
