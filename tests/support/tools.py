@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,10 @@ def require(name):
     """The path of a program on PATH or in .tools/bin."""
     found = shutil.which(name) or shutil.which(name, path=ROOT / ".tools" / "bin")
     return found or missing(f"{name} is not on PATH or in .tools/bin")
+
+
+def output_of(*command, **options):
+    """The standard output of a command that must succeed."""
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
