@@ -53,7 +53,7 @@ class Target:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
 
-def find_target(address: str | None = None, token: str | None = None) -> Target:
+def find_target(address: str | None = None, token: str | None = None, *, home_token: bool = True) -> Target:
     """Each part comes from its argument, else the environment, else the home."""
     address = _given(address, "NOETA_STORE") or _saved(address_path(home())) or DEFAULT_ADDRESS
     parts = _ADDRESS.fullmatch(address)
@@ -62,7 +62,7 @@ def find_target(address: str | None = None, token: str | None = None) -> Target:
             f"{clip(address, 80)!r} is not a store's address: give HOST:PORT, such as {DEFAULT_ADDRESS}"
         )
     token = _given(token, "NOETA_TOKEN")
-    if not token and _is_loopback(address):
+    if not token and home_token and _is_loopback(address):
         token = _saved(token_path(home()))
     if not _TOKEN.fullmatch(token):
         raise errors.BadToken("The token must be one word of ASCII; `noeta token` prints the local store's")

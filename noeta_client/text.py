@@ -9,6 +9,10 @@ import msgspec
 from noeta_client.limits import JSON_DEPTH
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# Whole pairs and escaped backslashes are matched too, so that group 1 is only ever a lone half.
+_ESCAPE = re.compile(
+    r"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
+)
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]+|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
@@ -17,6 +21,13 @@ def clean(text: str) -> str:
     return (
         text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     )
+
+
+def clean_escapes(text: str) -> str:
+    """Replace each escape in JSON text that stands for half a surrogate pair."""
+    if not _ESCAPED_SURROGATE.search(text):
+        return text
+    return _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
 
 
 def clip(text: str, chars: int) -> str:
@@ -41,8 +52,7 @@ def checked_json(text: str) -> str:
     """Return JSON text as it can be stored, or raise ValueError with the fault."""
     if text.count("[") + text.count("{") > JSON_DEPTH:
         _check_depth(text)
-    if _ESCAPED_SURROGATE.search(text):
-        text = to_json(json.loads(text))
+    text = clean_escapes(text)
     try:
         msgspec.json.decode(text)
     except msgspec.DecodeError as error:

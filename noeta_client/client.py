@@ -1,0 +1,149 @@
+"""Client: performs the steps of each operation on an asyncio channel."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from noeta_client import reads, writes
+from noeta_client import session as steps
+from noeta_client.connection import aio_channel
+from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class _Driver:
+    """Runs one operation, and owns the call that it has open."""
+
+    __slots__ = ("_call", "_operation", "_session")
+
+    def __init__(self, session: Session, operation: Any) -> None:
+        self._session = session
+        self._operation = operation
+        self._call: Any = None
+
+    async def advance(self) -> tuple[bool, Any]:
+        """Run to the next item or to the end. Returns whether it has ended, and the item or result."""
+        try:
+            step = next(self._operation)
+            while not isinstance(step, steps.Emit):
+                try:
+                    result = await self._perform(step)
+                except grpc.RpcError as failure:
+                    step = self._operation.throw(failure)
+                else:
+                    step = self._operation.send(result)
+        except StopIteration as end:
+            return True, end.value
+        return False, step.item
+
+    async def _perform(self, step: steps.Step) -> Any:
+        if isinstance(step, steps.Call | steps.Open):
+            self._session.check_open()
+            self._call = step.method(step.request, metadata=self._session.target.metadata)
+        if isinstance(step, steps.Open | steps.Read):
+            response = await self._call.read()
+            return None if response is grpc.aio.EOF else response
+        if isinstance(step, steps.Pause):
+            return await asyncio.sleep(step.seconds)
+        return await (self._call if isinstance(step, steps.Call) else self._call.code())
+
+    def close(self) -> None:
+        if self._call is not None and not self._call.done():
+            self._call.cancel()
+
+
+def _method(
+    operation: Callable[Concatenate[Session, _P], Steps[_T]],
+) -> Callable[Concatenate["Client", _P], Coroutine[Any, Any, _T]]:
+    @wraps(operation)
+    async def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        driver = _Driver(self._session, operation(self._connected(), *args, **kwargs))
+        try:
+            return (await driver.advance())[1]
+        finally:
+            driver.close()
+
+    return method
+
+
+def _stream(
+    operation: Callable[Concatenate[Session, _P], Stream[_T]],
+) -> Callable[Concatenate["Client", _P], AsyncGenerator[_T, None]]:
+    @wraps(operation)
+    async def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> AsyncGenerator[_T, None]:
+        driver = _Driver(self._session, operation(self._connected(), *args, **kwargs))
+        try:
+            while not (reached := await driver.advance())[0]:
+                yield reached[1]
+        finally:
+            driver.close()
+
+    return method
+
+
+class Client:
+    """A store's client for asyncio. It reconnects and resends by itself; tasks of one loop may share it.
+
+    The address and token default to NOETA_STORE and NOETA_TOKEN, and then to those in the home. A call waits
+    `connect_timeout` seconds for a store that has never answered, and `reconnect_timeout` for one that has.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        connect_timeout: float = CONNECT_TIMEOUT_S,
+        reconnect_timeout: float = RECONNECT_TIMEOUT_S,
+    ) -> None:
+        self._session = Session(address, token, connect_timeout, reconnect_timeout)
+        self._channel: grpc.aio.Channel | None = None
+
+    @property
+    def address(self) -> str:
+        return self._session.target.address
+
+    def _connected(self) -> Session:
+        # A channel belongs to the loop that opens it, and a Client may be made before there is one.
+        if self._channel is None:
+            self._session.check_open()
+            self._channel = aio_channel(self._session.target)
+            self._session.attach(self._channel)
+        return self._session
+
+    async def close(self) -> None:
+        """Cancels the calls in flight. Their tasks go on."""
+        self._session.closed = True
+        if self._channel is not None:
+            await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    run = _method(writes.run)
+    create = _method(writes.create)
+    fork = _method(writes.fork)
+    send = _method(writes.send)
+    answer = _method(writes.answer)
+    signal = _method(writes.signal)
+    cancel = _method(writes.cancel)
+    post = _method(writes.post)
+    put_blob = _method(writes.put_blob)
+    wait = _method(reads.wait)
+    watch = _stream(reads.watch)
+    follow = _stream(reads.follow)
+    events = _method(reads.events)
+    get = _method(reads.get)
+    tasks = _method(reads.tasks)
+    pending = _method(reads.pending)
+    agents = _method(reads.agents)
+    runners = _method(reads.runners)
+    get_blob = _method(reads.get_blob)

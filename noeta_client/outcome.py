@@ -1,0 +1,40 @@
+"""What waiting for a task returns."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Self, cast
+
+from noeta_client import v1 as pb
+from noeta_client.codec.form import enum_names
+
+Status = Literal["done", "failed", "cancelled", "waiting"]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """Where a task stands once it has ended or needs a person."""
+
+    task_id: str
+    status: Status
+    answer: str = ""
+    # Why the task, or its last turn, failed.
+    error: str = ""
+    # Open approvals and questions in the task and its descendants.
+    pending: list[pb.PendingRequest] = field(default_factory=list)
+    last_seq: int = 0
+
+    @classmethod
+    def from_message(cls, message: pb.Outcome) -> Self:
+        status = cast(Status, enum_names(pb.TaskStatus.DESCRIPTOR)[message.status])
+        return cls(
+            message.task_id, status, message.answer, message.error, list(message.pending), message.last_seq
+        )
+
+    def to_message(self) -> pb.Outcome:
+        return pb.Outcome(
+            task_id=self.task_id,
+            status=f"TASK_STATUS_{self.status.upper()}",
+            answer=self.answer,
+            error=self.error,
+            pending=self.pending,
+            last_seq=self.last_seq,
+        )

@@ -1,0 +1,128 @@
+"""SyncClient: performs the steps of each operation on a blocking channel."""
+
+import time
+from collections.abc import Callable, Generator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from noeta_client import reads, writes
+from noeta_client import session as steps
+from noeta_client.connection import sync_channel
+from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _drive(session: Session, operation: Any) -> Generator[Any, None, Any]:
+    """Yields what the operation emits, and returns its result."""
+    stream: Any = None
+    try:
+        step = next(operation)
+        while True:
+            result = None
+            if isinstance(step, steps.Emit):
+                yield step.item
+            try:
+                if isinstance(step, steps.Call | steps.Open):
+                    session.check_open()
+                    result = step.method(step.request, metadata=session.target.metadata)
+                if isinstance(step, steps.Open):
+                    stream = result
+                if isinstance(step, steps.Open | steps.Read):
+                    result = next(stream, None)
+                elif isinstance(step, steps.Finish):
+                    stream.code()
+                elif isinstance(step, steps.Pause):
+                    time.sleep(step.seconds)
+            except grpc.RpcError as failure:
+                step = operation.throw(failure)
+            else:
+                step = operation.send(result)
+    except StopIteration as end:
+        return end.value
+    finally:
+        if stream is not None:
+            stream.cancel()
+
+
+def _method(
+    operation: Callable[Concatenate[Session, _P], Steps[_T]],
+) -> Callable[Concatenate["SyncClient", _P], _T]:
+    @wraps(operation)
+    def method(self: "SyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> Any:
+        try:
+            # These operations emit nothing, so one step of the driver runs them to their end.
+            next(_drive(self._session, operation(self._session, *args, **kwargs)))
+        except StopIteration as end:
+            return end.value
+
+    return method
+
+
+def _stream(
+    operation: Callable[Concatenate[Session, _P], Stream[_T]],
+) -> Callable[Concatenate["SyncClient", _P], Generator[_T, None, None]]:
+    @wraps(operation)
+    def method(self: "SyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> Generator[_T, None, None]:
+        return _drive(self._session, operation(self._session, *args, **kwargs))
+
+    return method
+
+
+class SyncClient:
+    """Client without await; threads may share it. A `channel` that you pass in stays yours to close."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        connect_timeout: float = CONNECT_TIMEOUT_S,
+        reconnect_timeout: float = RECONNECT_TIMEOUT_S,
+        channel: grpc.Channel | None = None,
+    ) -> None:
+        # Nothing says where a caller's channel leads, so it never gets the home's token.
+        self._session = Session(
+            address, token, connect_timeout, reconnect_timeout, home_token=channel is None
+        )
+        self._own_channel = None if channel else sync_channel(self._session.target)
+        self._session.attach(channel or self._own_channel)
+
+    @property
+    def address(self) -> str:
+        return self._session.target.address
+
+    def close(self) -> None:
+        """Ends the calls in flight. Their tasks go on."""
+        self._session.closed = True
+        if self._own_channel is not None:
+            self._own_channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    run = _method(writes.run)
+    create = _method(writes.create)
+    fork = _method(writes.fork)
+    send = _method(writes.send)
+    answer = _method(writes.answer)
+    signal = _method(writes.signal)
+    cancel = _method(writes.cancel)
+    post = _method(writes.post)
+    put_blob = _method(writes.put_blob)
+    wait = _method(reads.wait)
+    watch = _stream(reads.watch)
+    follow = _stream(reads.follow)
+    events = _method(reads.events)
+    get = _method(reads.get)
+    tasks = _method(reads.tasks)
+    pending = _method(reads.pending)
+    agents = _method(reads.agents)
+    runners = _method(reads.runners)
+    get_blob = _method(reads.get_blob)
