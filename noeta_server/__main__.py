@@ -1,0 +1,3 @@
+from noeta_server.cli import main
+
+main()

@@ -1,0 +1,77 @@
+"""What the store, runner and serve processes run."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from noeta_server.cli.children import Child
+from noeta_server.cli.lifecycle import Lifecycle, log
+from noeta_server.cli.local import wait_until_unused
+
+# Each process imports only the server that it runs.
+if TYPE_CHECKING:
+    from noeta_server.rpc.server import StoreSettings
+    from noeta_server.runner import RunnerSettings
+
+
+async def host_store(life: Lifecycle, settings: "StoreSettings", shared_in: Path | None) -> None:
+    from noeta_server.rpc.server import serve_store
+
+    async with serve_store(settings) as store:
+        if shared_in:
+            life.stop_after(partial(wait_until_unused, shared_in))
+        else:
+            life.stop_with_parent()
+        life.ready(f"noeta store ready on {store.address}", store.address)
+        await life.stopping.wait()
+
+
+async def host_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> None:
+    from noeta_server.runner import Runner, load_app
+
+    life.stop_with_parent()
+    agents = load_app(app)
+    names = [agent.name for agent in agents]
+    async with Runner(agents, settings) as runner:
+
+        async def drain_when_asked() -> None:
+            await life.stopping.wait()
+            runner.drain()
+            log.info("draining: recording the steps in flight; signal again to stop at once")
+
+        draining = asyncio.create_task(drain_when_asked())
+        life.ready(
+            f"noeta runner ready on {runner.address} hosting {', '.join(names)}", runner.address, names
+        )
+        try:
+            await runner.wait()
+        finally:
+            draining.cancel()
+
+
+async def host_both(life: Lifecycle, settings: "StoreSettings", runner_arguments: Sequence[str]) -> None:
+    """This process is the store, so it outlasts the drain of its child, the runner."""
+    from noeta_server.rpc.server import serve_store
+
+    async with serve_store(settings) as store:
+        env = {**os.environ, "NOETA_STORE": store.address, "NOETA_TOKEN": store.token}
+        runner = Child(["runner", *runner_arguments], env)
+        try:
+            started = await asyncio.to_thread(runner.started)
+            hosted = ", ".join(started.agents)
+            line = f"noeta ready on {store.address} with a runner on {started.address} hosting {hosted}"
+            life.ready(line, store.address)
+            await _outlast(life, runner)
+        finally:
+            runner.process.terminate()
+
+
+async def _outlast(life: Lifecycle, runner: Child) -> None:
+    life.stop_after(runner.process.wait)
+    await life.stopping.wait()
+    runner.process.terminate()
+    if await asyncio.to_thread(runner.process.wait):
+        raise runner.death()

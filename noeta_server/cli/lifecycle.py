@@ -1,0 +1,101 @@
+"""The life of a server process: its event loop, ready line, signals and exit."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import uvloop
+
+from noeta_client.errors import NoetaError
+from noeta_server.cli.children import Lifeline, Started
+from noeta_server.cli.exits import CommandError, ExitCode
+from noeta_server.cli.terminal import report_error, write
+from noeta_server.serving import StartupError
+
+# Steps make many short-lived objects and few cycles, so the default of 700 collects far too often.
+_GC_THRESHOLDS = (50_000, 20, 20)
+# How long a server whose parent was killed may spend on the steps in flight.
+_ORPHAN_GRACE_S = 3.0
+
+log = logging.getLogger("noeta")
+
+
+class Lifecycle:
+    """The first SIGTERM or SIGINT sets `stopping`; the second cancels the server."""
+
+    def __init__(self, lifeline: int | None) -> None:
+        self.stopping = asyncio.Event()
+        self._lifeline = None if lifeline is None else Lifeline(lifeline)
+        self._is_ready = False
+
+    def run(self, server: Coroutine[Any, Any, None]) -> NoReturn:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        log.setLevel(logging.INFO)
+        self._loop = uvloop.new_event_loop()
+        self._server = self._loop.create_task(server)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._loop.add_signal_handler(number, self._on_signal)
+        code = ExitCode.FAILED
+        try:
+            self._loop.run_until_complete(self._server)
+            code = ExitCode.OK
+        except asyncio.CancelledError:
+            log.warning("stopped at once; the steps in flight will be recovered")
+        except (StartupError, NoetaError, CommandError, OSError) as error:
+            self._report_failure(str(error))
+        except Exception:
+            log.exception("the server failed")
+        # An ordinary exit would wait for the threads of interrupted tools.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(code)
+
+    def ready(self, line: str, address: str, agents: Sequence[str] = ()) -> None:
+        # What start-up made lives for good, so later collections need not scan it.
+        gc.collect()
+        gc.freeze()
+        gc.set_threshold(*_GC_THRESHOLDS)
+        self._is_ready = True
+        if self._lifeline:
+            self._lifeline.report(Started(address, list(agents)))
+        else:
+            write(line)
+
+    def stop_with_parent(self) -> None:
+        if self._lifeline:
+            self._after(self._lifeline.wait_until_cut, self._on_orphaned)
+
+    def stop_after(self, wait: Callable[[], object]) -> None:
+        """Stop in good order once the blocking call returns."""
+        self._after(wait, self.stopping.set)
+
+    def _after(self, wait: Callable[[], object], then: Callable[[], None]) -> None:
+        def watch() -> None:
+            wait()
+            self._loop.call_soon_threadsafe(then)
+
+        threading.Thread(target=watch, daemon=True).start()
+
+    def _on_signal(self) -> None:
+        if self.stopping.is_set() or not self._is_ready:
+            self._server.cancel()
+        self.stopping.set()
+
+    def _on_orphaned(self) -> None:
+        if not self.stopping.is_set():
+            self.stopping.set()
+            self._loop.call_later(_ORPHAN_GRACE_S, self._server.cancel)
+
+    def _report_failure(self, message: str) -> None:
+        if self._lifeline and not self._is_ready:
+            with suppress(ConnectionError):
+                self._lifeline.report(Started(error=message))
+        else:
+            report_error(message)

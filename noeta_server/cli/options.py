@@ -1,0 +1,43 @@
+"""Arguments and options that several commands share."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from noeta_client.limits import ITEM_BYTES, MIB
+from noeta_server.cli.exits import CommandError
+
+ASSISTANT = "assistant"
+ASSISTANT_APP = "noeta_server.assistant"
+FREE_PORT = "127.0.0.1:0"
+
+Store = Annotated[
+    str | None,
+    Option(metavar="HOST:PORT", envvar="NOETA_STORE", help="The store's address; the home's by default."),
+]
+Token = Annotated[
+    str | None, Option(envvar="NOETA_TOKEN", help="The store's bearer token; the home's by default.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+TaskId = Annotated[str, Argument(metavar="ID", help="The task's id.")]
+Text = Annotated[str, Argument(metavar="TEXT", help="The message, or - to read it from standard input.")]
+
+
+def message_text(argument: str) -> str:
+    text = _read_input() if argument == "-" else argument
+    if not text.strip():
+        raise CommandError("the message is empty; give some text")
+    return text
+
+
+def _read_input() -> str:
+    data = sys.stdin.buffer.read(ITEM_BYTES + 1)
+    if len(data) > ITEM_BYTES:
+        raise CommandError(
+            f"the message is over the limit of {ITEM_BYTES // MIB} MiB; shorten it, or name a file to read"
+        )
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CommandError(f"standard input is not UTF-8 at byte {error.start}; convert it first") from None

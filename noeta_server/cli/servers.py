@@ -1,0 +1,148 @@
+"""`noeta serve`, `store`, `runner` and `token`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from noeta_client import home as homes
+from noeta_client.connection import DEFAULT_ADDRESS
+from noeta_server.cli.exits import CommandError
+from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Store, Token
+from noeta_server.cli.terminal import write
+
+_CONCURRENCY = 256
+_LEASE_S = 10.0
+
+App = Annotated[
+    str, Argument(metavar="APP", envvar="NOETA_APP", help="A Python file or module that defines agents.")
+]
+Home = Annotated[
+    Path | None,
+    Option(envvar="NOETA_HOME", file_okay=False, help="The folder for the database and the token."),
+]
+Database = Annotated[
+    str | None, Option(metavar="URL", envvar="NOETA_DB", help="The database; SQLite in the home by default.")
+]
+StoreListen = Annotated[
+    str, Option(metavar="HOST:PORT", envvar="NOETA_LISTEN", help="The store's address; port 0 picks one.")
+]
+RunnerListen = Annotated[
+    str, Option(metavar="HOST:PORT", envvar="NOETA_RUNNER_LISTEN", help="The runner's own address.")
+]
+Lease = Annotated[
+    float,
+    Option(metavar="SECONDS", envvar="NOETA_LEASE", min=0.1, help="How long a silent runner keeps a task."),
+]
+Mesh = Annotated[
+    bool, Option("--mesh", envvar="NOETA_MESH", help="A mesh provides TLS: allow a non-loopback address.")
+]
+Concurrency = Annotated[
+    int, Option(metavar="N", envvar="NOETA_CONCURRENCY", min=1, help="Tasks that the runner holds at once.")
+]
+Workspace = Annotated[
+    Path,
+    Option(
+        envvar="NOETA_WORKSPACE",
+        exists=True,
+        file_okay=False,
+        resolve_path=True,
+        help="The folder that file tools stay inside.",
+    ),
+]
+Queues = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", envvar="NOETA_QUEUE", help="A queue to serve in place of `default`. Repeatable."),
+]
+LifelineDescriptor = Annotated[int | None, Option(hidden=True)]
+
+
+def serve(
+    app: App = ASSISTANT_APP,
+    listen: StoreListen = DEFAULT_ADDRESS,
+    db: Database = None,
+    home: Home = None,
+    token: Token = None,
+    lease: Lease = _LEASE_S,
+    mesh: Mesh = False,
+    runner_listen: RunnerListen = FREE_PORT,
+    concurrency: Concurrency = _CONCURRENCY,
+    workspace: Workspace = Path(),
+    queue: Queues = None,
+) -> None:
+    """Run a store and a runner, as two processes."""
+    from noeta_server.cli.hosting import host_both
+    from noeta_server.cli.lifecycle import Lifecycle
+    from noeta_server.rpc.server import StoreSettings
+
+    home = home or homes.home()
+    settings = StoreSettings(home=home, db_url=db, listen=listen, token=token, mesh=mesh, lease_s=lease)
+    flags = [f"--home={home}", f"--listen={runner_listen}", f"--concurrency={concurrency}"]
+    flags += [f"--workspace={workspace}", *(f"--queue={name}" for name in queue or ())]
+    flags += ["--mesh"] if mesh else []
+    life = Lifecycle(None)
+    life.run(host_both(life, settings, [*flags, "--", app]))
+
+
+def store(
+    listen: StoreListen = DEFAULT_ADDRESS,
+    db: Database = None,
+    home: Home = None,
+    token: Token = None,
+    lease: Lease = _LEASE_S,
+    mesh: Mesh = False,
+    lifeline: LifelineDescriptor = None,
+    shared: Annotated[bool, Option(hidden=True)] = False,
+) -> None:
+    """Run the store, which keeps every task's log."""
+    from noeta_server.cli.hosting import host_store
+    from noeta_server.cli.lifecycle import Lifecycle
+    from noeta_server.rpc.server import StoreSettings
+
+    home = home or homes.home()
+    settings = StoreSettings(home=home, db_url=db, listen=listen, token=token, mesh=mesh, lease_s=lease)
+    life = Lifecycle(lifeline)
+    life.run(host_store(life, settings, home if shared else None))
+
+
+def runner(
+    app: App,
+    store: Store = None,
+    token: Token = None,
+    home: Home = None,
+    listen: RunnerListen = FREE_PORT,
+    mesh: Mesh = False,
+    concurrency: Concurrency = _CONCURRENCY,
+    workspace: Workspace = Path(),
+    queue: Queues = None,
+    lifeline: LifelineDescriptor = None,
+) -> None:
+    """Run the agents of APP. SIGTERM drains the runner; a second signal stops it at once."""
+    from noeta_server.cli.hosting import host_runner
+    from noeta_server.cli.lifecycle import Lifecycle
+    from noeta_server.runner import RunnerSettings
+
+    if home:
+        # The store's address and token are looked up there too.
+        os.environ["NOETA_HOME"] = str(home)
+    settings = RunnerSettings(
+        address=store,
+        token=token,
+        home=home,
+        workspace=workspace,
+        queues=tuple(queue or ["default"]),
+        listen=listen,
+        concurrency=concurrency,
+        mesh=mesh,
+    )
+    life = Lifecycle(lifeline)
+    life.run(host_runner(life, app, settings))
+
+
+def token(home: Home = None) -> None:
+    """Print the local admin token."""
+    path = homes.token_path(home or homes.home())
+    if not path.exists():
+        raise CommandError(f"there is no token at {path} yet; `noeta serve` or `noeta store` makes it")
+    write(path.read_text("utf-8-sig").strip())

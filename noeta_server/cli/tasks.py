@@ -1,0 +1,118 @@
+"""`noeta tasks`, `events`, `send` and `cancel`."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Exit, Option
+
+from noeta_client import SyncClient, codec
+from noeta_client import v1 as pb
+from noeta_client.text import to_json
+from noeta_server.cli.exits import ExitCode
+from noeta_server.cli.following import Follower
+from noeta_server.cli.options import Json, Store, TaskId, Text, Token, message_text
+from noeta_server.cli.terminal import note, one_line, write, write_json, write_table
+
+
+class Status(StrEnum):
+    READY = "ready"
+    RUNNING = "running"
+    WAITING = "waiting"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+def tasks(
+    status: Annotated[
+        list[Status] | None, Option(case_sensitive=False, help="Only tasks in this status. Repeatable.")
+    ] = None,
+    agent: Annotated[str, Option(metavar="NAME", help="Only this agent's tasks.")] = "",
+    limit: Annotated[int, Option(metavar="N", min=0, help="The most to list; 0 for all.")] = 50,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """List tasks, newest first."""
+    with SyncClient(store, token=token) as client:
+        found = client.tasks(statuses=status or (), agent=agent, limit=limit + 1 if limit else None)
+    listed = found[: limit or None]
+    if json:
+        for task in listed:
+            write_json(task)
+    elif listed:
+        write_table(["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], map(_task_row, listed))
+    else:
+        note("no tasks")
+    if len(found) > len(listed):
+        note(f"these are the newest {limit}; --limit 0 lists all")
+
+
+def _task_row(task: pb.Task) -> list[str]:
+    status = pb.TaskStatus.Name(task.status).removeprefix("TASK_STATUS_").lower()
+    if task.status == pb.TASK_STATUS_WAITING and task.waiting_on:
+        status += f" ({pb.WaitOn.Name(task.waiting_on).removeprefix('WAIT_ON_').lower()})"
+    return [task.id, task.agent, status, f"{datetime.fromtimestamp(task.updated_at):%m-%d %H:%M}", task.title]
+
+
+def events(
+    task: TaskId,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the task ends.")] = False,
+    after: Annotated[int, Option(metavar="SEQ", min=0, max=2**63 - 1, help="Start after this event.")] = 0,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Print a task's log."""
+    with SyncClient(store, token=token) as client:
+        for recorded in (client.watch if follow else client.events)(task, after=after):
+            if isinstance(recorded, pb.Recorded):
+                (write_json if json else _write_event)(recorded)
+
+
+def _write_event(recorded: pb.Recorded) -> None:
+    fields = codec.to_builtins(recorded.event)
+    kind = fields.pop("type")
+    at = datetime.fromtimestamp(recorded.at)
+    write(f"{recorded.seq:>4}  {at:%H:%M:%S}  {kind:<17}  {one_line(to_json(fields))}")
+
+
+def send(
+    task: TaskId,
+    text: Text,
+    now: Annotated[bool, Option("--now", help="Join the running turn; do not wait for its end.")] = False,
+    wait: Annotated[bool, Option("--wait", "-w", help="Show the reply.")] = False,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Send a message to a task."""
+    text = message_text(text)
+    with SyncClient(store, token=token) as client:
+        accepted = client.send(task, text, when="now" if now else "next_turn")
+        if wait:
+            outcome = Follower(client, task, after=accepted.after_seq, as_json=json).until_outcome()
+            raise Exit(ExitCode.of(outcome))
+    _acknowledge(accepted, f"sent to {task}", json)
+
+
+def cancel(
+    task: TaskId,
+    turn_only: Annotated[bool, Option("--turn-only", help="Stop the running turn; keep the task.")] = False,
+    reason: Annotated[str, Option(help="Why, for the log.")] = "",
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Cancel a task and its descendants."""
+    with SyncClient(store, token=token) as client:
+        accepted = client.cancel(task, reason=reason, turn_only=turn_only)
+    _acknowledge(accepted, f"asked {task} to stop", json)
+
+
+def _acknowledge(accepted: pb.Accepted, words: str, as_json: bool) -> None:
+    if as_json:
+        write_json(accepted)
+    else:
+        write(words)

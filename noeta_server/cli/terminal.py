@@ -1,0 +1,61 @@
+"""All output passes through here, so that text from a model, tool or user stays text."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+import typer
+from google.protobuf.message import Message
+
+from noeta_client import codec
+from noeta_client.text import clip
+
+# C0 and C1 controls except tab and newline, and the overrides that reorder what is shown.
+_CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
+_CONTROL = re.compile(f"[{_CONTROLS}]")
+
+
+def inert(text: str) -> str:
+    r"""Spell out control characters as `\u001b`, which also leaves JSON with the same value."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, chars: int = 160) -> str:
+    return inert(clip(" ".join(text[: chars * 8].split()), chars))
+
+
+def write(text: str, end: str = "\n") -> None:
+    """The command's result, on standard output."""
+    typer.echo(inert(text) + end, nl=False)
+
+
+def write_json(message: Message) -> None:
+    write(codec.encode(message).decode())
+
+
+def note(text: str, color: str | None = None, end: str = "\n", *, err: bool = True) -> None:
+    """Progress and remarks, on standard error."""
+    typer.secho(inert(text) + end, err=err, nl=False, fg=color, dim=color is None)
+
+
+def report_error(message: str) -> None:
+    note(f"error: {one_line(message, 2000)}", "red")
+
+
+def write_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Aligned at a terminal, where the last column gives way; tab-separated in a pipe."""
+    cells = ([one_line(cell) for cell in row] for row in rows)
+    if not sys.stdout.isatty():
+        for row in cells:
+            write("\t".join(row))
+        return
+
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, expand=True)
+    for header in headers:
+        table.add_column(header, no_wrap=True, ratio=1 if header == headers[-1] else None)
+    for row in cells:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
