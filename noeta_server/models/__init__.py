@@ -1,0 +1,8 @@
+"""Models: the providers' adapters, and a scripted one that needs no key."""
+
+from noeta_server.kernel.request import ModelRequest
+from noeta_server.models.base import Model, ModelError, ReplyStream
+from noeta_server.models.names import resolve_model
+from noeta_server.models.scripted import ScriptedModel, call
+
+__all__ = ["Model", "ModelError", "ModelRequest", "ReplyStream", "ScriptedModel", "call", "resolve_model"]
