@@ -1,0 +1,59 @@
+"""Checks of single fields. Each error names the field."""
+
+from google.protobuf.descriptor import EnumDescriptor
+from google.protobuf.message import Message
+
+from noeta_client.errors import InvalidRequest, TooLarge
+from noeta_client.limits import ITEM_BYTES, MIB, NAME_BYTES
+from noeta_client.text import checked_json
+
+_DEFAULT_PAGE = 100
+_MAX_PAGE = 1000
+# Databases hold signed 64-bit integers.
+_MAX_COUNT = 2**63 - 1
+
+
+def check_name(value: str, field: str, *, required: bool = False) -> None:
+    """An id, name or key. These go into text columns, where PostgreSQL cannot hold a NUL."""
+    if not value:
+        if required:
+            raise InvalidRequest(f"{field} is required")
+    elif len(value.encode()) > NAME_BYTES:
+        raise TooLarge(f"{field} is longer than {NAME_BYTES} bytes")
+    elif "\0" in value:
+        raise InvalidRequest(f"{field} may not contain a NUL character")
+
+
+def check_count(value: int, field: str, least: int = 0) -> None:
+    if not least <= value <= _MAX_COUNT:
+        raise InvalidRequest(f"{field} must be from {least} to {_MAX_COUNT}")
+
+
+def check_enum(value: int, enum: EnumDescriptor, field: str) -> None:
+    if value not in enum.values_by_number:
+        raise InvalidRequest(f"{field} cannot be {value}; it is one of {', '.join(enum.values_by_name)}")
+
+
+def check_size(message: Message, field: str, limit: int = ITEM_BYTES) -> None:
+    if (size := message.ByteSize()) > limit:
+        raise TooLarge(
+            f"{field} is {size:,} bytes and the limit is {limit // MIB} MiB; "
+            "split it, or put the content in a file that a tool can read"
+        )
+
+
+def json_field(text: str, field: str, *, object_only: bool = False) -> str:
+    """The text of a `_json` field, as it can be stored."""
+    if not text:
+        return text
+    try:
+        text = checked_json(text)
+    except ValueError as error:
+        raise InvalidRequest(f"{field} is not usable JSON: {error}") from None
+    if object_only and not text.lstrip().startswith("{"):
+        raise InvalidRequest(f"{field} must be a JSON object")
+    return text
+
+
+def page_size(asked: int) -> int:
+    return min(asked or _DEFAULT_PAGE, _MAX_PAGE)

@@ -1,0 +1,74 @@
+"""Live text on its way from runners to watchers. It is never stored."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from noeta_client import v1 as pb
+from noeta_client.limits import MIB
+
+_BACKLOG_BYTES = MIB // 4
+
+
+class Backlog:
+    """What one watcher has yet to be sent. When it falls behind, the oldest text goes."""
+
+    def __init__(self, wake: Callable[[], object]) -> None:
+        self._wake = wake
+        self._pieces: deque[tuple[pb.LiveText, int]] = deque()
+        self._bytes = 0
+
+    def add(self, piece: pb.LiveText, size: int) -> None:
+        self._pieces.append((piece, size))
+        self._bytes += size
+        while self._bytes > _BACKLOG_BYTES:
+            self._bytes -= self._pieces.popleft()[1]
+        self._wake()
+
+    def take(self, through_seq: int) -> list[pb.LiveText]:
+        """The text of tries that began by this seq, with neighbouring pieces joined."""
+        runs: list[list[pb.LiveText]] = []
+        while self._pieces and self._pieces[0][0].seq <= through_seq:
+            piece, size = self._pieces.popleft()
+            self._bytes -= size
+            if runs and _continues(runs[-1][-1], piece):
+                runs[-1].append(piece)
+            else:
+                runs.append([piece])
+        return [_copy(run[0], "".join([piece.text for piece in run])) for run in runs]
+
+
+class LiveHub:
+    def __init__(self) -> None:
+        self._watchers: dict[tuple[str, str], set[Backlog]] = {}
+
+    def publish(self, namespace: str, piece: pb.LiveText) -> None:
+        if backlogs := self._watchers.get((namespace, piece.task_id)):
+            # A part of a request would keep the whole of it in memory.
+            own = _copy(piece, piece.text)
+            size = own.ByteSize()
+            for backlog in backlogs:
+                backlog.add(own, size)
+
+    @contextmanager
+    def subscribe(self, namespace: str, task_id: str, backlog: Backlog) -> Iterator[None]:
+        key = namespace, task_id
+        backlogs = self._watchers.setdefault(key, set())
+        backlogs.add(backlog)
+        try:
+            yield
+        finally:
+            backlogs.remove(backlog)
+            if not backlogs:
+                del self._watchers[key]
+
+
+def _continues(before: pb.LiveText, piece: pb.LiveText) -> bool:
+    same_try = (piece.seq, piece.thinking) == (before.seq, before.thinking)
+    return same_try and piece.offset == before.offset + len(before.text)
+
+
+def _copy(piece: pb.LiveText, text: str) -> pb.LiveText:
+    return pb.LiveText(
+        task_id=piece.task_id, seq=piece.seq, offset=piece.offset, text=text, thinking=piece.thinking
+    )
