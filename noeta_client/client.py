@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 import grpc
 
 from noeta_client import reads, writes
 from noeta_client import session as steps
+from noeta_client import v1 as pb
 from noeta_client.connection import aio_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
 
@@ -138,7 +139,7 @@ class Client:
     post = _method(writes.post)
     put_blob = _method(writes.put_blob)
     wait = _method(reads.wait)
-    watch = _stream(reads.watch)
+    _watch = _stream(reads.watch)
     follow = _stream(reads.follow)
     events = _method(reads.events)
     get = _method(reads.get)
@@ -147,3 +148,13 @@ class Client:
     agents = _method(reads.agents)
     runners = _method(reads.runners)
     get_blob = _method(reads.get_blob)
+
+    @overload
+    def watch(self, task_id: str, after: int = 0) -> AsyncGenerator[pb.Recorded, None]: ...
+    @overload
+    def watch(
+        self, task_id: str, after: int = 0, *, live_text: bool
+    ) -> AsyncGenerator[pb.Recorded | pb.LiveText, None]: ...
+    def watch(self, task_id: str, after: int = 0, *, live_text: bool = False) -> Any:
+        """Each event after the seq `after` until the task ends; with `live_text`, LiveText too."""
+        return self._watch(task_id, after, live_text=live_text)

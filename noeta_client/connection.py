@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import grpc
 from grpc import StatusCode
@@ -127,8 +128,9 @@ def translate(error: grpc.RpcError, target: Target) -> errors.NoetaError:
 
 def stated_reason(error: grpc.RpcError) -> str:
     """The reason that a Noeta server gave. Empty when the failure came from anything else."""
-    for key, value in error.trailing_metadata() or ():
-        if key == "grpc-status-details-bin" and isinstance(value, bytes):
+    trailers: Any = error.trailing_metadata()
+    for key, value in trailers or ():
+        if key == "grpc-status-details-bin":
             # Imported here to keep it out of every command's start-up.
             from google.rpc import error_details_pb2, status_pb2
 
@@ -154,7 +156,7 @@ def _by_code(code: StatusCode, detail: str, address: str) -> errors.NoetaError:
         return errors.Overloaded(f"The store at {address} is overloaded ({detail}); try again shortly")
     if code == StatusCode.UNIMPLEMENTED:
         return errors.InvalidRequest(
-            f"The server at {address} lacks this call ({detail}); check that it is a Noeta store, and up to date"
+            f"The server at {address} lacks this call ({detail}); check that it is an up-to-date store"
         )
     kind = {
         StatusCode.PERMISSION_DENIED: errors.Forbidden,

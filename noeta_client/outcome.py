@@ -32,7 +32,7 @@ class Outcome:
     def to_message(self) -> pb.Outcome:
         return pb.Outcome(
             task_id=self.task_id,
-            status=f"TASK_STATUS_{self.status.upper()}",
+            status=pb.TaskStatus.Value(f"TASK_STATUS_{self.status.upper()}"),
             answer=self.answer,
             error=self.error,
             pending=self.pending,

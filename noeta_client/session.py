@@ -18,6 +18,7 @@ from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 
 _T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
 
 CONNECT_TIMEOUT_S = 3.0
 RECONNECT_TIMEOUT_S = 300.0
@@ -52,11 +53,11 @@ class Pause:
     seconds: float
 
 
-@dataclass(slots=True)
-class Emit(Generic[_T]):
+@dataclass(frozen=True, slots=True)
+class Emit(Generic[_T_co]):
     """Hand an item to the caller, who is iterating."""
 
-    item: _T
+    item: _T_co
 
 
 READ, FINISH = Read(), Finish()

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Generator
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 import grpc
 
 from noeta_client import reads, writes
 from noeta_client import session as steps
+from noeta_client import v1 as pb
 from noeta_client.connection import sync_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
 
@@ -117,7 +118,7 @@ class SyncClient:
     post = _method(writes.post)
     put_blob = _method(writes.put_blob)
     wait = _method(reads.wait)
-    watch = _stream(reads.watch)
+    _watch = _stream(reads.watch)
     follow = _stream(reads.follow)
     events = _method(reads.events)
     get = _method(reads.get)
@@ -126,3 +127,13 @@ class SyncClient:
     agents = _method(reads.agents)
     runners = _method(reads.runners)
     get_blob = _method(reads.get_blob)
+
+    @overload
+    def watch(self, task_id: str, after: int = 0) -> Generator[pb.Recorded, None, None]: ...
+    @overload
+    def watch(
+        self, task_id: str, after: int = 0, *, live_text: bool
+    ) -> Generator[pb.Recorded | pb.LiveText, None, None]: ...
+    def watch(self, task_id: str, after: int = 0, *, live_text: bool = False) -> Any:
+        """Each event after the seq `after` until the task ends; with `live_text`, LiveText too."""
+        return self._watch(task_id, after, live_text=live_text)
