@@ -40,7 +40,8 @@ async def host_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> 
         async def drain_when_asked() -> None:
             await life.stopping.wait()
             runner.drain()
-            log.info("draining: recording the steps in flight; signal again to stop at once")
+            if held := runner.describe().claims:
+                log.info("draining (tasks held: %d); signal again to stop at once", held)
 
         draining = asyncio.create_task(drain_when_asked())
         life.ready(
