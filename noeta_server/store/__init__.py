@@ -1,0 +1,9 @@
+"""Task logs, inboxes and claims in a SQL database. docs/store.md describes the design."""
+
+from noeta_server.store.database import CannotOpen
+from noeta_server.store.logs import Page
+from noeta_server.store.rows import Caller
+from noeta_server.store.store import Store, open_store
+from noeta_server.store.wakeups import Follower, Words
+
+__all__ = ["Caller", "CannotOpen", "Follower", "Page", "Store", "Words", "open_store"]

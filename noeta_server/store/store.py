@@ -1,0 +1,168 @@
+"""The store's interface. Requests arrive validated; refusals are `noeta_client.errors`."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from noeta_client import v1 as pb
+from noeta_client.errors import Internal
+from noeta_server.store import appends, blobs, creation, inbox, listings, logs, outcomes, runners, snapshots
+from noeta_server.store.batch import Batch
+from noeta_server.store.database import Database, open_database
+from noeta_server.store.janitor import Janitor
+from noeta_server.store.logs import Page
+from noeta_server.store.rows import Caller
+from noeta_server.store.wakeups import Follower, Wakeups
+from noeta_server.store.writer import Writer
+
+
+@asynccontextmanager
+async def open_store(
+    db_url: str, *, clock: Callable[[], float] = time.time, lease_s: float = 10.0
+) -> AsyncIterator["Store"]:
+    """Open `sqlite:///PATH`, creating or migrating it. Raises CannotOpen with a one-line cause."""
+    async with AsyncExitStack() as stack:
+        database = await stack.enter_async_context(open_database(db_url))
+        wakeups = Wakeups()
+        writer = await stack.enter_async_context(Writer(database, wakeups, clock, lease_s))
+        janitor = await stack.enter_async_context(Janitor(database, writer, wakeups))
+        yield Store(database, writer, wakeups, janitor)
+
+
+class Store:
+    """A write returns once it is durable, and is safe to repeat after Unavailable."""
+
+    def __init__(self, database: Database, writer: Writer, wakeups: Wakeups, janitor: Janitor) -> None:
+        self.wakeups = wakeups
+        self.janitor = janitor
+        self._read = database.read
+        self._writer = writer
+
+    async def create(
+        self, caller: Caller, request: pb.CreateRequest, follower: Follower | None = None
+    ) -> pb.Accepted:
+        """A `follower` is attached to the task by the commit itself, which saves it a read."""
+        task_id = creation.task_id_for(caller, request)
+        return await self._accept(
+            caller, task_id, follower, lambda batch: creation.create(batch, caller, task_id, request)
+        )
+
+    async def post(
+        self, caller: Caller, request: pb.PostRequest, follower: Follower | None = None
+    ) -> pb.Accepted:
+        return await self._accept(
+            caller, request.task_id, follower, lambda batch: inbox.post(batch, caller, request)
+        )
+
+    async def _accept(
+        self, caller: Caller, task_id: str, follower: Follower | None, write: Callable[[Batch], pb.Accepted]
+    ) -> pb.Accepted:
+        def write_and_follow(batch: Batch) -> pb.Accepted:
+            accepted = write(batch)
+            if follower is not None:
+                batch.followers.append((follower, batch.task(caller.namespace, task_id)))
+            return accepted
+
+        return await self._writer.submit(write_and_follow, caller.namespace, [task_id])
+
+    async def register(self, caller: Caller, request: pb.RegisterRequest) -> pb.RegisterResponse:
+        return await self._writer.submit(lambda batch: runners.register(batch, caller.namespace, request))
+
+    async def claim(self, caller: Caller, request: pb.ClaimRequest) -> pb.ClaimResponse:
+        """Waits up to `request.wait_seconds` for a task."""
+        return await self._writer.claim(caller.namespace, request)
+
+    async def append(self, caller: Caller, request: pb.AppendRequest) -> pb.AppendResponse:
+        entries = request.entries[:]
+        try:
+            return await self._append(caller, entries)
+        except Internal as fault:
+            if len(entries) == 1:
+                return pb.AppendResponse(results=[{"failure": fault.failure()}], now=self._writer.clock())
+        # Whatever broke the transaction must fail only its own entry.
+        response = pb.AppendResponse()
+        for entry in entries:
+            response.MergeFrom(await self.append(caller, pb.AppendRequest(entries=[entry])))
+        return response
+
+    async def _append(self, caller: Caller, entries: Sequence[pb.AppendEntry]) -> pb.AppendResponse:
+        return await self._writer.submit(
+            lambda batch: appends.append(batch, caller.namespace, entries),
+            caller.namespace,
+            [entry.task_id for entry in entries],
+        )
+
+    async def renew(self, caller: Caller, request: pb.RenewRequest) -> pb.RenewResponse:
+        return await self._writer.submit(
+            lambda batch: runners.renew(batch, caller.namespace, request),
+            caller.namespace,
+            [lease.task_id for lease in request.leases],
+        )
+
+    async def release(self, caller: Caller, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
+        return await self._writer.submit(
+            lambda batch: runners.release(batch, caller.namespace, request),
+            caller.namespace,
+            [lease.task_id for lease in request.leases],
+        )
+
+    async def inbox_words(self, caller: Caller, runner: pb.RunnerIdentity) -> list[pb.InboxWord]:
+        """What is already unread in the runner's tasks. Enter `wakeups.words` first, to miss nothing."""
+        return await self._read(runners.unread_words, caller.namespace, runner)
+
+    async def read_page(
+        self, caller: Caller, task_id: str, after: int = 0, through: int | None = None
+    ) -> Page:
+        """The next events after `after`: about 1 MiB of them or one larger event, and none at the end."""
+        return await self._read(logs.read_page, caller.namespace, task_id, after, through)
+
+    async def outcome(
+        self, caller: Caller, task_id: str, follower: Follower | None = None
+    ) -> pb.Outcome | None:
+        """With the task's `follower`, this reads the database only if the commits left it in doubt."""
+        if follower is not None:
+            if follower.outcome is not None or not follower.in_doubt:
+                return follower.outcome
+            follower.in_doubt = False
+        return await self._read(outcomes.read_outcome, caller.namespace, task_id)
+
+    async def get_task(self, caller: Caller, request: pb.GetTaskRequest) -> pb.GetTaskResponse:
+        return await self._read(listings.get_task, caller.namespace, request)
+
+    async def list_tasks(self, caller: Caller, request: pb.ListTasksRequest) -> pb.ListTasksResponse:
+        return await self._read(listings.list_tasks, caller.namespace, request)
+
+    async def list_pending(self, caller: Caller, request: pb.ListPendingRequest) -> pb.ListPendingResponse:
+        return await self._read(listings.list_pending, caller.namespace, request)
+
+    async def list_agents(self, caller: Caller, request: pb.ListAgentsRequest) -> pb.ListAgentsResponse:
+        return await self._read(listings.list_agents, caller.namespace)
+
+    async def list_runners(self, caller: Caller, request: pb.ListRunnersRequest) -> pb.ListRunnersResponse:
+        alive_since = self._writer.clock() - self._writer.lease_s
+        return await self._read(listings.list_runners, caller.namespace, alive_since)
+
+    async def put_blob(self, caller: Caller, data: bytes, task_id: str = "") -> pb.PutBlobResponse:
+        blob_id = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()
+        await self._writer.submit(lambda batch: blobs.put(batch, caller.namespace, blob_id, data, task_id))
+        return pb.PutBlobResponse(blob_id=blob_id, size=len(data))
+
+    async def get_blob(self, caller: Caller, request: pb.GetBlobRequest) -> AsyncIterator[pb.GetBlobResponse]:
+        """The range in chunks that are ready to send; always at least one."""
+        size = await self._read(blobs.size_of, caller.namespace, request.blob_id)
+        for start, end in blobs.spans(request, size):
+            chunk = await self._read(blobs.read_span, caller.namespace, request.blob_id, start, end)
+            yield pb.GetBlobResponse(chunk=chunk, size=size)
+
+    async def put_snapshot(
+        self, caller: Caller, request: pb.PutSnapshotRequest, data: bytes
+    ) -> pb.PutSnapshotResponse:
+        """`request` is the upload's first message, and `data` all of its bytes."""
+        await self._writer.submit(lambda batch: snapshots.put(batch, caller.namespace, request, data))
+        return pb.PutSnapshotResponse()
+
+    async def get_snapshot(self, caller: Caller, request: pb.GetSnapshotRequest) -> tuple[int, bytes] | None:
+        """The seq and all of the bytes."""
+        return await self._read(snapshots.get, caller.namespace, request)
