@@ -1,16 +1,30 @@
-"""The store's default token."""
+"""The store's default token, and who its bearer is."""
 
 import os
 import re
 import secrets
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+from noeta_client.errors import BadToken
 from noeta_client.home import token_path
 from noeta_server.serving import StartupError
+from noeta_server.store import Caller
 
 # What a metadata value can carry unchanged.
 _USABLE = re.compile(r"[!-~]+")
+
+
+def authenticator(token: str) -> Callable[[str], Caller]:
+    expected, admin = token.encode(), Caller(namespace="default", name="admin")
+
+    def authenticate(given: str) -> Caller:
+        if not secrets.compare_digest(given.encode(errors="replace"), expected):
+            raise BadToken("The store refused the token; set NOETA_TOKEN to what `noeta token` prints there")
+        return admin
+
+    return authenticate
 
 
 def default_token(home: Path, given: str | None) -> str:

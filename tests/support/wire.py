@@ -47,7 +47,9 @@ class Wire:
 
     async def register(self):
         agents = [pb.AgentInfo(name="desk", version="1")]
-        return await self.claims.Register(pb.RegisterRequest(runner=RUNNER, agents=agents, queues=["default"]))
+        return await self.claims.Register(
+            pb.RegisterRequest(runner=RUNNER, agents=agents, queues=["default"])
+        )
 
     async def create(self, **fields):
         [response] = await collect(self.store.Create(pb.CreateRequest(**{"agent": "desk"} | fields)))

@@ -1,0 +1,88 @@
+"""Starting and stopping a store."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from noeta_client.home import address_path
+from noeta_server.rpc.admin_service import AdminService
+from noeta_server.rpc.auth import authenticator, default_token, write_private
+from noeta_server.rpc.blob_service import BlobService
+from noeta_server.rpc.claim_service import ClaimService
+from noeta_server.rpc.cursor import Following
+from noeta_server.rpc.live import LiveHub
+from noeta_server.rpc.store_service import StoreService
+from noeta_server.rpc.streams import Streams
+from noeta_server.serving import StartupError, serve_grpc
+from noeta_server.store import CannotOpen, Store, open_store
+
+
+@dataclass(frozen=True)
+class StoreSettings:
+    home: Path
+    # SQLite in the home when unset.
+    db_url: str | None = field(default=None, repr=False)
+    listen: str = "127.0.0.1:7470"
+    # NOETA_TOKEN, or else the home's token, when unset.
+    token: str | None = field(default=None, repr=False)
+    mesh: bool = False
+    lease_s: float = 10.0
+    clock: Callable[[], float] = time.time
+
+
+@dataclass(frozen=True)
+class RunningStore:
+    address: str
+    token: str = field(repr=False)
+
+
+@asynccontextmanager
+async def serve_store(settings: StoreSettings) -> AsyncIterator[RunningStore]:
+    """Serve until the block ends. Raises StartupError if it cannot start."""
+    async with AsyncExitStack() as stack:
+        try:
+            running = await _start(settings, stack)
+        except CannotOpen as error:
+            raise StartupError(str(error)) from None
+        except OSError as error:
+            raise StartupError(
+                f"Cannot use the home {settings.home}: {error}; set NOETA_HOME to a folder that you can write"
+            ) from None
+        yield running
+
+
+async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore:
+    home = settings.home
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    db_url = settings.db_url or f"sqlite:///{home / 'noeta.db'}"
+    store = await stack.enter_async_context(
+        open_store(db_url, clock=settings.clock, lease_s=settings.lease_s)
+    )
+    # After the database's lock, so that two first starts cannot both make a token.
+    token = default_token(home, settings.token)
+    streams = Streams()
+    server = await stack.enter_async_context(
+        serve_grpc(settings.listen, _services(store, streams), authenticator(token), mesh=settings.mesh)
+    )
+    stack.callback(streams.close)
+    write_private(address_path(home), server.address)
+    stack.callback(_withdraw, address_path(home), server.address)
+    return RunningStore(server.address, token)
+
+
+def _services(store: Store, streams: Streams) -> list[tuple[str, object]]:
+    live = LiveHub()
+    return [
+        ("noeta.v1.StoreService", StoreService(store, Following(store, streams, live))),
+        ("noeta.v1.ClaimService", ClaimService(store, streams, live)),
+        ("noeta.v1.BlobService", BlobService(store)),
+        ("noeta.v1.AdminService", AdminService(store)),
+    ]
+
+
+def _withdraw(path: Path, address: str) -> None:
+    """Remove the address, unless a store on another database has since written its own."""
+    if path.exists() and path.read_text().strip() == address:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,70 @@
+"""StoreService: what clients call."""
+
+from collections.abc import AsyncIterator
+
+from noeta_client import v1 as pb
+from noeta_server.rpc.cursor import Following
+from noeta_server.rpc.fields import check_count, check_enum, check_name
+from noeta_server.rpc.inputs import prepare_create, prepare_post
+from noeta_server.store import Caller, Follower, Store
+
+
+class StoreService:
+    def __init__(self, store: Store, following: Following) -> None:
+        self._store = store
+        self._following = following
+
+    def Create(self, request: pb.CreateRequest, caller: Caller) -> AsyncIterator[pb.CreateResponse]:
+        async def write(follower: Follower | None) -> pb.Accepted:
+            for image in prepare_create(request):
+                await self._store.put_blob(caller, image)
+            return await self._store.create(caller, request, follower)
+
+        return self._following.stream(pb.CreateResponse, request, caller, write)
+
+    def Post(self, request: pb.PostRequest, caller: Caller) -> AsyncIterator[pb.PostResponse]:
+        async def write(follower: Follower | None) -> pb.Accepted:
+            for image in prepare_post(request):
+                await self._store.put_blob(caller, image)
+            return await self._store.post(caller, request, follower)
+
+        return self._following.stream(pb.PostResponse, request, caller, write)
+
+    def Watch(self, request: pb.WatchRequest, caller: Caller) -> AsyncIterator[pb.WatchResponse]:
+        _check_position(request)
+        check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
+        return self._following.stream(pb.WatchResponse, request, caller)
+
+    async def Events(self, request: pb.EventsRequest, caller: Caller) -> AsyncIterator[pb.EventsResponse]:
+        _check_position(request)
+        after, through = request.after_seq, request.through_seq if request.HasField("through_seq") else None
+        while through is None or after < through or after == request.after_seq:
+            page, last_seq, _ = await self._store.read_page(caller, request.task_id, after, through)
+            if not page.events:
+                return
+            # The first read fixes the end, so that a log that keeps growing cannot keep the stream open.
+            after, through = after + len(page.events), min(through or last_seq, last_seq)
+            yield pb.EventsResponse(page=page)
+
+    async def GetTask(self, request: pb.GetTaskRequest, caller: Caller) -> pb.GetTaskResponse:
+        check_name(request.task_id, "task_id", required=True)
+        return await self._store.get_task(caller, request)
+
+    async def ListTasks(self, request: pb.ListTasksRequest, caller: Caller) -> pb.ListTasksResponse:
+        for field in ("agent", "parent_id", "root_id", "id_prefix", "page_token"):
+            check_name(getattr(request, field), field)
+        for status in request.statuses:
+            check_enum(status, pb.TaskStatus.DESCRIPTOR, "statuses")
+        return await self._store.list_tasks(caller, request)
+
+    async def ListPending(self, request: pb.ListPendingRequest, caller: Caller) -> pb.ListPendingResponse:
+        check_name(request.task_id, "task_id")
+        return await self._store.list_pending(caller, request)
+
+    async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
+        return await self._store.list_agents(caller, request)
+
+
+def _check_position(request: pb.EventsRequest | pb.WatchRequest) -> None:
+    check_name(request.task_id, "task_id", required=True)
+    check_count(request.after_seq, "after_seq")
