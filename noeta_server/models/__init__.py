@@ -1,8 +1,22 @@
 """Models: the providers' adapters, and a scripted one that needs no key."""
 
 from noeta_server.kernel.request import ModelRequest
+from noeta_server.models.anthropic import AnthropicModel
 from noeta_server.models.base import Model, ModelError, ReplyStream
+from noeta_server.models.chat import OpenAIChatModel
 from noeta_server.models.names import resolve_model
+from noeta_server.models.responses import OpenAIModel
 from noeta_server.models.scripted import ScriptedModel, call
 
-__all__ = ["Model", "ModelError", "ModelRequest", "ReplyStream", "ScriptedModel", "call", "resolve_model"]
+__all__ = [
+    "AnthropicModel",
+    "Model",
+    "ModelError",
+    "ModelRequest",
+    "OpenAIChatModel",
+    "OpenAIModel",
+    "ReplyStream",
+    "ScriptedModel",
+    "call",
+    "resolve_model",
+]

@@ -1,11 +1,13 @@
 """From a name such as "anthropic:claude-sonnet-5-6" to a model."""
 
 import functools
-from collections.abc import Callable
 
+from noeta_server.models.anthropic import AnthropicModel
 from noeta_server.models.base import Model
+from noeta_server.models.chat import OpenAIChatModel
+from noeta_server.models.responses import OpenAIModel
 
-_ADAPTERS: dict[str, Callable[[str], Model]] = {}
+_ADAPTERS = {adapter.provider: adapter for adapter in (AnthropicModel, OpenAIModel, OpenAIChatModel)}
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,0 +1,93 @@
+"""Gathering a streamed reply into a message."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from noeta_client import v1 as pb
+from noeta_client.text import clean, to_json
+from noeta_server.kernel.request import ModelRequest
+from noeta_server.models.base import ModelError, ReplyStream
+from noeta_server.models.encoding import Json, wire_name
+
+
+class Pieces:
+    """Text that arrives in pieces, which may split a surrogate pair. With a stream, it is shown live."""
+
+    def __init__(self, stream: ReplyStream | None = None, *, thinking: bool = False) -> None:
+        self._stream, self._thinking = stream, thinking
+        self._pieces: list[str] = []
+        self._half = ""
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces or self._half)
+
+    def add(self, piece: str | None) -> None:
+        text, self._half = self._half + (piece or ""), ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half = text[:-1], text[-1]
+        self._keep(text)
+
+    def whole(self) -> str:
+        self._keep(self._half)
+        self._half, text = "", "".join(self._pieces)
+        return text
+
+    def _keep(self, text: str) -> None:
+        if text:
+            self._pieces.append(text := clean(text))
+            if self._stream is not None:
+                self._stream.write(text, thinking=self._thinking)
+
+
+class Decoder(ABC):
+    """Takes one stream's events, and then gives the reply."""
+
+    def __init__(self, request: ModelRequest, stream: ReplyStream, family: str) -> None:
+        self.stream, self.family = stream, family
+        self.response = pb.ModelResponse()
+        self.response.message.role = pb.ROLE_ASSISTANT
+        self._tools = request.tools
+
+    def take(self, event: Any) -> None:
+        try:
+            self.read(event)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ModelError(f"the stream held a malformed event ({error!r})", "transient") from None
+
+    @abstractmethod
+    def read(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> pb.ModelResponse:
+        """Raises ModelError unless the stream reached its proper end."""
+
+    def add_block(self, extras: Json | None = None) -> pb.Block:
+        block = self.response.message.content.add()
+        if extras:
+            block.extras.family, block.extras.data_json = self.family, to_json(extras)
+        return block
+
+    def add_call(self, id: str | None, name: str | None, arguments: str, extras: Json | None = None) -> None:
+        use = self.add_block(extras).tool_use
+        use.id, use.input_json = clean(id or ""), clean(arguments)
+        use.name = next((t.name for t in self._tools if wire_name(t.name) == name), clean(name or ""))
+
+    def stop(self, reason: pb.StopReason.ValueType, detail: str = "") -> pb.ModelResponse:
+        """A finished reply that holds calls stopped for them, whatever the server says."""
+        response = self.response
+        if reason == pb.STOP_REASON_END_TURN and any(
+            b.HasField("tool_use") for b in response.message.content
+        ):
+            reason = pb.STOP_REASON_TOOL_USE
+        response.stop_reason, response.stop_detail = reason, clean(detail)
+        return response
+
+    def count_openai_usage(self, usage: Json, input: str, output: str) -> None:
+        """OpenAI's input count includes what was read from the cache and written to it."""
+        counts = self.response.usage
+        details = usage.get(f"{input}_details") or {}
+        counts.cache_read = details.get("cached_tokens") or 0
+        counts.cache_write = details.get("cache_write_tokens") or 0
+        counts.uncached = max((usage.get(input) or 0) - counts.cache_read - counts.cache_write, 0)
+        counts.output = usage.get(output) or 0
+        counts.reasoning = (usage.get(f"{output}_details") or {}).get("reasoning_tokens") or 0

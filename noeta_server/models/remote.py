@@ -1,0 +1,150 @@
+"""What the adapters share: the key, the SDK's client, and one streamed request."""
+
+import asyncio
+import importlib
+import os
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
+
+import msgspec
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.request import ModelRequest
+from noeta_server.models.base import Model, ModelError, ReplyStream
+from noeta_server.models.decoding import Decoder
+from noeta_server.models.encoding import Json
+from noeta_server.models.faults import for_the_log, provider_error
+
+
+class Options(TypedDict, total=False):
+    """What every adapter takes."""
+
+    max_tokens: int
+    context_window: int | None
+    base_url: str
+    api_key: str
+    # Top-level fields added to every request, such as {"temperature": 0}.
+    extra_body: Mapping[str, object]
+
+
+class Sdk(NamedTuple):
+    module: str
+    client: str
+    key_variables: tuple[str, ...]
+    url_variable: str
+    default_url: str
+
+
+ANTHROPIC = Sdk(
+    "anthropic",
+    "AsyncAnthropic",
+    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "ANTHROPIC_BASE_URL",
+    "https://api.anthropic.com",
+)
+OPENAI = Sdk("openai", "AsyncOpenAI", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
+
+
+class RemoteModel(Model):
+    """A model behind a vendor's SDK. A subclass encodes the request and decodes the stream."""
+
+    provider: ClassVar[str]
+    sdk: ClassVar[Sdk]
+    path: ClassVar[str]
+    custom_url_needs_key: ClassVar[bool] = True
+
+    def __init__(self, id: str, **options: Unpack[Options]) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"{type(self).__name__} has no option {min(unknown)!r}")
+        for name, value in options.items():
+            counts = name in ("max_tokens", "context_window") and value is not None
+            if counts and not (isinstance(value, int) and value > 0):
+                raise ValueError(f"{name} must be a positive number of tokens, not {value!r}")
+        self.id, self.name = id, f"{self.provider}:{id}"
+        self.context_window = options.get("context_window", self.default_window())
+        self.max_tokens = options.get("max_tokens")
+        self._options = options
+        self._opened: tuple[object, asyncio.Future[tuple[Any, Any]]] | None = None
+
+    @abstractmethod
+    def default_window(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, request: ModelRequest) -> Json: ...
+
+    @abstractmethod
+    def decoder(self, request: ModelRequest, stream: ReplyStream) -> Decoder: ...
+
+    async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
+        key = self._key()
+        body = msgspec.json.encode({**self.encode(request), **self._options.get("extra_body", {})})
+        decoder = self.decoder(request, stream)
+        try:
+            async with aclosing(self._events(body, key)) as events:
+                async for event in events:
+                    decoder.take(event)
+            response = decoder.finish()
+        except ModelError as error:
+            raise for_the_log(error, self.name, key) from None
+        response.model = response.model or self.id
+        return response
+
+    def _key(self) -> str:
+        given = (self._options.get("api_key", ""), *(os.environ.get(v, "") for v in self.sdk.key_variables))
+        return next(filter(None, map(str.strip, given)), "")
+
+    def _checked_url(self, key: str) -> str:
+        sdk = self.sdk
+        url = (self._options.get("base_url") or os.environ.get(sdk.url_variable, "")).strip()
+        if url and not url.lower().startswith(("http://", "https://")):
+            raise ModelError(f"the base URL ({sdk.url_variable}) must start with http:// or https://")
+        if not key and (self.custom_url_needs_key or not url):
+            raise ModelError(f"no API key: set {sdk.key_variables[0]} where the runner runs")
+        if not (key.isascii() and key.isprintable()):
+            raise ModelError(f"the API key ({sdk.key_variables[0]}) has characters that no key has")
+        return url or sdk.default_url
+
+    async def _client(self, key: str) -> tuple[Any, Any]:
+        """The SDK's module and client. Connections belong to one event loop, so a new loop gets its own."""
+        url, loop = self._checked_url(key), asyncio.get_running_loop()
+        if self._opened is None or self._opened[0] != (loop, key, url):
+            self._opened = (loop, key, url), loop.run_in_executor(None, _open, self.sdk, key, url)
+        # Shielded because every task that uses this model waits for the same client.
+        return await asyncio.shield(self._opened[1])
+
+    async def _events(self, body: bytes, key: str) -> AsyncGenerator[Any, None]:
+        module, client = await self._client(key)
+        options = {} if key else {"headers": {"Authorization": module.omit}}
+        try:
+            # `post` takes ready bytes and yields plain JSON. The typed methods would walk the whole
+            # conversation on every call, and build a model for every event.
+            events = await client.post(
+                self.path,
+                cast_to=object,
+                content=body,
+                options=options,
+                stream=True,
+                stream_cls=module.AsyncStream[object],
+            )
+            async with events:
+                async for event in events:
+                    yield event
+        except module.APIStatusError as error:
+            status = error.status_code if error.status_code >= 300 else None
+            raise provider_error(error.body, status, error.response.headers) from None
+        except Exception as error:
+            if isinstance(error, module.APIError) and not isinstance(error, module.APIConnectionError):
+                raise provider_error(error.body) from None
+            # Once a stream is open, Anthropic's SDK lets its transport's and parser's errors through.
+            cause = error.__cause__ or error
+            detail = f"{type(cause).__name__}: {cause}".rstrip(": ")
+            raise ModelError(f"no reply from {client.base_url.host} ({detail})", "transient") from None
+
+
+def _open(sdk: Sdk, key: str, url: str) -> tuple[Any, Any]:
+    """Slow, so it runs in a thread: the import is large, and the client reads the certificate store."""
+    module = importlib.import_module(sdk.module)
+    # The client insists on a key. Without one, each request leaves the header out.
+    return module, getattr(module, sdk.client)(api_key=key or "unused", base_url=url, max_retries=0)
