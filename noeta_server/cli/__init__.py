@@ -1,33 +1,17 @@
 """The `noeta` command. Modules here import server code only inside the commands that run it."""
 
-from collections.abc import Callable
+import atexit
+import gc
 
-import typer
-
-from noeta_client.errors import NoetaError
-from noeta_server.cli import conversation, demo, servers, tasks
-from noeta_server.cli.exits import CommandError, ExitCode
-from noeta_server.cli.terminal import report_error
-
-_GROUPS: dict[str, list[Callable[..., None]]] = {
-    "Run an agent": [demo.demo, conversation.run, conversation.chat],
-    "Work with tasks": [tasks.tasks, tasks.events, tasks.send, tasks.cancel],
-    "Servers": [servers.serve, servers.store, servers.runner, servers.token],
-}
+# Imports and steps make many objects and few cycles, so the default of 700 collects far too often.
+_GC_THRESHOLDS = (50_000, 20, 20)
 
 
 def main() -> None:
-    app = typer.Typer(
-        help="Run AI agents durably. Start with `noeta demo`.",
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    for panel, commands in _GROUPS.items():
-        for command in commands:
-            app.command(rich_help_panel=panel)(command)
-    try:
-        app(prog_name="noeta")
-    except (NoetaError, CommandError, OSError) as error:
-        report_error(str(error))
-        raise SystemExit(ExitCode.FAILED) from None
+    gc.set_threshold(*_GC_THRESHOLDS)
+    # Spares the interpreter its last collections, which a short command would notice.
+    atexit.register(gc.freeze)
+
+    from noeta_server.cli.commands import dispatch
+
+    dispatch()

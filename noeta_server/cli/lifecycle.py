@@ -19,8 +19,6 @@ from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.terminal import report_error, write
 from noeta_server.serving import StartupError
 
-# Steps make many short-lived objects and few cycles, so the default of 700 collects far too often.
-_GC_THRESHOLDS = (50_000, 20, 20)
 # How long a server whose parent was killed may spend on the steps in flight.
 _ORPHAN_GRACE_S = 3.0
 
@@ -61,7 +59,6 @@ class Lifecycle:
         # What start-up made lives for good, so later collections need not scan it.
         gc.collect()
         gc.freeze()
-        gc.set_threshold(*_GC_THRESHOLDS)
         self._is_ready = True
         if self._lifeline:
             self._lifeline.report(Started(address, list(agents)))

@@ -1,0 +1,33 @@
+"""The commands, and how their errors are shown."""
+
+from collections.abc import Callable
+
+import typer
+
+from noeta_client.errors import NoetaError
+from noeta_server.cli import conversation, demo, servers, tasks
+from noeta_server.cli.exits import CommandError, ExitCode
+from noeta_server.cli.terminal import report_error
+
+_GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Run an agent": [demo.demo, conversation.run, conversation.chat],
+    "Work with tasks": [tasks.tasks, tasks.events, tasks.send, tasks.cancel],
+    "Servers": [servers.serve, servers.store, servers.runner, servers.token],
+}
+
+
+def dispatch() -> None:
+    app = typer.Typer(
+        help="Run AI agents durably. Start with `noeta demo`.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for panel, commands in _GROUPS.items():
+        for command in commands:
+            app.command(rich_help_panel=panel)(command)
+    try:
+        app(prog_name="noeta")
+    except (NoetaError, CommandError, OSError) as error:
+        report_error(str(error))
+        raise SystemExit(ExitCode.FAILED) from None
