@@ -1,0 +1,76 @@
+import grpc
+import pytest
+
+from noeta_client import v1 as pb
+from noeta_client.v1.runner_service_pb2_grpc import RunnerServiceStub
+from noeta_server import Agent
+from noeta_server.models import ScriptedModel, call
+from noeta_server.serving import StartupError
+from tests.support.agents import Gate, Recording, Stalling, crash
+from tests.support.logs import names
+
+
+async def test_a_model_call_lost_in_a_crash_is_made_again_as_the_next_attempt(client, host):
+    model = Stalling()
+    runner = await host(Agent("a", model))
+    task_id = await client.create("a", "Go")
+    await model.entered.wait()
+    await crash(runner)
+    await host(Agent("a", model))
+    assert (await client.wait(task_id)).answer == "Done."
+    calls = [r.event.model_called for r in await client.events(task_id) if r.event.HasField("model_called")]
+    assert [each.attempt for each in calls] == [1, 2]
+    assert calls[0].request_hash == calls[1].request_hash
+
+
+async def test_a_task_keeps_its_prompt_across_a_deploy_and_records_new_tools(client, host):
+    runner = await host(Agent("a", ScriptedModel(["One."]), prompt="old"))
+    task_id = await client.create("a", "Go")
+    await client.wait(task_id)
+    await crash(runner)
+    model = Recording(["One.", "Two."])
+    await host(Agent("a", model, prompt="new", tools=[Gate().tool]))
+    await client.send(task_id, "More")
+    await client.wait(task_id)
+    assert (model.requests[0].system, [spec.name for spec in model.requests[0].tools]) == ("old", ["hold"])
+    assert names(await client.events(task_id)).count("core/plugins") == 2
+
+
+async def test_drain_over_grpc_records_the_running_tool_and_releases_the_task(server, client, host):
+    gate = Gate()
+    runner = await host(Agent("a", ScriptedModel([call("hold"), "Done."]), tools=[gate.tool]))
+    task_id = await client.create("a", "Go")
+    await gate.entered.wait()
+    async with grpc.aio.insecure_channel(runner.address) as channel:
+        stub, metadata = RunnerServiceStub(channel), [("authorization", f"Bearer {server.token}")]
+        with pytest.raises(grpc.aio.AioRpcError, match="UNAUTHENTICATED"):
+            await stub.Drain(pb.DrainRequest(), metadata=[("authorization", "Bearer wrong")])
+        await stub.Drain(pb.DrainRequest(), metadata=metadata)
+        described = await stub.Describe(pb.DescribeRequest(), metadata=metadata)
+    assert (described.draining, described.claims, described.agents[0].name) == (True, 1, "a")
+    gate.open()
+    await runner.wait()
+    assert names(await client.events(task_id))[-1] == "ToolFinished"
+    assert (await client.get(task_id)).status == pb.TASK_STATUS_READY
+
+
+async def test_a_runner_holds_no_more_tasks_than_its_concurrency(client, host):
+    gate = Gate()
+    await host(Agent("a", ScriptedModel([call("hold"), "Done."]), tools=[gate.tool]), concurrency=1)
+    first, second = await client.create("a", "Go"), await client.create("a", "Go")
+    await gate.entered.wait()
+    assert (await client.get(second)).status == pb.TASK_STATUS_READY
+    gate.open()
+    assert [(await client.wait(task_id)).answer for task_id in (first, second)] == ["Done."] * 2
+
+
+async def test_a_cwd_outside_the_workspace_fails_the_task(client, host):
+    await host(Agent("a", ScriptedModel(["Hi."])))
+    task_id = await client.create("a", "Go", config={"cwd": "../elsewhere"})
+    outcome = await client.wait(task_id)
+    assert outcome.status == "failed" and "outside the runner's workspace" in outcome.error
+
+
+async def test_two_agents_of_one_name_are_refused(host):
+    with pytest.raises(StartupError, match="'a' is taken twice"):
+        await host(Agent("a", ScriptedModel([])), Agent("a", ScriptedModel([])))
