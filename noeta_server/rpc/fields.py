@@ -7,8 +7,6 @@ from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_client.limits import ITEM_BYTES, MIB, NAME_BYTES
 from noeta_client.text import checked_json
 
-_DEFAULT_PAGE = 100
-_MAX_PAGE = 1000
 # Databases hold signed 64-bit integers.
 _MAX_COUNT = 2**63 - 1
 
@@ -53,7 +51,3 @@ def json_field(text: str, field: str, *, object_only: bool = False) -> str:
     if object_only and not text.lstrip().startswith("{"):
         raise InvalidRequest(f"{field} must be a JSON object")
     return text
-
-
-def page_size(asked: int) -> int:
-    return min(asked or _DEFAULT_PAGE, _MAX_PAGE)

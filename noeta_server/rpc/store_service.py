@@ -8,6 +8,8 @@ from noeta_server.rpc.fields import check_count, check_enum, check_name
 from noeta_server.rpc.inputs import prepare_create, prepare_post
 from noeta_server.store import Caller, Follower, Store
 
+_LARGEST_PAGE = 1000
+
 
 class StoreService:
     def __init__(self, store: Store, following: Following) -> None:
@@ -38,13 +40,15 @@ class StoreService:
     async def Events(self, request: pb.EventsRequest, caller: Caller) -> AsyncIterator[pb.EventsResponse]:
         _check_position(request)
         after, through = request.after_seq, request.through_seq if request.HasField("through_seq") else None
-        while through is None or after < through or after == request.after_seq:
+        while True:
             page, last_seq, _ = await self._store.read_page(caller, request.task_id, after, through)
-            if not page.events:
-                return
+            if page.events:
+                yield pb.EventsResponse(page=page)
             # The first read fixes the end, so that a log that keeps growing cannot keep the stream open.
-            after, through = after + len(page.events), min(through or last_seq, last_seq)
-            yield pb.EventsResponse(page=page)
+            through = last_seq if through is None else min(through, last_seq)
+            after += len(page.events)
+            if after >= through:
+                return
 
     async def GetTask(self, request: pb.GetTaskRequest, caller: Caller) -> pb.GetTaskResponse:
         check_name(request.task_id, "task_id", required=True)
@@ -55,10 +59,12 @@ class StoreService:
             check_name(getattr(request, field), field)
         for status in request.statuses:
             check_enum(status, pb.TaskStatus.DESCRIPTOR, "statuses")
+        request.page_size = min(request.page_size, _LARGEST_PAGE)
         return await self._store.list_tasks(caller, request)
 
     async def ListPending(self, request: pb.ListPendingRequest, caller: Caller) -> pb.ListPendingResponse:
         check_name(request.task_id, "task_id")
+        request.page_size = min(request.page_size, _LARGEST_PAGE)
         return await self._store.list_pending(caller, request)
 
     async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
