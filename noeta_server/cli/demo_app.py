@@ -1,34 +1,33 @@
-"""The agent of `noeta demo`. Its tools work on files in the working directory."""
+"""The agent of `noeta demo`. Its tools work on files in the workspace."""
 
 import asyncio
 import csv
-from pathlib import Path
 
-from noeta_server import Agent, tool
+from noeta_server import Agent, ToolContext, tool
 from noeta_server.cli.demo import LEDGER, ORDERS, SETTLEMENT
 from noeta_server.models import ScriptedModel, call
 
 
 @tool(read_only=True)
-def look_up_order(order_id: int) -> str:
+def look_up_order(ctx: ToolContext, order_id: int) -> str:
     """Read one order."""
-    with open(ORDERS, newline="") as file:
+    with open(ctx.cwd / ORDERS, newline="") as file:
         order = next(row for row in csv.DictReader(file) if int(row["id"]) == order_id)
     return f"{order['item']}, {order['cents']} cents, {order['state']}"
 
 
 @tool
-def refund(order_id: int, cents: int) -> str:
+def refund(ctx: ToolContext, order_id: int, cents: int) -> str:
     """Send money back. A second run would pay a second time."""
-    with open(LEDGER, "a") as ledger:
+    with open(ctx.cwd / LEDGER, "a") as ledger:
         print(f"order {order_id}: {cents} cents", file=ledger)
     return f"sent {cents} cents"
 
 
 @tool(retry_safe=True)
-async def wait_for_bank() -> str:
+async def wait_for_bank(ctx: ToolContext) -> str:
     """Wait until the bank has settled the refund."""
-    settlement = Path(SETTLEMENT)
+    settlement = ctx.cwd / SETTLEMENT
     while not (settlement.exists() and (text := settlement.read_text())):
         await asyncio.sleep(0.05)
     return text
