@@ -1,0 +1,151 @@
+"""One write transaction: task rows changed in memory, and statements saved up to run as sets.
+
+Many operations share a batch, so each raises its refusals before it changes anything.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec.structs import astuple
+from sqlalchemy import Connection, Table, func, select, update
+
+from noeta_client import v1 as pb
+from noeta_server.store.rows import TaskRow, no_such_task, select_tasks
+from noeta_server.store.statements import Args, Statement, arg, insert_into
+from noeta_server.store.tables import tasks
+from noeta_server.store.wakeups import Follower, Wakeups
+
+_FIELDS = TaskRow.__struct_fields__
+_STATE, _STEP = _FIELDS.index("status"), _FIELDS.index("updated_at")
+
+
+def _update_from(start: int) -> Statement:
+    values = {name: arg(at) for at, name in enumerate(_FIELDS[start:])}
+    return Statement(update(tasks).values(values).where(tasks.c.key == arg(len(values))))
+
+
+_INSERT = insert_into(tasks)
+_UPDATE_STATE, _UPDATE_STEP = _update_from(_STATE), _update_from(_STEP)
+_LAST_KEY = Statement(select(func.max(tasks.c.key)))
+
+
+class Batch:
+    def __init__(self, db: Connection, now: float, lease_s: float, takeovers_paused: bool) -> None:
+        self.db = db
+        self.now = now
+        self.lease_s = lease_s
+        self.takeovers_paused = takeovers_paused
+        # Some task became ready, so waiting claims are worth trying.
+        self.readied = False
+        self.known_agents: set[tuple[str, str]] = set()
+        # What to announce after the commit; the collections are by task key.
+        self.followers: list[tuple[Follower, TaskRow]] = []
+        self.closings: dict[int, pb.Outcome] = {}
+        self.posted: dict[int, TaskRow] = {}
+        self.took_input: set[int] = set()
+        self._changed: dict[int, TaskRow] = {}
+
+        # None stands for a task that is known not to exist.
+        self._tasks: dict[tuple[str, str], TaskRow | None] = {}
+        self._stored: list[tuple[TaskRow, Args]] = []
+        self._new: list[TaskRow] = []
+        self._last_key: int | None = None
+        self._writes: dict[Table | None, list[tuple[Statement, list[Args]]]] = {}
+
+    def load(self, namespace: str, ids: Iterable[str]) -> None:
+        """Lock and load many tasks with one statement."""
+        missing = {task_id for task_id in ids if (namespace, task_id) not in self._tasks}
+        self.adopt(select_tasks(self.db, namespace, missing, lock=True))
+        for task_id in missing:
+            self._tasks.setdefault((namespace, task_id), None)
+
+    def adopt(self, rows: Iterable[Sequence[Any]]) -> list[TaskRow]:
+        """The batch's one copy of each of these selected rows."""
+        adopted = []
+        for row in rows:
+            values = tuple(row)
+            name = values[1], values[2]
+            task = self._tasks.get(name)
+            if task is None:
+                task = self._tasks[name] = TaskRow(*values)
+                self._stored.append((task, values))
+            adopted.append(task)
+        return adopted
+
+    def find(self, namespace: str, task_id: str) -> TaskRow | None:
+        name = namespace, task_id
+        if name not in self._tasks:
+            self.load(namespace, (task_id,))
+        return self._tasks[name]
+
+    def task(self, namespace: str, task_id: str) -> TaskRow:
+        task = self.find(namespace, task_id)
+        if task is None:
+            raise no_such_task(task_id)
+        return task
+
+    def new_key(self) -> int:
+        if self._last_key is None:
+            self._last_key = _LAST_KEY.first(self.db)[0] or 0
+        self._last_key += 1
+        return self._last_key
+
+    def add(self, task: TaskRow) -> None:
+        self._tasks[task.namespace, task.id] = task
+        self._new.append(task)
+
+    def write(self, statement: Statement, args: Args) -> None:
+        """Run a statement later, in order with the others on its table."""
+        runs = self._writes.setdefault(statement.table, [])
+        if runs and runs[-1][0] is statement:
+            runs[-1][1].append(args)
+        else:
+            runs.append((statement, [args]))
+
+    def reading(self, table: Table | None) -> Connection:
+        """The connection, once the table holds all that this batch has done to it."""
+        if table is tasks:
+            self._update_tasks()
+            self.insert_tasks()
+        for statement, each in self._writes.pop(table, ()):
+            statement.run(self.db, each)
+        return self.db
+
+    def insert_tasks(self) -> None:
+        if self._new:
+            stored = [(task, astuple(task)) for task in self._new]
+            _INSERT.run(self.db, [values for _, values in stored])
+            self._stored += stored
+            self._changed.update((task.key, task) for task in self._new)
+            self._new = []
+
+    def _update_tasks(self) -> None:
+        stepped, moved = [], []
+        for at, (task, before) in enumerate(self._stored):
+            values = astuple(task)
+            if values != before:
+                if values[:_STEP] == before[:_STEP]:
+                    stepped.append((*values[_STEP:], task.key))
+                else:
+                    moved.append((*values[_STATE:], task.key))
+                self._stored[at] = task, values
+                self._changed[task.key] = task
+        if stepped:
+            _UPDATE_STEP.run(self.db, stepped)
+        if moved:
+            _UPDATE_STATE.run(self.db, moved)
+
+    def flush(self) -> None:
+        for table in (tasks, *self._writes):
+            self.reading(table)
+
+    def announce(self, wakeups: Wakeups) -> None:
+        """Tell those who wait what was committed."""
+        for follower, task in self.followers:
+            wakeups.attach(follower, (task.namespace, task.id))
+            self._changed[task.key] = task
+        for task in self.posted.values():
+            wakeups.tell_holder(task)
+        if wakeups.followers:
+            for key, task in self._changed.items():
+                wakeups.tell_followers(task, self.closings.get(key), key in self.took_input)

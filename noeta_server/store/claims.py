@@ -1,0 +1,102 @@
+"""Choosing the tasks that a runner gets."""
+
+from contextlib import suppress
+from functools import lru_cache
+
+from google.protobuf.message import DecodeError
+from sqlalchemy import case, exists, literal, null, select
+
+from noeta_client import v1 as pb
+from noeta_server.store import inbox, lifecycle, runners
+from noeta_server.store.batch import Batch
+from noeta_server.store.lifecycle import FATAL_TAKEOVERS, SUSPECT_TAKEOVERS
+from noeta_server.store.rows import TaskRow
+from noeta_server.store.statements import Statement, arg
+from noeta_server.store.tables import events, refusals, tasks
+
+# Keeps the part of a response that no allowance covers well under 1 MiB.
+_MOST_TASKS = 1000
+
+_FIRST_EVENT = Statement(select(events.c.payload).where(events.c.task_key == arg(0), events.c.last_seq == 1))
+
+
+@lru_cache(maxsize=256)
+def _due_for(namespace: str, registration: bytes) -> Statement:
+    """The oldest due tasks that a runner hosts. Takes: now, whether leases can expire, deaths, count."""
+    hosts = pb.RegisterRequest.FromString(registration)
+    refused = exists().where(
+        refusals.c.task_key == tasks.c.key,
+        refusals.c.runner_id == hosts.runner.id,
+        refusals.c.incarnation == hosts.runner.incarnation,
+    )
+    held = case((tasks.c.runner_id.is_(None), 0), else_=1)
+    return Statement(
+        select(tasks)
+        .where(
+            tasks.c.namespace == namespace,
+            tasks.c.queue.in_([literal(queue) for queue in hosts.queues]),
+            tasks.c.agent.in_([literal(agent.name) for agent in hosts.agents] or [null()]),
+            tasks.c.due_at <= arg(0),
+            held <= arg(1),
+            tasks.c.takeovers + held < arg(2),
+            ~refused,
+        )
+        .order_by(tasks.c.due_at)
+        .limit(arg(3))
+        .with_for_update(skip_locked=True)
+    )
+
+
+def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> pb.ClaimResponse | None:
+    """None means that the request should wait, and be tried again with `new` false."""
+    runner, number = request.runner, request.number
+    known = runners.current(batch, namespace, runner)
+    if number < known.claim_number:
+        return pb.ClaimResponse(now=batch.now)
+    given: list[TaskRow] = []
+    if number > known.claim_number:
+        runners.note_claim(batch, namespace, request)
+    elif new:
+        held = runners.held_tasks(batch, namespace, runner.id)
+        given = [task for task in held if task.claim_number == number]
+        for task in given:
+            task.due_at = batch.now + batch.lease_s
+    if not given:
+        given = _choose(batch, namespace, request, _due_for(namespace, known.registration))
+        for task in given:
+            lifecycle.grant(batch, task, runner.id, number)
+    return _describe(batch, given) if given else None
+
+
+def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, due: Statement) -> list[TaskRow]:
+    def oldest(deaths_under: int, count: int) -> list[TaskRow]:
+        expiry = int(not batch.takeovers_paused)
+        return batch.adopt(due.rows(batch.reading(tasks), batch.now, expiry, deaths_under, count))
+
+    count = min(request.max_tasks, _MOST_TASKS)
+    found = oldest(FATAL_TAKEOVERS, count)
+    suspect = next((task for task in found if lifecycle.deaths(task) >= SUSPECT_TAKEOVERS), None)
+    if suspect is None:
+        return found
+    held = runners.held_tasks(batch, namespace, request.runner.id)
+    # One whose lease has run out is no longer being worked on.
+    if any(task.takeovers >= SUSPECT_TAKEOVERS and (task.due_at or 0) > batch.now for task in held):
+        return oldest(SUSPECT_TAKEOVERS, count)
+    return [suspect, *oldest(SUSPECT_TAKEOVERS, count - 1)]
+
+
+def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
+    response, allowance = pb.ClaimResponse(now=batch.now), inbox.Allowance()
+    for task in given:
+        claimed = response.tasks.add(
+            task_id=task.id, epoch=task.epoch, agent=task.agent, last_seq=task.last_seq
+        )
+        if task.last_seq == 1:
+            first = _FIRST_EVENT.first(batch.reading(events), task.key)
+            # A log that is damaged is left for the runner to read, and to end.
+            with suppress(DecodeError):
+                if first is not None and allowance.spend(len(first.payload)):
+                    claimed.events.extend(pb.EventPage.FromString(first.payload).events)
+        if task.unread:
+            allowance.fill(batch, task, claimed.unread)
+    return response

@@ -1,0 +1,109 @@
+"""The store's own rounds: ending tasks that no runner will, and polling behind the wake-ups."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Self
+
+from sqlalchemy import Connection
+
+from noeta_client.errors import NoetaError, UnreadableLog
+from noeta_server.kernel.fold import apply
+from noeta_server.kernel.state import TaskState
+from noeta_server.store import abandoned, logs, pending
+from noeta_server.store.database import Database
+from noeta_server.store.rows import TaskRow, select_tasks
+from noeta_server.store.wakeups import Wakeups
+from noeta_server.store.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_SWEEP_S = 0.5
+_POLL_S = 2.0
+
+
+class Janitor:
+    def __init__(self, database: Database, writer: Writer, wakeups: Wakeups) -> None:
+        self._read, self._writer, self._wakeups = database.read, writer, wakeups
+        self._sweeping = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        rounds = _every(_SWEEP_S, self.sweep), _every(_POLL_S, self.poll)
+        self._rounds = [asyncio.create_task(each) for each in rounds]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for each in self._rounds:
+            each.cancel()
+        await asyncio.wait(self._rounds)
+
+    async def sweep(self) -> None:
+        """End every task that is due for review and that no runner will end."""
+        async with self._sweeping:
+            now = self._writer.clock
+            while names := await self._read(abandoned.due_for_review, now()):
+                doomed = await self._writer.submit(partial(abandoned.review, names=names))
+                async with asyncio.TaskGroup() as group:
+                    for task in doomed:
+                        group.create_task(self._end(task))
+
+    async def _end(self, task: TaskRow) -> None:
+        try:
+            end = partial(abandoned.end, name=(task.namespace, task.id), state=await self._fold(task))
+            seq: int | None = task.last_seq
+            while seq is not None:
+                seq = await self._writer.submit(partial(end, after_seq=seq))
+        except NoetaError as error:
+            log.warning("Task %s could not be ended yet: %s", task.id, error)
+
+    async def _fold(self, task: TaskRow) -> TaskState:
+        state, seq = TaskState(task.id), 0
+        while seq < task.last_seq:
+            try:
+                page = await self._read(logs.read_events, task, seq)
+            except UnreadableLog:
+                return TaskState(task.id)
+            try:
+                for recorded in page.events:
+                    apply(state, recorded.event)
+            except Exception:
+                # The task must end all the same, though its open calls are then unknown.
+                log.warning("The log of task %s cannot be folded", task.id, exc_info=True)
+                return TaskState(task.id)
+            seq = page.events[-1].seq
+        return state
+
+    async def poll(self) -> None:
+        """One read, for all followers, of what a commit in this process may not have announced."""
+        if not self._wakeups.followers:
+            return
+        for task, needs_person in await self._read(_followed, list(self._wakeups.followers)):
+            for follower in self._wakeups.followers.get((task.namespace, task.id), ()):
+                if task.version > follower.version or needs_person:
+                    follower.version = task.version
+                    follower.doubt()
+
+
+def _followed(db: Connection, names: list[tuple[str, str]]) -> list[tuple[TaskRow, bool]]:
+    """Each task, and whether a request in its tree is waiting for a person."""
+    by_namespace: dict[str, list[str]] = {}
+    for namespace, task_id in names:
+        by_namespace.setdefault(namespace, []).append(task_id)
+    found = []
+    for namespace, ids in by_namespace.items():
+        rows = [TaskRow(*row) for row in select_tasks(db, namespace, ids)]
+        trees = pending.blocked_trees(db, namespace, {task.tree_id for task in rows if task.children})
+        found += [(task, bool(task.children) and task.tree_id in trees) for task in rows]
+    return found
+
+
+async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await work()
+        except NoetaError as error:
+            log.debug("A round was skipped: %s", error)
+        except Exception:
+            log.exception("A round failed on a fault in the store")

@@ -1,0 +1,67 @@
+"""Moves of a task's row between ready, claimed and waiting."""
+
+from noeta_client import v1 as pb
+from noeta_server.store.batch import Batch
+from noeta_server.store.rows import TaskRow
+
+# Claims lost with no new result: after the first count a task runs apart, and at the second it fails.
+SUSPECT_TAKEOVERS = 2
+FATAL_TAKEOVERS = SUSPECT_TAKEOVERS + 5
+
+
+def make_ready(batch: Batch, task: TaskRow) -> None:
+    _stop_waiting(task, pb.TASK_STATUS_READY)
+    task.runner_id, task.due_at = None, batch.now
+    batch.readied = True
+
+
+def resume(task: TaskRow) -> None:
+    """The holder of its claim has work to do."""
+    _stop_waiting(task, pb.TASK_STATUS_RUNNING)
+
+
+def _stop_waiting(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
+    task.status, task.waiting_on, task.wake_at = status, pb.WAIT_ON_UNSPECIFIED, None
+
+
+def wake(batch: Batch, task: TaskRow) -> None:
+    """Its inbox has something new."""
+    if task.runner_id is not None:
+        resume(task)
+        batch.posted[task.key] = task
+    elif task.status == pb.TASK_STATUS_WAITING:
+        make_ready(batch, task)
+
+
+def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> None:
+    task.status, task.waiting_on = pb.TASK_STATUS_WAITING, waiting.on
+    task.wake_at = waiting.until if waiting.HasField("until") else None
+    if not keep_claim:
+        task.runner_id, task.due_at = None, task.wake_at
+    if task.unread:
+        wake(batch, task)
+
+
+def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
+    _stop_waiting(task, status)
+    task.runner_id = task.due_at = task.review_at = None
+
+
+def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:
+    if task.runner_id is not None:
+        count_takeover(batch, task)
+    resume(task)
+    task.runner_id, task.claim_number, task.due_at = runner_id, claim_number, batch.now + batch.lease_s
+    task.epoch += 1
+    task.entry, task.withheld = 0, None
+
+
+def count_takeover(batch: Batch, task: TaskRow) -> None:
+    task.takeovers += 1
+    if task.takeovers >= FATAL_TAKEOVERS - 1:
+        task.review_at = batch.now
+
+
+def deaths(task: TaskRow) -> int:
+    """The takeovers that it will have had once it is claimed again."""
+    return task.takeovers + (task.runner_id is not None)

@@ -1,0 +1,145 @@
+"""A task's row, as the transactions see it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from noeta_client import v1 as pb
+from noeta_client.errors import TaskNotFound
+from noeta_server.store.statements import Statement, arg
+from noeta_server.store.tables import tasks
+
+MOST_IDS = 512
+
+
+class Caller(NamedTuple):
+    # Recorded as `by` on what it posts.
+    name: str
+    namespace: str
+
+
+class TaskRow(msgspec.Struct, gc=False):
+    """The fields fall in three groups, so that an update names no more indexed columns than it must."""
+
+    # Fixed at creation.
+    key: int
+    namespace: str
+    id: str
+    agent: str
+    queue: str
+    one_shot: bool
+    created_at: float
+    parent_id: str | None = None
+    root_id: str | None = None
+    # The ancestors' ids from the root down, each percent-encoded and followed by a slash.
+    lineage: str = ""
+    # Of the request that created it, when that had a key.
+    digest: bytes | None = None
+
+    # Changed by claims, posts and hand-backs.
+    status: pb.TaskStatus.ValueType = pb.TASK_STATUS_WAITING
+    waiting_on: pb.WaitOn.ValueType = pb.WAIT_ON_INPUT
+    title: bytes | None = None
+    answer: bytes | None = None
+    error: bytes | None = None
+    wake_at: float | None = None
+    # When it can next be claimed: since it became ready, when it wakes, or when its lease runs out.
+    due_at: float | None = None
+    # When the janitor should ask whether any runner will end it.
+    review_at: float | None = None
+    # When a runner first said that it cannot run it, unless another has run it since.
+    refused_at: float | None = None
+    runner_id: str | None = None
+    claim_number: int = 0
+    epoch: int = 0
+    # Claims lost since its last new result.
+    takeovers: int = 0
+    # It has been posted a cancel of the whole task.
+    cancelled: bool = False
+    inbox_seq: int = 0
+    cancel_seq: int = 0
+    children: int = 0
+    # On a root: the tasks that models have spawned in its tree.
+    spawns: int = 0
+    open_requests: int = 0
+
+    # Changed by an ordinary step. None is indexed.
+    updated_at: float = 0.0
+    last_seq: int = 0
+    inbox_taken: int = 0
+    # The number of this claim's newest entry, and an AppendResult saying why its intent was withheld.
+    entry: int = 0
+    withheld: bytes | None = None
+    tool_calls: int = 0
+    # Usage messages: the total, and the newest reply's.
+    usage: bytes | None = None
+    last_usage: bytes | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status >= pb.TASK_STATUS_DONE
+
+    @property
+    def unread(self) -> int:
+        return self.inbox_seq - self.inbox_taken
+
+    @property
+    def turn_closed(self) -> bool:
+        """An interactive task has nothing to do until a person speaks."""
+        waits = self.status == pb.TASK_STATUS_WAITING and self.waiting_on == pb.WAIT_ON_INPUT
+        return waits and not self.one_shot and not self.unread
+
+    @property
+    def version(self) -> int:
+        """Grows with every event and post."""
+        return self.last_seq + self.inbox_seq
+
+    @property
+    def tree_id(self) -> str:
+        return self.root_id or self.id
+
+    @property
+    def child_lineage(self) -> str:
+        """What the lineage of each of its descendants starts with."""
+        return f"{self.lineage}{quote(self.id, safe='')}/"
+
+    def ancestors(self) -> list[str]:
+        return [unquote(part) for part in self.lineage.split("/")[:-1]]
+
+    def held_by(self, runner: pb.RunnerIdentity, lease: pb.Lease) -> bool:
+        return self.runner_id == runner.id and self.epoch == lease.epoch
+
+    def word(self) -> pb.InboxWord:
+        return pb.InboxWord(task_id=self.id, last_seq=self.inbox_seq, cancel_seq=self.cancel_seq)
+
+
+def no_such_task(task_id: str) -> TaskNotFound:
+    return TaskNotFound(f"There is no task {task_id!r}; `noeta tasks` lists them")
+
+
+@cache
+def _by_ids(count: int, lock: bool) -> Statement:
+    ids = [arg(at + 1) for at in range(count)]
+    query = select(tasks).where(tasks.c.namespace == arg(0), tasks.c.id.in_(ids))
+    return Statement(query.order_by(tasks.c.key).with_for_update() if lock else query)
+
+
+def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: bool = False) -> Iterator[Any]:
+    """The rows of those ids that exist."""
+    wanted: Sequence[str] = sorted(ids)
+    for start in range(0, len(wanted), MOST_IDS):
+        some = wanted[start : start + MOST_IDS]
+        # Padding to a power of two keeps the number of distinct statements small.
+        count = 1 << (len(some) - 1).bit_length()
+        yield from _by_ids(count, lock).rows(db, namespace, *some, *[None] * (count - len(some)))
+
+
+def read_task(db: Connection, namespace: str, task_id: str) -> TaskRow:
+    row = _by_ids(1, False).first(db, namespace, task_id)
+    if row is None:
+        raise no_such_task(task_id)
+    return TaskRow(*row)

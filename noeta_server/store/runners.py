@@ -1,0 +1,120 @@
+"""Runners: who they are, what they host, and the leases that they keep or give back."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, select, update
+
+from noeta_client import v1 as pb
+from noeta_client.errors import ClaimLost, InvalidRequest
+from noeta_client.text import clip
+from noeta_server.store import lifecycle
+from noeta_server.store.batch import Batch
+from noeta_server.store.rows import TaskRow
+from noeta_server.store.statements import Statement, arg, insert_into
+from noeta_server.store.tables import agents, refusals, runners, tasks
+
+_REASON_CHARS = 1000
+
+_NAMED = (runners.c.namespace == arg(0), runners.c.id == arg(1))
+_FIND = Statement(
+    select(runners.c.incarnation, runners.c.claim_number, runners.c.registration)
+    .where(*_NAMED)
+    .with_for_update()
+)
+_INSERT, _DELETE = insert_into(runners), Statement(delete(runners).where(*_NAMED))
+_SEEN = update(runners).values(seen_at=arg(2)).where(*_NAMED, runners.c.incarnation == arg(3))
+_RENEWED, _ASKED = Statement(_SEEN), Statement(_SEEN.values(claim_number=arg(4)))
+_INSERT_AGENT = insert_into(agents)
+_DELETE_AGENT = Statement(delete(agents).where(agents.c.namespace == arg(0), agents.c.name == arg(1)))
+_INSERT_REFUSAL = insert_into(refusals)
+_HELD = select(tasks).where(tasks.c.namespace == arg(0), tasks.c.runner_id == arg(1))
+_LOCK_HELD = Statement(_HELD.order_by(tasks.c.key).with_for_update())
+_HELD_UNREAD = Statement(_HELD.where(tasks.c.inbox_seq > tasks.c.inbox_taken))
+
+
+class Known(NamedTuple):
+    incarnation: int
+    claim_number: int
+    registration: bytes
+
+
+def _find(batch: Batch, namespace: str, runner: pb.RunnerIdentity) -> Known | None:
+    row = _FIND.first(batch.reading(runners), namespace, runner.id)
+    if row is not None and row.incarnation > runner.incarnation:
+        raise ClaimLost(f"A newer incarnation of runner {runner.id} has registered; stop this one")
+    return None if row is None else Known(*row)
+
+
+def current(batch: Batch, namespace: str, runner: pb.RunnerIdentity) -> Known:
+    known = _find(batch, namespace, runner)
+    if known is None or known.incarnation != runner.incarnation:
+        raise InvalidRequest(f"Runner {runner.id} has not registered this incarnation; call Register first")
+    return known
+
+
+def note_claim(batch: Batch, namespace: str, request: pb.ClaimRequest) -> None:
+    runner = request.runner
+    batch.write(_ASKED, (namespace, runner.id, batch.now, runner.incarnation, request.number))
+
+
+def held_tasks(batch: Batch, namespace: str, runner_id: str) -> list[TaskRow]:
+    return batch.adopt(_LOCK_HELD.rows(batch.reading(tasks), namespace, runner_id))
+
+
+def register(batch: Batch, namespace: str, request: pb.RegisterRequest) -> pb.RegisterResponse:
+    runner, claim_number = request.runner, 0
+    known = _find(batch, namespace, runner)
+    if known is not None and known.incarnation == runner.incarnation:
+        claim_number = known.claim_number
+    elif known is not None:
+        for task in held_tasks(batch, namespace, runner.id):
+            lifecycle.count_takeover(batch, task)
+            lifecycle.make_ready(batch, task)
+    batch.write(_DELETE, (namespace, runner.id))
+    registration = request.SerializeToString()
+    batch.write(_INSERT, (namespace, runner.id, runner.incarnation, claim_number, batch.now, registration))
+    hosted = {agent.name: agent for agent in request.agents}
+    for name in hosted:
+        batch.write(_DELETE_AGENT, (namespace, name))
+    for name, agent in hosted.items():
+        batch.write(_INSERT_AGENT, (namespace, name, agent.SerializeToString()))
+    return pb.RegisterResponse(lease_seconds=batch.lease_s)
+
+
+def _leased(
+    batch: Batch, namespace: str, request: pb.RenewRequest | pb.ReleaseRequest
+) -> Iterator[tuple[pb.Lease, TaskRow | None]]:
+    """Each listed lease, with its task if the runner still holds it."""
+    for lease in request.leases:
+        task = batch.find(namespace, lease.task_id)
+        yield lease, task if task is not None and task.held_by(request.runner, lease) else None
+
+
+def renew(batch: Batch, namespace: str, request: pb.RenewRequest) -> pb.RenewResponse:
+    response = pb.RenewResponse()
+    batch.write(_RENEWED, (namespace, request.runner.id, batch.now, request.runner.incarnation))
+    for lease, task in _leased(batch, namespace, request):
+        if task is None:
+            response.lost.append(lease)
+            continue
+        task.due_at = batch.now + batch.lease_s
+        if task.unread:
+            response.words.append(task.word())
+    return response
+
+
+def release(batch: Batch, namespace: str, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
+    runner, reason = request.runner, clip(request.cannot_run, _REASON_CHARS).encode()
+    for _, task in _leased(batch, namespace, request):
+        if task is None:
+            continue
+        lifecycle.make_ready(batch, task)
+        if reason:
+            batch.write(_INSERT_REFUSAL, (task.key, runner.id, runner.incarnation, reason))
+            task.refused_at, task.review_at = task.refused_at or batch.now, batch.now
+    return pb.ReleaseResponse()
+
+
+def unread_words(db: Connection, namespace: str, runner: pb.RunnerIdentity) -> list[pb.InboxWord]:
+    return [TaskRow(*row).word() for row in _HELD_UNREAD.rows(db, namespace, runner.id)]

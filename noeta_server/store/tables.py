@@ -1,0 +1,194 @@
+"""The schema. A change here needs a revision under migrations/versions and a new REVISION."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+REVISION = "0001"
+VERSION_TABLE = "noeta_version"
+# The encoding of the events' payloads.
+FORMAT = 1
+
+metadata = MetaData()
+
+# Only a column declared INTEGER becomes SQLite's own row id.
+_RowId = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _partial(name: str, *columns: str, having: str, unique: bool = False) -> Index:
+    """An index of only the rows that have a value in one column."""
+    where = text(f"{having} IS NOT NULL")
+    return Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
+
+
+# rows.TaskRow says what the columns mean, and has them in the same order. Whatever people or models
+# wrote is kept as bytes, because PostgreSQL's text cannot hold a NUL.
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("key", _RowId, primary_key=True, autoincrement=False),
+    _required("namespace", Text),
+    _required("id", Text),
+    _required("agent", Text),
+    _required("queue", Text),
+    _required("one_shot", Boolean),
+    _required("created_at", Double),
+    Column("parent_id", Text),
+    Column("root_id", Text),
+    _required("lineage", Text),
+    Column("digest", LargeBinary),
+    _required("status", Integer),
+    _required("waiting_on", Integer),
+    Column("title", LargeBinary),
+    Column("answer", LargeBinary),
+    Column("error", LargeBinary),
+    Column("wake_at", Double),
+    Column("due_at", Double),
+    Column("review_at", Double),
+    Column("refused_at", Double),
+    Column("runner_id", Text),
+    _required("claim_number", BigInteger),
+    _required("epoch", BigInteger),
+    _required("takeovers", Integer),
+    _required("cancelled", Boolean),
+    _required("inbox_seq", BigInteger),
+    _required("cancel_seq", BigInteger),
+    _required("children", BigInteger),
+    _required("spawns", Integer),
+    _required("open_requests", Integer),
+    _required("updated_at", Double),
+    _required("last_seq", BigInteger),
+    _required("inbox_taken", BigInteger),
+    _required("entry", BigInteger),
+    Column("withheld", LargeBinary),
+    _required("tool_calls", BigInteger),
+    Column("usage", LargeBinary),
+    Column("last_usage", LargeBinary),
+    Index("tasks_by_id", "id", "namespace", unique=True),
+    _partial("tasks_due", "namespace", "queue", "agent", "due_at", having="due_at"),
+    _partial("tasks_claimed", "runner_id", "namespace", having="runner_id"),
+    _partial("tasks_by_parent", "parent_id", "key", having="parent_id"),
+    _partial("tasks_by_root", "root_id", "key", having="root_id"),
+    _partial("tasks_to_review", "review_at", having="review_at"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("task_key", BigInteger, primary_key=True),
+    Column("last_seq", BigInteger, primary_key=True),
+    _required("format", Integer),
+    _required("epoch", BigInteger),
+    _required("entry", BigInteger),
+    Column("withheld", LargeBinary),
+    _required("payload", LargeBinary),
+)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("task_key", BigInteger, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    Column("dedupe_key", LargeBinary),
+    Column("digest", LargeBinary),
+    # An InboxItem, until the log has it.
+    Column("payload", LargeBinary),
+    _partial("inbox_by_key", "task_key", "dedupe_key", having="dedupe_key", unique=True),
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    Column("key", _RowId, primary_key=True),
+    _required("task_key", BigInteger),
+    _required("request_id", LargeBinary),
+    _required("namespace", Text),
+    _required("root_id", Text),
+    _required("answered", Boolean),
+    # A PendingRequest, while it is open.
+    Column("payload", LargeBinary),
+    Index("requests_by_id", "task_key", "request_id", unique=True),
+    _partial("requests_open", "namespace", "key", having="payload"),
+    _partial("requests_open_in_tree", "root_id", "namespace", "key", having="payload"),
+)
+
+runners = Table(
+    "runners",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    _required("incarnation", BigInteger),
+    _required("claim_number", BigInteger),
+    _required("seen_at", Double),
+    _required("registration", LargeBinary),
+)
+
+agents = Table(
+    "agents",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("info", LargeBinary),
+)
+
+# Who has said that it cannot run a task.
+refusals = Table(
+    "refusals",
+    metadata,
+    Column("task_key", BigInteger, primary_key=True),
+    Column("runner_id", Text, primary_key=True),
+    Column("incarnation", BigInteger, primary_key=True),
+    _required("reason", LargeBinary),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("task_key", _RowId, primary_key=True, autoincrement=False),
+    _required("version", Text),
+    _required("seq", BigInteger),
+    _required("data", LargeBinary),
+)
+
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    _required("size", BigInteger),
+    _required("created_at", Double),
+)
+
+blob_chunks = Table(
+    "blob_chunks",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("blob_id", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    _required("data", LargeBinary),
+)
+
+# The tasks that keep a blob alive.
+blob_uses = Table(
+    "blob_uses",
+    metadata,
+    Column("task_key", BigInteger, primary_key=True),
+    Column("blob_id", Text, primary_key=True),
+    Index("blob_uses_by_blob", "blob_id"),
+)

@@ -1,0 +1,207 @@
+"""Group commit: one transaction takes whatever is waiting, and serves waiting claims before it ends."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeVar
+
+from sqlalchemy import Connection
+
+from noeta_client import v1 as pb
+from noeta_client.errors import Internal, NoetaError, Unavailable
+from noeta_server.store import claims
+from noeta_server.store.batch import Batch
+from noeta_server.store.database import Database
+from noeta_server.store.wakeups import Wakeups
+
+log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+# A future, and the result or NoetaError that it gets once the commit is durable.
+_Reply = tuple["asyncio.Future[Any]", object]
+
+_BATCH_OPERATIONS = 1000
+# How often waiting claims look for what no commit announces: due timers and expired leases.
+_POLL_S = 0.1
+
+
+class _Operation(NamedTuple):
+    run: Callable[[Batch], object]
+    namespace: str
+    task_ids: Sequence[str]
+    future: "asyncio.Future[Any]"
+
+
+@dataclass
+class _WaitingClaim:
+    namespace: str
+    request: pb.ClaimRequest
+    future: "asyncio.Future[pb.ClaimResponse]"
+    new: bool = True
+    # Its next try is its last.
+    expired: bool = False
+
+
+class Writer:
+    def __init__(
+        self, database: Database, wakeups: Wakeups, clock: Callable[[], float], lease_s: float
+    ) -> None:
+        self.clock, self.lease_s = clock, lease_s
+        self._database, self._wakeups = database, wakeups
+        self._loop = asyncio.get_running_loop()
+        self._operations: list[_Operation] = []
+        self._claims: list[_WaitingClaim] = []
+        self._stirred = asyncio.Event()
+        self._poll_due = False
+        self._poll_s = min(_POLL_S, lease_s / 8)
+        self._closed = False
+        self._failing = False
+        self._awake_at = time.time()
+        self._takeovers_from = clock() + lease_s
+
+    async def __aenter__(self) -> Self:
+        self._running = asyncio.create_task(self._run())
+        self._poll()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closed = True
+        self._timer.cancel()
+        self._stirred.set()
+        await asyncio.shield(self._running)
+
+    def submit(
+        self, run: Callable[[Batch], _T], namespace: str = "", task_ids: Sequence[str] = ()
+    ) -> "asyncio.Future[_T]":
+        """`run` may be called more than once, but commits once. `task_ids` are loaded ahead of it."""
+        future = self._enqueued()
+        self._operations.append(_Operation(run, namespace, task_ids, future))
+        return future
+
+    async def claim(self, namespace: str, request: pb.ClaimRequest) -> pb.ClaimResponse:
+        claim = _WaitingClaim(namespace, request, self._enqueued(), expired=request.wait_seconds <= 0)
+        for other in self._claims:
+            # The first sending of a repeated request has nobody left to hear its answer.
+            same = other.request.number == request.number and other.request.runner == request.runner
+            if same and other.namespace == namespace:
+                _reply(other.future, pb.ClaimResponse(now=self.clock()))
+        self._claims.append(claim)
+        # The writer ends the wait, since a timeout here could drop tasks that a commit is handing over.
+        timer = self._loop.call_later(request.wait_seconds, self._expire, claim)
+        try:
+            return await claim.future
+        finally:
+            timer.cancel()
+
+    def _enqueued(self) -> "asyncio.Future[Any]":
+        if self._closed:
+            raise _stopping()
+        self._stirred.set()
+        return self._loop.create_future()
+
+    def _expire(self, claim: _WaitingClaim) -> None:
+        claim.expired = True
+        self._stirred.set()
+
+    def _poll(self) -> None:
+        self._poll_due = True
+        self._stirred.set()
+        self._timer = self._loop.call_later(self._poll_s, self._poll)
+
+    async def _run(self) -> None:
+        while self._operations or not self._closed:
+            if not self._operations:
+                await self._stirred.wait()
+            self._stirred.clear()
+            operations = self._operations[:_BATCH_OPERATIONS]
+            del self._operations[:_BATCH_OPERATIONS]
+            self._claims = [claim for claim in self._claims if not claim.future.done()]
+            poll, self._poll_due = self._poll_due, False
+            self._notice_outage()
+            if operations or any(poll or claim.new or claim.expired for claim in self._claims):
+                await self._commit(operations, self._claims[:], poll)
+        for claim in self._claims:
+            _reply(claim.future, _stopping())
+
+    def _notice_outage(self) -> None:
+        """Runners could not renew while the database was down or this process was frozen."""
+        before, self._awake_at = self._awake_at, time.time()
+        if self._failing or self._awake_at - before > self.lease_s / 2:
+            self._takeovers_from = self.clock() + self.lease_s
+
+    async def _commit(self, operations: list[_Operation], waiting: list[_WaitingClaim], poll: bool) -> None:
+        futures = [operation.future for operation in operations] + [claim.future for claim in waiting]
+        try:
+            batch, replies = await self._database.write(lambda db: self._apply(db, operations, waiting, poll))
+        except Unavailable as error:
+            if not self._failing:
+                log.error("%s", error)
+            self._failing = True
+            replies = [(future, Unavailable(str(error))) for future in futures]
+        except Exception:
+            if len(futures) > 1:
+                return await self._commit_apart(operations, waiting)
+            log.exception("A write failed on a fault in the store")
+            replies = [(futures[0], Internal("The store failed to make this write; see its log"))]
+        else:
+            self._failing = False
+            for claim in waiting:
+                claim.new = False
+            batch.announce(self._wakeups)
+        for future, reply in replies:
+            _reply(future, reply)
+        return None
+
+    async def _commit_apart(self, operations: list[_Operation], waiting: list[_WaitingClaim]) -> None:
+        """Find the one that broke a shared transaction, so that it alone fails."""
+        for operation in operations:
+            await self._commit([operation], [], False)
+        for claim in waiting:
+            await self._commit([], [claim], True)
+
+    def _apply(
+        self, db: Connection, operations: list[_Operation], waiting: list[_WaitingClaim], poll: bool
+    ) -> tuple[Batch, list[_Reply]]:
+        now = self.clock()
+        batch = Batch(db, now, self.lease_s, takeovers_paused=now < self._takeovers_from)
+        wanted: dict[str, list[str]] = {}
+        for operation in operations:
+            wanted.setdefault(operation.namespace, []).extend(operation.task_ids)
+        for namespace in sorted(wanted):
+            batch.load(namespace, wanted[namespace])
+        replies: list[_Reply] = []
+        for operation in operations:
+            try:
+                replies.append((operation.future, operation.run(batch)))
+            except NoetaError as refusal:
+                replies.append((operation.future, refusal))
+        for claim in waiting:
+            if (poll or batch.readied or claim.new or claim.expired) and not claim.future.done():
+                replies += _serve(batch, claim)
+        batch.flush()
+        return batch, replies
+
+
+def _serve(batch: Batch, claim: _WaitingClaim) -> list[_Reply]:
+    try:
+        response = claims.claim(batch, claim.namespace, claim.request, claim.new)
+    except NoetaError as refusal:
+        return [(claim.future, refusal)]
+    if response is None and not claim.expired:
+        return []
+    return [(claim.future, response or pb.ClaimResponse(now=batch.now))]
+
+
+def _reply(future: "asyncio.Future[Any]", reply: object) -> None:
+    if future.done():
+        return
+    if isinstance(reply, NoetaError):
+        future.set_exception(reply)
+    else:
+        future.set_result(reply)
+
+
+def _stopping() -> Unavailable:
+    return Unavailable("The store is stopping; send the request again")

@@ -1,0 +1,31 @@
+import pytest
+from support.stores import LEASE, Clock, User, Worker
+
+from noeta_server.store import open_store
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def db_url(tmp_path):
+    return f"sqlite:///{tmp_path}/noeta.db"
+
+
+@pytest.fixture
+async def store(db_url, clock):
+    async with open_store(db_url, clock=clock, lease_s=LEASE) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def worker(store):
+    return await Worker(store).start()
+
+
+@pytest.fixture
+def user(store, worker):
+    """A client of a store on which the agent "desk" is registered."""
+    return User(store)
