@@ -80,7 +80,8 @@ class Store:
             return await self._append(caller, entries)
         except Internal as fault:
             if len(entries) == 1:
-                return pb.AppendResponse(results=[{"failure": fault.failure()}], now=self._writer.clock())
+                failed = pb.AppendResult(failure=fault.failure())
+                return pb.AppendResponse(results=[failed], now=self._writer.clock())
         # Whatever broke the transaction must fail only its own entry.
         response = pb.AppendResponse()
         for entry in entries:
