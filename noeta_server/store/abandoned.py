@@ -91,8 +91,8 @@ def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str]
         count = lifecycle.deaths(task)
         return pb.TASK_STATUS_FAILED, f"restart_limit: its runner was lost {count} times with no new result"
     if task.refused_at is not None and task.refused_at + _NO_TAKER_S <= batch.now:
-        reason = _REFUSALS.rows(batch.reading(refusals), task.key)[-1].reason.decode()
-        return pb.TASK_STATUS_FAILED, f"plugin_missing: {reason}"
+        _, _, reason = _REFUSALS.first(batch.reading(refusals), task.key)
+        return pb.TASK_STATUS_FAILED, f"plugin_missing: {reason.decode()}"
     return None
 
 

@@ -50,7 +50,7 @@ def _first_result(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> tuple[i
     after, epoch = entry.after_seq, entry.epoch
     furthest = after + len(entry.results) + len(entry.intent)
     if row := _EARLIER.first(batch.reading(events), task.key, after, furthest, epoch, entry.number):
-        return row.last_seq, row.withheld
+        return row[0], row[1]
     if (task.epoch, task.entry, task.last_seq) == (epoch, entry.number, after) and (
         furthest == after or (task.withheld and not entry.results)
     ):

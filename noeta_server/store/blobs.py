@@ -53,7 +53,7 @@ def size_of(db: Connection, namespace: str, blob_id: str) -> int:
     row = _SIZE.first(db, namespace, blob_id)
     if row is None:
         raise BlobNotFound(f"There is no blob {blob_id!r}; upload it with PutBlob")
-    return int(row.size)
+    return int(row[0])
 
 
 def spans(request: pb.GetBlobRequest, size: int) -> Iterator[tuple[int, int]]:
@@ -70,4 +70,4 @@ def read_span(db: Connection, namespace: str, blob_id: str, start: int, end: int
     if start == end:
         return b""
     base = start - start % _CHUNK_BYTES
-    return bytes(_CHUNK.first(db, namespace, blob_id, base).data[start - base : end - base])
+    return bytes(_CHUNK.first(db, namespace, blob_id, base)[0][start - base : end - base])

@@ -95,8 +95,8 @@ def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
             first = _FIRST_EVENT.first(batch.reading(events), task.key)
             # A log that is damaged is left for the runner to read, and to end.
             with suppress(DecodeError):
-                if first is not None and allowance.spend(len(first.payload)):
-                    claimed.events.extend(pb.EventPage.FromString(first.payload).events)
+                if first is not None and allowance.spend(len(first[0])):
+                    claimed.events.extend(pb.EventPage.FromString(first[0]).events)
         if task.unread:
             allowance.fill(batch, task, claimed.unread)
     return response

@@ -24,7 +24,7 @@ _ENDINGS = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED
 _LIVE_CHILDREN = Statement(
     select(tasks)
     .where(tasks.c.namespace == arg(0), tasks.c.parent_id == arg(1), tasks.c.status < pb.TASK_STATUS_DONE)
-    .order_by(tasks.c.key)
+    .order_by(tasks.c.id)
     .with_for_update()
 )
 _FORGET_REFUSALS = Statement(delete(refusals).where(refusals.c.task_key == arg(0)))

@@ -1,9 +1,10 @@
 """Inboxes: posting to them, and handing their unread items to runners."""
 
 import hashlib
+from typing import NamedTuple
 
 from google.protobuf.message import Message
-from sqlalchemy import Row, func, null, select, update
+from sqlalchemy import func, null, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.errors import (
@@ -36,6 +37,11 @@ _RANGE = (inbox.c.task_key == arg(0), inbox.c.seq > arg(1), inbox.c.seq <= arg(2
 _SIZES = Statement(select(func.length(inbox.c.payload)).where(*_RANGE).order_by(inbox.c.seq))
 _PAYLOADS = Statement(select(inbox.c.payload).where(*_RANGE).order_by(inbox.c.seq))
 _DROP = Statement(update(inbox).values(payload=null()).where(*_RANGE))
+
+
+class _Earlier(NamedTuple):
+    seq: int
+    digest: bytes
 
 
 def digest_of(*messages: Message) -> bytes:
@@ -108,11 +114,9 @@ def _key_for(body: pb.InboxBody, given: str) -> str:
     return f"answer:{body.answer.request_id}" if body.HasField("answer") else given
 
 
-def _earlier(batch: Batch, task: TaskRow, key: str) -> Row[int, bytes] | None:
-    if not key:
-        return None
-    found: Row[int, bytes] | None = _BY_KEY.first(batch.reading(inbox), task.key, key.encode())
-    return found
+def _earlier(batch: Batch, task: TaskRow, key: str) -> _Earlier | None:
+    row = _BY_KEY.first(batch.reading(inbox), task.key, key.encode()) if key else None
+    return None if row is None else _Earlier(*row)
 
 
 def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str = "") -> None:

@@ -33,7 +33,8 @@ def find(batch: Batch, task: TaskRow, request_id: str) -> Asked | None:
     row = _FIND.first(batch.reading(requests), task.key, request_id.encode())
     if row is None:
         return None
-    return Asked(row.answered, pb.PendingRequest.FromString(row.payload) if row.payload else None)
+    answered, payload = row
+    return Asked(answered, pb.PendingRequest.FromString(payload) if payload else None)
 
 
 def open_new(batch: Batch, task: TaskRow, listed: Iterable[pb.PendingRequest]) -> None:

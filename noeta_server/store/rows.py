@@ -125,7 +125,7 @@ def no_such_task(task_id: str) -> TaskNotFound:
 def _by_ids(count: int, lock: bool) -> Statement:
     ids = [arg(at + 1) for at in range(count)]
     query = select(tasks).where(tasks.c.namespace == arg(0), tasks.c.id.in_(ids))
-    return Statement(query.order_by(tasks.c.key).with_for_update() if lock else query)
+    return Statement(query.order_by(tasks.c.id).with_for_update() if lock else query)
 
 
 def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: bool = False) -> Iterator[Any]:

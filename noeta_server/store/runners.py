@@ -29,7 +29,7 @@ _INSERT_AGENT = insert_into(agents)
 _DELETE_AGENT = Statement(delete(agents).where(agents.c.namespace == arg(0), agents.c.name == arg(1)))
 _INSERT_REFUSAL = insert_into(refusals)
 _HELD = select(tasks).where(tasks.c.namespace == arg(0), tasks.c.runner_id == arg(1))
-_LOCK_HELD = Statement(_HELD.order_by(tasks.c.key).with_for_update())
+_LOCK_HELD = Statement(_HELD.order_by(tasks.c.id).with_for_update())
 _HELD_UNREAD = Statement(_HELD.where(tasks.c.inbox_seq > tasks.c.inbox_taken))
 
 
@@ -41,9 +41,10 @@ class Known(NamedTuple):
 
 def _find(batch: Batch, namespace: str, runner: pb.RunnerIdentity) -> Known | None:
     row = _FIND.first(batch.reading(runners), namespace, runner.id)
-    if row is not None and row.incarnation > runner.incarnation:
+    known = None if row is None else Known(*row)
+    if known is not None and known.incarnation > runner.incarnation:
         raise ClaimLost(f"A newer incarnation of runner {runner.id} has registered; stop this one")
-    return None if row is None else Known(*row)
+    return known
 
 
 def current(batch: Batch, namespace: str, runner: pb.RunnerIdentity) -> Known:

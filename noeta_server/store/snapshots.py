@@ -31,4 +31,4 @@ def drop(batch: Batch, task: TaskRow) -> None:
 
 def get(db: Connection, namespace: str, request: pb.GetSnapshotRequest) -> tuple[int, bytes] | None:
     row = _GET.first(db, read_task(db, namespace, request.task_id).key, request.version)
-    return None if row is None else (row.seq, row.data)
+    return None if row is None else (row[0], row[1])

@@ -5,6 +5,7 @@ from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import BindParameter, ClauseElement, Connection, Dialect, Table, bindparam, insert
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
 Args = tuple[Any, ...]
@@ -22,8 +23,19 @@ class Statement:
         self._compiled: dict[str, tuple[str, Callable[[Args], Args]]] = {}
 
     def rows(self, db: Connection, *args: Any) -> Sequence[Any]:
+        """Rows are read by position."""
         sql, arrange = self._compiled.get(db.dialect.name) or self._compile(db.dialect)
-        return db.exec_driver_sql(sql, arrange(args)).all()
+        cursor = db.connection.cursor()
+        try:
+            # SQLAlchemy would describe the result's columns anew each time, at several times the cost.
+            cursor.execute(sql, arrange(args))
+            return cursor.fetchall()
+        except db.dialect.loaded_dbapi.Error as error:
+            raise DBAPIError.instance(
+                sql, None, error, db.dialect.loaded_dbapi.Error, dialect=db.dialect
+            ) from error
+        finally:
+            cursor.close()
 
     def first(self, db: Connection, *args: Any) -> Any:
         rows = self.rows(db, *args)
