@@ -23,7 +23,9 @@ def apply_signal(config: pb.TaskConfig, data_json: str) -> pb.TaskConfig:
         if key not in _CHANGEABLE:
             raise ValueError(f"the config signal cannot change {key!r}, only {', '.join(_CHANGEABLE)}")
         kind, expected = _CHANGEABLE[key]
-        if value is not None and (type(value) is not kind or (key == "max_turns" and not 0 < value < 2**32)):
+        if value is not None and (
+            type(value) is not kind or (isinstance(value, int) and not 0 < value < 2**32)
+        ):
             raise ValueError(f"config {key} must be {expected}")
         field = "output_schema_json" if kind is dict else key
         if value is None:
