@@ -40,9 +40,12 @@ async def host_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> 
         async def drain_when_asked() -> None:
             await life.stopping.wait()
             runner.drain()
+
+        def announce_drain() -> None:
             if held := runner.describe().claims:
                 log.info("draining (tasks held: %d); signal again to stop at once", held)
 
+        life.on_stop = announce_drain
         draining = asyncio.create_task(drain_when_asked())
         life.ready(
             f"noeta runner ready on {runner.address} hosting {', '.join(names)}", runner.address, names

@@ -21,17 +21,24 @@ from noeta_server.serving import StartupError
 
 # How long a server whose parent was killed may spend on the steps in flight.
 _ORPHAN_GRACE_S = 3.0
+# How long a cancelled server may spend on cleaning up.
+_ABORT_WAIT_S = 1.0
 
 log = logging.getLogger("noeta")
 
 
 class Lifecycle:
-    """The first SIGTERM or SIGINT sets `stopping`; the second cancels the server."""
+    """The first SIGTERM or SIGINT sets `stopping`; the second cancels the server.
+
+    Neither signals nor the lifeline are read on the event loop, which a tool may be blocking.
+    """
 
     def __init__(self, lifeline: int | None) -> None:
         self.stopping = asyncio.Event()
         self._lifeline = None if lifeline is None else Lifeline(lifeline)
-        self._is_ready = False
+        self._is_ready = self._asked_to_stop = False
+        # Called on a thread of its own when `stopping` is due.
+        self.on_stop: Callable[[], None] = lambda: None
 
     def run(self, server: Coroutine[Any, Any, None]) -> NoReturn:
         logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
@@ -39,13 +46,13 @@ class Lifecycle:
         self._loop = uvloop.new_event_loop()
         self._server = self._loop.create_task(server)
         for number in (signal.SIGTERM, signal.SIGINT):
-            self._loop.add_signal_handler(number, self._on_signal)
+            signal.signal(number, self._on_signal)
         code = ExitCode.FAILED
         try:
             self._loop.run_until_complete(self._server)
             code = ExitCode.OK
         except asyncio.CancelledError:
-            log.warning("stopped at once; the steps in flight will be recovered")
+            _exit_at_once()
         except (StartupError, NoetaError, CommandError, OSError) as error:
             self._report_failure(str(error))
         except Exception:
@@ -67,28 +74,31 @@ class Lifecycle:
 
     def stop_with_parent(self) -> None:
         if self._lifeline:
-            self._after(self._lifeline.wait_until_cut, self._on_orphaned)
+            _in_thread(self._lifeline.wait_until_cut, self._on_orphaned)
 
     def stop_after(self, wait: Callable[[], object]) -> None:
         """Stop in good order once the blocking call returns."""
-        self._after(wait, self.stopping.set)
+        _in_thread(wait, self._stop)
 
-    def _after(self, wait: Callable[[], object], then: Callable[[], None]) -> None:
-        def watch() -> None:
-            wait()
-            self._loop.call_soon_threadsafe(then)
-
-        threading.Thread(target=watch, daemon=True).start()
-
-    def _on_signal(self) -> None:
-        if self.stopping.is_set() or not self._is_ready:
-            self._server.cancel()
-        self.stopping.set()
+    def _on_signal(self, *_: object) -> None:
+        if self._asked_to_stop or not self._is_ready:
+            self._abort()
+        else:
+            self._stop()
 
     def _on_orphaned(self) -> None:
-        if not self.stopping.is_set():
-            self.stopping.set()
-            self._loop.call_later(_ORPHAN_GRACE_S, self._server.cancel)
+        if not self._asked_to_stop:
+            self._stop()
+            threading.Timer(_ORPHAN_GRACE_S, self._abort).start()
+
+    def _stop(self) -> None:
+        self._asked_to_stop = True
+        self._loop.call_soon_threadsafe(self.stopping.set)
+        _in_thread(self.on_stop)
+
+    def _abort(self) -> None:
+        self._loop.call_soon_threadsafe(self._server.cancel)
+        threading.Timer(_ABORT_WAIT_S, _exit_at_once).start()
 
     def _report_failure(self, message: str) -> None:
         if self._lifeline and not self._is_ready:
@@ -96,3 +106,16 @@ class Lifecycle:
                 self._lifeline.report(Started(error=message))
         else:
             report_error(message)
+
+
+def _in_thread(*steps: Callable[[], object]) -> None:
+    def run() -> None:
+        for step in steps:
+            step()
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def _exit_at_once() -> NoReturn:
+    log.warning("stopped at once; the steps in flight will be recovered")
+    os._exit(ExitCode.FAILED)

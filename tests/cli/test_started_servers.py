@@ -18,7 +18,9 @@ def test_the_demo_survives_a_kill_and_leaves_nothing_behind(cluster):
     result = cluster.run("demo", env={"TMPDIR": str(cluster.workspace), "NOETA_TOKEN": "ignored"})
 
     assert result.returncode == 0, result.stderr
-    assert re.search(r"scripted.*teapot.*kill -9.*is refunded.*Payments in the ledger: 1\.", result.stdout, re.DOTALL)
+    assert re.search(
+        r"scripted.*teapot.*kill -9.*is refunded.*Payments in the ledger: 1\.", result.stdout, re.DOTALL
+    )
     assert not any(psutil.pid_exists(int(pid)) for pid in re.findall(r"pid (\d+)", result.stdout))
     assert not list(cluster.workspace.iterdir())
     assert not cluster.home.exists()

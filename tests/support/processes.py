@@ -68,6 +68,8 @@ class Cluster:
             k: v for k, v in os.environ.items() if not k.startswith(("NOETA_", "ANTHROPIC_", "OPENAI_"))
         }
         self.env = inherited | {"NOETA_HOME": str(self.home)}
+        # Each start would otherwise compile every library afresh.
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.address = None
         self._stack = stack
 
