@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from noeta_client.limits import NAME_BYTES
@@ -25,7 +26,12 @@ class Agent:
     prompt: str = ""
     tools: Sequence[Tool] = ()
     plugins: Sequence[Plugin] = ()
+    # Agents that this one may delegate to: hosted along with it or, given by name, by any runner.
+    subagents: Sequence[Agent | str] = ()
+    # Tells other agents and people what this one is for.
     description: str = ""
+    # A folder of NAME.md files that override prompts, read as each task starts. `prompt` is named "system".
+    prompt_dir: str | Path | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -37,6 +43,11 @@ class Agent:
             if not isinstance(each, Tool):
                 name = getattr(each, "__name__", repr(each))
                 raise TypeError(f"{name}, in the tools of agent {self.name!r}, needs the @tool decorator")
+
+    def subagent_descriptions(self) -> dict[str, str]:
+        return dict(
+            (each, "") if isinstance(each, str) else (each.name, each.description) for each in self.subagents
+        )
 
 
 def check_name(name: str) -> None:

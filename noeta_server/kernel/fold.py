@@ -109,13 +109,7 @@ def _tool_finished(state: TaskState, finished: pb.ToolFinished) -> None:
         return  # A fork, folded without its source, closing a call that it inherited.
     call = _open_call(state, result.call_id)
     call.finished = finished
-    for block in result.content[:]:
-        kind = block.WhichOneof("kind")
-        if kind == "tool_reference" and block.tool_reference.tool_name not in history.loaded:
-            history.loaded.add(block.tool_reference.tool_name)
-            history.conversation.changed_from(0)
-        elif kind == "image" and block.image.blob_id:
-            history.has_image_blobs = True
+    history.take_note_of(result.content[:])
     if state.children:
         state.children = {
             id: child for id, child in state.children.items() if child.call_id != call.id or not child.ended

@@ -25,7 +25,7 @@ def take(state: TaskState, taken: pb.InputTaken) -> None:
 
 def _message(state: TaskState, item: pb.InboxItem) -> None:
     say = item.body.message
-    state.history.has_image_blobs |= any(block.image.blob_id for block in say.message.content)
+    state.history.take_note_of(say.message.content[:])
     turns.receive(state, Entry(say.message, state.seq), now=say.when == pb.WHEN_NOW)
 
 

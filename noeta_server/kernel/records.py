@@ -22,7 +22,9 @@ def record(state: TaskState, recorded: pb.ExtensionRecorded) -> None:
         raise NewerLog(f"event {state.seq} is a record of an unknown extension")
     if recorded.replace:
         state.history.conversation.replace_results(recorded.replace)
+        state.history.take_note_of(block for result in recorded.replace for block in result.content)
     if recorded.HasField("message"):
+        state.history.take_note_of(recorded.message.content)
         inline = recorded.message.origin == pb.ORIGIN_INLINE
         turns.add_message(state, Entry(recorded.message, state.input_seq if inline else 0))
 

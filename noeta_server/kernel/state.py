@@ -1,6 +1,7 @@
 """What a log folds to. Only kernel.fold and the modules it calls change these."""
 
 import enum
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -103,6 +104,16 @@ class History(msgspec.Struct):
     prompts: dict[str, str] = {}
     pins: pb.Plugins | None = None
     plugins: dict[str, Any] = {}
+
+    def take_note_of(self, blocks: Iterable[pb.Block]) -> None:
+        """For blocks that are to join the conversation."""
+        for block in blocks:
+            kind = block.WhichOneof("kind")
+            if kind == "tool_reference" and block.tool_reference.tool_name not in self.loaded:
+                self.loaded.add(block.tool_reference.tool_name)
+                self.conversation.changed_from(0)
+            elif kind == "image" and block.image.blob_id:
+                self.has_image_blobs = True
 
 
 class TaskState(msgspec.Struct):

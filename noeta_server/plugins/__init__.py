@@ -2,5 +2,18 @@
 
 from noeta_server.kernel.reducers import Record
 from noeta_server.plugins.base import Allow, Ask, Deny, Plugin, Rewrite
+from noeta_server.plugins.compaction import Compaction
+from noeta_server.plugins.questions import Questions
+from noeta_server.plugins.structured import StructuredOutput
 
-__all__ = ["Allow", "Ask", "Deny", "Plugin", "Record", "Rewrite"]
+__all__ = [
+    "Allow",
+    "Ask",
+    "Compaction",
+    "Deny",
+    "Plugin",
+    "Questions",
+    "Record",
+    "Rewrite",
+    "StructuredOutput",
+]

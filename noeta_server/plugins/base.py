@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.reducers import Record
+from noeta_server.kernel.state import TaskState
 
 if TYPE_CHECKING:
     from noeta_server.context import TaskView
@@ -55,7 +56,7 @@ class Plugin:
     # Whose records `reduce` sees besides the plugin's own: other plugins, "core" and "inbox".
     folds: Sequence[str] = ()
     tools: Sequence[Tool] = ()
-    # Default texts by name, which a task pins at its start; see TaskView.prompt.
+    # Default texts by name, which files in Agent.prompt_dir override; see TaskView.prompt.
     prompts: Mapping[str, str] = MappingProxyType({})
 
     def connect(self) -> AbstractAsyncContextManager[object]:
@@ -69,6 +70,10 @@ class Plugin:
     def reduce(self, state: Any, record: Record) -> Any:
         """Return the state after a record. It runs again at every recovery, so it must be pure."""
         return state
+
+    def offered(self, task: TaskState) -> Iterable[str]:
+        """Deferred tools that this task gets without loading them. The answer must not change in its life."""
+        return ()
 
     def on_start(self, view: TaskView) -> Hook[None]:
         """Once, before the task reads its first input."""

@@ -9,6 +9,7 @@ from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB
 from noeta_client.text import clip
 from noeta_server.kernel.config import apply_signal
 from noeta_server.rpc.fields import check_count, check_enum, check_name, check_size, json_field
+from noeta_server.schemas import validator
 
 _PROVIDERS = ("anthropic", "openai", "openai-chat")
 # What every provider accepts. Another type would be refused on each later turn as well.
@@ -82,6 +83,11 @@ def prepare_config(config: pb.TaskConfig) -> None:
     for field in ("output_schema_json", "extra_json"):
         if text := getattr(config, field):
             setattr(config, field, json_field(text, f"config.{field}", object_only=True))
+    if config.output_schema_json:
+        try:
+            validator(config.output_schema_json)
+        except ValueError as error:
+            raise InvalidRequest(f"config.output_schema is {error}") from None
 
 
 def prepare_signal(signal: pb.External) -> None:

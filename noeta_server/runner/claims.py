@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, NoetaError, SeqConflict, TaskNotFound, UnreadableLog
@@ -40,7 +41,7 @@ class Claims:
 
     def _forget(self, log: ClaimedLog, driver: asyncio.Task[None]) -> None:
         self._drivers.discard(driver)
-        log.driver = None
+        log.driver = log.after_commit = None
         if self.held.get(log.task_id) is log:
             del self.held[log.task_id]
         self.freed.set()
@@ -67,9 +68,10 @@ class Claims:
             log.stirred.set()
 
     async def stop(self) -> None:
-        for driver in self._drivers:
-            driver.cancel()
-        await asyncio.gather(*self._drivers, return_exceptions=True)
+        running = [*self._drivers, *self._pickup.snapshots.uploads]
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
 
     async def release(self, leases: Iterable[pb.Lease], cannot_run: str = "") -> None:
         request = pb.ReleaseRequest(runner=self._identity, leases=leases, cannot_run=cannot_run)
@@ -91,6 +93,7 @@ class Claims:
         try:
             folded = await self._pickup.load(claimed, program.folding)
             log.state, log.folding = folded.state, program.folding
+            log.after_commit = partial(self._pickup.after_commit, log, folded)
             await program.drive(self._host, log, folded)
         except (ClaimLost, SeqConflict):
             raise

@@ -5,6 +5,7 @@ import inspect
 import linecache
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 from noeta_client import v1 as pb
 from noeta_client.text import to_json
@@ -12,25 +13,41 @@ from noeta_server.agent import Agent
 from noeta_server.kernel import events
 from noeta_server.kernel.reducers import Folding, Reducer
 from noeta_server.kernel.request import ToolSpec
+from noeta_server.kernel.state import TaskState
 from noeta_server.models import resolve_model
 from noeta_server.plugins.base import Plugin
+from noeta_server.plugins.builtin import plugins_of
 from noeta_server.runner.host import Host, Program
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.loop import drive
 from noeta_server.runner.pickup import Folded
+from noeta_server.runner.prompts import read_overrides
 from noeta_server.runner.run import AgentRun
 from noeta_server.serving import StartupError
 from noeta_server.tools.base import Tool
 
 _RESERVED = ("core", "inbox", "tools", "workflow")
-_HOOKS = ("on_start", "on_pickup", "on_input", "before_model", "before_tool", "after_tool", "on_answer")
+_HOOKS = (
+    "offered",
+    "on_start",
+    "on_pickup",
+    "on_input",
+    "before_model",
+    "before_tool",
+    "after_tool",
+    "on_answer",
+)
 
 
-async def host_all(agents: Sequence[Agent], host: Host, stack: AsyncExitStack) -> dict[str, Program]:
+async def host_all(given: Sequence[Agent], stack: AsyncExitStack) -> dict[str, Program]:
+    agents = list(dict.fromkeys(given))
+    for agent in agents:  # It grows as sub-agents are found.
+        agents += [each for each in agent.subagents if isinstance(each, Agent) and each not in agents]
     _check_unique("agents", [agent.name for agent in agents])
     for plugin in {id(plugin): plugin for agent in agents for plugin in agent.plugins}.values():
         await stack.enter_async_context(plugin.connect())
-    return {agent.name: HostedAgent(agent, agent.plugins) for agent in agents}
+    subagents = {name for agent in agents for name in agent.subagent_descriptions()}
+    return {agent.name: HostedAgent(agent, plugins_of(agent, subagents)) for agent in agents}
 
 
 class HostedAgent:
@@ -54,7 +71,12 @@ class HostedAgent:
             pins=[pb.Pin(name=agent.name, source="agent", version=own), *map(_pin, plugins)]
         )
         self.pins_event = events.core(plugins=self.pins)
-        self.prompts_event = events.core(prompts=pb.Prompts(texts=self.prompts))
+        self._prompts_event = events.core(prompts=pb.Prompts(texts={"system": agent.prompt}))
+        self._prompt_dir = Path(agent.prompt_dir).absolute() if agent.prompt_dir else None
+        try:
+            self.prompts_event()
+        except ValueError as error:
+            raise StartupError(f"agent {agent.name!r}: {error}") from None
         self.info = pb.AgentInfo(
             name=agent.name,
             version=_digest(to_json(self.prompts) + str(self.pins)),
@@ -63,7 +85,17 @@ class HostedAgent:
             tools=self.tools,
         )
 
-    def specs(self, loaded: Collection[str]) -> tuple[ToolSpec, ...]:
+    def prompts_event(self) -> pb.Event:
+        """What a task that starts now keeps for life. Raises ValueError for an unreadable override."""
+        if self._prompt_dir is None:
+            return self._prompts_event
+        texts = {"system": self.prompts["system"]} | read_overrides(self._prompt_dir, self.prompts)
+        return events.core(prompts=pb.Prompts(texts=texts))
+
+    def specs(self, task: TaskState) -> tuple[ToolSpec, ...]:
+        loaded = task.history.loaded
+        for plugin in self.hooks["offered"]:
+            loaded = loaded.union(plugin.offered(task))
         return self._select(loaded) if loaded else self._specs
 
     def _select(self, loaded: Collection[str]) -> tuple[ToolSpec, ...]:

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
-from noeta_client.connection import RETRYABLE, Target, aio_channel, backoff, translate
 
 from noeta_client import v1 as pb
+from noeta_client.connection import RETRYABLE, Target, aio_channel, backoff, translate
 from noeta_client.limits import CHUNK_BYTES
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub

@@ -3,7 +3,7 @@
 from noeta_client import v1 as pb
 from noeta_server.kernel.decide import decide
 from noeta_server.kernel.endings import force_end
-from noeta_server.kernel.state import Phase, Turn
+from noeta_server.kernel.state import Phase
 from noeta_server.kernel.steps import CallModel, Post, Record, Resume, StartTools, Step, Vet, Yield
 from noeta_server.runner.hooks import review_answer, run_start_hooks, take_input
 from noeta_server.runner.host import CannotRun
@@ -17,17 +17,13 @@ from noeta_server.runner.vetting import vet
 async def drive(run: AgentRun) -> None:
     log = run.log
     state, now = log.state, log.link.now
-    reviewed: tuple[Turn | None, int] = None, 0
     try:
         await _begin(run)
         while log.held and not log.draining:
-            if state.turn.phase is Phase.FINISHED and (
-                reviewed[0] is not state.turn or reviewed[1] != state.turn.model_calls
-            ):
-                reviewed = state.turn, state.turn.model_calls
-                await review_answer(run)
+            await _review(run)
             if run.jobs.running or log.posts or log.inbox_last > state.inbox_through:
                 await _catch_up(run)
+                await _review(run)
             try:
                 await _perform(run, decide(state, run.verdicts, now(), run.partial))
             except Interrupted:
@@ -40,17 +36,18 @@ async def drive(run: AgentRun) -> None:
 async def _begin(run: AgentRun) -> None:
     log, agent = run.log, run.agent
     state = log.state
-    if run.cwd is not run.host.workspace and not run.cwd.is_relative_to(run.host.workspace):
-        error = f"bad_config: cwd {state.config.cwd!r} is outside the runner's workspace"
-        await log.commit(force_end(state, (), pb.TASK_STATUS_FAILED, error))
-    elif not state.started:
-        log.stage((agent.prompts_event, agent.pins_event))
-        await run_start_hooks(run, "on_start")
-    else:
-        if state.history.pins != agent.pins:
-            _check_pins(run)
-            log.stage((agent.pins_event,))
-        await run_start_hooks(run, "on_pickup")
+    try:
+        if run.cwd is not run.host.workspace and not run.cwd.is_relative_to(run.host.workspace):
+            raise ValueError(f"cwd {state.config.cwd!r} is outside the runner's workspace")
+        opening = () if state.started else (agent.prompts_event(), agent.pins_event)
+    except ValueError as error:
+        await log.commit(force_end(state, (), pb.TASK_STATUS_FAILED, f"bad_config: {error}"))
+        return
+    if not opening and state.history.pins != agent.pins:
+        _check_pins(run)
+        log.stage((agent.pins_event,))
+    log.stage(opening)
+    await run_start_hooks(run, "on_start" if opening else "on_pickup")
 
 
 def _check_pins(run: AgentRun) -> None:
@@ -58,6 +55,16 @@ def _check_pins(run: AgentRun) -> None:
     for pin in (run.log.state.history.pins or pb.Plugins()).pins:
         if pin.source == "app" and pin.name not in run.agent.plugin_names:
             raise CannotRun(f"the task is pinned to the plugin {pin.name!r}, which this runner lacks")
+
+
+async def _review(run: AgentRun) -> None:
+    """Show plugins a finished turn's answer: once, and again if input, which may change the config, comes first."""
+    state = run.log.state
+    if state.turn.phase is Phase.FINISHED:
+        seen = state.turn.model_calls, state.input_seq, state.history.replies
+        if seen != run.reviewed:
+            run.reviewed = seen
+            await review_answer(run)
 
 
 async def _catch_up(run: AgentRun) -> None:

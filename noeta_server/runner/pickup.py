@@ -11,6 +11,8 @@ from noeta_server.kernel.reducers import Folding
 from noeta_server.kernel.request import RequestHasher
 from noeta_server.kernel.state import DamagedLog, TaskState
 from noeta_server.runner.link import Link
+from noeta_server.runner.log import ClaimedLog
+from noeta_server.runner.snapshots import MIN_EVENTS, Snapshots, is_due
 
 _CACHE_BYTES = 128 * MIB
 _TASK_BYTES = 16 * 1024
@@ -22,6 +24,8 @@ class Folded:
 
     state: TaskState
     hasher: RequestHasher = field(default_factory=RequestHasher)
+    # The seq of its newest snapshot.
+    saved_seq: int = 0
     # For the program that drives the task.
     kept: Any = None
 
@@ -31,11 +35,17 @@ class Pickup:
         self._link = link
         self._cache: OrderedDict[str, tuple[Folded, int]] = OrderedDict()
         self._bytes = 0
+        self.snapshots = Snapshots(link)
 
     async def load(self, claimed: pb.ClaimedTask, folding: Folding) -> Folded:
         folded = self._take(claimed.task_id)
         if folded is None or folded.state.seq > claimed.last_seq:
-            folded = Folded(TaskState(claimed.task_id))
+            saved = (
+                await self.snapshots.fetch(claimed.task_id, folding)
+                if claimed.last_seq > MIN_EVENTS
+                else None
+            )
+            folded = Folded(saved, saved_seq=saved.seq) if saved else Folded(TaskState(claimed.task_id))
         state = folded.state
         if claimed.events and not state.seq and not claimed.events[0].event.task_created.history_from:
             for recorded in claimed.events:
@@ -66,6 +76,12 @@ class Pickup:
             _apply(state, recorded, folding)
         if state.seq != through:
             raise DamagedLog(f"the log of task {task_id} stops at event {state.seq} of {through}")
+
+    def after_commit(self, log: ClaimedLog, folded: Folded) -> None:
+        state = folded.state
+        if is_due(state, folded.saved_seq) and not log.staged and state.ended is None:
+            folded.saved_seq = state.seq
+            self.snapshots.save(log.lease(), state, log.folding)
 
     def keep(self, folded: Folded) -> None:
         """Remember a waiting task, evicting those that have waited longest."""

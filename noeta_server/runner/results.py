@@ -7,11 +7,9 @@ from noeta_client.text import checked_json, clean, clip, to_json
 from noeta_server.context import ToolContext
 from noeta_server.kernel.calls import approval_note
 from noeta_server.kernel.state import Call
+from noeta_server.plugins.results import PIECE_CHARS, more, reader
 from noeta_server.tools.base import ToolOutput
 
-# The deferred tool that reads the rest of a long result.
-READER = "read_result"
-_PREVIEW_CHARS = RESULT_CHARS - 1_000
 _INLINE_IMAGE_BYTES = MIB // 4
 _SIDE_CHARS = MIB // 8
 
@@ -27,7 +25,7 @@ async def finished_event(context: ToolContext, call: Call, output: ToolOutput) -
         result.content.add(text=clean(output.content))
     else:
         result.content.extend(output.content)
-    if result.ByteSize() > _PREVIEW_CHARS:
+    if result.ByteSize() > PIECE_CHARS:
         await _move_to_blobs(context, result)
     if output.meta:
         finished.meta_json = _meta_json(output.meta)
@@ -61,16 +59,13 @@ async def _move_to_blobs(context: ToolContext, result: pb.ToolResult) -> None:
         return
     data = text.encode()
     result.blob_id = await context.put_blob(data[:BLOB_BYTES].decode(errors="ignore").encode())
-    cut = f" Only the first {BLOB_BYTES // MIB} MiB were kept." if len(data) > BLOB_BYTES else ""
-    footer = (
-        f"\n[This is the first {_PREVIEW_CHARS} of {len(text)} characters.{cut} For more, call {READER} with "
-        f'call_id="{result.call_id}" and offset={_PREVIEW_CHARS}.]'
-    )
+    cut = f" [Only the first {BLOB_BYTES // MIB} MiB were kept.]" if len(data) > BLOB_BYTES else ""
+    footer = more(result.call_id, PIECE_CHARS, len(text)) + cut
     others = [block for block in result.content if not block.HasField("text")]
     blocks = [
-        pb.Block(text=text[:_PREVIEW_CHARS] + footer),
+        pb.Block(text=text[:PIECE_CHARS] + footer),
         *others,
-        pb.Block(tool_reference=pb.ToolReference(tool_name=READER)),
+        reader(),
     ]
     result.CopyFrom(
         pb.ToolResult(

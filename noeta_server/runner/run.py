@@ -28,6 +28,7 @@ class AgentRun:
         self.verdicts: dict[str, Verdict] = {}
         # What an interrupted model call had streamed.
         self.partial: pb.TurnStopped | None = None
+        self.reviewed: object = None
         self.images: dict[str, bytes] = {}
 
     def model(self) -> Model:
@@ -40,7 +41,7 @@ class AgentRun:
         return ModelRequest(
             messages=history.conversation.messages,
             system=history.prompts.get("system", ""),
-            tools=self.agent.specs(history.loaded),
+            tools=self.agent.specs(state),
             effort=config.effort,
             output_schema_json=config.output_schema_json,
             task_id=state.task_id,

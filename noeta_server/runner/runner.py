@@ -8,11 +8,11 @@ from importlib.metadata import version
 from typing import Self
 
 import grpc
-from noeta_client.connection import backoff, find_target
-from noeta_client.home import home as default_home
 
 from noeta_client import v1 as pb
+from noeta_client.connection import backoff, find_target
 from noeta_client.errors import Unavailable
+from noeta_client.home import home as default_home
 from noeta_server.agent import Agent
 from noeta_server.runner.claims import Claims
 from noeta_server.runner.host import Host
@@ -77,7 +77,7 @@ class Runner:
         self._link = link = Link(find_target(settings.address, settings.token))
         stack.push_async_callback(link.channel.close)
         host = Host(settings, home.resolve(), settings.workspace.resolve(), Publisher(link))
-        programs = await host_all(self._agents, host, stack)
+        programs = await host_all(self._agents, stack)
         identity = stack.enter_context(take_slot(home))
         self._claims = claims = Claims(identity, link, host, programs)
         self._registration = pb.RegisterRequest(

@@ -6,9 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from noeta_client.connection import Target
-
 from noeta_client import v1 as pb
+from noeta_client.connection import Target
 from noeta_client.errors import BadToken
 from noeta_server.runner.settings import RunnerSettings
 from noeta_server.serving import serve_grpc

@@ -1,0 +1,27 @@
+"""The plugins that an agent gets without listing them."""
+
+from collections.abc import Collection
+
+from noeta_server.agent import Agent
+from noeta_server.plugins.base import Plugin
+from noeta_server.plugins.compaction import Compaction
+from noeta_server.plugins.deferred import DeferredTools
+from noeta_server.plugins.results import Results
+from noeta_server.plugins.structured import StructuredOutput
+from noeta_server.plugins.subagents import HandBack, SubAgents
+
+
+def plugins_of(agent: Agent, subagent_names: Collection[str]) -> list[Plugin]:
+    """The agent's own, then each built-in whose name none of those has taken."""
+    added: list[Plugin] = [Results(), Compaction()]
+    if agent.subagents:
+        added.append(SubAgents(agent.subagent_descriptions()))
+    if agent.name in subagent_names:
+        added.append(HandBack())
+    tools = [*agent.tools, *(each for plugin in agent.plugins for each in plugin.tools)]
+    if deferred := [each for each in tools if each.deferred]:
+        added.append(DeferredTools(deferred))
+    # Last, so that it judges the answer as every other plugin has left it.
+    added.append(StructuredOutput())
+    own = {plugin.name for plugin in agent.plugins}
+    return [*agent.plugins, *(plugin for plugin in added if plugin.name not in own)]

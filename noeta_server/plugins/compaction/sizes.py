@@ -1,0 +1,55 @@
+"""Estimates of tokens, and where a conversation may be cut."""
+
+from collections.abc import Iterable, Sequence
+
+from noeta_client import v1 as pb
+from noeta_client.limits import MIB
+from noeta_server.context import TaskView
+
+BYTES_PER_TOKEN = 4
+_IMAGE_TOKENS = 1_600
+# What follows a cut may have to be recorded by value, in one event.
+_TAIL_BYTES = 2 * MIB
+
+
+def block_tokens(blocks: Iterable[pb.Block]) -> int:
+    total = 0
+    for block in blocks:
+        kind = block.WhichOneof("kind")
+        if kind == "tool_result":
+            total += block_tokens(block.tool_result.content) + 8
+        else:
+            total += _IMAGE_TOKENS if kind == "image" else block.ByteSize() // BYTES_PER_TOKEN + 1
+    return total
+
+
+def tokens(messages: Iterable[pb.Message]) -> int:
+    return sum(block_tokens(message.content) for message in messages)
+
+
+def request_tokens(view: TaskView) -> int:
+    """The provider's own count as far as it goes, and an estimate of the rest."""
+    history = view.task.history
+    usage, measured = history.last_usage, history.conversation.measured
+    if usage is not None and measured and (read := usage.uncached + usage.cache_read + usage.cache_write):
+        return read + usage.output + tokens(view.messages[measured:])
+    request = view.request()
+    fixed = len(request.system) + sum(len(spec.description) + len(spec.schema_json) for spec in request.tools)
+    return fixed // BYTES_PER_TOKEN + tokens(view.messages)
+
+
+def holds_results(message: pb.Message) -> bool:
+    return bool(message.content) and message.content[0].HasField("tool_result")
+
+
+def tail_start(messages: Sequence[pb.Message], budget: int) -> int:
+    """Where the newest whole exchanges that fit the budget begin. The very last always counts."""
+    start, size = len(messages), 0
+    for index in reversed(range(len(messages))):
+        budget -= block_tokens(messages[index].content)
+        size += messages[index].ByteSize()
+        if (budget < 0 or size > _TAIL_BYTES) and start < len(messages):
+            break
+        if not holds_results(messages[index]):
+            start = index
+    return start

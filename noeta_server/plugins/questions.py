@@ -1,0 +1,20 @@
+"""Lets the model put questions to a person."""
+
+from noeta_server.context import Park, ToolContext
+from noeta_server.kernel.questions import Question
+from noeta_server.plugins.base import Plugin
+from noeta_server.tools.base import tool
+
+
+@tool(retry_safe=True)
+async def ask_user(ctx: ToolContext, questions: list[Question]) -> Park:
+    """Ask the user one or more questions, and wait for the answers.
+
+    Use it for a decision that is theirs to make. They can always answer in their own words.
+    """
+    return ctx.ask(questions)
+
+
+class Questions(Plugin):
+    name = "questions"
+    tools = (ask_user,)

@@ -1,0 +1,111 @@
+"""Agents as tools of other agents."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from noeta_client import v1 as pb
+from noeta_server.context import Park, ToolContext
+from noeta_server.kernel.reducers import Record
+from noeta_server.kernel.state import TaskState
+from noeta_server.plugins.base import Plugin
+from noeta_server.tools.base import FunctionTool, ToolError, ToolOutput, tool
+
+
+class _Delegate(FunctionTool[..., Any]):
+    async def resume(self, ctx: ToolContext, settled: pb.Answer | list[pb.ChildEnded]) -> ToolOutput:
+        if isinstance(settled, pb.Answer) or not settled:
+            raise ToolError("The sub-agent's result was lost.")
+        [child] = settled
+        done = child.status == pb.TASK_STATUS_DONE
+        status = pb.TaskStatus.Name(child.status).removeprefix("TASK_STATUS_").lower()
+        text = child.answer if done else f"The sub-agent ended {status}: {child.error}"
+        blocks = [pb.Block(text=text), pb.Block(text=f"\n[task {child.child_id}]")]
+        return ToolOutput(blocks, not done, {"child_id": child.child_id, "tool_calls": child.tool_calls})
+
+
+class SubAgents(Plugin):
+    """What `Agent(subagents=...)` installs. Its state is the agent of each child, by the child's id."""
+
+    name = "subagents"
+
+    def __init__(self, descriptions: Mapping[str, str]) -> None:
+        self.arguments = {"agents": list(descriptions)}
+        delegate = _Delegate(self.delegate, retry_safe=True)
+        menu = "".join(
+            f"\n- {name}: {text}" if text else f"\n- {name}" for name, text in descriptions.items()
+        )
+        delegate.spec = msgspec.structs.replace(
+            delegate.spec, description=f"{delegate.spec.description}\n\nAgents:{menu}"
+        )
+        self.tools = (delegate, message_agent)
+
+    def initial(self) -> dict[str, str]:
+        return {}
+
+    def reduce(self, state: dict[str, str], record: Record) -> dict[str, str]:
+        if record.kind == "delegated":
+            state[record.data["id"]] = record.data["agent"]
+        return state
+
+    async def delegate(
+        self, ctx: ToolContext, agent: str, task: str, background: bool = False, resume: str = ""
+    ) -> Park | str:
+        """Hand a task to another agent and get its answer. Several calls in one reply run side by side.
+
+        Args:
+            agent: The name of one of the agents listed.
+            task: What to do. The agent sees nothing else of this conversation.
+            background: Return at once; the answer arrives later, as a message.
+            resume: The id of an earlier task of that agent, whose conversation it should continue.
+        """
+        if agent not in self.arguments["agents"]:
+            raise ToolError(
+                f"There is no agent {agent!r}; choose from {', '.join(self.arguments['agents'])}."
+            )
+        if not task.strip():
+            raise ToolError("The task is empty; say what the agent should do.")
+        # Otherwise a model could read any conversation of the namespace.
+        if resume and ctx.state.get(resume) != agent:
+            raise ToolError(f"{resume!r} is not a task that you gave to {agent}.")
+        if resume in ctx.task.children:
+            raise ToolError(f"Task {resume} is still running; use message_agent to tell it more.")
+        child_id = await ctx.spawn(agent, task, background=background, history_from=resume)
+        ctx.record("delegated", {"id": child_id, "agent": agent})
+        return (
+            f"Started task {child_id}. Its answer will arrive as a message."
+            if background
+            else ctx.wait_for(child_id)
+        )
+
+
+@tool(retry_safe=True)
+async def message_agent(ctx: ToolContext, task_id: str, text: str) -> str:
+    """Send a message to a sub-agent that is running in the background."""
+    if task_id not in ctx.task.children:
+        raise ToolError(
+            f"You have no running task {task_id!r}. To continue one that has ended, delegate with `resume`."
+        )
+    if not text.strip():
+        raise ToolError("The message is empty.")
+    ctx.send(text, task_id)
+    return "Sent."
+
+
+@tool(retry_safe=True, deferred=True)
+async def hand_back(answer: str) -> ToolOutput:
+    """Finish your task, and give this answer to the agent that asked for it."""
+    if not answer.strip():
+        raise ToolError("The answer is empty; say what you found or did.")
+    return ToolOutput("Handed back.", end_turn=answer)
+
+
+class HandBack(Plugin):
+    """Installed on each agent that another names as a sub-agent."""
+
+    name = "hand_back"
+    tools = (hand_back,)
+
+    def offered(self, task: TaskState) -> Iterable[str]:
+        return (hand_back.name,) if task.created.parent_id else ()
