@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test lint format generate bench pins
+.PHONY: help demo test lint format generate bench scaling pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -32,6 +32,9 @@ generate: .venv/.dev ## Regenerate noeta_client/v1 from proto/
 
 bench: .venv/.dev ## Measure Noeta beside Restate and DBOS; ARGS=--help lists the options
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+scaling: .venv/.dev ## Time features at a small and a large size, and fail on a bad ratio
+	@$(BIN)/python -m benchmarks.scaling $(ARGS)
 
 pins: $(BIN)/uv ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade takes newer versions
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \

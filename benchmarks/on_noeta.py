@@ -11,18 +11,23 @@ from benchmarks.workload import MESSAGE_BYTES, noise
 from noeta_client import Client
 
 _DEFAULT_MAX_TURNS = 200
+_NOETA = [sys.executable, "-m", "noeta_server"]
 
 
-@asynccontextmanager
-async def noeta(servers: Servers, database: str) -> AsyncIterator[RunTask]:
+async def start_store(servers: Servers) -> None:
+    """Start a store, and point this process's environment at it."""
     (port,) = free_ports(1)
     for name in [name for name in os.environ if name.startswith("NOETA_")]:
         del os.environ[name]
     os.environ.update(NOETA_HOME=str(servers.folder / "home"), NOETA_STORE=f"{LOOPBACK}:{port}")
-    command = [sys.executable, "-m", "noeta_server"]
-    servers.start("store", [*command, "store", f"--listen={LOOPBACK}:{port}"])
+    servers.start("store", [*_NOETA, "store", f"--listen={LOOPBACK}:{port}"])
     await servers.until_listening(port)
-    servers.start("runner", [*command, "runner", "benchmarks.noeta_app"])
+
+
+@asynccontextmanager
+async def noeta(servers: Servers, database: str) -> AsyncIterator[RunTask]:
+    await start_store(servers)
+    servers.start("runner", [*_NOETA, "runner", "benchmarks.noeta_app"])
 
     async with Client() as client:
 

@@ -54,9 +54,16 @@ class Target:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
 
-def find_target(address: str | None = None, token: str | None = None, *, home_token: bool = True) -> Target:
-    """Each part comes from its argument, else the environment, else the home."""
-    address = _given(address, "NOETA_STORE") or _saved(address_path(home())) or DEFAULT_ADDRESS
+def find_target(
+    address: str | None = None,
+    token: str | None = None,
+    *,
+    home_token: bool = True,
+    folder: Path | None = None,
+) -> Target:
+    """Each part comes from its argument, else the environment, else the home, or `folder` in its place."""
+    folder = folder or home()
+    address = _given(address, "NOETA_STORE") or _saved(address_path(folder)) or DEFAULT_ADDRESS
     parts = _ADDRESS.fullmatch(address)
     if not (parts and 0 < int(parts[2]) < 65536):
         raise errors.InvalidRequest(
@@ -64,7 +71,7 @@ def find_target(address: str | None = None, token: str | None = None, *, home_to
         )
     token = _given(token, "NOETA_TOKEN")
     if not token and home_token and _is_loopback(address):
-        token = _saved(token_path(home()))
+        token = _saved(token_path(folder))
     if not _TOKEN.fullmatch(token):
         raise errors.BadToken("The token must be one word of ASCII; `noeta token` prints the local store's")
     return Target(address, token)

@@ -17,7 +17,7 @@ def validator(schema_json: str) -> Callable[[Any], str | None]:
     import referencing.exceptions
 
     schema = from_json(schema_json)
-    kind = jsonschema.Draft202012Validator
+    kind: Any = jsonschema.Draft202012Validator
     try:
         if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
             kind = jsonschema.validators.validator_for(schema, kind)

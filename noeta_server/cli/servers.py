@@ -1,6 +1,5 @@
 """`noeta serve`, `store`, `runner` and `token`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -123,9 +122,6 @@ def runner(
     from noeta_server.cli.lifecycle import Lifecycle
     from noeta_server.runner import RunnerSettings
 
-    if home:
-        # The store's address and token are looked up there too.
-        os.environ["NOETA_HOME"] = str(home)
     settings = RunnerSettings(
         address=store,
         token=token,

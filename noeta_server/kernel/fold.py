@@ -7,6 +7,7 @@ import msgspec
 
 from noeta_client import v1 as pb
 from noeta_server.kernel import inbox, records, turns
+from noeta_server.kernel.replies import EMPTY_REPLY
 from noeta_server.kernel.state import Call, DamagedLog, NewerLog, Phase, TaskState
 from noeta_server.kernel.waits import approvals_in, call_id_of
 
@@ -81,9 +82,11 @@ def _model_replied(state: TaskState, replied: pb.ModelReplied) -> None:
             call = Call(use.id, use)
             calls[call.id] = call
             history.call_ids.add(call.id)
-    if calls:
-        turn.continues.clear()
-    else:
+    if calls and turn.continues:
+        # Only the output limit and empty replies get a fresh allowance; a plugin's count is for the turn.
+        turn.continues.pop("", None)
+        turn.continues.pop(EMPTY_REPLY, None)
+    if not calls:
         text = "".join([block.text for block in blocks])
         turns.finish(state, answer=turn.answer + text if turn.joining else text)
     turn.joining = turn.repaired_thinking = False

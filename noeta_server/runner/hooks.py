@@ -56,11 +56,13 @@ async def ahead_of_a_step(run: AgentRun, work: Awaitable[Any]) -> Any:
             await flush
 
 
-async def run_turn_hooks(run: AgentRun, hook: str, *arguments: object) -> bool:
+async def run_turn_hooks(run: AgentRun, hook: str) -> bool:
     """Run hooks that may change the course of the turn. Return whether it is still as it was."""
     state = run.log.state
     phase = state.turn.phase
     for plugin in run.agent.hooks[hook]:
+        # Each sees the answer as those before it have left it.
+        arguments = (state.turn.answer,) if phase is Phase.FINISHED else ()
         try:
             run.stage_view((await call_hook(run, plugin, hook, *arguments))[1])
         except HookFailed as failure:
@@ -81,7 +83,7 @@ async def run_start_hooks(run: AgentRun, hook: str) -> None:
 async def review_answer(run: AgentRun) -> None:
     turn = run.log.state.turn
     if turn.phase is Phase.FINISHED and not (turn.failure or turn.stopped):
-        await run_turn_hooks(run, "on_answer", turn.answer)
+        await run_turn_hooks(run, "on_answer")
 
 
 async def take_input(run: AgentRun) -> None:

@@ -58,7 +58,7 @@ def _check_pins(run: AgentRun) -> None:
 
 
 async def _review(run: AgentRun) -> None:
-    """Show plugins a finished turn's answer: once, and again if input, which may change the config, comes first."""
+    """Show plugins a finished turn's answer: once, and again after input, which may change the config."""
     state = run.log.state
     if state.turn.phase is Phase.FINISHED:
         seen = state.turn.model_calls, state.input_seq, state.history.replies

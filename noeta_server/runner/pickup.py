@@ -81,7 +81,7 @@ class Pickup:
         state = folded.state
         if is_due(state, folded.saved_seq) and not log.staged and state.ended is None:
             folded.saved_seq = state.seq
-            self.snapshots.save(log.lease(), state, log.folding)
+            self.snapshots.save(log.lease(), state, log.folding, lambda: setattr(folded, "saved_seq", 0))
 
     def keep(self, folded: Folded) -> None:
         """Remember a waiting task, evicting those that have waited longest."""

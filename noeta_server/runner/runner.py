@@ -74,7 +74,7 @@ class Runner:
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         settings = self._settings
         home = settings.home or default_home()
-        self._link = link = Link(find_target(settings.address, settings.token))
+        self._link = link = Link(find_target(settings.address, settings.token, folder=home))
         stack.push_async_callback(link.channel.close)
         host = Host(settings, home.resolve(), settings.workspace.resolve(), Publisher(link))
         programs = await host_all(self._agents, stack)

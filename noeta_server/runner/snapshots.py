@@ -1,14 +1,14 @@
 """Saving and fetching snapshots, so that a pickup costs as much as the live context and not the whole log."""
 
 import asyncio
-import contextlib
 import hashlib
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
 from noeta_client import v1 as pb
-from noeta_client.errors import NoetaError
+from noeta_client.errors import ClaimLost, NoetaError
 from noeta_client.limits import BLOB_BYTES
 from noeta_server import kernel
 from noeta_server.kernel import snapshot
@@ -16,6 +16,7 @@ from noeta_server.kernel.reducers import Folding
 from noeta_server.kernel.state import TaskState
 from noeta_server.runner.link import Link, chunks
 
+_log = logging.getLogger(__name__)
 # A shorter log folds about as quickly as a snapshot is fetched.
 MIN_EVENTS = 100
 # A snapshot costs as much as its conversation, so this many events for each message pay for it.
@@ -47,23 +48,29 @@ class Snapshots:
         data = await self._link.download(self._link.claims.GetSnapshot, request)
         return snapshot.load(data) if data else None
 
-    def save(self, lease: pb.Lease, state: TaskState, folding: Folding) -> None:
-        """`state` must hold only committed events. The upload does not hold up the task."""
+    def save(
+        self, lease: pb.Lease, state: TaskState, folding: Folding, overtaken: Callable[[], None]
+    ) -> None:
+        """`state` must hold only committed events. The task goes on, so a new claim may overtake the upload."""
         data = snapshot.dump(state)
         if data is not None and len(data) <= BLOB_BYTES:
             first = pb.PutSnapshotRequest(lease=lease, version=_version(folding), seq=state.seq)
-            upload = asyncio.create_task(self._upload(first, data))
+            upload = asyncio.create_task(self._upload(first, data, overtaken))
             self.uploads.add(upload)
             upload.add_done_callback(self.uploads.discard)
 
-    async def _upload(self, first: pb.PutSnapshotRequest, data: bytes) -> None:
+    async def _upload(self, first: pb.PutSnapshotRequest, data: bytes, overtaken: Callable[[], None]) -> None:
         link = self._link
 
         def requests() -> Iterator[pb.PutSnapshotRequest]:
             yield first
             yield from (pb.PutSnapshotRequest(chunk=chunk) for chunk in chunks(data))
 
-        with contextlib.suppress(NoetaError):
+        try:
             await link.resend(
                 lambda: link.claims.PutSnapshot(requests(), metadata=link.target.metadata), patience_s=5
             )
+        except ClaimLost:
+            overtaken()
+        except NoetaError as error:
+            _log.info("the snapshot of task %s was not saved: %s", first.lease.task_id, error)

@@ -12,7 +12,7 @@ from noeta_server.kernel.state import TaskState
 from noeta_server.kernel.steps import CallModel, Record, StartTools, Verdict, Vet, Yield
 from tests.support.agents import reply
 
-_INPUT = ["say", "steer", "stop", "allow", "deny"]
+_INPUT = ["say", "steer", "stop", "allow", "deny", "timer", "spawn", "signal"]
 _EFFECT = ["answer", "cut", "empty", "crash", "fail"]
 _CALLS = st.lists(st.sampled_from(["read", "write", "gated", "unknown"]), min_size=1, max_size=4)
 MOVES = st.lists(st.sampled_from(_INPUT + _EFFECT) | _CALLS, max_size=40)
@@ -55,6 +55,12 @@ class Task:
             self.post(
                 message=pb.Say(message=message, when=pb.WHEN_NOW if move == "steer" else pb.WHEN_NEXT_TURN)
             )
+        elif move == "timer":
+            self.add(events.core(timer=pb.Timer(name="t", at=1e12, text="Wake up")))
+        elif move == "spawn":
+            self.add(events.core(spawned=pb.Spawned(children=[pb.SpawnedChild(id=f"c{len(self.log)}")])))
+        elif move == "signal":
+            self.post(external=pb.External(name="config", data_json=f'{{"model":"openai:{len(self.log)}"}}'))
         elif move == "stop":
             self.post(cancel=pb.Cancel(turn_only=True))
         else:

@@ -36,7 +36,7 @@ class Compaction(Plugin):
     def before_model(self, view: TaskView) -> Awaitable[None] | None:
         turn, window = view.task.turn, self._window or view.model.context_window
         if not turn.model_calls and (focus := _requested(view.messages)) is not None:
-            return self._on_request(view, window or _ASSUMED_WINDOW, focus)
+            return self._summarize(view, window or _ASSUMED_WINDOW, len(view.messages), focus)
         if turn.overflows:
             return self._on_overflow(view, window or _ASSUMED_WINDOW)
         if window is None or (used := sizes.request_tokens(view)) < window * min(
@@ -55,10 +55,6 @@ class Compaction(Plugin):
             _elide(view, stubs)
         return None
 
-    async def _on_request(self, view: TaskView, window: int, focus: str) -> None:
-        if await self._summarize(view, window, len(view.messages), focus):
-            view.end_turn()
-
     async def _on_overflow(self, view: TaskView, window: int) -> None:
         """The estimate was too low, so trust only the refusal: first summarize, then shorten every result."""
         window = min(window, sizes.request_tokens(view))
@@ -68,7 +64,7 @@ class Compaction(Plugin):
         elif stubs := _stubs(view.messages)[0]:
             _elide(view, stubs)
 
-    async def _summarize(self, view: TaskView, window: int, cut: int, focus: str = "") -> bool:
+    async def _summarize(self, view: TaskView, window: int, cut: int, focus: str = "") -> None:
         conversation = view.task.history.conversation
         head = conversation.messages[:cut]
         try:
@@ -79,7 +75,7 @@ class Compaction(Plugin):
             view.fail_turn(
                 "context_overflow" if error.fault == "overflow" else "llm_error", f"no summary: {error}"
             )
-            return False
+            return
         through = max(conversation.seqs[:cut])
         # One event may have added messages on both sides of the cut, and `through` takes all or none of them.
         straddling = [
@@ -104,7 +100,8 @@ class Compaction(Plugin):
             )
         )
         view.notify("The conversation was summarized to make room.", kind="compacted")
-        return True
+        if not tail:
+            view.end_turn()
 
 
 def _requested(messages: Sequence[pb.Message]) -> str | None:
@@ -131,7 +128,7 @@ def _stubs(messages: Sequence[pb.Message]) -> tuple[list[pb.ToolResult], int]:
     for message in filter(sizes.holds_results, messages):
         for result in (block.tool_result for block in message.content):
             if (size := sizes.block_tokens(result.content)) > _STUB_TOKENS:
-                text = f'[Removed to make room. Call {read_result.name} with call_id="{result.call_id}" to see it.]'
+                text = f'[Removed to make room; see {read_result.name}(call_id="{result.call_id}").]'
                 stubs.append(
                     pb.ToolResult(
                         call_id=result.call_id, is_error=result.is_error, content=[pb.Block(text=text)]

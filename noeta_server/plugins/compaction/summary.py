@@ -10,9 +10,9 @@ from noeta_server.kernel.request import ModelRequest
 from noeta_server.models.base import ModelError
 
 PROMPT = """\
-You condense a conversation between a user and an agent, so that the agent can carry on from your summary alone.
-Keep what the user wants and has decided, what was done and what came of it, exact names, paths, ids and figures, \
-and what remains to do. Say which actions must not be repeated. Write only the summary."""
+You condense a conversation between a user and an agent, so that the agent can carry on from your summary \
+alone. Keep what the user wants and has decided, what was done and what came of it, exact names, paths, ids \
+and figures, and what remains to do. Say which actions must not be repeated. Write only the summary."""
 
 _RESULT_CHARS = 4_000
 _SHRINKS = 3
