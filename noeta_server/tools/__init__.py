@@ -1,5 +1,39 @@
 """What an agent can do: the `@tool` decorator and the built-in tools."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from noeta_server.tools.base import BadArguments, Tool, ToolError, ToolOutput, tool
 
-__all__ = ["BadArguments", "Tool", "ToolError", "ToolOutput", "tool"]
+if TYPE_CHECKING:
+    from noeta_server.plugins.shell import Shell
+    from noeta_server.tools.reading import read, search
+    from noeta_server.tools.writing import edit, write
+
+__all__ = [
+    "BadArguments",
+    "Shell",
+    "Tool",
+    "ToolError",
+    "ToolOutput",
+    "edit",
+    "read",
+    "search",
+    "tool",
+    "write",
+]
+
+# Imported on first use, because plugins themselves import this package.
+_MODULES = {
+    "Shell": "plugins.shell",
+    "edit": "tools.writing",
+    "read": "tools.reading",
+    "search": "tools.reading",
+    "write": "tools.writing",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"noeta_server.{_MODULES[name]}"), name)
