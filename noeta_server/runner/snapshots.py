@@ -51,7 +51,7 @@ class Snapshots:
     def save(
         self, lease: pb.Lease, state: TaskState, folding: Folding, overtaken: Callable[[], None]
     ) -> None:
-        """`state` must hold only committed events. The task goes on, so a new claim may overtake the upload."""
+        """`state` must hold only committed events. A new claim may overtake the upload."""
         data = snapshot.dump(state)
         if data is not None and len(data) <= BLOB_BYTES:
             first = pb.PutSnapshotRequest(lease=lease, version=_version(folding), seq=state.seq)
