@@ -18,7 +18,6 @@ Offset = Annotated[int, msgspec.Meta(ge=0)]
 FOREGROUND_SECONDS = 120.0
 MAX_JOBS = 16
 _PAGE_BYTES = RESULT_CHARS - 1000
-_TAIL_BYTES = 2000
 _STOPPED = "you stopped it"
 
 
@@ -120,8 +119,8 @@ class Shell(Plugin):
         ended = {"job": job, "ending": ending, "exit_code": process.exit_code, "blob_id": blob_id}
         view.record("ended", ended)
         if process.killed != _STOPPED:
-            tail = process.output[-_TAIL_BYTES:].decode(errors="replace")
-            view.send(f"Job {job} {ending}." + (f" Its output ends:\n{tail}" if tail else ""))
+            # Output is untrusted, so it reaches the model as a tool's result and never as a system message.
+            view.send(f"Job {job} {ending}. It wrote {len(process.output)} bytes, which read_job shows.")
 
 
 def _ending(ctx: ToolContext, job: str) -> str:
