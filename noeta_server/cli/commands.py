@@ -5,13 +5,14 @@ from collections.abc import Callable
 import typer
 
 from noeta_client.errors import NoetaError
-from noeta_server.cli import conversation, demo, servers, tasks
+from noeta_server.cli import conversation, demo, pending, servers, tasks
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.terminal import report_error
 
 _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Run an agent": [demo.demo, conversation.run, conversation.chat],
-    "Work with tasks": [tasks.tasks, tasks.events, tasks.send, tasks.cancel],
+    "Work with tasks": [tasks.tasks, tasks.events, tasks.send, tasks.signal, tasks.fork, tasks.cancel],
+    "Answer an agent": [pending.pending, pending.approve, pending.deny, pending.answer],
     "Servers": [servers.serve, servers.store, servers.runner, servers.token],
 }
 

@@ -2,16 +2,19 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from noeta_client import v1 as pb
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
+from noeta_server.cli.inputs import read_images, read_schema
 from noeta_server.cli.local import WORKSPACE_QUEUE, workspace_queue
-from noeta_server.cli.options import ASSISTANT, ASSISTANT_APP, Json, Store, Text, Token, message_text
+from noeta_server.cli.options import ASSISTANT, ASSISTANT_APP, Images, Json, Store, Text, Token, message_text
 from noeta_server.cli.session import Session, open_session, pick_agent
 from noeta_server.cli.terminal import note
 
@@ -24,6 +27,8 @@ App = Annotated[
 Model = Annotated[
     str | None, Option(metavar="PROVIDER:ID", help="A model to use in place of the agent's own.")
 ]
+Unattended = Annotated[bool, Option("--unattended", help="Fail a turn that needs a person; never wait.")]
+Schema = Annotated[Path | None, Option(metavar="FILE", help="A JSON Schema that the answer must satisfy.")]
 
 
 def run(
@@ -31,14 +36,18 @@ def run(
     agent: AgentName = None,
     app: App = None,
     model: Model = None,
+    unattended: Unattended = False,
+    output_schema: Schema = None,
+    image: Images = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Run one task and print its answer."""
-    text = message_text(text)
+    text, images = message_text(text), read_images(image)
+    config = _config(model, unattended, output_schema) | {"one_shot": True}
     with open_session(store, token) as session:
-        task = _Start(session, agent, app, model).create(text, one_shot=True)
+        task = _Start(session, agent, app, config).create(text, images)
         follower = Follower(session.client, task, as_json=json)
         try:
             outcome = follower.until_outcome()
@@ -52,22 +61,29 @@ def chat(
     agent: AgentName = None,
     app: App = None,
     model: Model = None,
+    unattended: Unattended = False,
+    output_schema: Schema = None,
+    image: Images = None,
     task: Annotated[str | None, Option(metavar="ID", help="Take up this task again.")] = None,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Talk with an agent. Ctrl-C stops a turn; Ctrl-D leaves."""
-    if task and (agent or model):
-        raise CommandError("a task keeps its agent and model; leave out --agent and --model with --task")
+    config, images = _config(model, unattended, output_schema), read_images(image)
+    if task and (agent or config):
+        raise CommandError(
+            "a task keeps its agent and settings; "
+            "leave out --agent, --model, --unattended and --output-schema with --task"
+        )
     with open_session(store, token) as session:
         messages = _messages()
         if task:
             _host_again(session, task, app)
         else:
-            start = _Start(session, agent, app, model)
+            start = _Start(session, agent, app, config)
             if (first := next(messages, None)) is None:
                 return
-            task = start.create(first, one_shot=False)
+            task, images = start.create(first, images), []
         follower = Follower(session.client, task)
         while True:
             try:
@@ -77,24 +93,31 @@ def chat(
                 outcome = follower.until_outcome()
             if outcome.status != "waiting" or outcome.pending or (text := next(messages, None)) is None:
                 raise Exit(ExitCode.of(outcome))
-            session.client.send(task, text)
+            session.client.send(task, text, images=images)
+            images = []
+
+
+def _config(model: str | None, unattended: bool, schema: Path | None) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"output_schema": read_schema(schema)} if schema else {}
+    return chosen | ({"model": model} if model else {}) | ({"unattended": True} if unattended else {})
 
 
 class _Start:
     """Which agent a new task gets, and a runner for it if it is this command's to host."""
 
-    def __init__(self, session: Session, agent: str | None, app: str | None, model: str | None) -> None:
+    def __init__(self, session: Session, agent: str | None, app: str | None, config: dict[str, Any]) -> None:
         if app is None and agent in (None, ASSISTANT):
-            # In the task's config, because another command's runner may take the task.
-            app, model = ASSISTANT_APP, model or os.environ.get("NOETA_MODEL")
+            app = ASSISTANT_APP
+            if model := os.environ.get("NOETA_MODEL"):
+                # In the task's config, because another command's runner may take the task.
+                config = {"model": model} | config
         self._client = session.client
         self._agent = pick_agent(agent, session.start_runner(app), app) if app else agent or ASSISTANT
         self._queue = workspace_queue(app) if app else ""
-        self._config: dict[str, Any] = {"model": model} if model else {}
+        self._config = config
 
-    def create(self, text: str, *, one_shot: bool) -> str:
-        config = self._config | ({"one_shot": True} if one_shot else {})
-        task = self._client.create(self._agent, text, config=config, queue=self._queue)
+    def create(self, text: str, images: Sequence[pb.Image]) -> str:
+        task = self._client.create(self._agent, text, images=images, config=self._config, queue=self._queue)
         note(f"task {task}")
         return task
 
@@ -117,5 +140,12 @@ def _messages() -> Iterator[str]:
         prompt = "> "
     with suppress(EOFError):
         while True:
-            if line := input(prompt).removeprefix("\ufeff").strip():
+            try:
+                line = input(prompt)
+            except KeyboardInterrupt:
+                if not prompt:
+                    raise
+                note("\nCtrl-D leaves")
+                continue
+            if line := line.removeprefix("\ufeff").strip():
                 yield line

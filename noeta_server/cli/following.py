@@ -1,15 +1,13 @@
-"""Follows one task to each outcome, asking for approvals on the way when there is a terminal."""
+"""Follows one task to each outcome, asking for approvals and answers on the way when there is a terminal."""
 
 import sys
-from typing import Literal
 
 from noeta_client import Outcome, SyncClient
 from noeta_client import v1 as pb
 from noeta_client.errors import AlreadyAnswered, RequestClosed, TaskEnded, Unavailable
+from noeta_server.cli.asking import ask
 from noeta_server.cli.terminal import note, report_error, write_json
 from noeta_server.cli.transcript import Transcript
-
-_CHOICES = {"y": "allow", "yes": "allow", "a": "always", "always": "always", "n": "deny", "no": "deny"}
 
 
 class Follower:
@@ -20,13 +18,11 @@ class Follower:
         self._transcript = Transcript(after)
 
     def until_outcome(self) -> Outcome:
-        while True:
+        outcome = self._follow()
+        while outcome.pending and sys.stdin.isatty() and self._settle(outcome.pending[0]):
             outcome = self._follow()
-            approvals = [request for request in outcome.pending if request.on == pb.WAIT_ON_APPROVAL]
-            if not approvals or not sys.stdin.isatty():
-                self._conclude(outcome)
-                return outcome
-            self._ask(approvals[0])
+        self._conclude(outcome)
+        return outcome
 
     def _follow(self) -> Outcome:
         if self._as_json:
@@ -37,19 +33,17 @@ class Follower:
             self._transcript.show(update)
         raise Unavailable("the store closed the stream before the outcome; run the command again")
 
-    def _ask(self, request: pb.PendingRequest) -> None:
-        note(f"{request.tool} needs your approval to run with {request.input_json}", "yellow")
-        choice = None
-        while choice is None:
-            note("Allow? [y]es, [n]o, [a]lways in this task: ", "yellow", end="")
-            choice = _CHOICES.get((sys.stdin.readline() or "no").strip().lower())
-        decision: Literal["allow", "deny"] = "deny" if choice == "deny" else "allow"
+    def _settle(self, request: pb.PendingRequest) -> bool:
+        """False if the person left without answering."""
+        if request.task_id != self._task_id:
+            note(f"from subtask {request.task_id}")
         try:
-            self._client.answer(
-                request.task_id, request.request_id, decision=decision, always=choice == "always"
-            )
+            self._client.answer(request.task_id, request.request_id, **ask(request))
+        except EOFError:
+            return False
         except (AlreadyAnswered, RequestClosed, TaskEnded) as settled_elsewhere:
             note(str(settled_elsewhere), "yellow")
+        return True
 
     def _conclude(self, outcome: Outcome) -> None:
         if self._as_json:
@@ -61,8 +55,10 @@ class Follower:
         elif outcome.error:
             report_error(outcome.error)
         for request in outcome.pending:
-            note(f"waiting for a person: {request.tool} {request.input_json or request.prompt}", "yellow")
+            what = f"{request.tool} {request.input_json}" if request.tool else request.prompt
+            note(f"waiting for a person: {what}", "yellow")
         if outcome.pending:
             note(
-                f"to answer, run `noeta chat --task {self._task_id}` at a terminal, with any --app as before"
+                f"see `noeta pending {self._task_id}`, or run `noeta chat --task {self._task_id}` "
+                "at a terminal, with any --app as before"
             )

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -22,6 +23,10 @@ Token = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 TaskId = Annotated[str, Argument(metavar="ID", help="The task's id.")]
 Text = Annotated[str, Argument(metavar="TEXT", help="The message, or - to read it from standard input.")]
+Images = Annotated[
+    list[Path] | None,
+    Option("--image", metavar="FILE", help="An image to send with the message. Repeatable."),
+]
 
 
 def message_text(argument: str) -> str:

@@ -1,18 +1,19 @@
-"""`noeta tasks`, `events`, `send` and `cancel`."""
+"""`noeta tasks`, `events`, `send`, `signal`, `fork` and `cancel`."""
 
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from noeta_client import SyncClient, codec
 from noeta_client import v1 as pb
 from noeta_client.text import to_json
 from noeta_server.cli.exits import ExitCode
 from noeta_server.cli.following import Follower
-from noeta_server.cli.options import Json, Store, TaskId, Text, Token, message_text
-from noeta_server.cli.terminal import note, one_line, write, write_json, write_table
+from noeta_server.cli.inputs import json_value, read_images
+from noeta_server.cli.options import Images, Json, Store, TaskId, Text, Token, message_text
+from noeta_server.cli.terminal import acknowledge, note, one_line, write, write_json, write_table
 
 
 class Status(StrEnum):
@@ -83,6 +84,7 @@ def send(
     text: Text,
     now: Annotated[bool, Option("--now", help="Join the running turn; do not wait for its end.")] = False,
     wait: Annotated[bool, Option("--wait", "-w", help="Show the reply.")] = False,
+    image: Images = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
@@ -90,11 +92,46 @@ def send(
     """Send a message to a task."""
     text = message_text(text)
     with SyncClient(store, token=token) as client:
-        accepted = client.send(task, text, when="now" if now else "next_turn")
+        accepted = client.send(task, text, images=read_images(image), when="now" if now else "next_turn")
         if wait:
             outcome = Follower(client, task, after=accepted.after_seq, as_json=json).until_outcome()
             raise Exit(ExitCode.of(outcome))
-    _acknowledge(accepted, f"sent to {task}", json)
+    acknowledge(accepted, f"sent to {task}", json)
+
+
+def signal(
+    task: TaskId,
+    name: Annotated[str, Argument(metavar="NAME", help="The signal's name; `config` changes settings.")],
+    data: Annotated[str | None, Argument(metavar="[JSON]", help="Its data, or - for standard input.")] = None,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Send a named signal to a task."""
+    value = None if data is None else json_value(message_text(data), "the signal's data")
+    with SyncClient(store, token=token) as client:
+        accepted = client.signal(task, name, value)
+    acknowledge(accepted, f"sent {name} to {task}", json)
+
+
+def fork(
+    task: TaskId,
+    text: Annotated[str | None, Argument(metavar="[TEXT]", help="The new task's first message.")] = None,
+    through: Annotated[
+        int | None, Option(metavar="SEQ", min=1, max=2**63 - 1, help="The last event to take along.")
+    ] = None,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Continue a task's conversation in a new task, and print its id."""
+    text = None if text is None else message_text(text)
+    with SyncClient(store, token=token) as client:
+        forked = client.fork(task, text, through=through)
+        if json:
+            write_json(client.get(forked))
+        else:
+            write(forked)
 
 
 def cancel(
@@ -108,11 +145,4 @@ def cancel(
     """Cancel a task and its descendants."""
     with SyncClient(store, token=token) as client:
         accepted = client.cancel(task, reason=reason, turn_only=turn_only)
-    _acknowledge(accepted, f"asked {task} to stop", json)
-
-
-def _acknowledge(accepted: pb.Accepted, words: str, as_json: bool) -> None:
-    if as_json:
-        write_json(accepted)
-    else:
-        write(words)
+    acknowledge(accepted, f"asked {task} to stop", json)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import typer
 from google.protobuf.message import Message
@@ -13,6 +13,10 @@ from noeta_client.text import clip
 # C0 and C1 controls except tab and newline, and the overrides that reorder what is shown.
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
 _CONTROL = re.compile(f"[{_CONTROLS}]")
+_DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
+
+# Takes a line and its colour.
+Show = Callable[[str, str | None], None]
 
 
 def inert(text: str) -> str:
@@ -24,9 +28,9 @@ def one_line(text: str, chars: int = 160) -> str:
     return inert(clip(" ".join(text[: chars * 8].split()), chars))
 
 
-def write(text: str, end: str = "\n") -> None:
+def write(text: str, end: str = "\n", *, color: str | None = None) -> None:
     """The command's result, on standard output."""
-    typer.echo(inert(text) + end, nl=False)
+    typer.echo((typer.style(inert(text), fg=color) if color else inert(text)) + end, nl=False)
 
 
 def write_json(message: Message) -> None:
@@ -36,6 +40,18 @@ def write_json(message: Message) -> None:
 def note(text: str, color: str | None = None, end: str = "\n", *, err: bool = True) -> None:
     """Progress and remarks, on standard error."""
     typer.secho(inert(text) + end, err=err, nl=False, fg=color, dim=color is None)
+
+
+def acknowledge(accepted: Message, words: str, as_json: bool) -> None:
+    if as_json:
+        write_json(accepted)
+    else:
+        write(words)
+
+
+def show_diff(diff: str, show: Show) -> None:
+    for line in diff.removesuffix("\n").split("\n"):
+        show(line.removesuffix("\r"), _DIFF_COLORS.get(line[:1]))
 
 
 def report_error(message: str) -> None:

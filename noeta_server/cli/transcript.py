@@ -6,7 +6,8 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_server.cli.terminal import note, one_line, write
+from noeta_client.text import from_json
+from noeta_server.cli.terminal import note, one_line, show_diff, write
 
 DROPPED = "[the text above was dropped]"
 
@@ -53,8 +54,7 @@ class Transcript:
                 call = event.tool_started.call
                 self._note(f"→ {one_line(f'{call.name} {call.input_json}')}", "cyan")
             case "tool_finished":
-                result = event.tool_finished.result
-                self._note(f"← {one_line(text_of(result.content))}", "red" if result.is_error else None)
+                self._result(event.tool_finished)
             case "extension_recorded":
                 self._core_record(event.extension_recorded.core)
         early, self._early = self._early, []
@@ -67,6 +67,14 @@ class Transcript:
         if text and not (self._one_screen and self._replies.endswith(text)):
             write(text)
         self._replies = self._shown = ""
+
+    def _result(self, finished: pb.ToolFinished) -> None:
+        result, meta = finished.result, from_json(finished.meta_json, {})
+        code = meta.get("exit_code")
+        summary = ("" if code is None else f"[exit {code}] ") + text_of(result.content)
+        self._note(f"← {one_line(summary)}", "red" if result.is_error or code else None)
+        if isinstance(diff := meta.get("diff"), str) and diff:
+            show_diff(diff, self._note)
 
     def _core_record(self, record: pb.CoreRecord) -> None:
         match record.WhichOneof("kind"):

@@ -1,6 +1,7 @@
 """The agents that the process tests host."""
 
 import asyncio
+import json
 import os
 import socket
 
@@ -9,6 +10,8 @@ from noeta_client.content import text_message, text_of
 from noeta_server import Agent, ToolContext, tool
 from noeta_server.models import ScriptedModel, call
 from noeta_server.models.base import Model, ModelError
+from noeta_server.plugins import Ask, Plugin, Questions
+from noeta_server.tools.base import ToolOutput
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b1m[bold red]x[/bold red] [/oops] :smile:"
 
@@ -97,5 +100,54 @@ broken = Agent("broken", model=ScriptedModel([]))
 flaky = Agent("flaky", tools=[repeat], model=Flaky())
 shop = Agent("shop", tools=[pay, ship], model=Journaled([call("pay"), call("ship"), "sold"]))
 blocker = Agent("blocker", tools=[block_the_loop], model=ScriptedModel([call("block_the_loop"), "through"]))
-desk = Agent("desk", tools=[refund], model=ScriptedModel([call("refund", cents=500), "settled"]))
 hostile = Agent("hostile", tools=[repeat], model=ScriptedModel([call("repeat", text=HOSTILE), HOSTILE]))
+
+
+def last_results(request):
+    blocks = [block for message in request.messages[2:] for block in message.content]
+    return "heard " + " ".join(block.text or text_of(block.tool_result.content) for block in blocks)
+
+
+def after(*calls):
+    """Makes the calls, then says what came back."""
+    return ScriptedModel(lambda request: last_results(request) if request.replies else list(calls))
+
+
+@tool
+async def edit(ctx: ToolContext) -> ToolOutput:
+    """Has something for a front end to show."""
+    ctx.notify("mind the gap")
+    return ToolOutput("edited", meta={"diff": "-was\n+is\n", "exit_code": 7})
+
+
+class Review(Plugin):
+    name = "review"
+
+    def before_tool(self, view, call):
+        return Ask("Apply this?", show={"diff": f"-old\n+new{HOSTILE}\n"})
+
+
+def describe(request):
+    images = [b.image.media_type for b in request.messages[-1].content if b.HasField("image")]
+    said = [text_of(message.content) for message in request.messages if message.role == pb.ROLE_USER]
+    return json.dumps({"images": images, "said": said})
+
+
+def options(*labels):
+    return [{"label": label} for label in labels]
+
+
+QUESTIONS = [
+    {"id": "size", "question": "Which size?", "options": options("Small", "Large")},
+    {"id": "top", "question": "Toppings?", "options": options("Ham", "Egg", "Kale"), "multiSelect": True},
+    {"id": "name", "question": "Your name?"},
+]
+waiter = Agent("waiter", plugins=[Questions()], model=after(call("ask_user", questions=QUESTIONS)))
+clerk = Agent("clerk", tools=[refund], model=after(call("refund", cents=500)))
+pair = Agent("pair", tools=[refund], model=after(call("refund", cents=1), call("refund", cents=2)))
+twice = Agent(
+    "twice", tools=[refund], model=ScriptedModel([call("refund", cents=1), call("refund", cents=2), "both"])
+)
+boss = Agent("boss", subagents=[clerk], model=after(call("delegate", agent="clerk", task="refund it")))
+editor = Agent("editor", tools=[edit], plugins=[Review()], model=after(call("edit")))
+mirror = Agent("mirror", model=ScriptedModel(describe))

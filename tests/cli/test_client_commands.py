@@ -1,32 +1,21 @@
 """The commands that talk to servers which are already up."""
 
 import json
-import os
-import pty
 import re
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 
 from noeta_client.limits import ITEM_BYTES
+from tests.cli.screen import Screen
 
 
-def at_a_terminal(cluster, *arguments, typed=""):
-    ours, theirs = pty.openpty()
-    env = {"COLUMNS": "200", "TERM": "xterm"}
-    process = cluster.start(*arguments, stdin=theirs, stdout=theirs, stderr=theirs, env=env)
-    os.close(theirs)
-    os.write(ours, typed.encode())
-    screen = b""
-    with suppress(OSError):
-        while chunk := os.read(ours, 4096):
-            screen += chunk
-    os.close(ours)
-    return process.popen.wait(), screen.decode()
+def at_a_terminal(cluster, *arguments):
+    screen = Screen(cluster, *arguments)
+    return screen.wait(), screen.text
 
 
 def test_in_a_pipe_standard_output_is_only_the_answer(served):
@@ -66,24 +55,6 @@ def test_ctrl_c_cancels_the_task(served):
     run.signal(signal.SIGINT)
     assert run.wait() == 4
     assert served.client().wait(task).status == "cancelled"
-
-
-def test_an_approval_waits_in_a_pipe_and_is_asked_for_at_a_terminal(served):
-    result = served.run("run", "--agent", "desk", "--json", "hi")
-    outcome = json.loads(result.stdout)
-    assert (result.returncode, outcome["status"]) == (3, "waiting")
-    assert outcome["pending"][0]["input"] == {"cents": 500}
-
-    code, screen = at_a_terminal(served, "chat", "--task", outcome["task_id"], typed="what?\nY\n")
-    assert code == 0
-    assert screen.count("Allow?") == 2
-    assert "refunded 500" in screen
-
-
-def test_a_denied_tool_does_not_run(served):
-    _, screen = at_a_terminal(served, "run", "--agent", "desk", "hi", typed="n\n")
-    assert '{"cents":500}' in screen
-    assert "refunded" not in screen
 
 
 def test_chat_keeps_one_task_over_many_turns(served):

@@ -1,0 +1,50 @@
+"""Reads the JSON and the files that arguments name."""
+
+import mimetypes
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from noeta_client import v1 as pb
+from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB
+from noeta_client.text import checked_json, clean, from_json
+from noeta_server.cli.exits import CommandError
+
+
+def json_value(text: str, source: str) -> Any:
+    try:
+        return from_json(checked_json(clean(text)))
+    except ValueError as error:
+        raise CommandError(f"{source} is not valid JSON: {error}") from None
+
+
+def read_schema(path: Path) -> dict[str, Any]:
+    try:
+        schema = json_value(_read(path, ITEM_BYTES).decode("utf-8-sig"), str(path))
+    except UnicodeDecodeError as error:
+        raise CommandError(f"{path} is not UTF-8 at byte {error.start}; convert it first") from None
+    if not isinstance(schema, dict):
+        raise CommandError(f"{path} must hold a JSON Schema object")
+    return schema
+
+
+def read_images(paths: Sequence[Path] | None) -> list[pb.Image]:
+    # Python knows this type by itself only from 3.13.
+    mimetypes.add_type("image/webp", ".webp")
+    images = []
+    for path in paths or ():
+        media_type = mimetypes.guess_type(path)[0] or ""
+        if not media_type.startswith("image/"):
+            raise CommandError(f"{path} is not named as an image; give a .png, .jpg, .gif or .webp file")
+        images.append(pb.Image(media_type=media_type, data=_read(path, BLOB_BYTES)))
+    return images
+
+
+def _read(path: Path, limit: int) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise CommandError(f"{path} is over the limit of {limit // MIB} MiB")
+    if not data:
+        raise CommandError(f"{path} is empty")
+    return data
