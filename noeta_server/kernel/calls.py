@@ -77,8 +77,9 @@ def _declined(state: TaskState, call: Call, item: pb.InboxItem) -> pb.Event:
 
 
 def _matching(call: Call, verdict: Verdict) -> Approval | None:
-    """An approval covers only the arguments that the person saw."""
-    return next((each for each in call.approvals if each.input_json == verdict.use.input_json), None)
+    """An approval covers only the arguments that the person saw. A replaced request stays closed."""
+    standing = [each for each in call.approvals if each.item is not None or each is call.approvals[-1]]
+    return next((each for each in standing if each.input_json == verdict.use.input_json), None)
 
 
 def _needs_person(state: TaskState, call: Call, verdict: Verdict) -> bool:

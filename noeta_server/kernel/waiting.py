@@ -63,7 +63,7 @@ def due_posts(state: TaskState, now: float) -> list[pb.NewPost]:
         if timer.at <= now
     }
     for call in state.history.calls.values():
-        for approval in () if call.finished or call.inherited or call.starts else call.approvals:
+        for approval in () if call.finished or call.inherited or call.starts else call.approvals[-1:]:
             if approval.item is None and approval.deadline is not None and approval.deadline <= now:
                 denial = pb.Answer(request_id=approval.request_id, decision=pb.DECISION_DENY)
                 bodies[f"answer:{approval.request_id}"] = pb.InboxBody(answer=denial)

@@ -85,6 +85,9 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
             task.tool_calls += 1
             if task.open_requests:
                 pending.close_call(batch, task, event.tool_finished.result.call_id)
+        elif kind == "tool_started" and task.open_requests:
+            # An `always` given for one call lets its listed siblings start undecided.
+            pending.close_call(batch, task, event.tool_started.call.id)
         elif kind == "input_taken":
             inbox.take(batch, task, event.input_taken.through)
         elif kind == "extension_recorded":

@@ -40,6 +40,8 @@ def find(batch: Batch, task: TaskRow, request_id: str) -> Asked | None:
 def open_new(batch: Batch, task: TaskRow, listed: Iterable[pb.PendingRequest]) -> None:
     for request in listed:
         if find(batch, task, request.request_id) is None:
+            if task.open_requests and (call_id := call_id_of(request.request_id)) != request.request_id:
+                close_call(batch, task, call_id)  # A call's new request replaces its earlier one.
             request.task_id, request.agent, request.root_id = task.id, task.agent, task.tree_id
             request.opened_at = batch.now
             name = task.key, request.request_id.encode()

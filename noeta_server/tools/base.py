@@ -12,6 +12,7 @@ import msgspec
 from noeta_client import v1 as pb
 from noeta_client.text import clean, to_json
 from noeta_server.kernel.request import ToolSpec
+from noeta_server.kernel.waits import added_words
 from noeta_server.tools.signature import read_signature
 from noeta_server.tools.threads import in_thread
 
@@ -109,8 +110,9 @@ class Tool(ABC):
     async def resume(self, ctx: "ToolContext", settled: pb.Answer | list[pb.ChildEnded]) -> object:
         """The result of a call whose `run` returned a Park. It may run again after a crash."""
         if isinstance(settled, pb.Answer):
-            declined = settled.decision == pb.DECISION_DENY
-            return ToolOutput("The user declined to answer." if declined else settled.data_json, declined)
+            if settled.decision == pb.DECISION_DENY:
+                return ToolOutput(f"The user declined to answer. {added_words(settled)}".strip(), True)
+            return ToolOutput(settled.data_json)
         failed = any(child.status != pb.TASK_STATUS_DONE for child in settled)
         reports = (child.answer or child.error or "The task ended with no answer." for child in settled)
         return ToolOutput("\n\n".join(reports), failed)
