@@ -88,11 +88,8 @@ async def test_ten_thousand_waiting_tasks_hold_no_claim_and_cause_no_write(clien
         return [await client.create("a", "Pay", config={"approval_timeout": 3600}) for _ in range(count)]
 
     await asyncio.gather(*map(start, [WAITERS // 100] * 100))
-    # Ready ones first, since those go on to run.
-    for status in ("ready", "running"):
-        await asyncio.gather(
-            *[client.wait(task.id) for task in await client.tasks(statuses=status, limit=None)]
-        )
+    while newest := await client.tasks(statuses=["ready", "running"], limit=1):
+        await client.wait(newest[0].id)
     requests = await client.pending()
     assert len(requests) == WAITERS
 
