@@ -11,6 +11,7 @@ from noeta_client.v1 import content_pb2 as _content_pb2
 from noeta_client.v1 import inbox_pb2 as _inbox_pb2
 from noeta_client.v1 import records_pb2 as _records_pb2
 from noeta_client.v1 import task_pb2 as _task_pb2
+from noeta_client.v1 import workflow_pb2 as _workflow_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -465,18 +466,21 @@ Global___TaskEnded: _TypeAlias = TaskEnded  # noqa: Y015
 
 @_typing.final
 class ExtensionRecorded(_message.Message):
-    """An entry by the kernel or by a plugin."""
+    """An entry by the kernel, a plugin or a workflow."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CORE_FIELD_NUMBER: _builtins.int
     PLUGIN_FIELD_NUMBER: _builtins.int
+    WORKFLOW_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def core(self) -> _records_pb2.CoreRecord: ...
     @_builtins.property
     def plugin(self) -> _records_pb2.PluginRecord: ...
+    @_builtins.property
+    def workflow(self) -> _workflow_pb2.WorkflowRecord: ...
     @_builtins.property
     def message(self) -> _content_pb2.Message:
         """Joins the conversation, after the results of any open calls."""
@@ -490,14 +494,15 @@ class ExtensionRecorded(_message.Message):
         *,
         core: _records_pb2.CoreRecord | None = ...,
         plugin: _records_pb2.PluginRecord | None = ...,
+        workflow: _workflow_pb2.WorkflowRecord | None = ...,
         message: _content_pb2.Message | None = ...,
         replace: _abc.Iterable[_content_pb2.ToolResult] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["core", b"core", "message", b"message", "plugin", b"plugin", "record", b"record"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["core", b"core", "message", b"message", "plugin", b"plugin", "record", b"record", "workflow", b"workflow"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["core", b"core", "message", b"message", "plugin", b"plugin", "record", b"record", "replace", b"replace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["core", b"core", "message", b"message", "plugin", b"plugin", "record", b"record", "replace", b"replace", "workflow", b"workflow"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_record: _TypeAlias = _typing.Literal["core", "plugin"]  # noqa: Y015
+    _WhichOneofReturnType_record: _TypeAlias = _typing.Literal["core", "plugin", "workflow"]  # noqa: Y015
     _WhichOneofArgType_record: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_record) -> _WhichOneofReturnType_record | None: ...
 
