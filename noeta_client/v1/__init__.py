@@ -216,6 +216,9 @@ from .admin_service_pb2 import (
     ListRunnersRequest,
     ListRunnersResponse,
     RunnerInfo,
+    VerifyRequest,
+    VerifyResponse,
+    Problem,
 )
 from .blob_service_pb2 import (
     PutBlobRequest,
@@ -228,6 +231,19 @@ from .runner_service_pb2 import (
     DescribeResponse,
     DrainRequest,
     DrainResponse,
+)
+from .schedule_service_pb2 import (
+    PutScheduleRequest,
+    Schedule,
+    PutScheduleResponse,
+    ListSchedulesRequest,
+    ListSchedulesResponse,
+    PauseScheduleRequest,
+    PauseScheduleResponse,
+    ResumeScheduleRequest,
+    ResumeScheduleResponse,
+    DeleteScheduleRequest,
+    DeleteScheduleResponse,
 )
 
 __all__ = [
@@ -428,6 +444,9 @@ __all__ = [
     "ListRunnersRequest",
     "ListRunnersResponse",
     "RunnerInfo",
+    "VerifyRequest",
+    "VerifyResponse",
+    "Problem",
     "PutBlobRequest",
     "PutBlobResponse",
     "GetBlobRequest",
@@ -436,4 +455,15 @@ __all__ = [
     "DescribeResponse",
     "DrainRequest",
     "DrainResponse",
+    "PutScheduleRequest",
+    "Schedule",
+    "PutScheduleResponse",
+    "ListSchedulesRequest",
+    "ListSchedulesResponse",
+    "PauseScheduleRequest",
+    "PauseScheduleResponse",
+    "ResumeScheduleRequest",
+    "ResumeScheduleResponse",
+    "DeleteScheduleRequest",
+    "DeleteScheduleResponse",
 ]

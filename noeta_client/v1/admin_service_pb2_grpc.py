@@ -40,6 +40,11 @@ class AdminServiceStub:
                 request_serializer=noeta_dot_v1_dot_admin__service__pb2.ListRunnersRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_admin__service__pb2.ListRunnersResponse.FromString,
                 _registered_method=True)
+        self.Verify = channel.unary_stream(
+                '/noeta.v1.AdminService/Verify',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.VerifyRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.VerifyResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
@@ -53,6 +58,14 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Verify(self, request, context):
+        """Checks logs against their rules, and task rows and requests against their logs, while the store
+        serves. The stream ends after the last task.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -60,6 +73,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ListRunners,
                     request_deserializer=noeta_dot_v1_dot_admin__service__pb2.ListRunnersRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_admin__service__pb2.ListRunnersResponse.SerializeToString,
+            ),
+            'Verify': grpc.unary_stream_rpc_method_handler(
+                    servicer.Verify,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.VerifyRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.VerifyResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +108,33 @@ class AdminService:
             '/noeta.v1.AdminService/ListRunners',
             noeta_dot_v1_dot_admin__service__pb2.ListRunnersRequest.SerializeToString,
             noeta_dot_v1_dot_admin__service__pb2.ListRunnersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Verify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/noeta.v1.AdminService/Verify',
+            noeta_dot_v1_dot_admin__service__pb2.VerifyRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.VerifyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,10 @@ class AdminServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AdminServiceAsyncStub: ...
     ListRunners: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListRunnersRequest, _admin_service_pb2.ListRunnersResponse]
     """Lists the runners that have registered, most recently seen first."""
+    Verify: _grpc.UnaryStreamMultiCallable[_admin_service_pb2.VerifyRequest, _admin_service_pb2.VerifyResponse]
+    """Checks logs against their rules, and task rows and requests against their logs, while the store
+    serves. The stream ends after the last task.
+    """
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -43,6 +47,10 @@ class AdminServiceAsyncStub(AdminServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListRunners: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListRunnersRequest, _admin_service_pb2.ListRunnersResponse]  # type: ignore[assignment]
     """Lists the runners that have registered, most recently seen first."""
+    Verify: _aio.UnaryStreamMultiCallable[_admin_service_pb2.VerifyRequest, _admin_service_pb2.VerifyResponse]  # type: ignore[assignment]
+    """Checks logs against their rules, and task rows and requests against their logs, while the store
+    serves. The stream ends after the last task.
+    """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """For operators."""
@@ -54,5 +62,15 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.ListRunnersResponse, _abc.Awaitable[_admin_service_pb2.ListRunnersResponse]]:
         """Lists the runners that have registered, most recently seen first."""
+
+    @_abc_1.abstractmethod
+    def Verify(
+        self,
+        request: _admin_service_pb2.VerifyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admin_service_pb2.VerifyResponse], _abc.AsyncIterator[_admin_service_pb2.VerifyResponse]]:
+        """Checks logs against their rules, and task rows and requests against their logs, while the store
+        serves. The stream ends after the last task.
+        """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

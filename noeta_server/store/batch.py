@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, Table, func, select, update
+from sqlalchemy import Connection, Table, delete, func, select, update
 
 from noeta_client import v1 as pb
 from noeta_server.store.rows import TaskRow, no_such_task, select_tasks
 from noeta_server.store.statements import Args, Statement, arg, insert_into
-from noeta_server.store.tables import tasks
+from noeta_server.store.tables import events, origins, tasks
 from noeta_server.store.wakeups import Follower, Wakeups
 
 _FIELDS = TaskRow.__struct_fields__
@@ -26,7 +26,13 @@ def _update_from(start: int) -> Statement:
 
 _INSERT = insert_into(tasks)
 _UPDATE_STATE, _UPDATE_STEP = _update_from(_STATE), _update_from(_STEP)
-_LAST_KEY = Statement(select(func.max(tasks.c.key)))
+_DELETE = Statement(delete(tasks).where(tasks.c.key == arg(0)))
+# A log keeps its key even if the rows that name it are lost.
+_LAST_KEYS = Statement(
+    select(
+        *(select(func.max(key)).scalar_subquery() for key in (tasks.c.key, origins.c.key, events.c.task_key))
+    )
+)
 
 
 class Batch:
@@ -86,13 +92,22 @@ class Batch:
 
     def new_key(self) -> int:
         if self._last_key is None:
-            self._last_key = _LAST_KEY.first(self.db)[0] or 0
+            self._last_key = max(key or 0 for key in _LAST_KEYS.first(self.db))
         self._last_key += 1
         return self._last_key
 
     def add(self, task: TaskRow) -> None:
         self._tasks[task.namespace, task.id] = task
         self._new.append(task)
+
+    def overwrite(self, task: TaskRow) -> None:
+        """Store every field of a row, in place of any that has its key."""
+        _DELETE.run(self.reading(tasks), [(task.key,)])
+        self._stored = [pair for pair in self._stored if pair[0].key != task.key]
+        self._tasks = {name: old for name, old in self._tasks.items() if old is None or old.key != task.key}
+        self.add(task)
+        self.insert_tasks()
+        self.readied = True
 
     def write(self, statement: Statement, args: Args) -> None:
         """Run a statement later, in order with the others on its table."""

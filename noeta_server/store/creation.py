@@ -9,7 +9,7 @@ from sqlalchemy import select
 from noeta_client import v1 as pb
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
 from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
-from noeta_server.store import blobs, inbox, lifecycle, logs
+from noeta_server.store import blobs, inbox, lifecycle, logs, origins
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import Caller, TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -45,12 +45,14 @@ def create(batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest
             )
         accepted.repeat = True
         return accepted
+    origins.check_unused(batch, namespace, task_id)
     _check_agent(batch, namespace, request.agent)
     _pin_history(batch, namespace, created)
     blob_ids = blobs.named_in(batch, namespace, request.say)
     created.dedupe_key = request.dedupe_key
     task = _start(batch, namespace, task_id, created, say, caller.name)
     task.digest = digest
+    origins.record(batch, task)
     blobs.tie(batch, task, blob_ids)
     return accepted
 
@@ -97,6 +99,7 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
         say = child.say if child.HasField("say") else None
         task = _start(batch, parent.namespace, child.task_id, created, say, "")
         task.parent_id, task.root_id, task.lineage = parent.id, parent.tree_id, parent.child_lineage
+        origins.record(batch, task, by_model=child.by_model)
         parent.children += 1
         if child.by_model:
             batch.task(parent.namespace, parent.tree_id).spawns += 1

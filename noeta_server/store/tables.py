@@ -88,6 +88,23 @@ tasks = Table(
     _partial("tasks_to_review", "review_at", having="review_at"),
 )
 
+# origins.Origin says what the columns mean, and has them in the same order.
+origins = Table(
+    "origins",
+    metadata,
+    Column("key", _RowId, primary_key=True, autoincrement=False),
+    _required("namespace", Text),
+    _required("id", Text),
+    Column("digest", LargeBinary),
+    Column("parent_id", Text),
+    _required("lineage", Text),
+    Column("spawned_in", Text),
+    _required("epoch_floor", BigInteger),
+    Index("origins_by_id", "id", "namespace", unique=True),
+    _partial("origins_by_parent", "parent_id", "namespace", having="parent_id"),
+    _partial("origins_spawned", "spawned_in", "namespace", having="spawned_in"),
+)
+
 events = Table(
     "events",
     metadata,

@@ -14,6 +14,7 @@ def upgrade() -> None:
     _create_blobs()
     _create_events()
     _create_inbox()
+    _create_origins()
     _create_refusals()
     _create_requests()
     _create_runners()
@@ -95,6 +96,25 @@ def _create_inbox() -> None:
         sqlite_where=sa.text("dedupe_key IS NOT NULL"),
         postgresql_where=sa.text("dedupe_key IS NOT NULL"),
     )
+
+
+def _create_origins() -> None:
+    op.create_table(
+        "origins",
+        sa.Column("key", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), autoincrement=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("digest", sa.LargeBinary(), nullable=True),
+        sa.Column("parent_id", sa.Text(), nullable=True),
+        sa.Column("lineage", sa.Text(), nullable=False),
+        sa.Column("spawned_in", sa.Text(), nullable=True),
+        sa.Column("epoch_floor", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_index("origins_by_id", "origins", ["id", "namespace"], unique=True)
+    for name, column in (("origins_by_parent", "parent_id"), ("origins_spawned", "spawned_in")):
+        where = sa.text(f"{column} IS NOT NULL")
+        op.create_index(name, "origins", [column, "namespace"], sqlite_where=where, postgresql_where=where)
 
 
 def _create_refusals() -> None:

@@ -1,0 +1,66 @@
+"""What a task's log does not say about it, kept outside the rows that can be rebuilt."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, select, update
+
+from noeta_client.errors import UnreadableLog
+from noeta_server.store.batch import Batch
+from noeta_server.store.rows import TaskRow
+from noeta_server.store.statements import Statement, arg, insert_into
+from noeta_server.store.tables import origins
+
+_INSERT = insert_into(origins)
+_HERE = origins.c.namespace == arg(0)
+_FIND = Statement(select(origins).where(_HERE, origins.c.id == arg(1)))
+_OFFSPRING = Statement(
+    select(
+        select(func.count()).where(_HERE, origins.c.parent_id == arg(1)).scalar_subquery(),
+        select(func.count()).where(_HERE, origins.c.spawned_in == arg(1)).scalar_subquery(),
+    )
+)
+_RAISE_FLOOR = Statement(update(origins).values(epoch_floor=arg(1)).where(origins.c.key == arg(0)))
+
+
+class Origin(NamedTuple):
+    key: int
+    namespace: str
+    id: str
+    digest: bytes | None = None
+    parent_id: str | None = None
+    lineage: str = ""
+    # The root whose allowance it counts against, if a model spawned it.
+    spawned_in: str | None = None
+    # The epoch that a repair last gave it.
+    epoch_floor: int = 0
+
+
+def add(batch: Batch, origin: Origin) -> None:
+    batch.write(_INSERT, origin)
+
+
+def record(batch: Batch, task: TaskRow, *, by_model: bool = False) -> None:
+    """Keep the origin of a task that has just been created."""
+    root = task.root_id if by_model else None
+    add(batch, Origin(task.key, task.namespace, task.id, task.digest, task.parent_id, task.lineage, root))
+
+
+def find(db: Connection, namespace: str, task_id: str) -> Origin | None:
+    row = _FIND.first(db, namespace, task_id)
+    return None if row is None else Origin(*row)
+
+
+def check_unused(batch: Batch, namespace: str, task_id: str) -> None:
+    """An id that has no row may still have a log."""
+    if find(batch.db, namespace, task_id) is not None:
+        raise UnreadableLog(f"Task {task_id} exists, but its row is missing; run `noeta verify --repair`")
+
+
+def offspring(db: Connection, origin: Origin) -> tuple[int, int]:
+    """Its children, and the tasks that models have spawned in the tree of which it is the root."""
+    children, spawns = _OFFSPRING.first(db, origin.namespace, origin.id)
+    return children, spawns
+
+
+def raise_floor(batch: Batch, task: TaskRow) -> None:
+    batch.write(_RAISE_FLOOR, (task.key, task.epoch))
