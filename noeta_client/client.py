@@ -7,7 +7,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 import grpc
 
+from noeta_client import catalog as catalogs
 from noeta_client import reads, writes
+from noeta_client import schedules as scheduling
 from noeta_client import session as steps
 from noeta_client import v1 as pb
 from noeta_client.connection import aio_channel
@@ -148,6 +150,12 @@ class Client:
     agents = _method(reads.agents)
     runners = _method(reads.runners)
     get_blob = _method(reads.get_blob)
+    catalog = _method(catalogs.catalog)
+    put_schedule = _method(scheduling.put_schedule)
+    schedules = _method(scheduling.schedules)
+    pause_schedule = _method(scheduling.pause_schedule)
+    resume_schedule = _method(scheduling.resume_schedule)
+    delete_schedule = _method(scheduling.delete_schedule)
 
     @overload
     def watch(self, task_id: str, after: int = 0) -> AsyncGenerator[pb.Recorded, None]: ...

@@ -62,6 +62,12 @@ class BlobNotFound(NoetaError):
     reason, code = "BLOB_NOT_FOUND", StatusCode.NOT_FOUND
 
 
+class ScheduleNotFound(NoetaError):
+    """The namespace has no such schedule."""
+
+    reason, code = "SCHEDULE_NOT_FOUND", StatusCode.NOT_FOUND
+
+
 class TaskEnded(NoetaError):
     """The task takes no more posts; fork it to go on."""
 

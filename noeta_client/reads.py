@@ -100,7 +100,7 @@ def tasks(
         "roots_only": roots_only,
         "id_prefix": id_prefix,
     }
-    return _listed(
+    return listed(
         session, session.store.ListTasks, from_builtins(fields, pb.ListTasksRequest), "tasks", limit
     )
 
@@ -110,10 +110,10 @@ def pending(
 ) -> Steps[list[pb.PendingRequest]]:
     """Open approvals and questions, oldest first: of a task and its descendants, or of every task."""
     request = from_builtins({"task_id": task_id, "own_only": own_only}, pb.ListPendingRequest)
-    return _listed(session, session.store.ListPending, request, "requests", limit)
+    return listed(session, session.store.ListPending, request, "requests", limit)
 
 
-def _listed(session: Session, method: Any, request: Any, field: str, limit: int | None) -> Steps[list[Any]]:
+def listed(session: Session, method: Any, request: Any, field: str, limit: int | None) -> Steps[list[Any]]:
     if limit is not None and (not isinstance(limit, int) or limit < 0):
         raise InvalidRequest("limit must be a whole number of at least 0, or None for no limit")
     found: list[Any] = []

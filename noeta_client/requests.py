@@ -27,14 +27,14 @@ def create(
         fields["text"] = text
     request = from_builtins(fields, pb.CreateRequest)
     request.request_id = _random_key()
-    _check_size(request)
+    check_size(request)
     return request, blobs
 
 
 def post(task_id: str, body: pb.InboxBody | Mapping[str, Any], dedupe_key: str | None) -> pb.PostRequest:
     fields = {"task_id": task_id, "body": body, "dedupe_key": dedupe_key or _random_key()}
     request = from_builtins(fields, pb.PostRequest)
-    _check_size(request)
+    check_size(request)
     return request
 
 
@@ -63,7 +63,7 @@ def check_blob(data: bytes) -> None:
         raise TooLarge(f"The data is {len(data):,} bytes and the limit is {BLOB_BYTES // MIB} MiB; send less")
 
 
-def _check_size(request: Message) -> None:
+def check_size(request: Message) -> None:
     if (size := request.ByteSize()) > ITEM_BYTES:
         raise TooLarge(
             f"The request is {size:,} bytes and the limit is {ITEM_BYTES // MIB} MiB; "

@@ -15,6 +15,7 @@ from noeta_client.connection import RETRYABLE, backoff, find_target, stated_reas
 from noeta_client.errors import InvalidRequest, NoetaError, Unavailable
 from noeta_client.v1.admin_service_pb2_grpc import AdminServiceStub
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
+from noeta_client.v1.schedule_service_pb2_grpc import ScheduleServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 
 _T = TypeVar("_T")
@@ -88,6 +89,7 @@ class Session:
     def attach(self, channel: Any) -> None:
         self.store: Any = StoreServiceStub(channel)
         self.blobs: Any = BlobServiceStub(channel)
+        self.schedules: Any = ScheduleServiceStub(channel)
         self.admin: Any = AdminServiceStub(channel)
 
     def check_open(self) -> None:

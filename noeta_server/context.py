@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from noeta_client import codec
+from noeta_client import codec, keys
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.errors import TooLarge
@@ -217,7 +216,7 @@ class TaskView:
         return ""
 
     def _child_id(self) -> str:
-        return _derive(self.task_id, "hook", str(self.task.spawns))
+        return keys.derive(self.task_id, "hook", str(self.task.spawns))
 
     def _hold(self, event: pb.Event) -> None:
         _check_size(event.ByteSize())
@@ -242,7 +241,7 @@ class ToolContext(TaskView):
     @property
     def idempotency_key(self) -> str:
         """The same on every start of this call, and different for every other call of any task."""
-        return _derive(self.task_id, self.call_id)
+        return keys.idempotency_key(self.task_id, self.call_id)
 
     def ask(self, questions: Sequence[object]) -> Park:
         """Return this from the tool to put questions to a person."""
@@ -270,11 +269,7 @@ class ToolContext(TaskView):
         # Derived, so that a call that starts again finds the children of its first start.
         self._spawned += 1
         parks = self.task.history.calls[self.call_id].parks
-        return _derive(self.task_id, self.call_id, str(parks), str(self._spawned))
-
-
-def _derive(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+        return keys.derive(self.task_id, self.call_id, str(parks), str(self._spawned))
 
 
 def _check_size(size: int) -> None:

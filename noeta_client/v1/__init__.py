@@ -23,6 +23,7 @@ from .errors_pb2 import (
     ERROR_REASON_OVERLOADED,
     ERROR_REASON_UNREADABLE_LOG,
     ERROR_REASON_INTERNAL,
+    ERROR_REASON_SCHEDULE_NOT_FOUND,
 )
 from .content_pb2 import (
     Message,
@@ -269,6 +270,7 @@ __all__ = [
     "ERROR_REASON_OVERLOADED",
     "ERROR_REASON_UNREADABLE_LOG",
     "ERROR_REASON_INTERNAL",
+    "ERROR_REASON_SCHEDULE_NOT_FOUND",
     "Message",
     "Block",
     "ProviderExtras",

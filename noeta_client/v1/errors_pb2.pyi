@@ -62,6 +62,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """DATA_LOSS. Stored bytes cannot be decoded."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 19
     """INTERNAL. A fault in the server, which has logged it."""
+    ERROR_REASON_SCHEDULE_NOT_FOUND: _ErrorReason.ValueType  # 20
+    """NOT_FOUND."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Each failure carries a google.rpc.ErrorInfo with the domain "noeta" and, as its
@@ -107,6 +109,8 @@ ERROR_REASON_UNREADABLE_LOG: ErrorReason.ValueType  # 18
 """DATA_LOSS. Stored bytes cannot be decoded."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 19
 """INTERNAL. A fault in the server, which has logged it."""
+ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 20
+"""NOT_FOUND."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

@@ -617,20 +617,24 @@ class StreamInvalidated(_message.Message):
     FROM_SEQ_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    ENTRY_FIELD_NUMBER: _builtins.int
     from_seq: _builtins.int
     reason: _builtins.str
     version: _builtins.str
     """As in RunStarted."""
+    entry: _builtins.int
+    """The position of the first void entry, from 0. In a fork it may lie in the source's log."""
     def __init__(
         self,
         *,
         from_seq: _builtins.int = ...,
         reason: _builtins.str = ...,
         version: _builtins.str = ...,
+        entry: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["from_seq", b"from_seq", "reason", b"reason", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "from_seq", b"from_seq", "reason", b"reason", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import typer
 
 from noeta_client.errors import NoetaError
-from noeta_server.cli import conversation, demo, pending, servers, tasks
+from noeta_server.cli import conversation, demo, pending, schedules, servers, tasks
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.terminal import report_error
 
@@ -27,6 +27,7 @@ def dispatch() -> None:
     for panel, commands in _GROUPS.items():
         for command in commands:
             app.command(rich_help_panel=panel)(command)
+    app.add_typer(schedules.app, name="schedule", rich_help_panel="Work with tasks")
     try:
         app(prog_name="noeta")
     except (NoetaError, CommandError, OSError) as error:

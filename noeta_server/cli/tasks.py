@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from noeta_client import SyncClient, codec
 from noeta_client import v1 as pb
 from noeta_client.text import to_json
-from noeta_server.cli.exits import ExitCode
+from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
 from noeta_server.cli.inputs import json_value, read_images
 from noeta_server.cli.options import Images, Json, Store, TaskId, Text, Token, message_text
@@ -61,12 +61,19 @@ def events(
     task: TaskId,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the task ends.")] = False,
     after: Annotated[int, Option(metavar="SEQ", min=0, max=2**63 - 1, help="Start after this event.")] = 0,
+    catalog: Annotated[bool, Option("--catalog", help="Print a run's streams as JSON instead.")] = False,
     json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Print a task's log."""
+    if catalog and (follow or after):
+        raise CommandError("--catalog prints whole streams as they stand; leave out --follow and --after")
     with SyncClient(store, token=token) as client:
+        if catalog:
+            for entry in client.catalog(task):
+                write(to_json(entry))
+            return
         for recorded in (client.watch if follow else client.events)(task, after=after):
             if isinstance(recorded, pb.Recorded):
                 (write_json if json else _write_event)(recorded)

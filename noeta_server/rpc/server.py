@@ -13,6 +13,7 @@ from noeta_server.rpc.blob_service import BlobService
 from noeta_server.rpc.claim_service import ClaimService
 from noeta_server.rpc.cursor import Following
 from noeta_server.rpc.live import LiveHub
+from noeta_server.rpc.schedule_service import ScheduleService
 from noeta_server.rpc.store_service import StoreService
 from noeta_server.rpc.streams import Streams
 from noeta_server.serving import StartupError, serve_grpc
@@ -78,6 +79,7 @@ def _services(store: Store, streams: Streams) -> list[tuple[str, object]]:
         ("noeta.v1.StoreService", StoreService(store, Following(store, streams, live))),
         ("noeta.v1.ClaimService", ClaimService(store, streams, live)),
         ("noeta.v1.BlobService", BlobService(store)),
+        ("noeta.v1.ScheduleService", ScheduleService(store)),
         ("noeta.v1.AdminService", AdminService(store)),
     ]
 

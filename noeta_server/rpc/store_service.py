@@ -55,20 +55,25 @@ class StoreService:
         return await self._store.get_task(caller, request)
 
     async def ListTasks(self, request: pb.ListTasksRequest, caller: Caller) -> pb.ListTasksResponse:
-        for field in ("agent", "parent_id", "root_id", "id_prefix", "page_token"):
+        for field in ("agent", "parent_id", "root_id", "id_prefix"):
             check_name(getattr(request, field), field)
         for status in request.statuses:
             check_enum(status, pb.TaskStatus.DESCRIPTOR, "statuses")
-        request.page_size = min(request.page_size, _LARGEST_PAGE)
+        check_page(request)
         return await self._store.list_tasks(caller, request)
 
     async def ListPending(self, request: pb.ListPendingRequest, caller: Caller) -> pb.ListPendingResponse:
         check_name(request.task_id, "task_id")
-        request.page_size = min(request.page_size, _LARGEST_PAGE)
+        check_page(request)
         return await self._store.list_pending(caller, request)
 
     async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
         return await self._store.list_agents(caller, request)
+
+
+def check_page(request: pb.ListTasksRequest | pb.ListPendingRequest | pb.ListSchedulesRequest) -> None:
+    check_name(request.page_token, "page_token")
+    request.page_size = min(request.page_size, _LARGEST_PAGE)
 
 
 def _check_position(request: pb.EventsRequest | pb.WatchRequest) -> None:

@@ -1,6 +1,5 @@
 """Creating tasks, for clients and for parents."""
 
-import hashlib
 import secrets
 from collections.abc import Sequence
 
@@ -8,6 +7,7 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
+from noeta_client.keys import derive
 from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
 from noeta_server.store import blobs, inbox, lifecycle, logs, origins
 from noeta_server.store.batch import Batch
@@ -29,7 +29,7 @@ def task_id_for(caller: Caller, request: pb.CreateRequest) -> str:
     key = request.dedupe_key or request.request_id
     if not key:
         return secrets.token_hex(16)
-    return hashlib.sha256(f"{caller.namespace}\0{key}".encode()).hexdigest()[:32]
+    return derive(caller.namespace, key)
 
 
 def create(batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest) -> pb.Accepted:
@@ -46,7 +46,7 @@ def create(batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest
         accepted.repeat = True
         return accepted
     origins.check_unused(batch, namespace, task_id)
-    _check_agent(batch, namespace, request.agent)
+    check_agent(batch, namespace, request.agent)
     _pin_history(batch, namespace, created)
     blob_ids = blobs.named_in(batch, namespace, request.say)
     created.dedupe_key = request.dedupe_key
@@ -73,7 +73,7 @@ def plan_children(
     inherited = logs.read_events(batch.reading(events), parent, 0, 1).events[0].event.task_created.config
     planned = []
     for child in children:
-        _check_agent(batch, namespace, child.agent)
+        check_agent(batch, namespace, child.agent)
         created = _describe(child, namespace, parent.queue)
         _pin_history(batch, namespace, created, results if child.history_from == parent.id else 0)
         created.parent_id, created.root_id = parent.id, parent.tree_id
@@ -116,7 +116,7 @@ def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: st
     )
 
 
-def _check_agent(batch: Batch, namespace: str, name: str) -> None:
+def check_agent(batch: Batch, namespace: str, name: str) -> None:
     if (namespace, name) in batch.known_agents:
         return
     db = batch.reading(agents)

@@ -1,4 +1,4 @@
-"""The store's own rounds: ending tasks that no runner will, and polling behind the wake-ups."""
+"""The store's own rounds: ending abandoned tasks, firing schedules, and polling behind the wake-ups."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.kernel.fold import apply
 from noeta_server.kernel.state import TaskState
-from noeta_server.store import abandoned, logs, pending
+from noeta_server.store import abandoned, logs, pending, schedules
 from noeta_server.store.database import Database
 from noeta_server.store.rows import TaskRow, select_tasks
 from noeta_server.store.wakeups import Wakeups
@@ -29,7 +29,7 @@ class Janitor:
         self._sweeping = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        rounds = _every(_SWEEP_S, self.sweep), _every(_POLL_S, self.poll)
+        rounds = _every(_SWEEP_S, self.sweep), _every(_SWEEP_S, self.fire), _every(_POLL_S, self.poll)
         self._rounds = [asyncio.create_task(each) for each in rounds]
         return self
 
@@ -73,6 +73,11 @@ class Janitor:
                 return TaskState(task.id)
             seq = page.events[-1].seq
         return state
+
+    async def fire(self) -> None:
+        """Create a task for every schedule that is due."""
+        while await self._read(schedules.any_due, self._writer.clock()):
+            await self._writer.submit(schedules.fire_due)
 
     async def poll(self) -> None:
         """One read, for all followers, of what a commit in this process may not have announced."""

@@ -8,7 +8,18 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal
-from noeta_server.store import appends, blobs, creation, inbox, listings, logs, outcomes, runners, snapshots
+from noeta_server.store import (
+    appends,
+    blobs,
+    creation,
+    inbox,
+    listings,
+    logs,
+    outcomes,
+    runners,
+    schedules,
+    snapshots,
+)
 from noeta_server.store.batch import Batch
 from noeta_server.store.database import Database, open_database
 from noeta_server.store.janitor import Janitor
@@ -144,6 +155,22 @@ class Store:
     async def list_runners(self, caller: Caller, request: pb.ListRunnersRequest) -> pb.ListRunnersResponse:
         alive_since = self._writer.clock() - self._writer.lease_s
         return await self._read(listings.list_runners, caller.namespace, alive_since)
+
+    async def put_schedule(self, caller: Caller, request: pb.PutScheduleRequest) -> pb.Schedule:
+        return await self._writer.submit(lambda batch: schedules.put(batch, caller.namespace, request))
+
+    async def pause_schedule(self, caller: Caller, name: str, paused: bool) -> pb.Schedule:
+        return await self._writer.submit(
+            lambda batch: schedules.set_paused(batch, caller.namespace, name, paused)
+        )
+
+    async def delete_schedule(self, caller: Caller, name: str) -> bool:
+        return await self._writer.submit(lambda batch: schedules.remove(batch, caller.namespace, name))
+
+    async def list_schedules(
+        self, caller: Caller, request: pb.ListSchedulesRequest
+    ) -> pb.ListSchedulesResponse:
+        return await self._read(schedules.list_page, caller.namespace, request)
 
     async def put_blob(self, caller: Caller, data: bytes, task_id: str = "") -> pb.PutBlobResponse:
         blob_id = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()

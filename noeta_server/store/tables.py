@@ -164,6 +164,17 @@ agents = Table(
     _required("info", LargeBinary),
 )
 
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("next_at", Double),
+    # A Schedule.
+    _required("payload", LargeBinary),
+    _partial("schedules_due", "next_at", having="next_at"),
+)
+
 # Who has said that it cannot run a task.
 refusals = Table(
     "refusals",

@@ -18,6 +18,7 @@ def upgrade() -> None:
     _create_refusals()
     _create_requests()
     _create_runners()
+    _create_schedules()
     _create_snapshots()
     _create_tasks()
 
@@ -167,6 +168,24 @@ def _create_runners() -> None:
         sa.Column("seen_at", sa.Double(), nullable=False),
         sa.Column("registration", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("namespace", "id"),
+    )
+
+
+def _create_schedules() -> None:
+    op.create_table(
+        "schedules",
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("next_at", sa.Double(), nullable=True),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("namespace", "name"),
+    )
+    op.create_index(
+        "schedules_due",
+        "schedules",
+        ["next_at"],
+        sqlite_where=sa.text("next_at IS NOT NULL"),
+        postgresql_where=sa.text("next_at IS NOT NULL"),
     )
 
 

@@ -1,0 +1,42 @@
+"""When a cron expression next matches, in a time zone."""
+
+from datetime import datetime
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from noeta_client.errors import InvalidRequest
+
+_FIELDS = 5
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    # "localtime" is a different zone on each machine.
+    return {name.lower(): name for name in available_timezones() - {"localtime"}}
+
+
+def zone_named(name: str) -> ZoneInfo:
+    if (known := _zone_names().get(name.strip().lower() or "utc")) is None:
+        raise InvalidRequest(f"{name!r} is not a time zone; give an IANA name such as Europe/Berlin")
+    return ZoneInfo(known)
+
+
+def next_firing(expression: str, time_zone: str, after: float) -> float:
+    start = datetime.fromtimestamp(after, zone_named(time_zone))
+    fault = "no date ever matches it"
+    try:
+        # The library also takes a field for seconds, but then drops its care for changes of the clocks.
+        if len(expression.split()) != _FIELDS:
+            raise CronSimError("wrong number of fields")
+        for match in CronSim(expression, start):
+            # From inside an hour that repeats, it offers times of that hour's first pass.
+            if match.timestamp() > after:
+                return match.timestamp()
+    except (CronSimError, ValueError) as error:
+        fault = str(error).lower()
+    raise InvalidRequest(
+        f"{expression!r} is not a usable cron expression ({fault}); "
+        "give minute, hour, day, month and weekday, such as '0 9 * * MON-FRI'"
+    )
