@@ -11,6 +11,7 @@ from noeta_client import v1 as pb
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.store import Caller, open_store
+from tests.support.stores import Clock
 from tests.support.tools import output_of
 
 USER = Caller(namespace="default", name="admin")
@@ -20,16 +21,11 @@ def at(text):
     return datetime.fromisoformat(text).timestamp()
 
 
-class Clock:
-    now = at("2030-01-01T08:30Z")
-
-    def __call__(self):
-        return self.now
-
-
 @pytest.fixture
 def clock():
-    return Clock()
+    stopped = Clock()
+    stopped.now = at("2030-01-01T08:30Z")
+    return stopped
 
 
 @pytest.fixture
