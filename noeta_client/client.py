@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 import grpc
 
 from noeta_client import catalog as catalogs
-from noeta_client import reads, writes
+from noeta_client import reads, verification, writes
 from noeta_client import schedules as scheduling
 from noeta_client import session as steps
 from noeta_client import v1 as pb
@@ -139,6 +139,8 @@ class Client:
     signal = _method(writes.signal)
     cancel = _method(writes.cancel)
     post = _method(writes.post)
+    set_budget = _method(writes.set_budget)
+    usage = _method(reads.usage)
     put_blob = _method(writes.put_blob)
     wait = _method(reads.wait)
     _watch = _stream(reads.watch)
@@ -149,6 +151,7 @@ class Client:
     pending = _method(reads.pending)
     agents = _method(reads.agents)
     runners = _method(reads.runners)
+    verify = _stream(verification.verify)
     get_blob = _method(reads.get_blob)
     catalog = _method(catalogs.catalog)
     put_schedule = _method(scheduling.put_schedule)

@@ -164,6 +164,7 @@ class Problem(_message.Message):
     RULE_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     REPAIRED_FIELD_NUMBER: _builtins.int
+    REPAIRABLE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     seq: _builtins.int
     """The event at fault; 0 when the fault is not in one event."""
@@ -171,6 +172,8 @@ class Problem(_message.Message):
     """A stable name, such as "gap" or "row_differs"."""
     detail: _builtins.str
     repaired: _builtins.bool
+    repairable: _builtins.bool
+    """The fault is not in the log, so a repair can put it right."""
     def __init__(
         self,
         *,
@@ -179,10 +182,11 @@ class Problem(_message.Message):
         rule: _builtins.str = ...,
         detail: _builtins.str = ...,
         repaired: _builtins.bool = ...,
+        repairable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "repaired", b"repaired", "rule", b"rule", "seq", b"seq", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "repairable", b"repairable", "repaired", b"repaired", "rule", b"rule", "seq", b"seq", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import typer
 
 from noeta_client.errors import NoetaError
-from noeta_server.cli import conversation, demo, pending, schedules, servers, tasks
+from noeta_server.cli import budgets, conversation, demo, pending, schedules, servers, tasks, verify
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.terminal import report_error
 
@@ -13,7 +13,8 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Run an agent": [demo.demo, conversation.run, conversation.chat],
     "Work with tasks": [tasks.tasks, tasks.events, tasks.send, tasks.signal, tasks.fork, tasks.cancel],
     "Answer an agent": [pending.pending, pending.approve, pending.deny, pending.answer],
-    "Servers": [servers.serve, servers.store, servers.runner, servers.token],
+    "Control spending": [budgets.usage, budgets.budget],
+    "Servers": [servers.serve, servers.store, servers.runner, servers.token, verify.verify],
 }
 
 

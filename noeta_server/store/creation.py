@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
 from noeta_client.keys import derive
 from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
-from noeta_server.store import blobs, inbox, lifecycle, logs, origins
+from noeta_server.store import blobs, budgets, inbox, ledgers, lifecycle, logs, origins
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import Caller, TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -47,11 +47,13 @@ def create(batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest
         return accepted
     origins.check_unused(batch, namespace, task_id)
     check_agent(batch, namespace, request.agent)
+    budgets.check_new(batch, namespace, created)
     _pin_history(batch, namespace, created)
     blob_ids = blobs.named_in(batch, namespace, request.say)
     created.dedupe_key = request.dedupe_key
     task = _start(batch, namespace, task_id, created, say, caller.name)
     task.digest = digest
+    ledgers.start(task, created.config, None)
     origins.record(batch, task)
     blobs.tie(batch, task, blob_ids)
     return accepted
@@ -75,6 +77,7 @@ def plan_children(
     for child in children:
         check_agent(batch, namespace, child.agent)
         created = _describe(child, namespace, parent.queue)
+        budgets.check_new(batch, namespace, created)
         _pin_history(batch, namespace, created, results if child.history_from == parent.id else 0)
         created.parent_id, created.root_id = parent.id, parent.tree_id
         config = created.config
@@ -100,6 +103,7 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
         task = _start(batch, parent.namespace, child.task_id, created, say, "")
         task.parent_id, task.root_id, task.lineage = parent.id, parent.tree_id, parent.child_lineage
         origins.record(batch, task, by_model=child.by_model)
+        ledgers.start(task, created.config, parent)
         parent.children += 1
         if child.by_model:
             batch.task(parent.namespace, parent.tree_id).spawns += 1
@@ -138,12 +142,17 @@ def _pin_history(batch: Batch, namespace: str, created: pb.TaskCreated, unwritte
         raise InvalidRequest(f"history_through must be from 1 to {last_seq}, the length of that task's log")
 
 
+def new_row(batch: Batch, key: int, namespace: str, task_id: str, created: pb.TaskCreated) -> TaskRow:
+    queue, one_shot = created.queue or _DEFAULT, created.config.one_shot
+    task = TaskRow(key, namespace, task_id, created.agent, queue, one_shot, batch.now)
+    batch.add(task)
+    return task
+
+
 def _start(
     batch: Batch, namespace: str, task_id: str, created: pb.TaskCreated, say: pb.Say | None, by: str
 ) -> TaskRow:
-    queue, one_shot = created.queue or _DEFAULT, created.config.one_shot
-    task = TaskRow(batch.new_key(), namespace, task_id, created.agent, queue, one_shot, batch.now)
-    batch.add(task)
+    task = new_row(batch, batch.new_key(), namespace, task_id, created)
     logs.write(batch, task, [pb.Event(task_created=created)])
     if say is not None:
         inbox.add(batch, task, pb.InboxBody(message=say), by=by)

@@ -10,9 +10,9 @@ from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
 from noeta_client.limits import ITEM_BYTES
 from noeta_client.text import clip
-from noeta_server.kernel.usage import usage_of
+from noeta_server.kernel.usage import add_usage, usage_of
 from noeta_server.kernel.waits import requests_opened
-from noeta_server.store import inbox, lifecycle, outcomes, pending, snapshots
+from noeta_server.store import inbox, ledgers, lifecycle, outcomes, pending, snapshots
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -94,6 +94,8 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
             _count_usage(task, event)
         elif kind in ("waiting", "compacted"):
             task.takeovers = 0
+        if task.budgets:
+            ledgers.record(batch, task, event)
         if listed:
             pending.open_new(batch, task, listed)
 
@@ -103,9 +105,8 @@ def _count_usage(task: TaskRow, event: pb.Event) -> bytes | None:
     spent = usage_of(event)
     data = spent[1].SerializeToString() if spent else None
     if spent and data:
-        usage, total = spent[1], pb.Usage.FromString(task.usage or b"")
-        for field, tokens in usage.ListFields():
-            setattr(total, field.name, getattr(total, field.name) + tokens)
+        total = pb.Usage.FromString(task.usage or b"")
+        add_usage(total, spent[1])
         task.usage = total.SerializeToString()
     return data
 
@@ -133,12 +134,23 @@ def _end(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
         pending.close_call(batch, task, None)
     if task.children:
         batch.insert_tasks()
-        cancel = pb.InboxBody(cancel=pb.Cancel(reason="its parent ended"))
         for child in batch.adopt(_LIVE_CHILDREN.rows(batch.db, task.namespace, task.id)):
-            inbox.deliver(batch, child, cancel, "")
+            cancel_orphan(batch, child)
+    tell_parent(batch, task, ended)
+
+
+def cancel_orphan(batch: Batch, child: TaskRow) -> None:
+    inbox.deliver(batch, child, pb.InboxBody(cancel=pb.Cancel(reason="its parent ended")), "")
+
+
+def report_key(child: TaskRow) -> str:
+    return f"child:{child.id}"
+
+
+def tell_parent(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
     if task.parent_id is not None:
         body = pb.InboxBody(child_ended=_report(task, ended))
-        inbox.deliver(batch, batch.find(task.namespace, task.parent_id), body, f"child:{task.id}")
+        inbox.deliver(batch, batch.find(task.namespace, task.parent_id), body, report_key(task))
 
 
 def _report(task: TaskRow, ended: pb.TaskEnded) -> pb.ChildEnded:

@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from google.protobuf.message import Message
-from sqlalchemy import func, null, select, update
+from sqlalchemy import Connection, func, null, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.errors import (
@@ -19,12 +19,13 @@ from noeta_client.errors import (
 from noeta_client.limits import ENVELOPE_BYTES, ITEM_BYTES, UNREAD_ITEMS
 from noeta_client.text import clip
 from noeta_server.kernel.waits import check_answer
-from noeta_server.store import blobs, lifecycle, pending
+from noeta_server.store import blobs, ledgers, lifecycle, pending
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import Caller, TaskRow
 from noeta_server.store.statements import Statement, arg, insert_into
 from noeta_server.store.tables import inbox
 
+BY_DEADLINE = "deadline"
 _TITLE_CHARS = 100
 # A tag and a length around each item.
 _FRAME_BYTES = 8
@@ -106,12 +107,16 @@ def deliver(batch: Batch, task: TaskRow | None, body: pb.InboxBody, key: str) ->
         asked = pending.find(batch, task, body.answer.request_id)
         if asked is not None and asked.open is not None:
             pending.close(batch, task, [body.answer.request_id])
-        by = "deadline"
+        by = BY_DEADLINE
     add(batch, task, body, key, by)
 
 
 def _key_for(body: pb.InboxBody, given: str) -> str:
     return f"answer:{body.answer.request_id}" if body.HasField("answer") else given
+
+
+def has_key(db: Connection, task: TaskRow, key: str) -> bool:
+    return bool(_BY_KEY.rows(db, task.key, key.encode()))
 
 
 def _earlier(batch: Batch, task: TaskRow, key: str) -> _Earlier | None:
@@ -128,6 +133,8 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
         task.cancel_seq = task.inbox_seq
         if not body.cancel.turn_only:
             task.cancelled, task.review_at = True, batch.now
+    elif task.ledger and body.HasField("budget_set"):
+        ledgers.change_caps(task, task.inbox_seq, body.budget_set)
     elif task.title is None and body.HasField("message"):
         text = next((block.text for block in body.message.message.content if block.text), "")
         task.title = clip(text, _TITLE_CHARS).encode()

@@ -74,7 +74,7 @@ def read_events(db: Connection, task: TaskRow, after: int, through: int | None =
         if end >= through or (end and size > PAGE_BYTES):
             break
         end = last_seq
-    page = _decode(task, _PAYLOADS.rows(db, task.key, after, end))
+    page = decode(task, _PAYLOADS.rows(db, task.key, after, end))
     # The rows at either edge may hold events that were not asked for.
     surplus = len(page.events) - (end - after)
     if not end or surplus < 0 or page.events[surplus].seq != after + 1:
@@ -84,7 +84,7 @@ def read_events(db: Connection, task: TaskRow, after: int, through: int | None =
     return page
 
 
-def _decode(task: TaskRow, rows: Iterable[tuple[int, bytes]]) -> pb.EventPage:
+def decode(task: TaskRow, rows: Iterable[tuple[int, bytes]]) -> pb.EventPage:
     payloads = []
     for version, payload in rows:
         if version != FORMAT:

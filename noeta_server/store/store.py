@@ -11,6 +11,7 @@ from noeta_client.errors import Internal
 from noeta_server.store import (
     appends,
     blobs,
+    budgets,
     creation,
     inbox,
     listings,
@@ -19,11 +20,14 @@ from noeta_server.store import (
     runners,
     schedules,
     snapshots,
+    spending,
+    verification,
 )
 from noeta_server.store.batch import Batch
 from noeta_server.store.database import Database, open_database
 from noeta_server.store.janitor import Janitor
 from noeta_server.store.logs import Page
+from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.rows import Caller
 from noeta_server.store.wakeups import Follower, Wakeups
 from noeta_server.store.writer import Writer
@@ -31,13 +35,13 @@ from noeta_server.store.writer import Writer
 
 @asynccontextmanager
 async def open_store(
-    db_url: str, *, clock: Callable[[], float] = time.time, lease_s: float = 10.0
+    db_url: str, *, clock: Callable[[], float] = time.time, lease_s: float = 10.0, prices: Prices = NO_PRICES
 ) -> AsyncIterator["Store"]:
     """Open `sqlite:///PATH`, creating or migrating it. Raises CannotOpen with a one-line cause."""
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(open_database(db_url))
         wakeups = Wakeups()
-        writer = await stack.enter_async_context(Writer(database, wakeups, clock, lease_s))
+        writer = await stack.enter_async_context(Writer(database, wakeups, clock, lease_s, prices))
         janitor = await stack.enter_async_context(Janitor(database, writer, wakeups))
         yield Store(database, writer, wakeups, janitor)
 
@@ -48,6 +52,7 @@ class Store:
     def __init__(self, database: Database, writer: Writer, wakeups: Wakeups, janitor: Janitor) -> None:
         self.wakeups = wakeups
         self.janitor = janitor
+        self._database = database
         self._read = database.read
         self._writer = writer
 
@@ -77,6 +82,14 @@ class Store:
             return accepted
 
         return await self._writer.submit(write_and_follow, caller.namespace, [task_id])
+
+    async def set_budget(self, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
+        return await self._writer.submit(
+            lambda batch: budgets.set_budget(batch, caller, request), caller.namespace, [request.task_id]
+        )
+
+    async def get_usage(self, caller: Caller, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
+        return await self._read(spending.get_usage, caller.namespace, request.task_id, self._writer.prices)
 
     async def register(self, caller: Caller, request: pb.RegisterRequest) -> pb.RegisterResponse:
         return await self._writer.submit(lambda batch: runners.register(batch, caller.namespace, request))
@@ -171,6 +184,9 @@ class Store:
         self, caller: Caller, request: pb.ListSchedulesRequest
     ) -> pb.ListSchedulesResponse:
         return await self._read(schedules.list_page, caller.namespace, request)
+
+    def verify(self, caller: Caller, request: pb.VerifyRequest) -> AsyncIterator[pb.VerifyResponse]:
+        return verification.verify(self._database, self._writer, caller.namespace, request)
 
     async def put_blob(self, caller: Caller, data: bytes, task_id: str = "") -> pb.PutBlobResponse:
         blob_id = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()

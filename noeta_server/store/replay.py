@@ -1,0 +1,171 @@
+"""Deriving a task's rows from its log and inbox, by running the store's own effects on a scratch database."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+from google.protobuf.message import DecodeError
+from sqlalchemy import Connection, create_engine, func, select
+
+from noeta_client import v1 as pb
+from noeta_client.errors import InvalidRequest, UnreadableLog
+from noeta_server.kernel.check import LogChecker, Violation
+from noeta_server.store import creation, effects, inbox, lifecycle, logs, pending, tables
+from noeta_server.store.batch import Batch
+from noeta_server.store.origins import Origin
+from noeta_server.store.rows import TaskRow
+from noeta_server.store.statements import Args, Statement, arg
+
+_MOST_VIOLATIONS = 90
+# Keeps one step, which runs on the event loop, to a few milliseconds.
+_STEP_ROWS = 256
+
+
+class _Rows:
+    """A task's rows of one table in order, about a page of payloads at a time."""
+
+    def __init__(self, table_name: str, order: str, *columns: str) -> None:
+        c = tables.metadata.tables[table_name].c
+        after = select(c[order]).where(c.task_key == arg(0), c[order] > arg(1)).order_by(c[order])
+        self._sizes = Statement(after.add_columns(func.length(c.payload)).limit(_STEP_ROWS))
+        self._rows = Statement(after.add_columns(*c[columns]).where(c[order] <= arg(2)))
+
+    def read(self, db: Connection, key: int, after: int) -> tuple[list[Args], bool]:
+        """The next rows, and whether they are known to be the last."""
+        sizes, room, count = self._sizes.rows(db, key, after), logs.PAGE_BYTES, 0
+        while count < len(sizes) and room > 0:
+            room -= sizes[count][1] or 0
+            count += 1
+        rows = list(self._rows.rows(db, key, after, sizes[count - 1][0])) if count else []
+        return rows, count == len(sizes) < _STEP_ROWS
+
+
+_LOG = _Rows("events", "last_seq", "format", "epoch", "withheld", "payload")
+_INBOX = _Rows("inbox", "seq", "payload")
+
+
+@contextmanager
+def scratch_database() -> Iterator[Connection]:
+    """Holds one replay at a time. It is in memory, and nothing in it is ever committed."""
+    engine = create_engine("sqlite://")
+    try:
+        tables.metadata.create_all(engine)
+        with engine.connect() as scratch:
+            yield scratch
+    finally:
+        engine.dispose()
+
+
+class Replay:
+    """One task's replay. It can go on in a later transaction, since logs and inboxes only grow."""
+
+    def __init__(self, scratch: Connection, origin: Origin) -> None:
+        scratch.rollback()
+        self.origin = origin
+        self.batch = Batch(scratch, 0.0, 0.0, takeovers_paused=True)
+        # Stands in until TaskCreated has been read.
+        self.task = TaskRow(origin.key, origin.namespace, origin.id, "", "", False, 0.0)
+        self.violations: list[Violation] = []
+        # False once the log is too damaged to say what the rows should be.
+        self.derivable = True
+        self.ending: pb.TaskEnded | None = None
+        self.events = 0
+        # When the newest event and the newest item were written.
+        self.logged_at = self.posted_at = 0.0
+        self._checker = LogChecker()
+        self._after = 0
+
+    def step(self, db: Connection) -> bool:
+        """Replay a little more. Returns whether that was all that `db` holds."""
+        rows, done = _LOG.read(db, self.task.key, self._after)
+        for row in rows:
+            self._append(*row)
+        if done and not self._after:
+            self._fail(0, "no_log", "the task has no events")
+        if done and self.derivable:
+            rows, done = _INBOX.read(db, self.task.key, self.task.inbox_seq)
+            for seq, payload in rows:
+                self._unread(seq, payload)
+        self.batch.flush()
+        return done
+
+    def _note(self, violations: Iterable[Violation]) -> None:
+        self.violations += islice(violations, _MOST_VIOLATIONS - len(self.violations))
+
+    def _fail(self, seq: int, rule: str, detail: str) -> None:
+        if self.derivable:
+            self._note([Violation(seq, rule, detail)])
+        self.derivable = False
+
+    def _append(
+        self, last_seq: int, version: int, epoch: int, withheld: bytes | None, payload: bytes
+    ) -> None:
+        first, self._after = self._after + 1, last_seq
+        try:
+            page = logs.decode(self.task, [(version, payload)]).events[:]
+        except UnreadableLog as error:
+            return self._fail(first, "unreadable", str(error))
+        if not page or page[-1].seq != last_seq:
+            self._fail(last_seq, "unreadable", f"the row for event {last_seq} does not end with that event")
+        if epoch < self.task.epoch:
+            self._note([Violation(first, "epoch_order", f"epoch {epoch} wrote after {self.task.epoch}")])
+        for recorded in page:
+            broken = self._checker.feed(recorded)
+            self._note(broken)
+            if any(each.rule in ("gap", "created_first", "after_end", "inbox_order") for each in broken):
+                self.derivable = False
+            if self.derivable:
+                self._apply(recorded, closes=recorded.seq == last_seq and not withheld)
+        self.events += len(page)
+        self.task.epoch = max(self.task.epoch, epoch)
+        return None
+
+    def _apply(self, recorded: pb.Recorded, *, closes: bool) -> None:
+        batch, task, event = self.batch, self.task, recorded.event
+        for item in event.input_taken.items:
+            if item.seq > task.inbox_seq:
+                self._post(item)
+        batch.now = self.logged_at = recorded.at
+        if event.HasField("task_created"):
+            return self._create(event.task_created)
+        try:
+            facts = effects.survey(task, [event], may_end=True)
+        except InvalidRequest as error:
+            return self._fail(recorded.seq, "invalid_event", str(error))
+        effects.record(batch, task, facts)
+        task.last_seq = recorded.seq
+        lifecycle.make_ready(batch, task)
+        if closes:
+            effects.settle(batch, task, facts[0])
+        if task.ended:
+            self.ending = event.task_ended
+        return None
+
+    def _create(self, created: pb.TaskCreated) -> None:
+        origin = self.origin
+        task = self.task = creation.new_row(self.batch, origin.key, origin.namespace, origin.id, created)
+        task.parent_id, task.root_id = created.parent_id or None, created.root_id or None
+        task.lineage, task.digest, task.last_seq = origin.lineage, origin.digest, 1
+        if created.history_from:
+            lifecycle.make_ready(self.batch, task)
+
+    def _unread(self, seq: int, payload: bytes | None) -> None:
+        try:
+            item = pb.InboxItem.FromString(payload or b"")
+        except DecodeError:
+            item = pb.InboxItem()
+        if item.seq == seq == self.task.inbox_seq + 1:
+            self._post(item)
+        else:
+            lost = self.task.inbox_seq + 1
+            self._fail(0, "inbox_lost", f"inbox item {lost} is neither in the log nor readable in the inbox")
+
+    def _post(self, item: pb.InboxItem) -> None:
+        batch, task = self.batch, self.task
+        batch.now = self.posted_at = item.at
+        request_id = item.body.answer.request_id
+        if request_id and (asked := pending.find(batch, task, request_id)):
+            # The log does not say when an answer came, so its call may have closed the request by now.
+            task.open_requests += asked.open is None
+            pending.close(batch, task, [request_id], answered=item.by != inbox.BY_DEADLINE)
+        inbox.add(batch, task, item.body, by=item.by)
