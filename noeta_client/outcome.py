@@ -21,12 +21,20 @@ class Outcome:
     # Open approvals and questions in the task and its descendants.
     pending: list[pb.PendingRequest] = field(default_factory=list)
     last_seq: int = 0
+    # Set when the task or a descendant waits on a spent budget: which one, and how to raise it.
+    over_budget: str = ""
 
     @classmethod
     def from_message(cls, message: pb.Outcome) -> Self:
         status = cast(Status, enum_names(pb.TaskStatus.DESCRIPTOR)[message.status])
         return cls(
-            message.task_id, status, message.answer, message.error, list(message.pending), message.last_seq
+            message.task_id,
+            status,
+            message.answer,
+            message.error,
+            list(message.pending),
+            message.last_seq,
+            message.over_budget,
         )
 
     def to_message(self) -> pb.Outcome:
@@ -37,4 +45,5 @@ class Outcome:
             error=self.error,
             pending=self.pending,
             last_seq=self.last_seq,
+            over_budget=self.over_budget,
         )

@@ -80,6 +80,13 @@ def get(session: Session, task_id: str) -> Steps[pb.Task]:
     return response.task
 
 
+def usage(session: Session, task_id: str) -> Steps[pb.GetUsageResponse]:
+    """The tokens and the cost of a task and its descendants, by model."""
+    request = from_builtins({"task_id": task_id}, pb.GetUsageRequest)
+    response: pb.GetUsageResponse = yield from session.call(session.store.GetUsage, lambda: request)
+    return response
+
+
 def tasks(
     session: Session,
     *,

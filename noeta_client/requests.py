@@ -38,6 +38,11 @@ def post(task_id: str, body: pb.InboxBody | Mapping[str, Any], dedupe_key: str |
     return request
 
 
+def set_budget(task_id: str, tokens: int | None, usd: float | None) -> pb.SetBudgetRequest:
+    fields = {"task_id": task_id, "budget": {"tokens": tokens, "usd": usd}, "dedupe_key": _random_key()}
+    return from_builtins(fields, pb.SetBudgetRequest)
+
+
 def message(text: str | None, images: Sequence[pb.Image], blobs: list[bytes]) -> dict[str, Any]:
     """A person's message. The data of each image that is too large to go inline is added to `blobs`."""
     content: list[Any] = [{"type": "text", "text": text}] if text or not images else []

@@ -165,6 +165,15 @@ def post(
     return _accepted(session, session.store.Post, requests.post(task_id, body, dedupe_key))
 
 
+def set_budget(
+    session: Session, task_id: str, *, tokens: int | None = None, usd: float | None = None
+) -> Steps[pb.Accepted]:
+    """Set the caps of a task's budget, which count what is already spent, and wake the tasks under it."""
+    request = requests.set_budget(task_id, tokens, usd)
+    response: pb.SetBudgetResponse = yield from session.call(session.store.SetBudget, lambda: request)
+    return response.accepted
+
+
 def put_blob(session: Session, data: bytes, *, task_id: str | None = None) -> Steps[str]:
     """Store up to 64 MiB and return its id, the SHA-256 of the bytes."""
     requests.check_blob(data)

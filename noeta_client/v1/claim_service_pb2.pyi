@@ -40,6 +40,12 @@ class _WithheldEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Withheld.Val
     """The intent ends the task as done, and items are unread."""
     WITHHELD_CHILD_REFUSED: _Withheld.ValueType  # 3
     """A child would pass the depth or spawn cap, or names an unknown agent or history."""
+    WITHHELD_BUDGET: _Withheld.ValueType  # 4
+    """The entry asks to call a model, and a budget over the task is spent."""
+    WITHHELD_NO_PRICE: _Withheld.ValueType  # 5
+    """The entry asks to call a model under a money cap, and the store lacks a price."""
+    WITHHELD_BUDGET_RAISED: _Withheld.ValueType  # 6
+    """The intent is to wait on a budget that is no longer spent."""
 
 class Withheld(_Withheld, metaclass=_WithheldEnumTypeWrapper):
     """Why an intent was not committed."""
@@ -54,6 +60,12 @@ WITHHELD_UNREAD: Withheld.ValueType  # 2
 """The intent ends the task as done, and items are unread."""
 WITHHELD_CHILD_REFUSED: Withheld.ValueType  # 3
 """A child would pass the depth or spawn cap, or names an unknown agent or history."""
+WITHHELD_BUDGET: Withheld.ValueType  # 4
+"""The entry asks to call a model, and a budget over the task is spent."""
+WITHHELD_NO_PRICE: Withheld.ValueType  # 5
+"""The entry asks to call a model under a money cap, and the store lacks a price."""
+WITHHELD_BUDGET_RAISED: Withheld.ValueType  # 6
+"""The intent is to wait on a budget that is no longer spent."""
 Global___Withheld: _TypeAlias = Withheld  # noqa: Y015
 
 @_typing.final
@@ -339,6 +351,7 @@ class AppendEntry(_message.Message):
     CHILDREN_FIELD_NUMBER: _builtins.int
     POSTS_FIELD_NUMBER: _builtins.int
     KEEP_CLAIM_FIELD_NUMBER: _builtins.int
+    SIDE_CALL_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     epoch: _builtins.int
     number: _builtins.int
@@ -347,6 +360,10 @@ class AppendEntry(_message.Message):
     """The log's present length."""
     keep_claim: _builtins.bool
     """Hold on to the claim although the intent ends with Waiting."""
+    side_call: _builtins.str
+    """A model that the runner is about to call outside the conversation. Budgets treat this as they do a
+    ModelCalled intent.
+    """
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
         """Committed whenever the epoch and the seq are right."""
@@ -377,10 +394,11 @@ class AppendEntry(_message.Message):
         children: _abc.Iterable[Global___NewChild] | None = ...,
         posts: _abc.Iterable[Global___NewPost] | None = ...,
         keep_claim: _builtins.bool = ...,
+        side_call: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "children", b"children", "epoch", b"epoch", "intent", b"intent", "keep_claim", b"keep_claim", "number", b"number", "posts", b"posts", "results", b"results", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "children", b"children", "epoch", b"epoch", "intent", b"intent", "keep_claim", b"keep_claim", "number", b"number", "posts", b"posts", "results", b"results", "side_call", b"side_call", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

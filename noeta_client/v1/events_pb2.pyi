@@ -408,6 +408,7 @@ class Waiting(_message.Message):
     """For input: {"answer": text} or {"turn_failed": "reason: detail"}.
     For an approval, by call id: {"prompt", "tool", "input", "deadline"}.
     For a question or children, by call id: the Parked detail, plus "on".
+    For external, when a budget is spent: {"reason": "budget", "message": why}.
     """
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -447,7 +448,7 @@ class TaskEnded(_message.Message):
     answer: _builtins.str
     error: _builtins.str
     """"reason: detail", where reason is llm_error, context_overflow, max_turns, internal_error,
-    needs_human, plugin_missing, unreadable_log, restart_limit or a plugin's own.
+    needs_human, plugin_missing, unreadable_log, restart_limit, no_price or a plugin's own.
     """
     def __init__(
         self,

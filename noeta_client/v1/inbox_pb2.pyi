@@ -98,7 +98,7 @@ Global___InboxItem: _TypeAlias = InboxItem  # noqa: Y015
 
 @_typing.final
 class InboxBody(_message.Message):
-    """What an inbox item says. Clients may not post `child_ended` or `timer`."""
+    """What an inbox item says. Clients may not post `child_ended`, `timer` or `budget_set`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -108,6 +108,7 @@ class InboxBody(_message.Message):
     CHILD_ENDED_FIELD_NUMBER: _builtins.int
     TIMER_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
+    BUDGET_SET_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def message(self) -> Global___Say: ...
     @_builtins.property
@@ -120,6 +121,8 @@ class InboxBody(_message.Message):
     def timer(self) -> Global___TimerFired: ...
     @_builtins.property
     def external(self) -> Global___External: ...
+    @_builtins.property
+    def budget_set(self) -> Global___BudgetSet: ...
     def __init__(
         self,
         *,
@@ -129,12 +132,13 @@ class InboxBody(_message.Message):
         child_ended: Global___ChildEnded | None = ...,
         timer: Global___TimerFired | None = ...,
         external: Global___External | None = ...,
+        budget_set: Global___BudgetSet | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "timer", b"timer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "timer", b"timer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "timer", b"timer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "timer", b"timer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["message", "cancel", "answer", "child_ended", "timer", "external"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["message", "cancel", "answer", "child_ended", "timer", "external", "budget_set"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -319,3 +323,31 @@ class External(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___External: _TypeAlias = External  # noqa: Y015
+
+@_typing.final
+class BudgetSet(_message.Message):
+    """Posted by SetBudget to the task that has the budget, and to each descendant that waits on a budget."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    """The task that has the budget."""
+    @_builtins.property
+    def budget(self) -> _task_pb2.Budget:
+        """The caps that changed."""
+
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        budget: _task_pb2.Budget | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BudgetSet: _TypeAlias = BudgetSet  # noqa: Y015

@@ -38,8 +38,8 @@ class _FollowEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Follow.ValueTy
 
 class Follow(_Follow, metaclass=_FollowEnumTypeWrapper):
     """How long a stream stays open, and what it carries. A task has an outcome when it has ended or,
-    with its inbox read, when an interactive turn has closed or a request in it or a descendant needs
-    a person.
+    with its inbox read, when an interactive turn has closed or a request or a spent budget in it or a
+    descendant needs a person.
     """
 
 FOLLOW_UNSPECIFIED: Follow.ValueType  # 0
@@ -152,6 +152,7 @@ class Outcome(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     PENDING_FIELD_NUMBER: _builtins.int
     LAST_SEQ_FIELD_NUMBER: _builtins.int
+    OVER_BUDGET_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
     """Waiting, done, failed or cancelled."""
@@ -159,6 +160,8 @@ class Outcome(_message.Message):
     error: _builtins.str
     """Why the task, or its last turn, failed."""
     last_seq: _builtins.int
+    over_budget: _builtins.str
+    """Set when the task or a descendant waits on a spent budget: which one, and how to raise it."""
     @_builtins.property
     def pending(self) -> _containers.RepeatedCompositeFieldContainer[Global___PendingRequest]:
         """Open requests in the task and its descendants; as many as fit. ListPending has them all."""
@@ -172,10 +175,11 @@ class Outcome(_message.Message):
         error: _builtins.str = ...,
         pending: _abc.Iterable[Global___PendingRequest] | None = ...,
         last_seq: _builtins.int = ...,
+        over_budget: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "error", b"error", "last_seq", b"last_seq", "pending", b"pending", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -879,3 +883,152 @@ class ListAgentsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListAgentsResponse: _TypeAlias = ListAgentsResponse  # noqa: Y015
+
+@_typing.final
+class SetBudgetRequest(_message.Message):
+    """New caps for one budget."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    DEDUPE_KEY_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    dedupe_key: _builtins.str
+    """As for Post."""
+    @_builtins.property
+    def budget(self) -> _task_pb2.Budget:
+        """Each cap is a total, with what is already spent. One that is left out stays as it is."""
+
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        budget: _task_pb2.Budget | None = ...,
+        dedupe_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "dedupe_key", b"dedupe_key", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetBudgetRequest: _TypeAlias = SetBudgetRequest  # noqa: Y015
+
+@_typing.final
+class SetBudgetResponse(_message.Message):
+    """The new caps are durable."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCEPTED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def accepted(self) -> Global___Accepted: ...
+    def __init__(
+        self,
+        *,
+        accepted: Global___Accepted | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetBudgetResponse: _TypeAlias = SetBudgetResponse  # noqa: Y015
+
+@_typing.final
+class GetUsageRequest(_message.Message):
+    """Names the top of a tree, or of part of one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetUsageRequest: _TypeAlias = GetUsageRequest  # noqa: Y015
+
+@_typing.final
+class GetUsageResponse(_message.Message):
+    """What a task and its descendants have used."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODELS_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    USD_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    tokens: _builtins.int
+    usd: _builtins.float
+    """Unset if any of the models has no price."""
+    @_builtins.property
+    def models(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelUsage]:
+        """Sorted by name."""
+
+    @_builtins.property
+    def budget(self) -> _task_pb2.Budget:
+        """The task's own caps as they stand, if it has any."""
+
+    def __init__(
+        self,
+        *,
+        models: _abc.Iterable[Global___ModelUsage] | None = ...,
+        tokens: _builtins.int = ...,
+        usd: _builtins.float | None = ...,
+        budget: _task_pb2.Budget | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_usd", b"_usd", "budget", b"budget", "usd", b"usd"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_usd", b"_usd", "budget", b"budget", "models", b"models", "tokens", b"tokens", "usd", b"usd"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__usd: _TypeAlias = _typing.Literal["usd"]  # noqa: Y015
+    _WhichOneofArgType__usd: _TypeAlias = _typing.Literal["_usd", b"_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__usd) -> _WhichOneofReturnType__usd | None: ...
+
+Global___GetUsageResponse: _TypeAlias = GetUsageResponse  # noqa: Y015
+
+@_typing.final
+class ModelUsage(_message.Message):
+    """The calls to one model."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    USD_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The name that it was called by, which is the one that prices use."""
+    tokens: _builtins.int
+    """Input of every kind, plus output."""
+    usd: _builtins.float
+    """At the store's present prices; unset if it has none for this model."""
+    @_builtins.property
+    def usage(self) -> _content_pb2.Usage: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        usage: _content_pb2.Usage | None = ...,
+        tokens: _builtins.int = ...,
+        usd: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_usd", b"_usd", "usage", b"usage", "usd", b"usd"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_usd", b"_usd", "model", b"model", "tokens", b"tokens", "usage", b"usage", "usd", b"usd"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__usd: _TypeAlias = _typing.Literal["usd"]  # noqa: Y015
+    _WhichOneofArgType__usd: _TypeAlias = _typing.Literal["_usd", b"_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__usd) -> _WhichOneofReturnType__usd | None: ...
+
+Global___ModelUsage: _TypeAlias = ModelUsage  # noqa: Y015

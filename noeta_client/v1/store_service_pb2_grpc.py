@@ -76,6 +76,16 @@ class StoreServiceStub:
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.ListAgentsRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.ListAgentsResponse.FromString,
                 _registered_method=True)
+        self.SetBudget = channel.unary_unary(
+                '/noeta.v1.StoreService/SetBudget',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.SetBudgetRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.SetBudgetResponse.FromString,
+                _registered_method=True)
+        self.GetUsage = channel.unary_unary(
+                '/noeta.v1.StoreService/GetUsage',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.GetUsageRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.GetUsageResponse.FromString,
+                _registered_method=True)
 
 
 class StoreServiceServicer:
@@ -139,6 +149,20 @@ class StoreServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetBudget(self, request, context):
+        """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUsage(self, request, context):
+        """Totals the model calls of a task and its descendants.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StoreServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -181,6 +205,16 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     servicer.ListAgents,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.ListAgentsRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.ListAgentsResponse.SerializeToString,
+            ),
+            'SetBudget': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetBudget,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.SetBudgetRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.SetBudgetResponse.SerializeToString,
+            ),
+            'GetUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsage,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.GetUsageRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.GetUsageResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -401,6 +435,60 @@ class StoreService:
             '/noeta.v1.StoreService/ListAgents',
             noeta_dot_v1_dot_store__service__pb2.ListAgentsRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetBudget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/SetBudget',
+            noeta_dot_v1_dot_store__service__pb2.SetBudgetRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.SetBudgetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/GetUsage',
+            noeta_dot_v1_dot_store__service__pb2.GetUsageRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.GetUsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

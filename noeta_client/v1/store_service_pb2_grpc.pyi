@@ -51,6 +51,10 @@ class StoreServiceStub:
     """Lists open approvals and questions, oldest first."""
     ListAgents: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListAgentsRequest, _store_service_pb2.ListAgentsResponse]
     """Lists every agent that a runner has registered."""
+    SetBudget: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.SetBudgetRequest, _store_service_pb2.SetBudgetResponse]
+    """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it."""
+    GetUsage: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.GetUsageRequest, _store_service_pb2.GetUsageResponse]
+    """Totals the model calls of a task and its descendants."""
 
 @_typing.type_check_only
 class StoreServiceAsyncStub(StoreServiceStub):
@@ -75,6 +79,10 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Lists open approvals and questions, oldest first."""
     ListAgents: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListAgentsRequest, _store_service_pb2.ListAgentsResponse]  # type: ignore[assignment]
     """Lists every agent that a runner has registered."""
+    SetBudget: _aio.UnaryUnaryMultiCallable[_store_service_pb2.SetBudgetRequest, _store_service_pb2.SetBudgetResponse]  # type: ignore[assignment]
+    """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it."""
+    GetUsage: _aio.UnaryUnaryMultiCallable[_store_service_pb2.GetUsageRequest, _store_service_pb2.GetUsageResponse]  # type: ignore[assignment]
+    """Totals the model calls of a task and its descendants."""
 
 class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
     """What clients call. A write is acknowledged only once it is durable. No response reaches 4 MiB.
@@ -144,5 +152,21 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_service_pb2.ListAgentsResponse, _abc.Awaitable[_store_service_pb2.ListAgentsResponse]]:
         """Lists every agent that a runner has registered."""
+
+    @_abc_1.abstractmethod
+    def SetBudget(
+        self,
+        request: _store_service_pb2.SetBudgetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.SetBudgetResponse, _abc.Awaitable[_store_service_pb2.SetBudgetResponse]]:
+        """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it."""
+
+    @_abc_1.abstractmethod
+    def GetUsage(
+        self,
+        request: _store_service_pb2.GetUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.GetUsageResponse, _abc.Awaitable[_store_service_pb2.GetUsageResponse]]:
+        """Totals the model calls of a task and its descendants."""
 
 def add_StoreServiceServicer_to_server(servicer: StoreServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

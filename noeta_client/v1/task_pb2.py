@@ -24,17 +24,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13noeta/v1/task.proto\x12\x08noeta.v1\"\xba\x02\n\nTaskConfig\x12\x12\n\x05model\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x03\x63wd\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06\x65\x66\x66ort\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x16\n\tmax_turns\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x17\n\nunattended\x18\x05 \x01(\x08H\x04\x88\x01\x01\x12\x15\n\x08one_shot\x18\x06 \x01(\x08H\x05\x88\x01\x01\x12\x1a\n\x12output_schema_json\x18\x07 \x01(\t\x12\x1d\n\x10\x61pproval_timeout\x18\x08 \x01(\x01H\x06\x88\x01\x01\x12\x12\n\nextra_json\x18\t \x01(\tB\x08\n\x06_modelB\x06\n\x04_cwdB\t\n\x07_effortB\x0c\n\n_max_turnsB\r\n\x0b_unattendedB\x0b\n\t_one_shotB\x13\n\x11_approval_timeout*\xbb\x01\n\nTaskStatus\x12\x1b\n\x17TASK_STATUS_UNSPECIFIED\x10\x00\x12\x15\n\x11TASK_STATUS_READY\x10\x01\x12\x17\n\x13TASK_STATUS_RUNNING\x10\x02\x12\x17\n\x13TASK_STATUS_WAITING\x10\x03\x12\x14\n\x10TASK_STATUS_DONE\x10\x04\x12\x16\n\x12TASK_STATUS_FAILED\x10\x05\x12\x19\n\x15TASK_STATUS_CANCELLED\x10\x06*\x9f\x01\n\x06WaitOn\x12\x17\n\x13WAIT_ON_UNSPECIFIED\x10\x00\x12\x11\n\rWAIT_ON_INPUT\x10\x01\x12\x14\n\x10WAIT_ON_APPROVAL\x10\x02\x12\x14\n\x10WAIT_ON_QUESTION\x10\x03\x12\x14\n\x10WAIT_ON_CHILDREN\x10\x04\x12\x11\n\rWAIT_ON_TIMER\x10\x05\x12\x14\n\x10WAIT_ON_EXTERNAL\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13noeta/v1/task.proto\x12\x08noeta.v1\"\xdc\x02\n\nTaskConfig\x12\x12\n\x05model\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x03\x63wd\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06\x65\x66\x66ort\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x16\n\tmax_turns\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x17\n\nunattended\x18\x05 \x01(\x08H\x04\x88\x01\x01\x12\x15\n\x08one_shot\x18\x06 \x01(\x08H\x05\x88\x01\x01\x12\x1a\n\x12output_schema_json\x18\x07 \x01(\t\x12\x1d\n\x10\x61pproval_timeout\x18\x08 \x01(\x01H\x06\x88\x01\x01\x12\x12\n\nextra_json\x18\t \x01(\t\x12 \n\x06\x62udget\x18\n \x01(\x0b\x32\x10.noeta.v1.BudgetB\x08\n\x06_modelB\x06\n\x04_cwdB\t\n\x07_effortB\x0c\n\n_max_turnsB\r\n\x0b_unattendedB\x0b\n\t_one_shotB\x13\n\x11_approval_timeout\"B\n\x06\x42udget\x12\x13\n\x06tokens\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x03usd\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_tokensB\x06\n\x04_usd*\xbb\x01\n\nTaskStatus\x12\x1b\n\x17TASK_STATUS_UNSPECIFIED\x10\x00\x12\x15\n\x11TASK_STATUS_READY\x10\x01\x12\x17\n\x13TASK_STATUS_RUNNING\x10\x02\x12\x17\n\x13TASK_STATUS_WAITING\x10\x03\x12\x14\n\x10TASK_STATUS_DONE\x10\x04\x12\x16\n\x12TASK_STATUS_FAILED\x10\x05\x12\x19\n\x15TASK_STATUS_CANCELLED\x10\x06*\x9f\x01\n\x06WaitOn\x12\x17\n\x13WAIT_ON_UNSPECIFIED\x10\x00\x12\x11\n\rWAIT_ON_INPUT\x10\x01\x12\x14\n\x10WAIT_ON_APPROVAL\x10\x02\x12\x14\n\x10WAIT_ON_QUESTION\x10\x03\x12\x14\n\x10WAIT_ON_CHILDREN\x10\x04\x12\x11\n\rWAIT_ON_TIMER\x10\x05\x12\x14\n\x10WAIT_ON_EXTERNAL\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'noeta_client.v1.task_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TASKSTATUS']._serialized_start=351
-  _globals['_TASKSTATUS']._serialized_end=538
-  _globals['_WAITON']._serialized_start=541
-  _globals['_WAITON']._serialized_end=700
+  _globals['_TASKSTATUS']._serialized_start=453
+  _globals['_TASKSTATUS']._serialized_end=640
+  _globals['_WAITON']._serialized_start=643
+  _globals['_WAITON']._serialized_end=802
   _globals['_TASKCONFIG']._serialized_start=34
-  _globals['_TASKCONFIG']._serialized_end=348
+  _globals['_TASKCONFIG']._serialized_end=382
+  _globals['_BUDGET']._serialized_start=384
+  _globals['_BUDGET']._serialized_end=450
 # @@protoc_insertion_point(module_scope)

@@ -90,6 +90,7 @@ class TaskConfig(_message.Message):
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     APPROVAL_TIMEOUT_FIELD_NUMBER: _builtins.int
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """"anthropic:ID", "openai:ID" or "openai-chat:ID". It never names a host."""
     cwd: _builtins.str
@@ -108,6 +109,10 @@ class TaskConfig(_message.Message):
     """Seconds after which an unanswered approval is denied."""
     extra_json: _builtins.str
     """A JSON object with any other keys, for plugins and tools to read."""
+    @_builtins.property
+    def budget(self) -> Global___Budget:
+        """Caps the model calls of this task and all its descendants together."""
+
     def __init__(
         self,
         *,
@@ -120,10 +125,11 @@ class TaskConfig(_message.Message):
         output_schema_json: _builtins.str = ...,
         approval_timeout: _builtins.float | None = ...,
         extra_json: _builtins.str = ...,
+        budget: Global___Budget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout", b"_approval_timeout", "_cwd", b"_cwd", "_effort", b"_effort", "_max_turns", b"_max_turns", "_model", b"_model", "_one_shot", b"_one_shot", "_unattended", b"_unattended", "approval_timeout", b"approval_timeout", "cwd", b"cwd", "effort", b"effort", "max_turns", b"max_turns", "model", b"model", "one_shot", b"one_shot", "unattended", b"unattended"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout", b"_approval_timeout", "_cwd", b"_cwd", "_effort", b"_effort", "_max_turns", b"_max_turns", "_model", b"_model", "_one_shot", b"_one_shot", "_unattended", b"_unattended", "approval_timeout", b"approval_timeout", "budget", b"budget", "cwd", b"cwd", "effort", b"effort", "max_turns", b"max_turns", "model", b"model", "one_shot", b"one_shot", "unattended", b"unattended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout", b"_approval_timeout", "_cwd", b"_cwd", "_effort", b"_effort", "_max_turns", b"_max_turns", "_model", b"_model", "_one_shot", b"_one_shot", "_unattended", b"_unattended", "approval_timeout", b"approval_timeout", "cwd", b"cwd", "effort", b"effort", "extra_json", b"extra_json", "max_turns", b"max_turns", "model", b"model", "one_shot", b"one_shot", "output_schema_json", b"output_schema_json", "unattended", b"unattended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approval_timeout", b"_approval_timeout", "_cwd", b"_cwd", "_effort", b"_effort", "_max_turns", b"_max_turns", "_model", b"_model", "_one_shot", b"_one_shot", "_unattended", b"_unattended", "approval_timeout", b"approval_timeout", "budget", b"budget", "cwd", b"cwd", "effort", b"effort", "extra_json", b"extra_json", "max_turns", b"max_turns", "model", b"model", "one_shot", b"one_shot", "output_schema_json", b"output_schema_json", "unattended", b"unattended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__approval_timeout: _TypeAlias = _typing.Literal["approval_timeout"]  # noqa: Y015
     _WhichOneofArgType__approval_timeout: _TypeAlias = _typing.Literal["_approval_timeout", b"_approval_timeout"]  # noqa: Y015
@@ -155,3 +161,36 @@ class TaskConfig(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__unattended) -> _WhichOneofReturnType__unattended | None: ...
 
 Global___TaskConfig: _TypeAlias = TaskConfig  # noqa: Y015
+
+@_typing.final
+class Budget(_message.Message):
+    """At least one cap. Once any is reached no model call starts, and the tasks that need one wait."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKENS_FIELD_NUMBER: _builtins.int
+    USD_FIELD_NUMBER: _builtins.int
+    tokens: _builtins.int
+    """Input of every kind, plus output."""
+    usd: _builtins.float
+    """At the store's prices. A model that has no price there is refused."""
+    def __init__(
+        self,
+        *,
+        tokens: _builtins.int | None = ...,
+        usd: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_tokens", b"_tokens", "_usd", b"_usd", "tokens", b"tokens", "usd", b"usd"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tokens", b"_tokens", "_usd", b"_usd", "tokens", b"tokens", "usd", b"usd"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__tokens: _TypeAlias = _typing.Literal["tokens"]  # noqa: Y015
+    _WhichOneofArgType__tokens: _TypeAlias = _typing.Literal["_tokens", b"_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__usd: _TypeAlias = _typing.Literal["usd"]  # noqa: Y015
+    _WhichOneofArgType__usd: _TypeAlias = _typing.Literal["_usd", b"_usd"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tokens) -> _WhichOneofReturnType__tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__usd) -> _WhichOneofReturnType__usd | None: ...
+
+Global___Budget: _TypeAlias = Budget  # noqa: Y015

@@ -54,6 +54,8 @@ class Follower:
             note("the task was cancelled", "yellow")
         elif outcome.error:
             report_error(outcome.error)
+        if outcome.over_budget:
+            note(outcome.over_budget, "yellow")
         for request in outcome.pending:
             what = f"{request.tool} {request.input_json}" if request.tool else request.prompt
             note(f"waiting for a person: {what}", "yellow")

@@ -37,6 +37,9 @@ Lease = Annotated[
 Mesh = Annotated[
     bool, Option("--mesh", envvar="NOETA_MESH", help="A mesh provides TLS: allow a non-loopback address.")
 ]
+PriceFile = Annotated[
+    Path | None, Option(metavar="FILE", envvar="NOETA_PRICES", help="A JSON file of prices by model.")
+]
 Concurrency = Annotated[
     int, Option(metavar="N", envvar="NOETA_CONCURRENCY", min=1, help="Tasks that the runner holds at once.")
 ]
@@ -65,6 +68,7 @@ def serve(
     token: Token = None,
     lease: Lease = _LEASE_S,
     mesh: Mesh = False,
+    prices: PriceFile = None,
     runner_listen: RunnerListen = FREE_PORT,
     concurrency: Concurrency = _CONCURRENCY,
     workspace: Workspace = Path(),
@@ -76,7 +80,9 @@ def serve(
     from noeta_server.rpc.server import StoreSettings
 
     home = home or homes.home()
-    settings = StoreSettings(home=home, db_url=db, listen=listen, token=token, mesh=mesh, lease_s=lease)
+    settings = StoreSettings(
+        home=home, db_url=db, listen=listen, token=token, mesh=mesh, lease_s=lease, prices=prices
+    )
     flags = [f"--home={home}", f"--listen={runner_listen}", f"--concurrency={concurrency}"]
     flags += [f"--workspace={workspace}", *(f"--queue={name}" for name in queue or ())]
     flags += ["--mesh"] if mesh else []
@@ -91,6 +97,7 @@ def store(
     token: Token = None,
     lease: Lease = _LEASE_S,
     mesh: Mesh = False,
+    prices: PriceFile = None,
     lifeline: LifelineDescriptor = None,
     shared: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
@@ -100,7 +107,9 @@ def store(
     from noeta_server.rpc.server import StoreSettings
 
     home = home or homes.home()
-    settings = StoreSettings(home=home, db_url=db, listen=listen, token=token, mesh=mesh, lease_s=lease)
+    settings = StoreSettings(
+        home=home, db_url=db, listen=listen, token=token, mesh=mesh, lease_s=lease, prices=prices
+    )
     life = Lifecycle(lifeline)
     life.run(host_store(life, settings, home if shared else None))
 

@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_server.kernel import inbox, records, turns
 from noeta_server.kernel.replies import EMPTY_REPLY
 from noeta_server.kernel.state import Call, DamagedLog, NewerLog, Phase, TaskState
-from noeta_server.kernel.waits import approvals_in, call_id_of
+from noeta_server.kernel.waits import approvals_in, budget_message, call_id_of
 
 
 def fold(task_id: str, log: Iterable[pb.Recorded]) -> TaskState:
@@ -48,6 +48,7 @@ def _fork(state: TaskState, created: pb.TaskCreated) -> None:
     last = state.closed if state.turn.phase is Phase.IDLE else state.turn
     if state.config.model != created.config.model:
         history.conversation.changed_from(0)
+    overtaken = state.cancel is not None and last.phase is Phase.FINISHED
     fresh = TaskState(state.task_id, history, seq=1)
     for field in msgspec.structs.fields(TaskState):
         setattr(state, field.name, getattr(fresh, field.name))
@@ -56,6 +57,10 @@ def _fork(state: TaskState, created: pb.TaskCreated) -> None:
         call.inherited = True
     if history.calls or (history.conversation.messages and (last.phase is Phase.OPEN or last.failure)):
         state.turn.phase = Phase.OPEN
+    elif overtaken and created.parent_id:
+        state.turn = (
+            last  # A cancel came just ahead of its answer, which a new attempt need not pay for again.
+        )
 
 
 def _model_called(state: TaskState, called: pb.ModelCalled) -> None:
@@ -152,7 +157,7 @@ def _compacted(state: TaskState, compacted: pb.Compacted) -> None:
 
 
 def _waiting(state: TaskState, waiting: pb.Waiting) -> None:
-    if state.turn.phase is Phase.FINISHED:
+    if state.turn.phase is Phase.FINISHED and not budget_message(waiting):
         turns.close(state)
     for approval in approvals_in(waiting):
         call = state.history.calls.get(call_id_of(approval.request_id))

@@ -1,5 +1,7 @@
 """Folding InputTaken: what each kind of inbox item does to a task."""
 
+from collections.abc import Callable
+
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_server.kernel import turns
@@ -86,11 +88,13 @@ def _external(state: TaskState, item: pb.InboxItem) -> None:
         state.history.conversation.changed_from(0)
 
 
-_HANDLERS = {
+_HANDLERS: dict[str, Callable[[TaskState, pb.InboxItem], None]] = {
     "message": _message,
     "cancel": _cancel,
     "answer": _answer,
     "child_ended": _child_ended,
     "timer": _timer,
     "external": _external,
+    # The store keeps the caps; the item only wakes the task.
+    "budget_set": lambda state, item: None,
 }

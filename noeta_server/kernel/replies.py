@@ -6,6 +6,7 @@ from noeta_client.limits import ITEM_BYTES, MIB
 from noeta_client.text import checked_json, clip
 from noeta_server.kernel import events
 from noeta_server.kernel.state import TaskState
+from noeta_server.kernel.usage import DROPPED_REPLY
 
 MAX_CONTINUES = 3
 EMPTY_REPLY = "empty_reply"
@@ -39,7 +40,7 @@ def _has_text(reply: pb.ModelResponse) -> bool:
 
 
 def _spent(reply: pb.ModelResponse) -> pb.Event:
-    return events.core(spent=pb.Spent(model=reply.model, usage=reply.usage, purpose="dropped_reply"))
+    return events.core(spent=pb.Spent(model=reply.model, usage=reply.usage, purpose=DROPPED_REPLY))
 
 
 def _refused(event: pb.Event, reply: pb.ModelResponse) -> list[pb.Event]:

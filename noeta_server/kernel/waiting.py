@@ -6,7 +6,7 @@ from noeta_client import v1 as pb
 from noeta_client.text import from_json, to_json
 from noeta_server.kernel.state import Approval, Call, TaskState
 from noeta_server.kernel.steps import Verdict
-from noeta_server.kernel.waits import approval_detail, turn_detail
+from noeta_server.kernel.waits import approval_detail, budget_detail, turn_detail
 
 
 def for_input(state: TaskState, answer: str, failure: str) -> pb.Event:
@@ -15,6 +15,11 @@ def for_input(state: TaskState, answer: str, failure: str) -> pb.Event:
 
 def for_children(state: TaskState) -> pb.Event:
     return _waiting(state, pb.WAIT_ON_CHILDREN, state.children, "")
+
+
+def for_budget(message: str) -> pb.Event:
+    """It has no `until`: a timer could do nothing before the cap is raised."""
+    return pb.Event(waiting=pb.Waiting(on=pb.WAIT_ON_EXTERNAL, detail_json=budget_detail(message)))
 
 
 def for_approvals(state: TaskState, asked: Sequence[tuple[Verdict, Approval]]) -> pb.Event:
@@ -57,14 +62,23 @@ def _waiting(
 
 def due_posts(state: TaskState, now: float) -> list[pb.NewPost]:
     """Firings of due timers, and denials of approvals whose deadline has passed."""
-    bodies = {
-        f"timer:{name}:{timer.seq}": pb.InboxBody(timer=pb.TimerFired(name=name, set_at_seq=timer.seq))
+    posts = [
+        pb.NewPost(
+            task_id=state.task_id,
+            body=pb.InboxBody(timer=pb.TimerFired(name=name, set_at_seq=timer.seq)),
+            dedupe_key=f"timer:{name}:{timer.seq}",
+        )
         for name, timer in state.timers.items()
         if timer.at <= now
-    }
+    ]
     for call in state.history.calls.values():
         for approval in () if call.finished or call.inherited or call.starts else call.approvals[-1:]:
             if approval.item is None and approval.deadline is not None and approval.deadline <= now:
-                denial = pb.Answer(request_id=approval.request_id, decision=pb.DECISION_DENY)
-                bodies[f"answer:{approval.request_id}"] = pb.InboxBody(answer=denial)
-    return [pb.NewPost(task_id=state.task_id, body=body, dedupe_key=key) for key, body in bodies.items()]
+                posts.append(expiry(state.task_id, approval.request_id))
+    return posts
+
+
+def expiry(task_id: str, request_id: str) -> pb.NewPost:
+    """It takes the key of a person's answer, so whichever reaches the store first stands."""
+    denial = pb.Answer(request_id=request_id, decision=pb.DECISION_DENY)
+    return pb.NewPost(task_id=task_id, body=pb.InboxBody(answer=denial), dedupe_key=f"answer:{request_id}")

@@ -86,6 +86,18 @@ def turn_result(waiting: pb.Waiting) -> tuple[str, str]:
     return detail.get("answer", ""), detail.get("turn_failed", "")
 
 
+def budget_detail(message: str) -> str:
+    return to_json({"reason": "budget", "message": message})
+
+
+def budget_message(waiting: pb.Waiting) -> str:
+    """Why the task waits on a budget. Empty for any other wait, such as one for a signal."""
+    detail = from_json(waiting.detail_json, {}) if waiting.on == pb.WAIT_ON_EXTERNAL else None
+    if isinstance(detail, dict) and detail.get("reason") == "budget":
+        return str(detail.get("message", ""))
+    return ""
+
+
 def added_words(answer: pb.Answer) -> str:
     """What a person wrote beside an approval or a denial."""
     data = from_json(answer.data_json)

@@ -51,6 +51,8 @@ def prepare_post(request: pb.PostRequest) -> list[bytes]:
         return _prepare_say(body.message)
     if kind is None:
         raise InvalidRequest("Give text, or a body with a message, cancel, answer or external")
+    if kind == "budget_set":
+        raise InvalidRequest("Clients cannot post body.budget_set; call SetBudget")
     if kind in ("child_ended", "timer"):
         raise InvalidRequest(f"Clients cannot post body.{kind}; to signal a task, post body.external")
     check_size(body, "body")
@@ -80,6 +82,8 @@ def prepare_config(config: pb.TaskConfig) -> None:
         raise InvalidRequest("config.max_turns must be at least 1")
     if config.HasField("approval_timeout") and not 0 < config.approval_timeout < math.inf:
         raise InvalidRequest("config.approval_timeout must be a positive number of seconds")
+    if config.HasField("budget"):
+        _check_budget(config.budget, "config.budget")
     for field in ("output_schema_json", "extra_json"):
         if text := getattr(config, field):
             setattr(config, field, json_field(text, f"config.{field}", object_only=True))
@@ -88,6 +92,21 @@ def prepare_config(config: pb.TaskConfig) -> None:
             validator(config.output_schema_json)
         except ValueError as error:
             raise InvalidRequest(f"config.output_schema is {error}") from None
+
+
+def check_set_budget(request: pb.SetBudgetRequest) -> None:
+    check_name(request.task_id, "task_id", required=True)
+    _check_key(request.dedupe_key)
+    _check_budget(request.budget, "budget")
+
+
+def _check_budget(budget: pb.Budget, name: str) -> None:
+    if not budget.ListFields():
+        raise InvalidRequest(f"{name} needs a cap: give tokens, usd or both")
+    if budget.HasField("tokens"):
+        check_count(budget.tokens, f"{name}.tokens", 1)
+    if budget.HasField("usd") and not 0 < budget.usd < math.inf:
+        raise InvalidRequest(f"{name}.usd must be a positive number")
 
 
 def prepare_signal(signal: pb.External) -> None:

@@ -18,6 +18,7 @@ from noeta_server.rpc.store_service import StoreService
 from noeta_server.rpc.streams import Streams
 from noeta_server.serving import StartupError, serve_grpc
 from noeta_server.store import CannotOpen, Store, open_store
+from noeta_server.store.prices import NO_PRICES, Prices, read_prices
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class StoreSettings:
     token: str | None = field(default=None, repr=False)
     mesh: bool = False
     lease_s: float = 10.0
+    # A JSON file of prices by model.
+    prices: Path | None = None
     clock: Callable[[], float] = time.time
 
 
@@ -59,7 +62,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     db_url = settings.db_url or f"sqlite:///{home / 'noeta.db'}"
     store = await stack.enter_async_context(
-        open_store(db_url, clock=settings.clock, lease_s=settings.lease_s)
+        open_store(db_url, clock=settings.clock, lease_s=settings.lease_s, prices=_prices(settings.prices))
     )
     # After the database's lock, so that two first starts cannot both make a token.
     token = default_token(home, settings.token)
@@ -71,6 +74,13 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     write_private(address_path(home), server.address)
     stack.callback(_withdraw, address_path(home), server.address)
     return RunningStore(server.address, token)
+
+
+def _prices(path: Path | None) -> Prices:
+    try:
+        return read_prices(path) if path else NO_PRICES
+    except (OSError, ValueError) as error:
+        raise StartupError(f"Cannot use the prices in {path}: {error}") from None
 
 
 def _services(store: Store, streams: Streams) -> list[tuple[str, object]]:

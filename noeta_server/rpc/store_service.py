@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from noeta_client import v1 as pb
 from noeta_server.rpc.cursor import Following
 from noeta_server.rpc.fields import check_count, check_enum, check_name
-from noeta_server.rpc.inputs import prepare_create, prepare_post
+from noeta_server.rpc.inputs import check_set_budget, prepare_create, prepare_post
 from noeta_server.store import Caller, Follower, Store
 
 _LARGEST_PAGE = 1000
@@ -66,6 +66,14 @@ class StoreService:
         check_name(request.task_id, "task_id")
         check_page(request)
         return await self._store.list_pending(caller, request)
+
+    async def SetBudget(self, request: pb.SetBudgetRequest, caller: Caller) -> pb.SetBudgetResponse:
+        check_set_budget(request)
+        return await self._store.set_budget(caller, request)
+
+    async def GetUsage(self, request: pb.GetUsageRequest, caller: Caller) -> pb.GetUsageResponse:
+        check_name(request.task_id, "task_id", required=True)
+        return await self._store.get_usage(caller, request)
 
     async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
         return await self._store.list_agents(caller, request)

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Awaitable
 from typing import Any
 
 from noeta_client import v1 as pb
@@ -12,12 +11,13 @@ from noeta_server.context import TaskView
 from noeta_server.kernel import events
 from noeta_server.kernel.state import Phase
 from noeta_server.plugins.base import Deny, Plugin
-from noeta_server.runner.log import Interrupted
+from noeta_server.runner.budgets import OverBudget
 from noeta_server.runner.run import AgentRun
+from noeta_server.stops import Interrupted
 
 _log = logging.getLogger(__name__)
-# A hook that takes longer than this stops sharing its append with the previous step's result.
-_PROMPT_S = 0.02
+# The loop calls these again after a wait, so a spent budget only puts them off.
+_REPEATABLE = ("before_model", "before_tool", "on_answer")
 
 
 class HookFailed(Exception):
@@ -30,30 +30,15 @@ async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object
         result = getattr(plugin, hook)(view, *arguments)
         if result is not None and inspect.isawaitable(result):
             async with asyncio.timeout(None if hook == "before_model" else run.host.settings.hook_timeout_s):
-                result = await (ahead_of_a_step(run, result) if hook.startswith("before_") else result)
+                result = await (run.log.ahead_of_a_step(result) if hook.startswith("before_") else result)
     except (Interrupted, ClaimLost):
         raise
     except Exception as error:
+        if isinstance(error, OverBudget) and hook in _REPEATABLE:
+            raise
         _log.warning("%s.%s failed in task %s", plugin.name, hook, view.task_id, exc_info=True)
         raise HookFailed(f"{plugin.name}.{hook} failed: {type(error).__name__}: {error}") from error
     return result, view
-
-
-async def ahead_of_a_step(run: AgentRun, work: Awaitable[Any]) -> Any:
-    """Await work for the next step, which a cancel may interrupt and a result must not wait for."""
-    log, flushes = run.log, []
-    timer = asyncio.get_running_loop().call_later(
-        _PROMPT_S, lambda: flushes.append(asyncio.ensure_future(log.commit_aside())) if log.staged else None
-    )
-    try:
-        with log:
-            return await work
-    finally:
-        timer.cancel()
-        if inspect.iscoroutine(work):
-            work.close()
-        for flush in flushes:
-            await flush
 
 
 async def run_turn_hooks(run: AgentRun, hook: str) -> bool:
@@ -86,14 +71,9 @@ async def review_answer(run: AgentRun) -> None:
         await run_turn_hooks(run, "on_answer")
 
 
-async def take_input(run: AgentRun) -> None:
-    """Copy the unread items into the log."""
+async def take_input(run: AgentRun, items: list[pb.InboxItem]) -> None:
+    """Copy inbox items into the log, with what plugins make of them."""
     log = run.log
-    items = [item for item in log.unread if item.seq > log.state.inbox_through]
-    log.unread = []
-    if not run.agent.hooks["on_input"]:
-        log.stage([events.input_taken(items)] if items else ())
-        return
     batch: list[pb.InboxItem] = []
     for item in items:
         views, denial = await _on_input(run, item)

@@ -2,19 +2,23 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from types import TracebackType
+from typing import TypeVar
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, from_failure
+from noeta_server.kernel.events import input_taken
 from noeta_server.kernel.reducers import Folding
 from noeta_server.kernel.state import TaskState
 from noeta_server.runner.appender import Appender
 from noeta_server.runner.link import Link
+from noeta_server.stops import Interrupted
 
-
-class Interrupted(Exception):
-    """A cancel cut an effect short. The next commit fetches it."""
+_T = TypeVar("_T")
+# Work that takes longer than this stops sharing its append with the previous step's result.
+_PROMPT_S = 0.02
 
 
 class ClaimedLog:
@@ -64,6 +68,7 @@ class ClaimedLog:
         *,
         children: Sequence[pb.NewChild] = (),
         keep_claim: bool = False,
+        side_call: str = "",
     ) -> pb.AppendResult:
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
         self._number += 1
@@ -78,6 +83,8 @@ class ClaimedLog:
         if children or keep_claim or self.posts:
             entry.MergeFrom(pb.AppendEntry(children=children, keep_claim=keep_claim, posts=self.posts))
             self.posts = []
+        if side_call:
+            entry.side_call = side_call
         self.staged = []
         self.committing = True
         try:
@@ -108,15 +115,46 @@ class ClaimedLog:
         results: Iterable[pb.Event] = (),
         intent: Sequence[pb.Event] = (),
         children: Sequence[pb.NewChild] = (),
+        side_call: str = "",
     ) -> pb.AppendResult:
         """Commit from inside an effect. Interrupting the effect leaves the commit to finish."""
 
         async def locked() -> pb.AppendResult:
             async with self.lock:
                 self.stage(results)
-                return await self.commit(intent, children=children)
+                return await self.commit(intent, children=children, side_call=side_call)
 
         return await asyncio.shield(locked())
+
+    async def ahead_of_a_step(self, work: Awaitable[_T]) -> _T:
+        """Await work for the next step, which a cancel may interrupt and a result must not wait for."""
+        flushes: list[asyncio.Future[pb.AppendResult]] = []
+        timer = asyncio.get_running_loop().call_later(
+            _PROMPT_S,
+            lambda: flushes.append(asyncio.ensure_future(self.commit_aside())) if self.staged else None,
+        )
+        try:
+            with self:
+                return await work
+        finally:
+            timer.cancel()
+            if inspect.iscoroutine(work):
+                work.close()
+            for flush in flushes:
+                await flush
+
+    async def catch_up(self, take: Callable[[list[pb.InboxItem]], Awaitable[None]] | None = None) -> None:
+        """Commit any posts, and stage every inbox item heard of so far: by `take`, or else as they are."""
+        # Leaving the fetch to the next step's commit would make a steering message miss that step.
+        known = self.inbox_last
+        while self.posts or self.unread or self.state.inbox_through < known:
+            items, self.unread = [item for item in self.unread if item.seq > self.state.inbox_through], []
+            if not items:
+                await self.commit()
+            elif take is None:
+                self.stage((input_taken(items),))
+            else:
+                await take(items)
 
     async def settle(self) -> None:
         """Wait out any commit that an interrupted effect left in flight."""

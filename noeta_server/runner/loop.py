@@ -1,17 +1,21 @@
 """The agent loop: decide, commit, act. Recovery is this same loop on a freshly folded log."""
 
+from functools import partial
+
 from noeta_client import v1 as pb
 from noeta_server.kernel.decide import decide
 from noeta_server.kernel.endings import force_end
+from noeta_server.kernel.rerun import void_steps
 from noeta_server.kernel.state import Phase
 from noeta_server.kernel.steps import CallModel, Post, Record, Resume, StartTools, Step, Vet, Yield
+from noeta_server.kernel.waiting import for_budget
+from noeta_server.runner.budgets import OverBudget
 from noeta_server.runner.hooks import review_answer, run_start_hooks, take_input
-from noeta_server.runner.host import CannotRun
-from noeta_server.runner.log import Interrupted
 from noeta_server.runner.model_step import call_model
 from noeta_server.runner.run import AgentRun
 from noeta_server.runner.tool_step import resume_tool, run_tools
 from noeta_server.runner.vetting import vet
+from noeta_server.stops import CannotRun, Interrupted
 
 
 async def drive(run: AgentRun) -> None:
@@ -20,14 +24,16 @@ async def drive(run: AgentRun) -> None:
     try:
         await _begin(run)
         while log.held and not log.draining:
-            await _review(run)
-            if run.jobs.running or log.posts or log.inbox_last > state.inbox_through:
-                await _catch_up(run)
-                await _review(run)
             try:
+                await _review(run)
+                if run.jobs.running or log.posts or log.inbox_last > state.inbox_through:
+                    await _catch_up(run)
+                    await _review(run)
                 await _perform(run, decide(state, run.verdicts, now(), run.partial))
             except Interrupted:
                 await log.settle()
+            except OverBudget as spent:
+                await _wait_for_budget(run, str(spent))
     finally:
         if run.jobs.running:
             await run.jobs.cancel()
@@ -39,15 +45,29 @@ async def _begin(run: AgentRun) -> None:
     try:
         if run.cwd is not run.host.workspace and not run.cwd.is_relative_to(run.host.workspace):
             raise ValueError(f"cwd {state.config.cwd!r} is outside the runner's workspace")
-        opening = () if state.started else (agent.prompts_event(), agent.pins_event)
+        prompts = agent.prompts_event() if agent.reruns or not state.started else None
     except ValueError as error:
         await log.commit(force_end(state, (), pb.TASK_STATUS_FAILED, f"bad_config: {error}"))
         return
-    if not opening and state.history.pins != agent.pins:
-        _check_pins(run)
+    if prompts is not None and not state.started:
+        log.stage((prompts, agent.pins_event))
+        await run_start_hooks(run, "on_start")
+        return
+    _check_pins(run)
+    if prompts is not None and state.cancel is None:
+        _rerun_if_edited(run, prompts)
+    if state.history.pins != agent.pins:
         log.stage((agent.pins_event,))
-    log.stage(opening)
-    await run_start_hooks(run, "on_start" if opening else "on_pickup")
+    await run_start_hooks(run, "on_pickup")
+
+
+def _rerun_if_edited(run: AgentRun, prompts: pb.Event) -> None:
+    state, agent = run.log.state, run.agent
+    new_prompt = dict(prompts.extension_recorded.core.prompts.texts) != state.history.prompts
+    if new_prompt or agent.pins.pins[0] not in (state.history.pins or agent.pins).pins:
+        read_only = {name for name, (_, tool) in agent.tools.items() if tool.read_only}
+        reason = "the agent's prompt changed" if new_prompt else "the agent's tools or model changed"
+        run.log.stage([*void_steps(state, read_only, reason), prompts])
 
 
 def _check_pins(run: AgentRun) -> None:
@@ -60,7 +80,7 @@ def _check_pins(run: AgentRun) -> None:
 async def _review(run: AgentRun) -> None:
     """Show plugins a finished turn's answer: once, and again after input, which may change the config."""
     state = run.log.state
-    if state.turn.phase is Phase.FINISHED:
+    if state.turn.phase is Phase.FINISHED and state.cancel is None:
         seen = state.turn.model_calls, state.input_seq, state.history.replies
         if seen != run.reviewed:
             run.reviewed = seen
@@ -69,13 +89,9 @@ async def _review(run: AgentRun) -> None:
 
 async def _catch_up(run: AgentRun) -> None:
     """Bring in what happened outside the loop: finished jobs, and the inbox."""
-    log = run.log
     for view in run.jobs.collect():
         run.stage_view(view)
-    # Leaving the fetch to the next step's commit would make a steering message miss that step.
-    known = log.inbox_last
-    while log.posts or log.unread or log.state.inbox_through < known:
-        await (take_input(run) if log.unread else log.commit())
+    await run.log.catch_up(partial(take_input, run) if run.agent.hooks["on_input"] else None)
 
 
 async def _perform(run: AgentRun, step: Step) -> None:
@@ -101,6 +117,16 @@ async def _perform(run: AgentRun, step: Step) -> None:
             result = await log.commit((step.event,), keep_claim=keep)
             if log.held and not result.withheld:
                 await _wait_on_claim(run, step.event.waiting)
+
+
+async def _wait_for_budget(run: AgentRun, why: str) -> None:
+    log = run.log
+    await log.settle()
+    run.reviewed = None
+    if log.inbox_last > log.state.inbox_through or run.jobs.any_finished():
+        await _catch_up(run)
+    else:
+        await _perform(run, Yield(for_budget(why)))
 
 
 async def _wait_on_claim(run: AgentRun, waiting: pb.Waiting) -> None:

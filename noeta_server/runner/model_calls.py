@@ -14,6 +14,7 @@ from noeta_client.text import clean, clip
 from noeta_server.kernel import events
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models.base import Model, ModelError, ReplyStream
+from noeta_server.runner.budgets import check_budget
 
 if TYPE_CHECKING:
     from noeta_server.runner.run import AgentRun
@@ -63,7 +64,10 @@ class _Unwatched:
 async def complete_aside(run: AgentRun, request: ModelRequest) -> pb.ModelResponse:
     """A call outside the conversation. Its cost is committed whatever its caller does with the reply."""
     model, retries = run.model(), 0
-    await run.log.commit_aside()
+    result = await run.log.commit_aside(side_call=model.name)
+    check_budget(result)
+    if result.withheld == pb.WITHHELD_NO_PRICE:
+        raise ModelError(result.detail)
     while True:
         try:
             response = await try_once(run, model, request, _Unwatched())
@@ -73,9 +77,7 @@ async def complete_aside(run: AgentRun, request: ModelRequest) -> pb.ModelRespon
             retries += 1
             await asyncio.sleep(retry.delay)
         else:
-            spent = pb.Spent(
-                model=response.model or model.name, usage=response.usage, purpose=request.purpose
-            )
+            spent = pb.Spent(model=model.name, usage=response.usage, purpose=request.purpose)
             await run.log.commit_aside([events.core(spent=spent)])
             return response
 

@@ -7,11 +7,12 @@ from noeta_server.kernel import events
 from noeta_server.kernel.replies import reply_events
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models.base import Model, ModelError
+from noeta_server.runner.budgets import check_budget
 from noeta_server.runner.hooks import run_turn_hooks
 from noeta_server.runner.live import LiveReply
-from noeta_server.runner.log import Interrupted
 from noeta_server.runner.model_calls import next_retry, retry_record, try_once
 from noeta_server.runner.run import AgentRun
+from noeta_server.stops import Interrupted
 
 # Each gives plugins a chance to shrink the conversation.
 _MAX_OVERFLOWS = 2
@@ -33,7 +34,10 @@ async def call_model(run: AgentRun) -> None:
     called.model = model.name
     called.request_hash = run.hasher.digest(model.name, request, state.history.conversation.rewrites)
     called.attempt = state.turn.attempts + 1
-    if (await log.commit((event,))).withheld:
+    if (result := await log.commit((event,))).withheld:
+        check_budget(result)
+        if result.withheld == pb.WITHHELD_NO_PRICE:
+            log.stage([events.turn_failed("no_price", result.detail)])
         return
     while await _try(run, model, request):
         pass

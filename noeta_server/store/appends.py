@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict
-from noeta_server.store import creation, effects, inbox, lifecycle, logs
+from noeta_server.store import budgets, creation, effects, inbox, lifecycle, logs
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -74,6 +74,8 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     for target, post in posts:
         inbox.deliver(batch, target, post.body, post.dedupe_key)
     withheld = _hindrance(task, intent[-1]) if intent and task.inbox_seq > task.inbox_taken else None
+    if task.budgets and withheld is None:
+        withheld = budgets.hindrance(batch, task, entry)
     if children and withheld is None:
         withheld = _spawn(batch, task, entry)
     closing = None

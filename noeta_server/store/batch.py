@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 from sqlalchemy import Connection, Table, delete, func, select, update
 
 from noeta_client import v1 as pb
+from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.rows import TaskRow, no_such_task, select_tasks
 from noeta_server.store.statements import Args, Statement, arg, insert_into
 from noeta_server.store.tables import events, origins, tasks
@@ -36,7 +37,10 @@ _LAST_KEYS = Statement(
 
 
 class Batch:
-    def __init__(self, db: Connection, now: float, lease_s: float, takeovers_paused: bool) -> None:
+    def __init__(
+        self, db: Connection, now: float, lease_s: float, takeovers_paused: bool, prices: Prices = NO_PRICES
+    ) -> None:
+        self.prices = prices
         self.db = db
         self.now = now
         self.lease_s = lease_s

@@ -53,7 +53,7 @@ def create(batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest
     created.dedupe_key = request.dedupe_key
     task = _start(batch, namespace, task_id, created, say, caller.name)
     task.digest = digest
-    ledgers.start(task, created.config, None)
+    ledgers.start(task, created.config)
     origins.record(batch, task)
     blobs.tie(batch, task, blob_ids)
     return accepted
@@ -103,7 +103,7 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
         task = _start(batch, parent.namespace, child.task_id, created, say, "")
         task.parent_id, task.root_id, task.lineage = parent.id, parent.tree_id, parent.child_lineage
         origins.record(batch, task, by_model=child.by_model)
-        ledgers.start(task, created.config, parent)
+        ledgers.start(task, created.config, parent.budgets)
         parent.children += 1
         if child.by_model:
             batch.task(parent.namespace, parent.tree_id).spawns += 1

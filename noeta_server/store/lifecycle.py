@@ -1,6 +1,7 @@
 """Moves of a task's row between ready, claimed and waiting."""
 
 from noeta_client import v1 as pb
+from noeta_server.kernel.waits import budget_message
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 
@@ -22,6 +23,7 @@ def resume(task: TaskRow) -> None:
 
 def _stop_waiting(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
     task.status, task.waiting_on, task.wake_at = status, pb.WAIT_ON_UNSPECIFIED, None
+    task.stalled = None
 
 
 def wake(batch: Batch, task: TaskRow) -> None:
@@ -36,6 +38,8 @@ def wake(batch: Batch, task: TaskRow) -> None:
 def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> None:
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, waiting.on
     task.wake_at = waiting.until if waiting.HasField("until") else None
+    if task.budgets:
+        task.stalled = budget_message(waiting).encode() or None
     if not keep_claim:
         task.runner_id, task.due_at = None, task.wake_at
     if task.unread:

@@ -3,8 +3,8 @@
 from sqlalchemy import Connection
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.waits import turn_result
-from noeta_server.store import logs, pending
+from noeta_server.kernel.waits import budget_message, turn_result
+from noeta_server.store import logs, pending, spending
 from noeta_server.store.rows import TaskRow, read_task
 
 _MOST_PENDING = 1000
@@ -18,7 +18,10 @@ def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
     else:
         status = pb.TASK_STATUS_WAITING
         answer, error = turn_result(last.waiting)
-    return pb.Outcome(task_id=task.id, status=status, answer=answer, error=error, last_seq=task.last_seq)
+    outcome = pb.Outcome(task_id=task.id, status=status, answer=answer, error=error, last_seq=task.last_seq)
+    if task.budgets:
+        outcome.over_budget = budget_message(last.waiting)
+    return outcome
 
 
 def read_outcome(db: Connection, namespace: str, task_id: str) -> pb.Outcome | None:
@@ -28,14 +31,15 @@ def read_outcome(db: Connection, namespace: str, task_id: str) -> pb.Outcome | N
     if task.unread:
         return None
     if not task.open_requests and not task.children:
-        return _from_log(db, task) if task.turn_closed else None
-    asked = pending.open_in(namespace, task)
+        return _from_log(db, task) if task.turn_closed or task.stalled else None
+    asked, over_budget = pending.open_in(namespace, task), spending.why_stalled(db, task)
     if task.turn_closed:
         outcome = _from_log(db, task)
-    elif db.scalar(pending.blocking(asked).limit(1)) is not None:
+    elif over_budget or db.scalar(pending.blocking(asked).limit(1)) is not None:
         outcome = stated_by(task, pb.Event())
     else:
         return None
+    outcome.over_budget = over_budget
     room = pending.PAGE_BYTES - outcome.ByteSize()
     outcome.pending.extend(pending.read_page(db, asked, _MOST_PENDING, room)[0])
     return outcome

@@ -39,6 +39,8 @@ class TaskRow(msgspec.Struct, gc=False):
     lineage: str = ""
     # Of the request that created it, when that had a key.
     digest: bytes | None = None
+    # The ids of the tasks whose budgets cover it, written as `lineage` is. Its own may be the last.
+    budgets: str | None = None
 
     # Changed by claims, posts and hand-backs.
     status: pb.TaskStatus.ValueType = pb.TASK_STATUS_WAITING
@@ -66,6 +68,11 @@ class TaskRow(msgspec.Struct, gc=False):
     # On a root: the tasks that models have spawned in its tree.
     spawns: int = 0
     open_requests: int = 0
+    # On a task that has a budget: a Ledger.
+    ledger: bytes | None = None
+    # Under a budget: the model of its newest ModelCalled, and why it waits if that is for the budget.
+    called: bytes | None = None
+    stalled: bytes | None = None
 
     # Changed by an ordinary step. None is indexed.
     updated_at: float = 0.0
@@ -105,16 +112,24 @@ class TaskRow(msgspec.Struct, gc=False):
     @property
     def child_lineage(self) -> str:
         """What the lineage of each of its descendants starts with."""
-        return f"{self.lineage}{quote(self.id, safe='')}/"
+        return self.lineage + path_step(self.id)
 
     def ancestors(self) -> list[str]:
-        return [unquote(part) for part in self.lineage.split("/")[:-1]]
+        return ids_in(self.lineage)
 
     def held_by(self, runner: pb.RunnerIdentity, lease: pb.Lease) -> bool:
         return self.runner_id == runner.id and self.epoch == lease.epoch
 
     def word(self) -> pb.InboxWord:
         return pb.InboxWord(task_id=self.id, last_seq=self.inbox_seq, cancel_seq=self.cancel_seq)
+
+
+def path_step(task_id: str) -> str:
+    return f"{quote(task_id, safe='')}/"
+
+
+def ids_in(path: str) -> list[str]:
+    return [unquote(part) for part in path.split("/")[:-1]]
 
 
 def no_such_task(task_id: str) -> TaskNotFound:

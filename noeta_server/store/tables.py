@@ -53,6 +53,7 @@ tasks = Table(
     Column("root_id", Text),
     _required("lineage", Text),
     Column("digest", LargeBinary),
+    Column("budgets", Text),
     _required("status", Integer),
     _required("waiting_on", Integer),
     Column("title", LargeBinary),
@@ -72,6 +73,9 @@ tasks = Table(
     _required("children", BigInteger),
     _required("spawns", Integer),
     _required("open_requests", Integer),
+    Column("ledger", LargeBinary),
+    Column("called", LargeBinary),
+    Column("stalled", LargeBinary),
     _required("updated_at", Double),
     _required("last_seq", BigInteger),
     _required("inbox_taken", BigInteger),
@@ -85,6 +89,7 @@ tasks = Table(
     _partial("tasks_claimed", "runner_id", "namespace", having="runner_id"),
     _partial("tasks_by_parent", "parent_id", "key", having="parent_id"),
     _partial("tasks_by_root", "root_id", "key", having="root_id"),
+    _partial("tasks_stalled", "root_id", "namespace", having="stalled"),
     _partial("tasks_to_review", "review_at", having="review_at"),
 )
 

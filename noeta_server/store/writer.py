@@ -14,6 +14,7 @@ from noeta_client.errors import Internal, NoetaError, Unavailable
 from noeta_server.store import claims
 from noeta_server.store.batch import Batch
 from noeta_server.store.database import Database
+from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.wakeups import Wakeups
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,14 @@ class _WaitingClaim:
 
 class Writer:
     def __init__(
-        self, database: Database, wakeups: Wakeups, clock: Callable[[], float], lease_s: float
+        self,
+        database: Database,
+        wakeups: Wakeups,
+        clock: Callable[[], float],
+        lease_s: float,
+        prices: Prices = NO_PRICES,
     ) -> None:
+        self.prices = prices
         self.clock, self.lease_s = clock, lease_s
         self._database, self._wakeups = database, wakeups
         self._loop = asyncio.get_running_loop()
@@ -165,7 +172,7 @@ class Writer:
         self, db: Connection, operations: list[_Operation], waiting: list[_WaitingClaim], poll: bool
     ) -> tuple[Batch, list[_Reply]]:
         now = self.clock()
-        batch = Batch(db, now, self.lease_s, takeovers_paused=now < self._takeovers_from)
+        batch = Batch(db, now, self.lease_s, takeovers_paused=now < self._takeovers_from, prices=self.prices)
         wanted: dict[str, list[str]] = {}
         for operation in operations:
             wanted.setdefault(operation.namespace, []).extend(operation.task_ids)

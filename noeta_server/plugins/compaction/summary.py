@@ -7,6 +7,7 @@ from noeta_client.content import text_message, text_of
 from noeta_client.text import clip
 from noeta_server.context import TaskView
 from noeta_server.kernel.request import ModelRequest
+from noeta_server.kernel.usage import add_usage
 from noeta_server.models.base import ModelError
 
 PROMPT = """\
@@ -37,8 +38,7 @@ async def summarize(
                 raise
             piece_chars //= 2
             continue
-        for field, count in response.usage.ListFields():
-            setattr(cost, field.name, getattr(cost, field.name) + count)
+        add_usage(cost, response.usage)
         # Bounded, or a model that only repeats its input would leave nothing smaller.
         summary, text = clip(text_of(response.message.content).strip(), piece_chars // 3), text[piece_chars:]
         if not summary or response.stop_reason == pb.STOP_REASON_REFUSAL:

@@ -221,6 +221,7 @@ def _create_tasks() -> None:
         sa.Column("root_id", sa.Text(), nullable=True),
         sa.Column("lineage", sa.Text(), nullable=False),
         sa.Column("digest", sa.LargeBinary(), nullable=True),
+        sa.Column("budgets", sa.Text(), nullable=True),
         sa.Column("status", sa.Integer(), nullable=False),
         sa.Column("waiting_on", sa.Integer(), nullable=False),
         sa.Column("title", sa.LargeBinary(), nullable=True),
@@ -240,6 +241,9 @@ def _create_tasks() -> None:
         sa.Column("children", sa.BigInteger(), nullable=False),
         sa.Column("spawns", sa.Integer(), nullable=False),
         sa.Column("open_requests", sa.Integer(), nullable=False),
+        sa.Column("ledger", sa.LargeBinary(), nullable=True),
+        sa.Column("called", sa.LargeBinary(), nullable=True),
+        sa.Column("stalled", sa.LargeBinary(), nullable=True),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.Column("last_seq", sa.BigInteger(), nullable=False),
         sa.Column("inbox_taken", sa.BigInteger(), nullable=False),
@@ -278,6 +282,13 @@ def _create_tasks() -> None:
         ["namespace", "queue", "agent", "due_at"],
         sqlite_where=sa.text("due_at IS NOT NULL"),
         postgresql_where=sa.text("due_at IS NOT NULL"),
+    )
+    op.create_index(
+        "tasks_stalled",
+        "tasks",
+        ["root_id", "namespace"],
+        sqlite_where=sa.text("stalled IS NOT NULL"),
+        postgresql_where=sa.text("stalled IS NOT NULL"),
     )
     op.create_index(
         "tasks_to_review",

@@ -1,0 +1,12 @@
+"""What a runner makes of the store's word that a model may not be called."""
+
+from noeta_client import v1 as pb
+
+
+class OverBudget(Exception):
+    """A budget is spent. If this reaches the loop, the task waits and later takes the same step again."""
+
+
+def check_budget(result: pb.AppendResult) -> None:
+    if result.withheld == pb.WITHHELD_BUDGET:
+        raise OverBudget(result.detail)

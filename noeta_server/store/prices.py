@@ -1,0 +1,66 @@
+"""The operator's prices, and what tokens cost at them."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from noeta_client import v1 as pb
+
+_Rate = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+_PER = 1_000_000
+
+
+class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """US dollars for a million tokens. Cached input costs what other input does, unless it has a rate."""
+
+    input: _Rate
+    output: _Rate
+    cache_read: _Rate | None = None
+    cache_write: _Rate | None = None
+
+
+class Prices:
+    def __init__(self, by_model: Mapping[str, Price]) -> None:
+        self._by_model = {model.casefold(): price for model, price in by_model.items()}
+
+    def __contains__(self, model: str) -> bool:
+        return model.casefold() in self._by_model
+
+    def cost(self, model: str, usage: pb.Usage) -> float | None:
+        price = self._by_model.get(model.casefold())
+        if price is None:
+            return None
+        read = price.input if price.cache_read is None else price.cache_read
+        write = price.input if price.cache_write is None else price.cache_write
+        cached = usage.cache_read * read + usage.cache_write * write
+        return (usage.uncached * price.input + cached + usage.output * price.output) / _PER
+
+
+NO_PRICES = Prices({})
+
+
+def read_prices(path: Path) -> Prices:
+    """Raises OSError, or a ValueError that says what is wrong with the file."""
+    models = json.loads(path.read_text("utf-8-sig"), object_pairs_hook=_folded)
+    if not isinstance(models, dict):
+        raise ValueError('expected an object such as {"PROVIDER:ID": {"input": 3, "output": 15}}')
+    by_model = {}
+    for model, rates in models.items():
+        try:
+            by_model[model] = msgspec.convert(rates, Price)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"{model!r}: {error}") from None
+    return Prices(by_model)
+
+
+def _folded(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    folded = {}
+    for key, value in pairs:
+        if (name := key.strip().casefold()) in folded:
+            raise ValueError(f"{key!r} is given twice")
+        folded[name] = value
+    return folded

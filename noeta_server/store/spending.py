@@ -1,0 +1,69 @@
+"""Reading what a tree has used, and which of its tasks wait on a budget."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Connection, Select, func, select
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.usage import Meter, add_usage, tokens_in
+from noeta_server.store import ledgers, logs
+from noeta_server.store.prices import Prices
+from noeta_server.store.rows import TaskRow, read_task
+from noeta_server.store.tables import tasks
+
+_ROWS_AT_ONCE = 512
+
+
+def _below(top: TaskRow) -> Select[*tuple[Any, ...]]:
+    within = func.substr(tasks.c.lineage, 1, len(top.child_lineage)) == top.child_lineage
+    return select(tasks).where(tasks.c.root_id == top.tree_id, tasks.c.namespace == top.namespace, within)
+
+
+def stalled_below(top: TaskRow) -> Select[*tuple[Any, ...]]:
+    return _below(top).where(tasks.c.stalled.is_not(None))
+
+
+def why_stalled(db: Connection, top: TaskRow) -> str:
+    """Why the task or one of its descendants waits on a budget, if any does."""
+    why = top.stalled
+    if why is None and top.children:
+        why = db.scalar(stalled_below(top).with_only_columns(tasks.c.stalled).limit(1))
+    return (why or b"").decode()
+
+
+def get_usage(db: Connection, namespace: str, task_id: str, prices: Prices) -> pb.GetUsageResponse:
+    """Reads the logs, so that appends need keep no totals by model for tasks without a budget."""
+    top = read_task(db, namespace, task_id)
+    totals: dict[str, pb.Usage] = defaultdict(pb.Usage)
+    for task in _spenders(db, top):
+        for model, usage in bills(db, task):
+            add_usage(totals[model], usage)
+    models = [
+        pb.ModelUsage(model=model, usage=usage, tokens=tokens_in(usage), usd=prices.cost(model, usage))
+        for model, usage in sorted(totals.items())
+    ]
+    ledger = ledgers.read(top)
+    return pb.GetUsageResponse(
+        models=models,
+        tokens=sum(each.tokens for each in models),
+        usd=sum(each.usd for each in models) if all(model in prices for model in totals) else None,
+        budget=pb.Budget(tokens=ledger.tokens, usd=ledger.usd) if top.ledger else None,
+    )
+
+
+def _spenders(db: Connection, top: TaskRow) -> Iterator[TaskRow]:
+    yield top
+    query = _below(top).where(tasks.c.usage.is_not(None)).order_by(tasks.c.key).limit(_ROWS_AT_ONCE)
+    after = 0
+    while rows := db.execute(query.where(tasks.c.key > after)).all():
+        yield from (TaskRow(*row) for row in rows)
+        after = rows[-1].key
+
+
+def bills(db: Connection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
+    meter, after = Meter(), 0
+    while page := logs.read_events(db, task, after).events:
+        yield from filter(None, (meter.read(recorded.event) for recorded in page))
+        after += len(page)
