@@ -16,11 +16,12 @@ from benchmarks.on_noeta import start_store
 from benchmarks.servers import Servers
 from benchmarks.workload import noise
 from noeta_client import Client
-from noeta_server import Agent, tool
+from noeta_server import Agent, WorkflowContext, tool, workflow
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Compaction
 from noeta_server.runner import Runner
+from noeta_server.workflows import Workflow
 
 # From a client and a size to the seconds that the case took.
 Case = Callable[[Client, int], Awaitable[float]]
@@ -38,16 +39,16 @@ async def cold_pickup(client: Client, events: int) -> float:
     def reply(request: ModelRequest) -> object:
         return call("work") if request.purpose == "turn" and request.replies < rounds else noise(200)
 
-    agent = Agent("long", ScriptedModel(reply), tools=[work], plugins=[Compaction(window=20_000)])
+    agent = Agent("talker", ScriptedModel(reply), tools=[work], plugins=[Compaction(window=20_000)])
     async with Runner([agent]):
-        task_id = await client.create("long", "Go", config={"max_turns": rounds + 1})
+        task_id = await client.create("talker", "Go", config={"max_turns": rounds + 1})
         await client.wait(task_id)
         await client.send(task_id, "/compact")
         await client.wait(task_id)
     times = []
     for _ in range(5):
         async with Runner([agent]):
-            await client.run("long", "Warm the connection", config={"max_turns": 1})
+            await client.run("talker", "Warm the connection", config={"max_turns": 1})
             started = time.perf_counter()
             await client.send(task_id, "More")
             await client.wait(task_id)
@@ -55,9 +56,30 @@ async def cold_pickup(client: Client, events: int) -> float:
     return median(times)
 
 
+async def _timed_run(client: Client, flow: Workflow, size: int) -> float:
+    async with Runner([flow, Agent("quick", ScriptedModel(["Done."]))]):
+        started = time.perf_counter()
+        outcome = await client.run(flow.name, str(size))
+        if outcome.answer != str(size):
+            raise RuntimeError(f"{flow.name} gave {outcome}")
+        return time.perf_counter() - started
+
+
+@workflow
+async def wide(ctx: WorkflowContext, size: int) -> int:
+    return len(await ctx.wave("all", [ctx.task("quick", f"Task {number}") for number in range(size)]))
+
+
+@workflow
+async def long(ctx: WorkflowContext, size: int) -> int:
+    return sum([len(await ctx.wave(f"wave {number}", [ctx.task("quick", "Go")])) for number in range(size)])
+
+
 # The case, its two sizes, and the most that the larger may cost as a multiple of the smaller.
 CASES: dict[str, tuple[Case, int, int, float]] = {
     "cold_pickup": (cold_pickup, 200, 20_000, 3),
+    "tasks_in_a_wave": (lambda client, size: _timed_run(client, wide, size), 1_000, 10_000, 15),
+    "waves_in_sequence": (lambda client, size: _timed_run(client, long, size), 100, 1_000, 15),
 }
 
 

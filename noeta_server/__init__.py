@@ -1,4 +1,4 @@
-"""Define agents and tools for a Noeta runner to host."""
+"""Define agents, tools and workflows for a Noeta runner to host."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -7,8 +7,20 @@ if TYPE_CHECKING:
     from noeta_server.agent import Agent
     from noeta_server.context import TaskView, ToolContext
     from noeta_server.tools.base import ToolError, ToolOutput, tool
+    from noeta_server.workflows import StepFailed, WaveFailed, WorkflowContext, workflow
 
-__all__ = ["Agent", "TaskView", "ToolContext", "ToolError", "ToolOutput", "tool"]
+__all__ = [
+    "Agent",
+    "StepFailed",
+    "TaskView",
+    "ToolContext",
+    "ToolError",
+    "ToolOutput",
+    "WaveFailed",
+    "WorkflowContext",
+    "tool",
+    "workflow",
+]
 
 # Imported on first use, so that client commands start without the server's code.
 _MODULES = {
@@ -18,6 +30,10 @@ _MODULES = {
     "ToolError": "tools.base",
     "ToolOutput": "tools.base",
     "tool": "tools.base",
+    "StepFailed": "workflows",
+    "WaveFailed": "workflows",
+    "WorkflowContext": "workflows",
+    "workflow": "workflows",
 }
 
 

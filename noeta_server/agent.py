@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from noeta_client.limits import NAME_BYTES
 from noeta_server.models import Model, resolve_model
@@ -13,6 +13,7 @@ from noeta_server.tools.base import Tool
 
 if TYPE_CHECKING:
     from noeta_server.plugins.base import Plugin
+    from noeta_server.workflows import Workflow
 
 
 @dataclass(eq=False)
@@ -27,11 +28,13 @@ class Agent:
     tools: Sequence[Tool] = ()
     plugins: Sequence[Plugin] = ()
     # Agents that this one may delegate to: hosted along with it or, given by name, by any runner.
-    subagents: Sequence[Agent | str] = ()
+    subagents: Sequence[Agent | Workflow | str] = ()
     # Tells other agents and people what this one is for.
     description: str = ""
     # A folder of NAME.md files that override prompts, read as each task starts. `prompt` is named "system".
     prompt_dir: str | Path | None = None
+    # After a change of prompt or tools, a task in flight goes on as it was ("keep") or redoes its steps.
+    on_edit: Literal["keep", "rerun"] = "keep"
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -39,6 +42,8 @@ class Agent:
             resolve_model(self.model)
         elif not isinstance(self.model, Model):
             raise TypeError(f"the model of agent {self.name!r} must be a name or a Model, not {self.model!r}")
+        if self.on_edit not in ("keep", "rerun"):
+            raise ValueError(f'on_edit must be "keep" or "rerun", not {self.on_edit!r}')
         for each in self.tools:
             if not isinstance(each, Tool):
                 name = getattr(each, "__name__", repr(each))

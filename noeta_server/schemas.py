@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from noeta_client.text import clip, from_json
+from noeta_client.text import checked_json, clip, from_json
 
 _PROBLEM_CHARS = 1_000
 
@@ -37,3 +37,12 @@ def validator(schema_json: str) -> Callable[[Any], str | None]:
         return None if error is None else clip(f"{error.json_path}: {error.message}", _PROBLEM_CHARS)
 
     return problem
+
+
+def problem_with(text: str, schema_json: str) -> str | None:
+    """What keeps a text from being JSON that fits the schema, if anything."""
+    try:
+        value = from_json(checked_json(text))
+    except ValueError as error:
+        return f"it is not JSON ({error})"
+    return validator(schema_json)(value)

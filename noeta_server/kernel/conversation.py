@@ -86,6 +86,21 @@ class Conversation(msgspec.Struct):
             self.append(*row)
         self.changed_from(0)
 
+    def void_steps(self, from_seq: int) -> int:
+        """Remove replies from that seq on, with their results and nudges. Return how many there were."""
+        start = next((index for index, seq in enumerate(self.seqs) if seq >= from_seq), len(self.seqs))
+        rows = list(zip(self.messages, self.seqs, self.sources, strict=True))[start:]
+        del self.messages[start:], self.seqs[start:], self.sources[start:]
+        replies = [seq for message, seq, _ in rows if message.role == pb.ROLE_ASSISTANT]
+        for message, seq, source in rows:
+            # Beside results there may be words that a person added to an approval.
+            blocks = [block for block in message.content if not block.HasField("tool_result")]
+            nudge = message.origin == pb.ORIGIN_SYSTEM and not source and seq - 1 in replies
+            if blocks and message.role != pb.ROLE_ASSISTANT and not nudge:
+                self.append(_with_blocks(message, blocks), seq, source)
+        self.changed_from(start)
+        return len(replies)
+
     def changed_from(self, start: int) -> None:
         """Drop thinking from `start` on: providers bind it to everything that came before it."""
         self.rewrites += 1

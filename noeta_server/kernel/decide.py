@@ -61,6 +61,17 @@ def _between_turns(state: TaskState) -> Step:
                 return Yield(waiting.for_children(state))
             if not any(timer.text for timer in state.timers.values()):
                 return Yield(task_ended(pb.TASK_STATUS_DONE, answer))
+    if (
+        turn.phase is Phase.IDLE
+        and state.created.parent_id
+        and state.created.history_from
+        and not state.inbox_through
+    ):
+        return Yield(
+            task_ended(
+                pb.TASK_STATUS_FAILED, error="bad_config: the attempt before it left nothing to go on from"
+            )
+        )
     event = waiting.for_input(state, answer, turn.failure)
     # With a message queued, the event only closes this turn: the task keeps its claim for the next.
     return Record([event]) if state.queued else Yield(event)

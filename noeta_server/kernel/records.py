@@ -7,7 +7,7 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_server.kernel import turns
 from noeta_server.kernel.conversation import Entry
-from noeta_server.kernel.state import Child, NewerLog, Phase, TaskState, Timer
+from noeta_server.kernel.state import Child, NewerLog, Phase, TaskState, Timer, Turn
 
 
 def record(state: TaskState, recorded: pb.ExtensionRecorded) -> None:
@@ -18,8 +18,10 @@ def record(state: TaskState, recorded: pb.ExtensionRecorded) -> None:
             raise NewerLog(f"event {state.seq} is a core record of an unknown kind")
         if handler := _HANDLERS.get(kind):
             handler(state, getattr(recorded.core, kind))
-    elif owner is None:
-        raise NewerLog(f"event {state.seq} is a record of an unknown extension")
+    elif owner == "workflow" and recorded.workflow.HasField("steps_voided"):
+        _steps_voided(state, recorded.workflow.steps_voided)
+    elif owner is None or (owner == "workflow" and recorded.workflow.WhichOneof("kind") is None):
+        raise NewerLog(f"event {state.seq} is a record of an unknown kind")
     if recorded.replace:
         state.history.conversation.replace_results(recorded.replace)
         state.history.take_note_of(block for result in recorded.replace for block in result.content)
@@ -27,6 +29,12 @@ def record(state: TaskState, recorded: pb.ExtensionRecorded) -> None:
         state.history.take_note_of(recorded.message.content)
         inline = recorded.message.origin == pb.ORIGIN_INLINE
         turns.add_message(state, Entry(recorded.message, state.input_seq if inline else 0))
+
+
+def _steps_voided(state: TaskState, voided: pb.StepsVoided) -> None:
+    state.history.replies -= state.history.conversation.void_steps(voided.from_seq)
+    state.turn = Turn(Phase.OPEN, inputs=1)
+    turns.deliver(state)
 
 
 def _retry(state: TaskState, retry: pb.Retry) -> None:

@@ -22,6 +22,8 @@ class Record(msgspec.Struct, frozen=True):
     kind: str
     data: Any
     seq: int
+    # Who posted an inbox item.
+    by: str = ""
 
 
 class Reducer(msgspec.Struct, frozen=True):
@@ -78,7 +80,7 @@ class Folding:
 def _inbox_records(taken: pb.InputTaken, seq: int) -> Iterator[Record]:
     for item in taken.items:
         kind = item.body.WhichOneof("kind") or ""
-        yield Record("inbox", kind, getattr(item.body, kind), seq)
+        yield Record("inbox", kind, getattr(item.body, kind), seq, item.by)
 
 
 def _reduce(state: TaskState, reducers: Iterable[Reducer], record: Record) -> None:

@@ -2,10 +2,9 @@
 
 import re
 
-from noeta_client.text import checked_json, from_json
 from noeta_server.context import TaskView
 from noeta_server.plugins.base import Plugin
-from noeta_server.schemas import validator
+from noeta_server.schemas import problem_with
 
 _FENCED = re.compile(r"```\w*\s*\n(.*)\n\s*```", re.DOTALL)
 
@@ -22,11 +21,8 @@ class StructuredOutput(Plugin):
         if not schema or not (answer or view.config.one_shot):
             return
         fenced = _FENCED.fullmatch(answer.strip())
-        try:
-            text = checked_json(fenced[1] if fenced else answer)
-            problem = validator(schema)(from_json(text))
-        except ValueError as error:
-            problem = f"it is not JSON ({error})"
+        text = fenced[1] if fenced else answer
+        problem = problem_with(text, schema)
         if problem is None:
             if text != answer:
                 view.end_turn(text)

@@ -9,10 +9,11 @@ from types import ModuleType
 
 from noeta_server.agent import Agent
 from noeta_server.serving import StartupError
+from noeta_server.workflows import Workflow
 
 
-def load_app(app: str | Path) -> list[Agent]:
-    """Every Agent at the top level of a file or an importable module."""
+def load_app(app: str | Path) -> list[Agent | Workflow]:
+    """Every Agent and workflow at the top level of a file or an importable module."""
     name = str(app)
     is_file = name.endswith(".py") or "/" in name
     if is_file and not Path(name).is_file():
@@ -21,9 +22,11 @@ def load_app(app: str | Path) -> list[Agent]:
         module = _import_file(Path(name).resolve()) if is_file else _import_module(name)
     except Exception as error:
         raise StartupError(f"cannot load {name}: {_describe(error)}") from error
-    found = list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Agent)))
+    found = list(
+        dict.fromkeys(value for value in vars(module).values() if isinstance(value, Agent | Workflow))
+    )
     if not found:
-        raise StartupError(f"{name} defines no Agent at its top level")
+        raise StartupError(f"{name} defines no Agent or workflow at its top level")
     return found
 
 

@@ -10,10 +10,11 @@ from noeta_client.errors import ClaimLost, NoetaError, SeqConflict, TaskNotFound
 from noeta_server.kernel.endings import force_end, task_ended
 from noeta_server.kernel.state import DamagedLog, NewerLog
 from noeta_server.runner.appender import Appender
-from noeta_server.runner.host import CannotRun, Host, Program
+from noeta_server.runner.host import Host, Program
 from noeta_server.runner.link import Link
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.pickup import Pickup
+from noeta_server.stops import CannotRun
 
 _log = logging.getLogger(__name__)
 
@@ -72,6 +73,7 @@ class Claims:
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
+        self._pickup.close()
 
     async def release(self, leases: Iterable[pb.Lease], cannot_run: str = "") -> None:
         request = pb.ReleaseRequest(runner=self._identity, leases=leases, cannot_run=cannot_run)
@@ -89,7 +91,7 @@ class Claims:
             _log.error("task %s is left for another claim: %s", log.task_id, error)
 
     async def _advance(self, log: ClaimedLog, claimed: pb.ClaimedTask) -> None:
-        program = self._programs[claimed.agent]
+        program, folded = self._programs[claimed.agent], None
         try:
             folded = await self._pickup.load(claimed, program.folding)
             log.state, log.folding = folded.state, program.folding
@@ -111,6 +113,10 @@ class Claims:
                 await self.release([log.lease()])
             elif log.state.ended is None:
                 self._pickup.keep(folded)
+                folded = None
+        finally:
+            if folded is not None:
+                folded.close()
 
 
 def _abandon(log: ClaimedLog) -> None:

@@ -21,10 +21,6 @@ class Host:
     publisher: Publisher
 
 
-class CannotRun(Exception):
-    """Another runner may be able to. Raise it before staging anything."""
-
-
 class Program(Protocol):
     info: pb.AgentInfo
     folding: Folding

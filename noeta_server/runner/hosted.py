@@ -25,6 +25,8 @@ from noeta_server.runner.prompts import read_overrides
 from noeta_server.runner.run import AgentRun
 from noeta_server.serving import StartupError
 from noeta_server.tools.base import Tool
+from noeta_server.workflows import Workflow
+from noeta_server.workflows.hosted import HostedWorkflow
 
 _RESERVED = ("core", "inbox", "tools", "workflow")
 _HOOKS = (
@@ -39,15 +41,22 @@ _HOOKS = (
 )
 
 
-async def host_all(given: Sequence[Agent], stack: AsyncExitStack) -> dict[str, Program]:
-    agents = list(dict.fromkeys(given))
-    for agent in agents:  # It grows as sub-agents are found.
-        agents += [each for each in agent.subagents if isinstance(each, Agent) and each not in agents]
-    _check_unique("agents", [agent.name for agent in agents])
+async def host_all(given: Sequence[Agent | Workflow], stack: AsyncExitStack) -> dict[str, Program]:
+    hosted = list(dict.fromkeys(given))
+    for each in hosted:  # It grows as sub-agents are found.
+        found = each.subagents if isinstance(each, Agent) else ()
+        hosted += [child for child in found if not isinstance(child, str) and child not in hosted]
+    _check_unique("agents and workflows", [each.name for each in hosted])
+    agents = [each for each in hosted if isinstance(each, Agent)]
     for plugin in {id(plugin): plugin for agent in agents for plugin in agent.plugins}.values():
         await stack.enter_async_context(plugin.connect())
     subagents = {name for agent in agents for name in agent.subagent_descriptions()}
-    return {agent.name: HostedAgent(agent, plugins_of(agent, subagents)) for agent in agents}
+    return {
+        each.name: HostedAgent(each, plugins_of(each, subagents))
+        if isinstance(each, Agent)
+        else HostedWorkflow(each)
+        for each in hosted
+    }
 
 
 class HostedAgent:
@@ -60,6 +69,7 @@ class HostedAgent:
         self.model = resolve_model(agent.model) if isinstance(agent.model, str) else agent.model
         # Each with the name of the plugin that it records for.
         self.tools: dict[str, tuple[str, Tool]] = {tool.name: (owner, tool) for owner, tool in owned}
+        self.reruns = agent.on_edit == "rerun"
         self.plugin_names = {plugin.name for plugin in plugins}
         self.hooks = {hook: [plugin for plugin in plugins if _overrides(plugin, hook)] for hook in _HOOKS}
         self.folding = Folding(_reducer(plugin) for plugin in plugins if _overrides(plugin, "reduce"))

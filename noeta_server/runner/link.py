@@ -1,6 +1,7 @@
 """A runner's connection to the store: calls that outlast an outage, and the store's clock."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -11,6 +12,7 @@ import grpc
 
 from noeta_client import v1 as pb
 from noeta_client.connection import RETRYABLE, Target, aio_channel, backoff, translate
+from noeta_client.errors import NoetaError
 from noeta_client.limits import CHUNK_BYTES
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
@@ -95,6 +97,12 @@ class Link:
                 await self.pause_after(failure, delays)
             finally:
                 call.cancel()
+
+    async def wake(self, task_id: str) -> None:
+        """Have a task claimed, by posting it a signal that nothing waits for."""
+        request = pb.PostRequest(task_id=task_id, body=pb.InboxBody(external=pb.External(name="wake")))
+        with contextlib.suppress(NoetaError):
+            await self.resend(lambda: self._store.Post(request, metadata=self.target.metadata).read())
 
     async def put_blob(self, task_id: str, data: bytes) -> str:
         def requests() -> Iterator[pb.PutBlobRequest]:

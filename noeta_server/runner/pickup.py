@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Protocol
 
 from noeta_client import v1 as pb
 from noeta_client.limits import MIB
@@ -16,6 +16,11 @@ from noeta_server.runner.snapshots import MIN_EVENTS, Snapshots, is_due
 
 _CACHE_BYTES = 128 * MIB
 _TASK_BYTES = 16 * 1024
+_EVENT_BYTES = 2 * 1024
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
 
 
 @dataclass
@@ -26,8 +31,13 @@ class Folded:
     hasher: RequestHasher = field(default_factory=RequestHasher)
     # The seq of its newest snapshot.
     saved_seq: int = 0
-    # For the program that drives the task.
-    kept: Any = None
+    # For the program that drives the task, such as a suspended workflow.
+    kept: Closeable | None = None
+
+    def close(self) -> None:
+        if self.kept is not None:
+            self.kept.close()
+            self.kept = None
 
 
 class Pickup:
@@ -85,12 +95,21 @@ class Pickup:
 
     def keep(self, folded: Folded) -> None:
         """Remember a waiting task, evicting those that have waited longest."""
-        # The conversation is held about twice: in its events, and as messages.
-        size = _TASK_BYTES + 2 * folded.hasher.size
+        # A conversation is held about twice, in its events and as messages. A workflow holds all its events.
+        size = _TASK_BYTES + (folded.state.seq * _EVENT_BYTES if folded.kept else 2 * folded.hasher.size)
         self._cache[folded.state.task_id] = folded, size
         self._bytes += size
-        while self._bytes > _CACHE_BYTES:
-            self._take(next(iter(self._cache)))
+        # The newest stays however large, or each of its wakes would fold it again.
+        while self._bytes > _CACHE_BYTES and len(self._cache) > 1:
+            self._evict(next(iter(self._cache)))
+
+    def close(self) -> None:
+        for task_id in list(self._cache):
+            self._evict(task_id)
+
+    def _evict(self, task_id: str) -> None:
+        if folded := self._take(task_id):
+            folded.close()
 
     def _take(self, task_id: str) -> Folded | None:
         folded, size = self._cache.pop(task_id, (None, 0))

@@ -23,6 +23,7 @@ from noeta_server.runner.link import Link
 from noeta_server.runner.live import Publisher
 from noeta_server.runner.service import serve_runner
 from noeta_server.runner.settings import RunnerSettings
+from noeta_server.workflows import Workflow
 
 _POLL_S = 20.0
 # How long a starting runner waits for its store. Once registered, it waits for good.
@@ -34,7 +35,7 @@ class Runner:
 
     address: str
 
-    def __init__(self, agents: Iterable[Agent], settings: RunnerSettings | None = None) -> None:
+    def __init__(self, agents: Iterable[Agent | Workflow], settings: RunnerSettings | None = None) -> None:
         self._agents = list(agents)
         self._settings = settings or RunnerSettings()
         self._draining = asyncio.Event()

@@ -7,9 +7,9 @@ from noeta_server.context import ToolContext
 from noeta_server.kernel.state import Call
 from noeta_server.kernel.steps import Verdict
 from noeta_server.plugins.base import Allow, Ask, Deny, Rewrite
-from noeta_server.runner.hooks import HookFailed, ahead_of_a_step, call_hook
-from noeta_server.runner.log import Interrupted
+from noeta_server.runner.hooks import HookFailed, call_hook
 from noeta_server.runner.run import AgentRun
+from noeta_server.stops import Interrupted
 from noeta_server.tools.base import BadArguments, Tool, ToolError
 
 _PROMPT_CHARS = 2_000
@@ -80,7 +80,7 @@ async def _pass_gates(run: AgentRun, tool: Tool, verdict: Verdict) -> None:
 
 async def _preview(run: AgentRun, tool: Tool, context: ToolContext, verdict: Verdict) -> None:
     try:
-        shown = await ahead_of_a_step(run, tool.preview(context, verdict.arguments))
+        shown = await run.log.ahead_of_a_step(tool.preview(context, verdict.arguments))
     except (Interrupted, ClaimLost):
         raise
     except Exception as error:

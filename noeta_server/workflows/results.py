@@ -1,0 +1,58 @@
+"""What a workflow's calls return and raise."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from noeta_client import v1 as pb
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    # Of its last attempt; empty if it never started.
+    task_id: str
+    # "done", "failed" or "cancelled".
+    status: str
+    answer: str = ""
+    error: str = ""
+    attempts: int = 0
+
+
+class WaveResults(list[TaskResult]):
+    """One result for each task, in plan order."""
+
+    def __init__(self, results: Iterable[TaskResult], coverage: pb.Coverage) -> None:
+        super().__init__(results)
+        self.coverage = coverage
+
+
+@dataclass(frozen=True)
+class Approval:
+    """True if the person allowed it."""
+
+    allowed: bool
+    # The name of the token that answered, or "deadline".
+    by: str
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+class WaveFailed(Exception):
+    """A wave fell short of its policy."""
+
+    def __init__(self, message: str, results: WaveResults) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+class StepFailed(Exception):
+    """A step raised or was cut short. If `unknown`, it may have had its effect."""
+
+    def __init__(self, message: str, *, unknown: bool) -> None:
+        super().__init__(message)
+        self.unknown = unknown
+
+
+class NeedsHuman(Exception):
+    """An unattended run asked for an approval."""

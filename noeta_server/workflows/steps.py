@@ -1,0 +1,84 @@
+"""`ctx.step`: plain I/O, under a tool's crash rules."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from noeta_client import v1 as pb
+from noeta_client.keys import derive
+from noeta_client.limits import ITEM_BYTES, MIB
+from noeta_client.text import checked_json, clean, clip, from_json, to_json
+from noeta_server.kernel.calls import MAX_RESTARTS
+from noeta_server.kernel.events import ERROR_CHARS
+from noeta_server.stops import Interrupted
+from noeta_server.tools.threads import in_thread
+from noeta_server.workflows.journal import key_of
+from noeta_server.workflows.results import StepFailed
+from noeta_server.workflows.run import Reply, Run, record
+
+
+@dataclass
+class Step:
+    name: str
+    digest: str
+    function: Callable[[], Any]
+    retry_safe: bool
+    timeout: float | None
+    idempotency_key: str = ""
+
+    async def advance(self, run: Run) -> Reply | None:
+        start = pb.StepStarted(name=self.name, digest=self.digest, attempt=1)
+        entry = run.entry(key := key_of(start))
+        if entry is None and (spare := run.spare(key)):
+            start.MergeFrom(spare.opened)
+            start.reused = True
+            entry = run.open(step_started=start)
+        if entry is None:
+            start.idempotency_key = derive(run.log.task_id, "step", str(run.log.state.seq + 1))
+        elif (finished := entry.result) is not None:
+            if finished.error:
+                return Reply(
+                    error=StepFailed(f"step {self.name!r}: {finished.error}", unknown=finished.unknown)
+                )
+            return Reply(from_json(finished.result_json))
+        elif self.retry_safe and entry.opened.attempt <= MAX_RESTARTS:
+            start.idempotency_key, start.attempt, start.reused = (
+                entry.opened.idempotency_key,
+                entry.opened.attempt + 1,
+                False,
+            )
+        else:
+            run.stage(step_finished=_unknown("it started and did not complete, and may not run again"))
+            return None
+        if not (await run.log.commit([record(step_started=start)])).withheld:
+            self.idempotency_key = start.idempotency_key
+            try:
+                with run.log:
+                    finished = await self._perform()
+            except Interrupted:
+                finished = _unknown("a cancel interrupted it")
+            run.stage(step_finished=finished)
+        return None
+
+    async def _perform(self) -> pb.StepFinished:
+        try:
+            async with asyncio.timeout(self.timeout) as limit:
+                value = (
+                    self.function()
+                    if inspect.iscoroutinefunction(self.function)
+                    else await in_thread(self.function)
+                )
+                text = checked_json(to_json(await value if inspect.isawaitable(value) else value))
+        except (Exception, SystemExit) as error:
+            if limit.expired():
+                return _unknown(f"it timed out after {self.timeout:g} s")
+            return pb.StepFinished(error=clip(clean(f"{type(error).__name__}: {error}"), ERROR_CHARS))
+        if len(text.encode()) > ITEM_BYTES:
+            return pb.StepFinished(error=f"it ran, but its result is over {ITEM_BYTES // MIB} MiB")
+        return pb.StepFinished(result_json=text)
+
+
+def _unknown(cause: str) -> pb.StepFinished:
+    return pb.StepFinished(error=f"its outcome is unknown: {cause}", unknown=True)
