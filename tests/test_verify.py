@@ -15,7 +15,7 @@ from noeta_server import Agent
 from noeta_server.kernel.check import check_log
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Questions
-from tests.support.agents import Gate, until
+from tests.support.agents import Gate, reply, until
 from tests.support.processes import cluster
 from tests.support.waiting import ASK, RED, Payments, asked, delegate, remind
 from tests.support.wire import Wire
@@ -142,6 +142,32 @@ async def test_lost_rows_are_rebuilt_equal_and_every_kind_of_wait_still_ends(
     assert await problems(client) == []
 
 
+def costing(*calls):
+    response = reply("Done.", pb.STOP_REASON_TOOL_USE if calls else pb.STOP_REASON_END_TURN, output=100)
+    response.message.content.extend(calls)
+    return response
+
+
+async def test_a_rebuilt_budget_counts_the_whole_tree_and_can_still_be_raised(client, host, sql):
+    worker = Agent("worker", ScriptedModel([costing(call("absent"))] * 3))
+    await host(Agent("boss", ScriptedModel([costing(delegate("worker")), costing()]), subagents=[worker]))
+    boss = await start(client, "boss", config={"budget": {"tokens": 100}})
+    await until(client, boss, "Waiting")
+    await client.set_budget(boss, tokens=200)
+    assert "200 of 200" in (await client.wait(boss)).over_budget
+    while (await client.get(boss)).status != pb.TASK_STATUS_WAITING:
+        assert await problems(client) == []
+    before = await projections(sql)
+
+    await lose_projections(sql)
+    assert await rules(client, repair=True) == [("row_missing", True)] * 2
+
+    assert await projections(sql) == before
+    await client.set_budget(boss, tokens=300)
+    assert "300 of 300" in (await client.wait(boss)).over_budget
+    assert await problems(client) == []
+
+
 async def test_a_busy_store_verifies_clean(client, gate):
     work = asyncio.gather(*(finished_work(client) for _ in range(4)))
     while not work.done():
@@ -178,7 +204,9 @@ async def test_a_repair_fences_out_a_holder_that_has_not_written_yet(server, cli
             pb.AppendEntry(task_id=task_id, epoch=epoch, number=1, after_seq=1, intent=[CALLED])
             for epoch in epochs
         ]
-        results = (await wire.claims.Append(pb.AppendRequest(entries=entries))).results
+        results = [
+            (await wire.claims.Append(pb.AppendRequest(entries=[each]))).results[0] for each in entries
+        ]
     assert epochs == sorted(set(epochs))
     assert [result.held for result in results] == [False, False, True]
 

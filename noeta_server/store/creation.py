@@ -102,8 +102,8 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
         say = child.say if child.HasField("say") else None
         task = _start(batch, parent.namespace, child.task_id, created, say, "")
         task.parent_id, task.root_id, task.lineage = parent.id, parent.tree_id, parent.child_lineage
-        origins.record(batch, task, by_model=child.by_model)
         ledgers.start(task, created.config, parent.budgets)
+        origins.record(batch, task, by_model=child.by_model)
         parent.children += 1
         if child.by_model:
             batch.task(parent.namespace, parent.tree_id).spawns += 1

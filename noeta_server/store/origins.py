@@ -31,6 +31,8 @@ class Origin(NamedTuple):
     lineage: str = ""
     # The root whose allowance it counts against, if a model spawned it.
     spawned_in: str | None = None
+    # As on its row.
+    budgets: str | None = None
     # The epoch that a repair last gave it.
     epoch_floor: int = 0
 
@@ -42,7 +44,8 @@ def add(batch: Batch, origin: Origin) -> None:
 def record(batch: Batch, task: TaskRow, *, by_model: bool = False) -> None:
     """Keep the origin of a task that has just been created."""
     root = task.root_id if by_model else None
-    add(batch, Origin(task.key, task.namespace, task.id, task.digest, task.parent_id, task.lineage, root))
+    place = task.parent_id, task.lineage, root, task.budgets
+    add(batch, Origin(task.key, task.namespace, task.id, task.digest, *place))
 
 
 def find(db: Connection, namespace: str, task_id: str) -> Origin | None:

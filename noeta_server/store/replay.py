@@ -5,43 +5,29 @@ from contextlib import contextmanager
 from itertools import islice
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import Connection, create_engine, func, select
+from sqlalchemy import Connection, create_engine
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, UnreadableLog
 from noeta_server.kernel.check import LogChecker, Violation
-from noeta_server.store import creation, effects, inbox, lifecycle, logs, pending, tables
+from noeta_server.store import (
+    creation,
+    effects,
+    inbox,
+    ledger_replay,
+    ledgers,
+    lifecycle,
+    logs,
+    pending,
+    tables,
+)
 from noeta_server.store.batch import Batch
 from noeta_server.store.origins import Origin
-from noeta_server.store.rows import TaskRow
-from noeta_server.store.statements import Args, Statement, arg
+from noeta_server.store.recount import Recount
+from noeta_server.store.rows import TaskRow, ids_in
+from noeta_server.store.stepping import INBOX, LOG
 
 _MOST_VIOLATIONS = 90
-# Keeps one step, which runs on the event loop, to a few milliseconds.
-_STEP_ROWS = 256
-
-
-class _Rows:
-    """A task's rows of one table in order, about a page of payloads at a time."""
-
-    def __init__(self, table_name: str, order: str, *columns: str) -> None:
-        c = tables.metadata.tables[table_name].c
-        after = select(c[order]).where(c.task_key == arg(0), c[order] > arg(1)).order_by(c[order])
-        self._sizes = Statement(after.add_columns(func.length(c.payload)).limit(_STEP_ROWS))
-        self._rows = Statement(after.add_columns(*c[columns]).where(c[order] <= arg(2)))
-
-    def read(self, db: Connection, key: int, after: int) -> tuple[list[Args], bool]:
-        """The next rows, and whether they are known to be the last."""
-        sizes, room, count = self._sizes.rows(db, key, after), logs.PAGE_BYTES, 0
-        while count < len(sizes) and room > 0:
-            room -= sizes[count][1] or 0
-            count += 1
-        rows = list(self._rows.rows(db, key, after, sizes[count - 1][0])) if count else []
-        return rows, count == len(sizes) < _STEP_ROWS
-
-
-_LOG = _Rows("events", "last_seq", "format", "epoch", "withheld", "payload")
-_INBOX = _Rows("inbox", "seq", "payload")
 
 
 @contextmanager
@@ -74,18 +60,27 @@ class Replay:
         self.logged_at = self.posted_at = 0.0
         self._checker = LogChecker()
         self._after = 0
+        self._recount: Recount | None = None
+        self._budgets_above = ""
 
     def step(self, db: Connection) -> bool:
         """Replay a little more. Returns whether that was all that `db` holds."""
-        rows, done = _LOG.read(db, self.task.key, self._after)
+        if not self._after:
+            self._budgets_above = ledger_replay.inherited(db, self.origin)
+        rows, done = LOG.read(db, self.task.key, self._after)
         for row in rows:
             self._append(*row)
         if done and not self._after:
             self._fail(0, "no_log", "the task has no events")
         if done and self.derivable:
-            rows, done = _INBOX.read(db, self.task.key, self.task.inbox_seq)
+            rows, done = INBOX.read(db, self.task.key, self.task.inbox_seq)
             for seq, payload in rows:
                 self._unread(seq, payload)
+        if done and self.derivable and self._recount is not None:
+            try:
+                done = self._recount.step(db)
+            except UnreadableLog:
+                self._fail(0, "unreadable", "its budget counts a descendant whose log is damaged")
         self.batch.flush()
         return done
 
@@ -146,6 +141,14 @@ class Replay:
         task = self.task = creation.new_row(self.batch, origin.key, origin.namespace, origin.id, created)
         task.parent_id, task.root_id = created.parent_id or None, created.root_id or None
         task.lineage, task.digest, task.last_seq = origin.lineage, origin.digest, 1
+        ledgers.start(task, created.config, self._budgets_above)
+        ledgers.start(task, created.config)
+        task.budgets = origin.budgets
+        self._recount = Recount(task) if task.ledger else None
+        for at, owner in enumerate(ids_in(task.budgets or ""), 1):
+            if owner != task.id:
+                # Takes the charges that are counted when that ancestor is replayed.
+                self.batch.add(TaskRow(-at, task.namespace, owner, "", "", False, 0.0))
         if created.history_from:
             lifecycle.make_ready(self.batch, task)
 

@@ -104,10 +104,12 @@ origins = Table(
     Column("parent_id", Text),
     _required("lineage", Text),
     Column("spawned_in", Text),
+    Column("budgets", Text),
     _required("epoch_floor", BigInteger),
     Index("origins_by_id", "id", "namespace", unique=True),
     _partial("origins_by_parent", "parent_id", "namespace", having="parent_id"),
     _partial("origins_spawned", "spawned_in", "namespace", having="spawned_in"),
+    _partial("origins_budgeted", "budgets", "namespace", having="budgets"),
 )
 
 events = Table(

@@ -109,11 +109,17 @@ def _create_origins() -> None:
         sa.Column("parent_id", sa.Text(), nullable=True),
         sa.Column("lineage", sa.Text(), nullable=False),
         sa.Column("spawned_in", sa.Text(), nullable=True),
+        sa.Column("budgets", sa.Text(), nullable=True),
         sa.Column("epoch_floor", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("origins_by_id", "origins", ["id", "namespace"], unique=True)
-    for name, column in (("origins_by_parent", "parent_id"), ("origins_spawned", "spawned_in")):
+    partial = {
+        "origins_by_parent": "parent_id",
+        "origins_spawned": "spawned_in",
+        "origins_budgeted": "budgets",
+    }
+    for name, column in partial.items():
         where = sa.text(f"{column} IS NOT NULL")
         op.create_index(name, "origins", [column, "namespace"], sqlite_where=where, postgresql_where=where)
 
