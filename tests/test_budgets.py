@@ -7,7 +7,7 @@ import pytest
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
-from noeta_server import Agent, ToolContext, tool
+from noeta_server import Agent, ToolContext, WorkflowContext, tool, workflow
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.kernel.waiting import for_budget
 from noeta_server.models import ScriptedModel, call
@@ -129,6 +129,40 @@ async def test_a_side_call_waits_for_the_budget_without_failing_the_turn(client,
     assert (outcome.status, outcome.answer) == ("done", "Done.") and cap > 100
     assert not any(each.result.is_error for each in results(await client.events(outcome.task_id)))
     assert "summary" in [request.purpose for request in model.requests]
+
+
+async def test_a_summary_is_not_asked_for_while_the_budget_is_spent(client, host):
+    def script(request):
+        done = request.purpose == "summary" or request.replies == 4
+        response = paid() if done else paid(pb.Block(text="x" * 4000), call("look"))
+        response.usage.uncached = 1100 * (request.replies + 1)
+        return response
+
+    model = Recording(script, context_window=4000)
+    await host(Agent("looker", model=model, tools=[look]))
+    outcome = await client.run("looker", "Go", config={"budget": {"tokens": 1}})
+    task = outcome.task_id
+    while outcome.over_budget and not any(each.purpose == "summary" for each in model.requests):
+        calls = len(model.requests)
+        await client.set_budget(task, tokens=(await client.usage(task)).tokens + 1)
+        outcome = await client.wait(task)
+        assert len(model.requests) == calls + 1
+    assert outcome.over_budget and model.requests[-1].purpose == "summary"
+    await client.set_budget(task, tokens=10**6)
+    assert (await client.wait(task)).answer == "Done."
+
+
+async def test_a_workflows_budget_covers_its_waves(client, host):
+    @workflow
+    async def survey(ctx: WorkflowContext, text: str) -> str:
+        await ctx.wave("all", [ctx.task("looker", letter) for letter in text], concurrency=1)
+        return "surveyed"
+
+    await host(survey, looker(0))
+    outcome = await client.run("survey", "abcd", config={"budget": {"tokens": 200}})
+    assert "200 of 200 tokens" in outcome.over_budget
+    await client.set_budget(outcome.task_id, tokens=400)
+    assert (await client.wait(outcome.task_id)).answer == "surveyed"
 
 
 async def test_a_money_cap_on_a_model_with_no_price_is_refused(client, host):

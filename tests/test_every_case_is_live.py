@@ -66,7 +66,9 @@ async def test_real_scenarios_produce_every_case(client, host):
     for text in ("forbidden", "/compact", "This runs out of script"):
         await client.send(task_id, text)
         await client.wait(task_id)
-    stopped = await client.create("stalling", "Go")
+    stopped = await client.create("stalling", config={"budget": {"tokens": 1}})
+    await client.set_budget(stopped, tokens=1000)
+    await client.send(stopped, "Go")
     await stalling.entered.wait()
     await client.cancel(stopped, turn_only=True)
     await until(client, stopped, "core/turn_stopped")

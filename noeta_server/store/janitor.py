@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.kernel.fold import apply
 from noeta_server.kernel.state import TaskState
-from noeta_server.store import abandoned, logs, pending, schedules
+from noeta_server.store import abandoned, logs, pending, schedules, spending
 from noeta_server.store.database import Database
 from noeta_server.store.rows import TaskRow, select_tasks
 from noeta_server.store.wakeups import Wakeups
@@ -91,14 +91,15 @@ class Janitor:
 
 
 def _followed(db: Connection, names: list[tuple[str, str]]) -> list[tuple[TaskRow, bool]]:
-    """Each task, and whether a request in its tree is waiting for a person."""
+    """Each task, and whether a request or a spent budget in its tree is waiting for a person."""
     by_namespace: dict[str, list[str]] = {}
     for namespace, task_id in names:
         by_namespace.setdefault(namespace, []).append(task_id)
     found = []
     for namespace, ids in by_namespace.items():
         rows = [TaskRow(*row) for row in select_tasks(db, namespace, ids)]
-        trees = pending.blocked_trees(db, namespace, {task.tree_id for task in rows if task.children})
+        roots = {task.tree_id for task in rows if task.children}
+        trees = pending.blocked_trees(db, namespace, roots) | spending.stalled_trees(db, namespace, roots)
         found += [(task, bool(task.children) and task.tree_id in trees) for task in rows]
     return found
 

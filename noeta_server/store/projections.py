@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_client.text import clip
 from noeta_server.kernel.check import Violation
-from noeta_server.store import effects, ledger_replay, origins, snapshots, tables
+from noeta_server.store import effects, origins, snapshots, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.inbox import has_key
 from noeta_server.store.replay import Replay
@@ -94,8 +94,6 @@ def _wanted(db: Connection, replay: Replay, stored: TaskRow | None) -> TaskRow:
     """The derived row, with as much of the stored claim as agrees with the log."""
     task, origin = replace(replay.task), replay.origin
     task.children, task.spawns = origins.offspring(db, origin)
-    if task.ledger:
-        ledger_replay.charge_descendants(db, origin, task, stored)
     task.epoch = max(task.epoch, origin.epoch_floor)
     task.updated_at, task.review_at = max(replay.logged_at, replay.posted_at), None
     if stored is not None and stored.epoch >= task.epoch:
@@ -109,8 +107,6 @@ def _wanted(db: Connection, replay: Replay, stored: TaskRow | None) -> TaskRow:
         task.epoch += _EPOCH_LEAP
         if task.status == pb.TASK_STATUS_READY and _REFUSED.rows(db, task.key):
             task.refused_at = task.review_at = task.updated_at
-    if task.status != pb.TASK_STATUS_WAITING:
-        task.stalled = None
     # The clock may have been set back between the two.
     if stored is not None and stored.updated_at in (replay.logged_at, replay.posted_at or None):
         task.updated_at = stored.updated_at

@@ -14,7 +14,6 @@ from noeta_server.store import (
     creation,
     effects,
     inbox,
-    ledger_replay,
     ledgers,
     lifecycle,
     logs,
@@ -61,12 +60,9 @@ class Replay:
         self._checker = LogChecker()
         self._after = 0
         self._recount: Recount | None = None
-        self._budgets_above = ""
 
     def step(self, db: Connection) -> bool:
         """Replay a little more. Returns whether that was all that `db` holds."""
-        if not self._after:
-            self._budgets_above = ledger_replay.inherited(db, self.origin)
         rows, done = LOG.read(db, self.task.key, self._after)
         for row in rows:
             self._append(*row)
@@ -141,7 +137,6 @@ class Replay:
         task = self.task = creation.new_row(self.batch, origin.key, origin.namespace, origin.id, created)
         task.parent_id, task.root_id = created.parent_id or None, created.root_id or None
         task.lineage, task.digest, task.last_seq = origin.lineage, origin.digest, 1
-        ledgers.start(task, created.config, self._budgets_above)
         ledgers.start(task, created.config)
         task.budgets = origin.budgets
         self._recount = Recount(task) if task.ledger else None

@@ -33,12 +33,18 @@ def why_stalled(db: Connection, top: TaskRow) -> str:
     return (why or b"").decode()
 
 
+def stalled_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
+    """Those of the trees in which some descendant waits on a budget."""
+    query = select(tasks.c.root_id).where(tasks.c.namespace == namespace, tasks.c.stalled.is_not(None))
+    return root_ids.intersection(db.scalars(query.distinct())) if root_ids else set()
+
+
 def get_usage(db: Connection, namespace: str, task_id: str, prices: Prices) -> pb.GetUsageResponse:
     """Reads the logs, so that appends need keep no totals by model for tasks without a budget."""
     top = read_task(db, namespace, task_id)
     totals: dict[str, pb.Usage] = defaultdict(pb.Usage)
     for task in _spenders(db, top):
-        for model, usage in bills(db, task):
+        for model, usage in _bills(db, task):
             add_usage(totals[model], usage)
     models = [
         pb.ModelUsage(model=model, usage=usage, tokens=tokens_in(usage), usd=prices.cost(model, usage))
@@ -62,7 +68,7 @@ def _spenders(db: Connection, top: TaskRow) -> Iterator[TaskRow]:
         after = rows[-1].key
 
 
-def bills(db: Connection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
+def _bills(db: Connection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
     meter, after = Meter(), 0
     while page := logs.read_events(db, task, after).events:
         yield from filter(None, (meter.read(recorded.event) for recorded in page))
