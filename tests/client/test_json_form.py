@@ -175,7 +175,7 @@ SCALARS = {
     Types.TYPE_UINT32: st.integers(0, 2**32 - 1),
     Types.TYPE_UINT64: st.integers(0, 2**64 - 1),
 }
-TAGGED = {"Event", "Block", "InboxBody", "ExtensionRecorded", "CoreRecord"}
+TAGGED = {"Event", "Block", "InboxBody", "ExtensionRecorded", "CoreRecord", "WorkflowRecord"}
 # The form has one spelling for a default, so these are drawn only in the spelling that it reads back.
 AT_DEFAULT = {
     ("Say", "when"): lambda value: not value,
