@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict
-from noeta_server.store import budgets, creation, effects, inbox, ledgers, lifecycle, logs
+from noeta_server.store import budgets, creation, effects, inbox, lifecycle, logs
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -68,8 +68,6 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     posts = [(_target(batch, task, post), post) for post in entry.posts] if entry.posts else ()
     if children:
         creation.check_child_ids(batch, task.namespace, children)
-    if task.budgets:
-        ledgers.owners(batch, task)  # Refuses if one of their rows has been lost.
 
     # Nothing is refused from here on.
     effects.record(batch, task, facts[: len(new)])

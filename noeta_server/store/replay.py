@@ -23,7 +23,7 @@ from noeta_server.store import (
 from noeta_server.store.batch import Batch
 from noeta_server.store.origins import Origin
 from noeta_server.store.recount import Recount
-from noeta_server.store.rows import TaskRow, ids_in
+from noeta_server.store.rows import TaskRow
 from noeta_server.store.stepping import INBOX, LOG
 
 _MOST_VIOLATIONS = 90
@@ -140,10 +140,6 @@ class Replay:
         ledgers.start(task, created.config)
         task.budgets = origin.budgets
         self._recount = Recount(task) if task.ledger else None
-        for at, owner in enumerate(ids_in(task.budgets or ""), 1):
-            if owner != task.id:
-                # Takes the charges that are counted when that ancestor is replayed.
-                self.batch.add(TaskRow(-at, task.namespace, owner, "", "", False, 0.0))
         if created.history_from:
             lifecycle.make_ready(self.batch, task)
 
