@@ -14,19 +14,21 @@ _DEFAULT_MAX_TURNS = 200
 _NOETA = [sys.executable, "-m", "noeta_server"]
 
 
-async def start_store(servers: Servers) -> None:
+async def start_store(servers: Servers, database: str = "sqlite") -> None:
     """Start a store, and point this process's environment at it."""
     (port,) = free_ports(1)
     for name in [name for name in os.environ if name.startswith("NOETA_")]:
         del os.environ[name]
     os.environ.update(NOETA_HOME=str(servers.folder / "home"), NOETA_STORE=f"{LOOPBACK}:{port}")
+    if database == "postgres":
+        os.environ["NOETA_DB"] = await servers.start_postgres()
     servers.start("store", [*_NOETA, "store", f"--listen={LOOPBACK}:{port}"])
     await servers.until_listening(port)
 
 
 @asynccontextmanager
 async def noeta(servers: Servers, database: str) -> AsyncIterator[RunTask]:
-    await start_store(servers)
+    await start_store(servers, database)
     servers.start("runner", [*_NOETA, "runner", "benchmarks.noeta_app"])
 
     async with Client() as client:

@@ -29,6 +29,7 @@ class Driver:
 # name: (product, database)
 SYSTEMS = {
     "noeta": ("noeta", "sqlite"),
+    "noeta-postgres": ("noeta", "postgres"),
     "restate": ("restate", "rocksdb"),
     "dbos": ("dbos", "sqlite"),
     "dbos-postgres": ("dbos", "postgres"),

@@ -5,6 +5,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+pytest_plugins = ["tests.support.postgres"]
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):

@@ -63,6 +63,8 @@ class ClaimService:
     async def Publish(self, request: pb.PublishRequest, caller: Caller) -> pb.PublishResponse:
         for piece in request.texts:
             self._live.publish(caller.namespace, piece)
+        if self._live.shared is not None:
+            await self._live.shared.share(caller.namespace, request.texts)
         return pb.PublishResponse()
 
     async def PutSnapshot(

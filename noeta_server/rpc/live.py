@@ -1,11 +1,12 @@
 """Live text on its way from runners to watchers. It is never stored."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from noeta_client import v1 as pb
 from noeta_client.limits import MIB
+from noeta_server.store.live_text import SharedText
 
 _BACKLOG_BYTES = MIB // 4
 
@@ -41,6 +42,11 @@ class Backlog:
 class LiveHub:
     def __init__(self) -> None:
         self._watchers: dict[tuple[str, str], set[Backlog]] = {}
+        # Set when watchers may be connected to other stores.
+        self.shared: SharedText | None = None
+
+    def watched(self) -> Collection[tuple[str, str]]:
+        return self._watchers.keys()
 
     def publish(self, namespace: str, piece: pb.LiveText) -> None:
         if backlogs := self._watchers.get((namespace, piece.task_id)):

@@ -18,6 +18,7 @@ from noeta_server.rpc.store_service import StoreService
 from noeta_server.rpc.streams import Streams
 from noeta_server.serving import StartupError, serve_grpc
 from noeta_server.store import CannotOpen, Store, open_store
+from noeta_server.store.live_text import SharedText
 from noeta_server.store.prices import NO_PRICES, Prices, read_prices
 
 
@@ -66,9 +67,11 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     )
     # After the database's lock, so that two first starts cannot both make a token.
     token = default_token(home, settings.token)
-    streams = Streams()
+    streams, live = Streams(), LiveHub()
+    if store.postgres is not None:
+        live.shared = await stack.enter_async_context(SharedText(store.postgres, live.watched, live.publish))
     server = await stack.enter_async_context(
-        serve_grpc(settings.listen, _services(store, streams), authenticator(token), mesh=settings.mesh)
+        serve_grpc(settings.listen, _services(store, streams, live), authenticator(token), mesh=settings.mesh)
     )
     stack.callback(streams.close)
     write_private(address_path(home), server.address)
@@ -83,8 +86,7 @@ def _prices(path: Path | None) -> Prices:
         raise StartupError(f"Cannot use the prices in {path}: {error}") from None
 
 
-def _services(store: Store, streams: Streams) -> list[tuple[str, object]]:
-    live = LiveHub()
+def _services(store: Store, streams: Streams, live: LiveHub) -> list[tuple[str, object]]:
     return [
         ("noeta.v1.StoreService", StoreService(store, Following(store, streams, live))),
         ("noeta.v1.ClaimService", ClaimService(store, streams, live)),

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, Table, delete, func, select, update
+from sqlalchemy import Connection, Integer, Table, cast, delete, func, literal_column, select, update
 
 from noeta_client import v1 as pb
 from noeta_server.store.prices import NO_PRICES, Prices
-from noeta_server.store.rows import TaskRow, no_such_task, select_tasks
+from noeta_server.store.rows import Lock, TaskRow, no_such_task, select_tasks
 from noeta_server.store.statements import Args, Statement, arg, insert_into
 from noeta_server.store.tables import events, origins, tasks
 from noeta_server.store.wakeups import Follower, Wakeups
@@ -32,6 +32,12 @@ _DELETE = Statement(delete(tasks).where(tasks.c.key == arg(0)))
 _LAST_KEYS = Statement(
     select(
         *(select(func.max(key)).scalar_subquery() for key in (tasks.c.key, origins.c.key, events.c.task_key))
+    )
+)
+
+_DRAW_KEYS = Statement(
+    select(func.nextval(literal_column("'task_keys'"))).select_from(
+        func.generate_series(1, cast(arg(0), Integer))
     )
 )
 
@@ -59,14 +65,29 @@ class Batch:
         self._tasks: dict[tuple[str, str], TaskRow | None] = {}
         self._stored: list[tuple[TaskRow, Args]] = []
         self._new: list[TaskRow] = []
+        self._wanted: dict[str, set[str]] = {}
         self._last_key: int | None = None
+        self._keys: list[int] = []
         self._writes: dict[Table | None, list[tuple[Statement, list[Args]]]] = {}
 
+    def lock(self, wanted: dict[str, set[str]]) -> None:
+        """Lock and load the tasks that the batch is known to need, by namespace, in the one fixed order."""
+        self._wanted = wanted
+        for namespace in sorted(wanted):
+            self._load(namespace, wanted[namespace], "wait")
+
     def load(self, namespace: str, ids: Iterable[str]) -> None:
-        """Lock and load many tasks with one statement."""
-        missing = {task_id for task_id in ids if (namespace, task_id) not in self._tasks}
-        self.adopt(select_tasks(self.db, namespace, missing, lock=True))
-        for task_id in missing:
+        """Lock and load more tasks. Waiting for one out of order could deadlock with another store.
+
+        So a row that is held fails the transaction, and the next try takes it in order, through `lock`.
+        """
+        if missing := {task_id for task_id in ids if (namespace, task_id) not in self._tasks}:
+            self._wanted.setdefault(namespace, set()).update(missing)
+            self._load(namespace, missing, "nowait")
+
+    def _load(self, namespace: str, ids: set[str], lock: Lock) -> None:
+        self.adopt(select_tasks(self.db, namespace, ids, lock=lock))
+        for task_id in ids:
             self._tasks.setdefault((namespace, task_id), None)
 
     def adopt(self, rows: Iterable[Sequence[Any]]) -> list[TaskRow]:
@@ -95,6 +116,10 @@ class Batch:
         return task
 
     def new_key(self) -> int:
+        if self.db.dialect.name == "postgresql":
+            # Drawn in growing runs, since most batches create one task and some create hundreds.
+            self._keys = self._keys or [key for (key,) in _DRAW_KEYS.rows(self.db, 1 + 3 * len(self._new))]
+            return self._keys.pop(0)
         if self._last_key is None:
             self._last_key = max(key or 0 for key in _LAST_KEYS.first(self.db))
         self._last_key += 1
@@ -163,6 +188,8 @@ class Batch:
         for follower, task in self.followers:
             wakeups.attach(follower, (task.namespace, task.id))
             self._changed[task.key] = task
+        if wakeups.relay is not None:
+            wakeups.relay(self._changed.values(), self.posted.values(), self.readied)
         for task in self.posted.values():
             wakeups.tell_holder(task)
         if wakeups.followers:

@@ -1,27 +1,16 @@
-"""Connections to the database, and the transactions that run on them."""
+"""What the store needs of a database. Transactions are plain functions, which every database shares."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
-import filelock
-from sqlalchemy import URL, Connection, create_engine, event, exc, make_url
-from sqlalchemy.engine.interfaces import DBAPIConnection
-from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy import Connection
 
 from noeta_client.errors import Unavailable
-from noeta_server.store.schema import NewerSchema, check_revision, migrate
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
-
-# Statements run on the event loop, so they must not wait long for another program's lock.
-_WRITE_WAIT_S = 0.05
-_READERS = 4
-_WRITER_PRAGMAS = ("synchronous=FULL", "fullfsync=ON", "cache_size=-32768", "journal_size_limit=67108864")
 
 
 class CannotOpen(Exception):
@@ -32,7 +21,7 @@ class Database(Protocol):
     """Each call is one transaction, and raises Unavailable if the database fails it."""
 
     async def write(self, work: Callable[[Connection], _T]) -> _T:
-        """Returns once the commit is durable. Only one call may be under way."""
+        """Returns once the commit is durable. Only one call may be under way; `work` may be run again."""
 
     async def read(
         self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
@@ -40,118 +29,22 @@ class Database(Protocol):
         """`work` sees one snapshot."""
 
 
-@asynccontextmanager
-async def open_database(db_url: str) -> AsyncIterator[Database]:
-    path = _sqlite_path(db_url)
-    async with AsyncExitStack() as stack:
-        try:
-            stack.enter_context(_sole_owner(path))
-            writer = stack.enter_context(_writing_connection(path))
-        except (OSError, exc.DBAPIError, NewerSchema) as error:
-            raise CannotOpen(f"Cannot open the database {path}: {getattr(error, 'orig', error)}") from None
-        readers = create_async_engine(
-            URL.create("sqlite+aiosqlite", database=str(path)),
-            pool_size=_READERS,
-            max_overflow=0,
-            pool_timeout=None,
-        )
-        stack.push_async_callback(readers.dispose)
-        yield _Sqlite(writer, stack.enter_context(ThreadPoolExecutor(1, "noeta-commit")), readers)
+def is_postgres(db_url: str) -> bool:
+    return db_url.partition("://")[0].partition("+")[0].lower() in ("postgresql", "postgres")
 
 
-def _sqlite_path(db_url: str) -> Path:
-    try:
-        url = make_url(db_url)
-    except (exc.ArgumentError, ValueError):
-        raise CannotOpen("The database URL is malformed; give one like sqlite:///PATH") from None
-    if url.get_backend_name() != "sqlite":
-        raise CannotOpen(f"The database {url.get_backend_name()!r} is not supported; give sqlite:///PATH")
-    if not url.database or url.database == ":memory:":
-        raise CannotOpen("A database in memory is not durable; give sqlite:///PATH")
-    return Path(url.database).expanduser().resolve()
+def open_database(db_url: str) -> AbstractAsyncContextManager[Database]:
+    # Each driver is imported only by a store that uses it.
+    if is_postgres(db_url):
+        from noeta_server.store.postgres import open_postgres
+
+        return open_postgres(db_url)
+    from noeta_server.store.sqlite import open_sqlite
+
+    return open_sqlite(db_url)
 
 
-@contextmanager
-def _sole_owner(path: Path) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(f"{path}.lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise CannotOpen(f"Another store is using {path}; stop it, or give another database") from None
-    with held:
-        if not path.exists():
-            path.touch(0o600)
-        yield
-
-
-def _tune(connection: DBAPIConnection, _: object) -> None:
-    for pragma in _WRITER_PRAGMAS:
-        connection.cursor().execute(f"PRAGMA {pragma}")
-
-
-@contextmanager
-def _writing_connection(path: Path) -> Iterator[Connection]:
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        connect_args={"isolation_level": None, "check_same_thread": False, "timeout": _WRITE_WAIT_S},
-        hide_parameters=True,
-    )
-    event.listen(engine, "connect", _tune)
-    try:
-        with engine.connect() as db:
-            current = check_revision(db)
-            db.exec_driver_sql("PRAGMA journal_mode=WAL")
-            if not current:
-                db.exec_driver_sql("BEGIN IMMEDIATE")
-                migrate(db)
-            db.commit()
-            yield db
-    finally:
-        engine.dispose()
-
-
-class _Sqlite:
-    def __init__(self, writer: Connection, committer: ThreadPoolExecutor, readers: AsyncEngine) -> None:
-        self._writer, self._committer, self._readers = writer, committer, readers
-
-    async def write(self, work: Callable[[Connection], _T]) -> _T:
-        # Only the commit waits for the disk. Statements in a thread would trade the GIL on every row.
-        db = self._writer
-        try:
-            db.exec_driver_sql("BEGIN IMMEDIATE")
-            changes = db.connection.total_changes
-            result = work(db)
-            if db.connection.total_changes == changes:
-                db.commit()
-            else:
-                await asyncio.get_running_loop().run_in_executor(self._committer, db.commit)
-        except Exception as error:
-            # After a failed commit only a new connection is sure to be outside any transaction.
-            db.invalidate()
-            db.rollback()
-            if isinstance(error, exc.OperationalError):
-                raise _unavailable(error) from error
-            raise
-        return result
-
-    async def read(
-        self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
-    ) -> _T:
-        def in_snapshot(db: Connection) -> _T:
-            db.exec_driver_sql("BEGIN")
-            return work(db, *args, **kwargs)
-
-        async def run() -> _T:
-            async with self._readers.connect() as db:
-                return await db.run_sync(in_snapshot)
-
-        try:
-            return await _finished(asyncio.ensure_future(run()))
-        except exc.OperationalError as error:
-            raise _unavailable(error) from error
-
-
-async def _finished(reading: "asyncio.Future[_T]") -> _T:
+async def finished(reading: "asyncio.Future[_T]") -> _T:
     """Cancelling a statement would cost its connection, so a cancelled caller sees the read out."""
     try:
         return await asyncio.shield(reading)
@@ -160,5 +53,5 @@ async def _finished(reading: "asyncio.Future[_T]") -> _T:
         raise
 
 
-def _unavailable(error: exc.DBAPIError) -> Unavailable:
-    return Unavailable(f"The store's database failed ({error.orig}); send the request again")
+def unavailable(cause: object) -> Unavailable:
+    return Unavailable(f"The store's database failed ({cause}); send the request again")

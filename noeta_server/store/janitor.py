@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Self
 
@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.kernel.fold import apply
 from noeta_server.kernel.state import TaskState
-from noeta_server.store import abandoned, logs, pending, schedules, spending
+from noeta_server.store import abandoned, logs, pending, runners, schedules, spending
 from noeta_server.store.database import Database
 from noeta_server.store.rows import TaskRow, select_tasks
 from noeta_server.store.wakeups import Wakeups
@@ -19,6 +19,7 @@ from noeta_server.store.writer import Writer
 
 log = logging.getLogger(__name__)
 
+_Name = tuple[str, str]
 _SWEEP_S = 0.5
 _POLL_S = 2.0
 
@@ -81,9 +82,13 @@ class Janitor:
 
     async def poll(self) -> None:
         """One read, for all followers, of what a commit in this process may not have announced."""
-        if not self._wakeups.followers:
-            return
-        for task, needs_person in await self._read(_followed, list(self._wakeups.followers)):
+        await self.refresh(self._wakeups.followers, self._wakeups.runners)
+
+    async def refresh(self, task_names: Collection[_Name], runner_names: Collection[_Name]) -> None:
+        """Read what is new for the followers of these tasks, and for these runners."""
+        for task in await self._read(runners.with_unread, list(runner_names)) if runner_names else ():
+            self._wakeups.tell_holder(task)
+        for task, needs_person in await self._read(_followed, list(task_names)) if task_names else ():
             for follower in self._wakeups.followers.get((task.namespace, task.id), ()):
                 if task.version > follower.version or needs_person:
                     follower.version = task.version

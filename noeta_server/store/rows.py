@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -14,6 +14,7 @@ from noeta_server.store.statements import Statement, arg
 from noeta_server.store.tables import tasks
 
 MOST_IDS = 512
+Lock = Literal["wait", "nowait"] | None
 
 
 class Caller(NamedTuple):
@@ -137,13 +138,13 @@ def no_such_task(task_id: str) -> TaskNotFound:
 
 
 @cache
-def _by_ids(count: int, lock: bool) -> Statement:
+def _by_ids(count: int, lock: Lock) -> Statement:
     ids = [arg(at + 1) for at in range(count)]
     query = select(tasks).where(tasks.c.namespace == arg(0), tasks.c.id.in_(ids))
-    return Statement(query.order_by(tasks.c.id).with_for_update() if lock else query)
+    return Statement(query.order_by(tasks.c.id).with_for_update(nowait=lock == "nowait") if lock else query)
 
 
-def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: bool = False) -> Iterator[Any]:
+def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: Lock = None) -> Iterator[Any]:
     """The rows of those ids that exist."""
     wanted: Sequence[str] = sorted(ids)
     for start in range(0, len(wanted), MOST_IDS):
@@ -154,7 +155,7 @@ def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: bo
 
 
 def read_task(db: Connection, namespace: str, task_id: str) -> TaskRow:
-    row = _by_ids(1, False).first(db, namespace, task_id)
+    row = _by_ids(1, None).first(db, namespace, task_id)
     if row is None:
         raise no_such_task(task_id)
     return TaskRow(*row)

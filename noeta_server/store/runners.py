@@ -1,6 +1,6 @@
 """Runners: who they are, what they host, and the leases that they keep or give back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select, update
@@ -117,5 +117,10 @@ def release(batch: Batch, namespace: str, request: pb.ReleaseRequest) -> pb.Rele
     return pb.ReleaseResponse()
 
 
+def with_unread(db: Connection, names: Iterable[tuple[str, str]]) -> list[TaskRow]:
+    """The tasks with unread items that these runners hold, by namespace and id."""
+    return [TaskRow(*row) for name in names for row in _HELD_UNREAD.rows(db, *name)]
+
+
 def unread_words(db: Connection, namespace: str, runner: pb.RunnerIdentity) -> list[pb.InboxWord]:
-    return [TaskRow(*row).word() for row in _HELD_UNREAD.rows(db, namespace, runner.id)]
+    return [task.word() for task in with_unread(db, [(namespace, runner.id)])]

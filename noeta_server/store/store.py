@@ -5,6 +5,7 @@ import hashlib
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, cast
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal
@@ -24,26 +25,34 @@ from noeta_server.store import (
     verification,
 )
 from noeta_server.store.batch import Batch
-from noeta_server.store.database import Database, open_database
+from noeta_server.store.database import Database, is_postgres, open_database
 from noeta_server.store.janitor import Janitor
 from noeta_server.store.logs import Page
 from noeta_server.store.prices import NO_PRICES, Prices
+from noeta_server.store.replicas import Replicas
 from noeta_server.store.rows import Caller
 from noeta_server.store.wakeups import Follower, Wakeups
 from noeta_server.store.writer import Writer
+
+if TYPE_CHECKING:
+    from noeta_server.store.postgres import Postgres
 
 
 @asynccontextmanager
 async def open_store(
     db_url: str, *, clock: Callable[[], float] = time.time, lease_s: float = 10.0, prices: Prices = NO_PRICES
 ) -> AsyncIterator["Store"]:
-    """Open `sqlite:///PATH`, creating or migrating it. Raises CannotOpen with a one-line cause."""
+    """Open a SQLite or PostgreSQL URL, creating or migrating it. Raises CannotOpen with a one-line cause."""
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(open_database(db_url))
         wakeups = Wakeups()
         writer = await stack.enter_async_context(Writer(database, wakeups, clock, lease_s, prices))
         janitor = await stack.enter_async_context(Janitor(database, writer, wakeups))
-        yield Store(database, writer, wakeups, janitor)
+        store = Store(database, writer, wakeups, janitor)
+        if is_postgres(db_url):
+            store.postgres = cast("Postgres", database)
+            await stack.enter_async_context(Replicas(store.postgres, writer, janitor, wakeups))
+        yield store
 
 
 class Store:
@@ -52,6 +61,8 @@ class Store:
     def __init__(self, database: Database, writer: Writer, wakeups: Wakeups, janitor: Janitor) -> None:
         self.wakeups = wakeups
         self.janitor = janitor
+        # Set when other stores may share the database.
+        self.postgres: Postgres | None = None
         self._database = database
         self._read = database.read
         self._writer = writer

@@ -44,6 +44,7 @@ tasks = Table(
     metadata,
     Column("key", _RowId, primary_key=True, autoincrement=False),
     _required("namespace", Text),
+    # On PostgreSQL the migration gives it the collation "C": rows are locked in Python's order of ids.
     _required("id", Text),
     _required("agent", Text),
     _required("queue", Text),

@@ -1,7 +1,7 @@
 """In-process word of commits, for whoever waits on a task or on a runner's inboxes."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -49,7 +49,9 @@ class Words:
 class Wakeups:
     def __init__(self) -> None:
         self.followers: dict[_Name, set[Follower]] = {}
-        self._runners: dict[_Name, set[Words]] = {}
+        self.runners: dict[_Name, set[Words]] = {}
+        # Tells other stores of the tasks that a commit changed and posted to, and whether any became ready.
+        self.relay: Callable[[Collection[TaskRow], Collection[TaskRow], bool], None] | None = None
 
     @contextmanager
     def follow(self, caller: Caller, task_id: str = "", *, events: bool = False) -> Iterator[Follower]:
@@ -70,11 +72,11 @@ class Wakeups:
     def words(self, caller: Caller, runner: pb.RunnerIdentity) -> Iterator[Words]:
         """Hear of posts to the tasks that a runner holds."""
         name, words = (caller.namespace, runner.id), Words()
-        self._runners.setdefault(name, set()).add(words)
+        self.runners.setdefault(name, set()).add(words)
         try:
             yield words
         finally:
-            _leave(self._runners, name, words)
+            _leave(self.runners, name, words)
 
     def attach(self, follower: Follower, name: _Name) -> None:
         if follower.name is None:
@@ -82,7 +84,7 @@ class Wakeups:
             self.followers.setdefault(name, set()).add(follower)
 
     def tell_holder(self, task: TaskRow) -> None:
-        for words in self._runners.get((task.namespace, task.runner_id or ""), ()):
+        for words in self.runners.get((task.namespace, task.runner_id or ""), ()):
             words.newest[task.id] = task.word()
             words.stirred.set()
 

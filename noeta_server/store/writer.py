@@ -112,9 +112,13 @@ class Writer:
         claim.expired = True
         self._stirred.set()
 
-    def _poll(self) -> None:
+    def look_for_work(self) -> None:
+        """Have waiting claims try again."""
         self._poll_due = True
         self._stirred.set()
+
+    def _poll(self) -> None:
+        self.look_for_work()
         self._timer = self._loop.call_later(self._poll_s, self._poll)
 
     async def _run(self) -> None:
@@ -140,8 +144,13 @@ class Writer:
 
     async def _commit(self, operations: list[_Operation], waiting: list[_WaitingClaim], poll: bool) -> None:
         futures = [operation.future for operation in operations] + [claim.future for claim in waiting]
+        wanted: dict[str, set[str]] = {}
+        for operation in operations:
+            wanted.setdefault(operation.namespace, set()).update(operation.task_ids)
         try:
-            batch, replies = await self._database.write(lambda db: self._apply(db, operations, waiting, poll))
+            batch, replies = await self._database.write(
+                lambda db: self._apply(db, operations, wanted, waiting, poll)
+            )
         except Unavailable as error:
             if not self._failing:
                 log.error("%s", error)
@@ -169,15 +178,16 @@ class Writer:
             await self._commit([], [claim], True)
 
     def _apply(
-        self, db: Connection, operations: list[_Operation], waiting: list[_WaitingClaim], poll: bool
+        self,
+        db: Connection,
+        operations: list[_Operation],
+        wanted: dict[str, set[str]],
+        waiting: list[_WaitingClaim],
+        poll: bool,
     ) -> tuple[Batch, list[_Reply]]:
         now = self.clock()
         batch = Batch(db, now, self.lease_s, takeovers_paused=now < self._takeovers_from, prices=self.prices)
-        wanted: dict[str, list[str]] = {}
-        for operation in operations:
-            wanted.setdefault(operation.namespace, []).extend(operation.task_ids)
-        for namespace in sorted(wanted):
-            batch.load(namespace, wanted[namespace])
+        batch.lock(wanted)
         replies: list[_Reply] = []
         for operation in operations:
             try:

@@ -18,6 +18,11 @@ from noeta_server.store.rows import TaskRow
 
 
 @pytest.fixture
+def db_url(tmp_path):
+    return f"sqlite:///{tmp_path}/noeta.db"
+
+
+@pytest.fixture
 def path(tmp_path):
     return tmp_path / "noeta.db"
 

@@ -21,6 +21,22 @@ def upgrade() -> None:
     _create_schedules()
     _create_snapshots()
     _create_tasks()
+    if op.get_bind().dialect.name == "postgresql":
+        _create_for_replicas()
+
+
+def _create_for_replicas() -> None:
+    op.execute("CREATE SEQUENCE task_keys")
+    op.create_table(
+        "live_text",
+        sa.Column("id", sa.BigInteger(), primary_key=True),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now()),
+        sa.Column("sender", sa.Text(), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("task_id", sa.Text(), nullable=False),
+        sa.Column("payload", sa.LargeBinary(), nullable=False),
+        prefixes=["UNLOGGED"],
+    )
 
 
 def _create_agents() -> None:
@@ -218,7 +234,7 @@ def _create_tasks() -> None:
             "key", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), autoincrement=False, nullable=False
         ),
         sa.Column("namespace", sa.Text(), nullable=False),
-        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), nullable=False),
         sa.Column("agent", sa.Text(), nullable=False),
         sa.Column("queue", sa.Text(), nullable=False),
         sa.Column("one_shot", sa.Boolean(), nullable=False),

@@ -1,0 +1,105 @@
+"""Live text between stores that share a database, through an unlogged table that keeps it for seconds."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Collection, Iterable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Self
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    DateTime,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    delete,
+    func,
+    insert,
+    select,
+)
+
+from noeta_client import v1 as pb
+from noeta_server.store.replicas import forever
+
+if TYPE_CHECKING:
+    from noeta_server.store.postgres import Postgres
+
+_POLL_S = 0.05
+_KEPT_S = 2.0
+
+# Only PostgreSQL has it, so it is apart from the other tables.
+_pieces = Table(
+    "live_text",
+    MetaData(),
+    Column("id", BigInteger, primary_key=True),
+    Column("at", DateTime(timezone=True)),
+    Column("sender", Text),
+    Column("namespace", Text),
+    Column("task_id", Text),
+    Column("payload", LargeBinary),
+)
+_Name = tuple[str, str]
+
+
+class SharedText:
+    """`watched` names the tasks that have live watchers here, and `deliver` takes other stores' text."""
+
+    def __init__(
+        self,
+        database: "Postgres",
+        watched: Callable[[], Collection[_Name]],
+        deliver: Callable[[str, pb.LiveText], None],
+    ) -> None:
+        self._database, self._watched, self._deliver = database, watched, deliver
+        self._id = secrets.token_hex(4)
+        # One runner sends a task's text, one call at a time, so its rows commit in the order of their ids.
+        self._last_ids: dict[_Name, int] = {}
+
+    async def __aenter__(self) -> Self:
+        self._jobs = [asyncio.create_task(forever(job)) for job in (self._fetch, self._expire)]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.wait(self._jobs)
+
+    async def share(self, namespace: str, texts: Iterable[pb.LiveText]) -> None:
+        rows = [
+            {
+                "sender": self._id,
+                "namespace": namespace,
+                "task_id": text.task_id,
+                "payload": text.SerializeToString(),
+            }
+            for text in texts
+            if "\0" not in text.task_id
+        ]
+        if rows:
+            await self._database.write_aside(lambda db: db.execute(insert(_pieces), rows))
+
+    async def _fetch(self) -> None:
+        await asyncio.sleep(_POLL_S)
+        last_ids = self._last_ids = {name: self._last_ids.get(name, 0) for name in self._watched()}
+        for id, namespace, task_id, payload in await self._database.read(self._unseen) if last_ids else ():
+            last_ids[namespace, task_id] = id
+            self._deliver(namespace, pb.LiveText.FromString(payload))
+
+    def _unseen(self, db: Connection) -> list[tuple[int, str, str, bytes]]:
+        columns = _pieces.c.id, _pieces.c.namespace, _pieces.c.task_id
+        listed = db.execute(select(*columns).where(_pieces.c.sender != self._id))
+        ids = [id for id, namespace, task_id in listed if id > self._last_ids.get((namespace, task_id), id)]
+        wanted = select(*columns, _pieces.c.payload).where(_pieces.c.id.in_(ids)).order_by(_pieces.c.id)
+        return [tuple(row) for row in db.execute(wanted)] if ids else []
+
+    async def _expire(self) -> None:
+        await asyncio.sleep(_KEPT_S)
+        stale = select(_pieces.c.id).where(_pieces.c.at < func.now() - timedelta(seconds=_KEPT_S))
+        await self._database.write_aside(
+            lambda db: db.execute(
+                delete(_pieces).where(_pieces.c.id.in_(stale.with_for_update(skip_locked=True)))
+            )
+        )

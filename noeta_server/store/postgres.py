@@ -1,0 +1,172 @@
+"""A PostgreSQL database, which any number of stores may share, directly or through pgbouncer."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import asyncpg
+from sqlalchemy import Connection, exc
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from noeta_client.errors import Unavailable
+from noeta_server.store.database import CannotOpen, finished, unavailable
+from noeta_server.store.schema import NewerSchema, check_revision, migrate
+
+_T = TypeVar("_T")
+_P = ParamSpec("_P")
+
+_READERS = 4
+_CONNECT_S = 5.0
+_STATEMENT_S = 60.0
+# Any number that other users of the database are unlikely to pick: "noeta" in ASCII.
+_MIGRATION_LOCK = 0x6E6F657461
+# SQLSTATEs. Another store got there first: a deadlock, a serialization failure, a duplicate key, a held row.
+_RACES = ("40P01", "40001", "23505", "55P03")
+_MAX_RACES = 10
+# The connection, the server's resources, an operator, the system, a standby, an idle transaction, a login.
+_OUTAGES = ("08", "53", "57", "58", "25006", "25P03", "28", "3D")
+_FAILURES = (
+    exc.DBAPIError,
+    OSError,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+)
+
+
+class Postgres:
+    def __init__(self, dsn: str, *, pooled: bool) -> None:
+        self._dsn = dsn
+        # Behind a pooler in transaction mode, sessions keep nothing: no prepared statement and no LISTEN.
+        self.pooled = pooled
+        self._writer = self._engine(1, "READ COMMITTED")
+        self._readers = self._engine(_READERS, "REPEATABLE READ")
+        self._aside = self._engine(1, "READ COMMITTED")
+
+    def _engine(self, size: int, isolation: str) -> AsyncEngine:
+        options: dict[str, Any] = {"dsn": self._dsn, "timeout": _CONNECT_S, "command_timeout": _STATEMENT_S}
+        if self.pooled:
+            options |= {
+                "statement_cache_size": 0,
+                "prepared_statement_cache_size": 0,
+                "prepared_statement_name_func": str,
+            }
+        else:
+            # A store that freezes in a transaction must not keep its rows from the others.
+            options |= {
+                "server_settings": {"idle_in_transaction_session_timeout": "15s"},
+                "prepared_statement_cache_size": 500,
+            }
+        return create_async_engine(
+            "postgresql+asyncpg://",
+            connect_args=options,
+            isolation_level=isolation,
+            pool_size=size,
+            max_overflow=0,
+            pool_timeout=None,
+            hide_parameters=True,
+        )
+
+    async def write(self, work: Callable[[Connection], _T]) -> _T:
+        return await _transact(self._writer, work)
+
+    async def write_aside(self, work: Callable[[Connection], _T]) -> _T:
+        """For hints, which must never hold up the writer."""
+        return await finished(asyncio.ensure_future(_transact(self._aside, work)))
+
+    async def read(
+        self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> _T:
+        return await finished(
+            asyncio.ensure_future(_transact(self._readers, lambda db: work(db, *args, **kwargs)))
+        )
+
+    async def listen(self, channel: str, hear: Callable[[str], None], listening: Callable[[], None]) -> None:
+        """Pass on notifications until the connection is lost."""
+        lost = asyncio.Event()
+        try:
+            connection = await asyncpg.connect(self._dsn, timeout=_CONNECT_S)
+            try:
+                connection.add_termination_listener(lambda _: lost.set())
+                await connection.add_listener(
+                    channel, lambda _connection, _pid, _channel, payload: hear(str(payload))
+                )
+                listening()
+                await lost.wait()
+            finally:
+                connection.terminate()
+        except _FAILURES as error:
+            raise unavailable(_cause(error)) from None
+
+    async def close(self) -> None:
+        for engine in (self._writer, self._readers, self._aside):
+            await engine.dispose()
+
+
+async def _transact(engine: AsyncEngine, work: Callable[[Connection], _T]) -> _T:
+    races = 0
+    while True:
+        try:
+            async with engine.begin() as db:
+                return await db.run_sync(work)
+        except _FAILURES as error:
+            state = _sqlstate(error)
+            if state in _RACES and (races := races + 1) <= _MAX_RACES:
+                # The first retry waits its turn on the row that it lost; later ones must break a tie.
+                await asyncio.sleep(random.uniform(0, 0.002 * (races - 1) ** 2))
+                continue
+            if state and state not in _RACES and not state.startswith(_OUTAGES):
+                raise
+            if state not in _RACES:
+                await engine.dispose()  # Its other connections are as dead as this one.
+            raise unavailable(_cause(error)) from error
+
+
+def _sqlstate(error: BaseException) -> str:
+    return getattr(getattr(error, "orig", error), "sqlstate", None) or ""
+
+
+def _cause(error: BaseException) -> str:
+    """The first line only: later ones may quote a row."""
+    original = getattr(error, "orig", error)
+    return str(original.__cause__ or original).partition("\n")[0] or type(original).__name__
+
+
+def _prepare(db: Connection) -> None:
+    if not check_revision(db):
+        # Stores that start together take turns, and all but the first find nothing left to do.
+        db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+        migrate(db)
+
+
+async def _is_pooled(dsn: str) -> bool:
+    """A pooler greets its clients with a process id of its own making."""
+    connection = await asyncpg.connect(dsn, timeout=_CONNECT_S, statement_cache_size=0)
+    try:
+        async with connection.transaction():
+            return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
+    finally:
+        await connection.close()
+
+
+@asynccontextmanager
+async def open_postgres(db_url: str) -> AsyncIterator[Postgres]:
+    dsn = "postgresql://" + db_url.partition("://")[2]
+    try:
+        database = Postgres(dsn, pooled=await _is_pooled(dsn))
+    except ValueError:
+        raise CannotOpen(
+            "The database URL is malformed; give postgresql://USER:PASSWORD@HOST:PORT/NAME"
+        ) from None
+    except _FAILURES as error:
+        raise CannotOpen(f"Cannot open the PostgreSQL database: {_cause(error)}; check --db") from None
+    try:
+        try:
+            await database.write(_prepare)
+        except (NewerSchema, Unavailable, exc.DBAPIError) as error:
+            raise CannotOpen(f"Cannot open the PostgreSQL database: {_cause(error)}") from None
+        yield database
+    finally:
+        await database.close()

@@ -1,0 +1,137 @@
+"""A SQLite file, which one store owns."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+import filelock
+from sqlalchemy import URL, Connection, create_engine, event, exc, make_url
+from sqlalchemy.engine.interfaces import DBAPIConnection
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from noeta_server.store.database import CannotOpen, Database, finished, unavailable
+from noeta_server.store.schema import NewerSchema, check_revision, migrate
+
+_T = TypeVar("_T")
+_P = ParamSpec("_P")
+
+# Statements run on the event loop, so they must not wait long for another program's lock.
+_WRITE_WAIT_S = 0.05
+_READERS = 4
+_WRITER_PRAGMAS = ("synchronous=FULL", "fullfsync=ON", "cache_size=-32768", "journal_size_limit=67108864")
+
+
+@asynccontextmanager
+async def open_sqlite(db_url: str) -> AsyncIterator[Database]:
+    path = _sqlite_path(db_url)
+    async with AsyncExitStack() as stack:
+        try:
+            stack.enter_context(_sole_owner(path))
+            writer = stack.enter_context(_writing_connection(path))
+        except (OSError, exc.DBAPIError, NewerSchema) as error:
+            raise CannotOpen(f"Cannot open the database {path}: {getattr(error, 'orig', error)}") from None
+        readers = create_async_engine(
+            URL.create("sqlite+aiosqlite", database=str(path)),
+            pool_size=_READERS,
+            max_overflow=0,
+            pool_timeout=None,
+        )
+        stack.push_async_callback(readers.dispose)
+        yield _Sqlite(writer, stack.enter_context(ThreadPoolExecutor(1, "noeta-commit")), readers)
+
+
+def _sqlite_path(db_url: str) -> Path:
+    try:
+        url = make_url(db_url)
+    except (exc.ArgumentError, ValueError):
+        raise CannotOpen("The database URL is malformed; give one like sqlite:///PATH") from None
+    if url.get_backend_name() != "sqlite":
+        raise CannotOpen(
+            f"The database {url.get_backend_name()!r} is not supported; give sqlite:///PATH or postgresql://..."
+        )
+    if not url.database or url.database == ":memory:":
+        raise CannotOpen("A database in memory is not durable; give sqlite:///PATH")
+    return Path(url.database).expanduser().resolve()
+
+
+@contextmanager
+def _sole_owner(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(f"{path}.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise CannotOpen(f"Another store is using {path}; stop it, or give another database") from None
+    with held:
+        if not path.exists():
+            path.touch(0o600)
+        yield
+
+
+def _tune(connection: DBAPIConnection, _: object) -> None:
+    for pragma in _WRITER_PRAGMAS:
+        connection.cursor().execute(f"PRAGMA {pragma}")
+
+
+@contextmanager
+def _writing_connection(path: Path) -> Iterator[Connection]:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"isolation_level": None, "check_same_thread": False, "timeout": _WRITE_WAIT_S},
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _tune)
+    try:
+        with engine.connect() as db:
+            current = check_revision(db)
+            db.exec_driver_sql("PRAGMA journal_mode=WAL")
+            if not current:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+                migrate(db)
+            db.commit()
+            yield db
+    finally:
+        engine.dispose()
+
+
+class _Sqlite:
+    def __init__(self, writer: Connection, committer: ThreadPoolExecutor, readers: AsyncEngine) -> None:
+        self._writer, self._committer, self._readers = writer, committer, readers
+
+    async def write(self, work: Callable[[Connection], _T]) -> _T:
+        # Only the commit waits for the disk. Statements in a thread would trade the GIL on every row.
+        db = self._writer
+        try:
+            db.exec_driver_sql("BEGIN IMMEDIATE")
+            changes = db.connection.total_changes
+            result = work(db)
+            if db.connection.total_changes == changes:
+                db.commit()
+            else:
+                await asyncio.get_running_loop().run_in_executor(self._committer, db.commit)
+        except Exception as error:
+            # After a failed commit only a new connection is sure to be outside any transaction.
+            db.invalidate()
+            db.rollback()
+            if isinstance(error, exc.OperationalError):
+                raise unavailable(error.orig) from error
+            raise
+        return result
+
+    async def read(
+        self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> _T:
+        def in_snapshot(db: Connection) -> _T:
+            db.exec_driver_sql("BEGIN")
+            return work(db, *args, **kwargs)
+
+        async def run() -> _T:
+            async with self._readers.connect() as db:
+                return await db.run_sync(in_snapshot)
+
+        try:
+            return await finished(asyncio.ensure_future(run()))
+        except exc.OperationalError as error:
+            raise unavailable(error.orig) from error

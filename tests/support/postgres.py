@@ -1,0 +1,85 @@
+"""A private PostgreSQL cluster, started on first use, and an empty database in it for each test."""
+
+import asyncio
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from benchmarks.servers import free_ports, postgres_programs
+from tests.support.tools import missing
+
+# PostgreSQL and pgbouncer refuse to run as root.
+USER = "postgres" if os.geteuid() == 0 else None
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self.folder, self._programs, (self.port,) = folder, programs, free_ports(1)
+        self._numbers = itertools.count()
+
+    def url(self, name, port=None):
+        return f"postgresql://postgres@127.0.0.1:{port or self.port}/{name}"
+
+    def run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        return subprocess.run(
+            command, check=True, cwd=self.folder, user=USER, capture_output=True, text=True
+        ).stdout
+
+    def sql(self, statement, name="postgres"):
+        return self.run("psql", "-XAt", "-c", statement, self.url(name)).strip()
+
+    def control(self, action):
+        """`stop` and `restart` are crashes: the server recovers from its write-ahead log."""
+        # No test cuts the machine's power, so none needs the disk to be synced.
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"
+        self.run("pg_ctl", action, "-D", "data", "-l", "log", "-m", "immediate", "-o", options)
+
+    def new_database(self, template="migrated"):
+        name = f"test_{next(self._numbers)}"
+        self.sql(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return name
+
+
+async def _migrate(url):
+    from noeta_server.store import open_store
+
+    async with open_store(url):
+        pass
+
+
+@contextmanager
+def start_postgres():
+    programs = postgres_programs() or missing("PostgreSQL's initdb is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        if USER:
+            shutil.chown(folder, USER)
+        cluster = Postgres(programs, Path(folder))
+        cluster.run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "data")
+        cluster.control("start")
+        try:
+            cluster.sql("CREATE DATABASE migrated")
+            # In a thread, since the test that first needs the cluster may already be in an event loop.
+            with ThreadPoolExecutor() as thread:
+                thread.submit(asyncio.run, _migrate(cluster.url("migrated"))).result()
+            yield cluster
+        finally:
+            cluster.control("stop")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with start_postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.url(postgres.new_database())
