@@ -26,6 +26,7 @@ from noeta_client.errors import (
 )
 from noeta_client.outcome import Outcome
 from noeta_client.sync_client import SyncClient
+from noeta_client.tls import Tls
 from noeta_client.v1 import Image, LiveText, Recorded
 
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "SyncClient",
     "TaskEnded",
     "TaskNotFound",
+    "Tls",
     "TooLarge",
     "Unavailable",
     "UnreadableLog",

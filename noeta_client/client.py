@@ -14,6 +14,7 @@ from noeta_client import session as steps
 from noeta_client import v1 as pb
 from noeta_client.connection import aio_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
+from noeta_client.tls import Tls
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -101,10 +102,11 @@ class Client:
         address: str | None = None,
         *,
         token: str | None = None,
+        tls: Tls | None = None,
         connect_timeout: float = CONNECT_TIMEOUT_S,
         reconnect_timeout: float = RECONNECT_TIMEOUT_S,
     ) -> None:
-        self._session = Session(address, token, connect_timeout, reconnect_timeout)
+        self._session = Session(address, token, connect_timeout, reconnect_timeout, tls=tls)
         self._channel: grpc.aio.Channel | None = None
 
     @property

@@ -17,8 +17,10 @@ from noeta_client import errors
 from noeta_client.home import address_path, home, token_path
 from noeta_client.limits import APPEND_BYTES
 from noeta_client.text import clip
+from noeta_client.tls import Tls, tls_from_environment
 
 DEFAULT_ADDRESS = "127.0.0.1:7470"
+KEEPALIVE_MS = 30_000
 RETRYABLE = (errors.Unavailable, errors.Overloaded)
 
 _ADDRESS = re.compile(r"(\[[\w:.%]+\]|[\w.-]+):([0-9]{1,5})")
@@ -26,6 +28,11 @@ _TOKEN = re.compile(r"[!-~]*")
 _PADDING = "\ufeff \t\r\n"
 # How gRPC words a stream that a proxy or a dying peer cut, under the code INTERNAL or UNKNOWN.
 _CUT = re.compile(r"RST_STREAM|GOAWAY|stream removed|socket closed|connection reset|http2 header", re.I)
+# A port that was open, but where no HTTP/2 session came about.
+_NEVER_CONNECTED = "failed to connect to all addresses"
+_HANDSHAKE = re.compile(
+    r"ssl|tls|handshake|certificate|verification|socket closed|reset by peer|end of tcp", re.I
+)
 _OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
@@ -34,7 +41,7 @@ _OPTIONS = (
     ("grpc.dns_min_time_between_resolutions_ms", 1_000),
     # A new channel must not inherit the backoff of another one to the same address.
     ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_time_ms", KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),
     # Callers resend by themselves, so gRPC need not keep a copy of each request.
     ("grpc.enable_retries", 0),
@@ -44,10 +51,11 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class Target:
-    """A server's HOST:PORT, and the token to show it."""
+    """A server's HOST:PORT, the token to show it, and the TLS to reach it with."""
 
     address: str
     token: str = field(default="", repr=False)
+    tls: Tls | None = None
 
     @cached_property
     def metadata(self) -> tuple[tuple[str, str], ...]:
@@ -60,6 +68,7 @@ def find_target(
     *,
     home_token: bool = True,
     folder: Path | None = None,
+    tls: Tls | None = None,
 ) -> Target:
     """Each part comes from its argument, else the environment, else the home, or `folder` in its place."""
     folder = folder or home()
@@ -74,7 +83,7 @@ def find_target(
         token = _saved(token_path(folder))
     if not _TOKEN.fullmatch(token):
         raise errors.BadToken("The token must be one word of ASCII; `noeta token` prints the local store's")
-    return Target(address, token)
+    return Target(address, token, tls or tls_from_environment())
 
 
 def _given(value: str | None, variable: str) -> str:
@@ -101,15 +110,23 @@ def _is_loopback(address: str) -> bool:
 
 
 def aio_channel(target: Target) -> grpc.aio.Channel:
+    if target.tls:
+        return grpc.aio.secure_channel(f"dns:///{target.address}", target.tls.credentials(), _options(target))
     return grpc.aio.insecure_channel(f"dns:///{target.address}", _options(target))
 
 
 def sync_channel(target: Target) -> grpc.Channel:
+    if target.tls:
+        return grpc.secure_channel(f"dns:///{target.address}", target.tls.credentials(), _options(target))
     return grpc.insecure_channel(f"dns:///{target.address}", _options(target))
 
 
-def _options(target: Target) -> list[tuple[str, int]]:
-    return [*_OPTIONS, ("grpc.enable_http_proxy", int(not _is_loopback(target.address)))]
+def _options(target: Target) -> list[tuple[str, int | str]]:
+    options: list[tuple[str, int | str]] = [*_OPTIONS]
+    options.append(("grpc.enable_http_proxy", int(not _is_loopback(target.address))))
+    if target.tls and target.tls.server_name:
+        options.append(("grpc.ssl_target_name_override", target.tls.server_name))
+    return options
 
 
 def backoff() -> Iterator[float]:
@@ -130,7 +147,7 @@ def translate(error: grpc.RpcError, target: Target) -> errors.NoetaError:
             f"The store at {target.address} {fault}; "
             "set NOETA_TOKEN to what `noeta token` prints where the store runs"
         )
-    return kind(detail) if kind else _by_code(code, clip(detail, 400) or code.name, target.address)
+    return kind(detail) if kind else _by_code(code, clip(detail, 400) or code.name, target)
 
 
 def stated_reason(error: grpc.RpcError) -> str:
@@ -148,11 +165,15 @@ def stated_reason(error: grpc.RpcError) -> str:
     return ""
 
 
-def _by_code(code: StatusCode, detail: str, address: str) -> errors.NoetaError:
+def _by_code(code: StatusCode, detail: str, target: Target) -> errors.NoetaError:
+    address = target.address
     if code in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED) or (
         code in (StatusCode.INTERNAL, StatusCode.UNKNOWN) and _CUT.search(detail)
     ):
         cause = clip(detail.rpartition(": ")[2], 100)
+        if _HANDSHAKE.search(detail) and _NEVER_CONNECTED in detail:
+            advice = "check the NOETA_TLS_* settings" if target.tls else "if it serves TLS, set NOETA_TLS_CA"
+            return errors.Unavailable(f"Cannot reach the store at {address} ({cause}); {advice}")
         return errors.Unavailable(
             f"Cannot reach the store at {address} ({cause}); "
             "start one with `noeta serve`, or set NOETA_STORE to its address"

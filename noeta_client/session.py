@@ -13,6 +13,7 @@ import grpc
 
 from noeta_client.connection import RETRYABLE, backoff, find_target, stated_reason, translate
 from noeta_client.errors import InvalidRequest, NoetaError, Unavailable
+from noeta_client.tls import Tls
 from noeta_client.v1.admin_service_pb2_grpc import AdminServiceStub
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.schedule_service_pb2_grpc import ScheduleServiceStub
@@ -78,8 +79,9 @@ class Session:
         reconnect_timeout: float,
         *,
         home_token: bool = True,
+        tls: Tls | None = None,
     ) -> None:
-        self.target = find_target(address, token, home_token=home_token)
+        self.target = find_target(address, token, home_token=home_token, tls=tls)
         self.home_token = home_token
         self.connect_timeout = connect_timeout
         self.reconnect_timeout = reconnect_timeout
@@ -175,4 +177,6 @@ class Patience:
         yield Pause(min(next(delays), left))
         if not session.target.token:
             # A store that is starting for the first time has only now written its token.
-            session.target = find_target(session.target.address, home_token=session.home_token)
+            session.target = find_target(
+                session.target.address, home_token=session.home_token, tls=session.target.tls
+            )

@@ -14,6 +14,7 @@ from noeta_client import session as steps
 from noeta_client import v1 as pb
 from noeta_client.connection import sync_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
+from noeta_client.tls import Tls
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -83,13 +84,14 @@ class SyncClient:
         address: str | None = None,
         *,
         token: str | None = None,
+        tls: Tls | None = None,
         connect_timeout: float = CONNECT_TIMEOUT_S,
         reconnect_timeout: float = RECONNECT_TIMEOUT_S,
         channel: grpc.Channel | None = None,
     ) -> None:
         # Nothing says where a caller's channel leads, so it never gets the home's token.
         self._session = Session(
-            address, token, connect_timeout, reconnect_timeout, home_token=channel is None
+            address, token, connect_timeout, reconnect_timeout, home_token=channel is None, tls=tls
         )
         self._own_channel = None if channel else sync_channel(self._session.target)
         self._session.attach(channel or self._own_channel)

@@ -1,8 +1,6 @@
-"""The gRPC server that the store and every runner use: binding, auth, errors, health and reflection."""
+"""The gRPC server that the store and every runner use: auth, limits, errors and its orderly stop."""
 
-import ipaddress
 import logging
-import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -13,17 +11,25 @@ from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from grpc_status import rpc_status
 
-from noeta_client.errors import DOMAIN, BadToken, Internal, InvalidRequest, NoetaError
+from noeta_client.errors import DOMAIN, BadToken, Internal, InvalidRequest, NoetaError, Unavailable
 from noeta_client.limits import APPEND_BYTES, MIB
+from noeta_server.admission import Admission, Gate, Limits, Ticket
+from noeta_server.health import Health, Probe
+from noeta_server.listening import ServerTls, bind
+from noeta_server.listening import StartupError as StartupError
 
 log = logging.getLogger(__name__)
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
+# The shortest gap between a client's pings. gRPC's default, five minutes, ends in GOAWAY for most clients.
+PING_FLOOR_MS = 5_000
+# When stopping: the wait for writes in flight, and then for every other call.
+_WRITES_GRACE_S = 10.0
 _GRACE_S = 2.0
 # Clients refuse 8 KiB of trailers, and the message is in them twice, once percent-encoded.
 _MESSAGE_BYTES = 1200
@@ -32,17 +38,13 @@ _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", APPEND_BYTES + MIB),
     ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # Frees the streams of a peer that vanished without closing its connection.
     ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.max_pings_without_data", 0),
     # By default a burst of more than 1,000 calls is cancelled at random.
     ("grpc.server.max_pending_requests", 100_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
 )
-
-
-class StartupError(Exception):
-    """A server cannot start. The text is one line that says what to do."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ async def serve_grpc(
     authenticate: Callable[[str], object],
     *,
     mesh: bool = False,
+    tls: ServerTls | None = None,
+    limits: Limits | None = None,
+    probe: Probe | None = None,
+    end_streams: Callable[[], None] = lambda: None,
 ) -> AsyncIterator[Server]:
     """Serve each (full service name, object) until the block ends.
 
@@ -64,60 +70,38 @@ async def serve_grpc(
     generator where the response streams, and given an async iterator where the request does. `caller` is
     what `authenticate` returned for the bearer token; it raises BadToken to refuse the call.
     """
-    host, port = _free_address(listen, mesh)
+    admission = Admission(limits or Limits())
     names = [name for name, _ in services]
     server = grpc.aio.server(
-        handlers=[_service_handler(name, service, authenticate) for name, service in services],
-        options=_OPTIONS,
+        handlers=[_service_handler(name, service, authenticate, admission) for name, service in services],
+        options=[*_OPTIONS, ("grpc.http2.min_ping_interval_without_data_ms", PING_FLOOR_MS)],
     )
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    checks = Health(names, probe)
+    health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, server)
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    for name in names:
-        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
-    try:
-        port = server.add_insecure_port(f"{host}:{port}")
-    except RuntimeError:
-        raise StartupError(f"Cannot listen on {listen}; choose another address with --listen") from None
+    address = bind(server, listen, tls, mesh)
+    await checks.start()
     await server.start()
     try:
-        yield Server(f"{host}:{port}")
+        yield Server(address)
     finally:
-        await checks.enter_graceful_shutdown()
+        await checks.stop()
+        end_streams()
+        await admission.close(_WRITES_GRACE_S)
         await server.stop(_GRACE_S)
 
 
-def _free_address(listen: str, mesh: bool) -> tuple[str, int]:
-    """Try the address on a plain socket first: gRPC does not report why a bind failed."""
-    host, _, digits = listen.rpartition(":")
-    if not (host and digits.isdecimal() and int(digits) < 65536):
-        raise StartupError(f"Cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7470")
-    port = int(digits)
-    try:
-        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        ip = ipaddress.ip_address(address[0])
-        if not (ip.is_loopback or mesh):
-            raise StartupError(
-                f"Refusing to listen on {listen}, where tokens would cross the network unencrypted: "
-                "use 127.0.0.1, or pass --mesh if a service mesh provides TLS"
-            )
-        socket.create_server(address, family=family).close()
-    except (OSError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
-        raise StartupError(
-            f"Cannot listen on {listen}: {cause}; choose another address with --listen"
-        ) from None
-    return (f"[{ip}]" if ip.version == 6 else str(ip)), port
-
-
 def _service_handler(
-    name: str, service: object, authenticate: Callable[[str], object]
+    name: str, service: object, authenticate: Callable[[str], object], admission: Admission
 ) -> grpc.GenericRpcHandler:
     """Built from the descriptor, so that no method can be served without auth."""
     methods = descriptor_pool.Default().FindServiceByName(name).methods
     return grpc.method_handlers_generic_handler(
-        name, {m.name: _Method(m, getattr(service, m.name), authenticate).handler() for m in methods}
+        name,
+        {
+            m.name: _Method(m, getattr(service, m.name), authenticate, admission.gate(m)).handler()
+            for m in methods
+        },
     )
 
 
@@ -125,10 +109,15 @@ class _Method:
     """One RPC, with auth before it and error mapping after it. Requests are parsed only after auth."""
 
     def __init__(
-        self, method: MethodDescriptor, run: Callable[[Any, Any], Any], authenticate: Callable[[str], object]
+        self,
+        method: MethodDescriptor,
+        run: Callable[[Any, Any], Any],
+        authenticate: Callable[[str], object],
+        gate: Gate,
     ) -> None:
         self._method = method
         self._run = run
+        self._gate = gate
         self._authenticate = authenticate
         self._request = message_factory.GetMessageClass(method.input_type)
         self._streamed_request = method.client_streaming
@@ -145,21 +134,28 @@ class _Method:
 
     async def _respond(self, received: Any, context: _Context) -> Any:
         try:
-            return await self._start(received, context)
+            with Ticket(self._gate) as ticket:
+                return await self._start(received, context, ticket)
         except Exception as error:
             await self._fail(error, context)
 
     async def _stream(self, received: Any, context: _Context) -> None:
         try:
-            async with aclosing(self._start(received, context)) as responses:
-                async for response in responses:
-                    await context.write(response)
+            with Ticket(self._gate) as ticket:
+                async with aclosing(self._start(received, context, ticket)) as responses:
+                    async for response in responses:
+                        ticket.answered()
+                        await context.write(response)
         except Exception as error:
             await self._fail(error, context)
 
-    def _start(self, received: Any, context: _Context) -> Any:
+    def _start(self, received: Any, context: _Context, ticket: Ticket) -> Any:
         caller = self._authenticate(_bearer_token(context))
         request = self._parse_each(received, context) if self._streamed_request else self._parse(received)
+        if context.time_remaining() == 0:
+            # gRPC's own cancellation may come only after the write has begun.
+            raise Unavailable("The call's deadline passed before it began")
+        ticket.admit(0 if self._streamed_request else len(received), bool(getattr(request, "follow", 0)))
         return self._run(request, caller)
 
     def _parse(self, data: bytes) -> Any:

@@ -7,6 +7,9 @@ from typer import Argument, Option
 
 from noeta_client import home as homes
 from noeta_client.connection import DEFAULT_ADDRESS
+from noeta_client.limits import MIB
+from noeta_server.admission import Limits
+from noeta_server.cli import mesh_options as net
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Store, Token
 from noeta_server.cli.terminal import write
@@ -68,6 +71,13 @@ def serve(
     token: Token = None,
     lease: Lease = _LEASE_S,
     mesh: Mesh = False,
+    tls_cert: net.TlsCert = None,
+    tls_key: net.TlsKey = None,
+    tls_client_ca: net.TlsClientCa = None,
+    max_writes: net.MaxWrites = Limits.writes,
+    max_write_mib: net.MaxWriteMib = net.WRITE_MIB,
+    max_streams: net.MaxStreams = Limits.streams,
+    max_uploads: net.MaxUploads = Limits.uploads,
     prices: PriceFile = None,
     runner_listen: RunnerListen = FREE_PORT,
     concurrency: Concurrency = _CONCURRENCY,
@@ -81,11 +91,20 @@ def serve(
 
     home = home or homes.home()
     settings = StoreSettings(
-        home=home, db_url=db, listen=listen, token=token, mesh=mesh, lease_s=lease, prices=prices
+        home=home,
+        db_url=db,
+        listen=listen,
+        token=token,
+        mesh=mesh,
+        lease_s=lease,
+        prices=prices,
+        tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
+        limits=Limits(max_writes, max_write_mib * MIB, max_streams, max_uploads),
     )
     flags = [f"--home={home}", f"--listen={runner_listen}", f"--concurrency={concurrency}"]
     flags += [f"--workspace={workspace}", *(f"--queue={name}" for name in queue or ())]
     flags += ["--mesh"] if mesh else []
+    flags += net.runner_tls_flags(settings.tls)
     life = Lifecycle(None)
     life.run(host_both(life, settings, [*flags, "--", app]))
 
@@ -97,6 +116,13 @@ def store(
     token: Token = None,
     lease: Lease = _LEASE_S,
     mesh: Mesh = False,
+    tls_cert: net.TlsCert = None,
+    tls_key: net.TlsKey = None,
+    tls_client_ca: net.TlsClientCa = None,
+    max_writes: net.MaxWrites = Limits.writes,
+    max_write_mib: net.MaxWriteMib = net.WRITE_MIB,
+    max_streams: net.MaxStreams = Limits.streams,
+    max_uploads: net.MaxUploads = Limits.uploads,
     prices: PriceFile = None,
     lifeline: LifelineDescriptor = None,
     shared: Annotated[bool, Option(hidden=True)] = False,
@@ -108,7 +134,15 @@ def store(
 
     home = home or homes.home()
     settings = StoreSettings(
-        home=home, db_url=db, listen=listen, token=token, mesh=mesh, lease_s=lease, prices=prices
+        home=home,
+        db_url=db,
+        listen=listen,
+        token=token,
+        mesh=mesh,
+        lease_s=lease,
+        prices=prices,
+        tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
+        limits=Limits(max_writes, max_write_mib * MIB, max_streams, max_uploads),
     )
     life = Lifecycle(lifeline)
     life.run(host_store(life, settings, home if shared else None))
@@ -121,6 +155,9 @@ def runner(
     home: Home = None,
     listen: RunnerListen = FREE_PORT,
     mesh: Mesh = False,
+    tls_cert: net.TlsCert = None,
+    tls_key: net.TlsKey = None,
+    tls_client_ca: net.TlsClientCa = None,
     concurrency: Concurrency = _CONCURRENCY,
     workspace: Workspace = Path(),
     queue: Queues = None,
@@ -140,6 +177,7 @@ def runner(
         listen=listen,
         concurrency=concurrency,
         mesh=mesh,
+        tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
     )
     life = Lifecycle(lifeline)
     life.run(host_runner(life, app, settings))

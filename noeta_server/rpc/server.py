@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from noeta_client.home import address_path
+from noeta_server.admission import Limits
+from noeta_server.listening import ServerTls
 from noeta_server.rpc.admin_service import AdminService
 from noeta_server.rpc.auth import authenticator, default_token, write_private
 from noeta_server.rpc.blob_service import BlobService
@@ -31,6 +33,8 @@ class StoreSettings:
     # NOETA_TOKEN, or else the home's token, when unset.
     token: str | None = field(default=None, repr=False)
     mesh: bool = False
+    tls: ServerTls | None = None
+    limits: Limits = field(default_factory=Limits)
     lease_s: float = 10.0
     # A JSON file of prices by model.
     prices: Path | None = None
@@ -71,9 +75,17 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     if store.postgres is not None:
         live.shared = await stack.enter_async_context(SharedText(store.postgres, live.watched, live.publish))
     server = await stack.enter_async_context(
-        serve_grpc(settings.listen, _services(store, streams, live), authenticator(token), mesh=settings.mesh)
+        serve_grpc(
+            settings.listen,
+            _services(store, streams, live),
+            authenticator(token),
+            mesh=settings.mesh,
+            tls=settings.tls,
+            limits=settings.limits,
+            probe=store.can_write,
+            end_streams=streams.close,
+        )
     )
-    stack.callback(streams.close)
     write_private(address_path(home), server.address)
     stack.callback(_withdraw, address_path(home), server.address)
     return RunningStore(server.address, token)

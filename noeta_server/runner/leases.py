@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import grpc
 
 from noeta_client import v1 as pb
-from noeta_client.connection import Target, sync_channel
+from noeta_client.connection import Target, backoff, sync_channel
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 
 _log = logging.getLogger(__name__)
@@ -29,14 +29,17 @@ def renewing(
     def renew_until_stopped() -> None:
         with sync_channel(target) as channel:
             renew = ClaimServiceStub(channel).Renew
-            while not stop.wait(interval):
+            pause, delays = interval, backoff()
+            while not stop.wait(pause):
                 try:
                     response = renew(
                         request(), metadata=target.metadata, timeout=interval, wait_for_ready=True
                     )
                 except grpc.RpcError as error:
                     _log.debug("a renewal failed: %s", error.code())
+                    pause = min(interval, next(delays))
                 else:
+                    pause, delays = interval, backoff()
                     if not stop.is_set():
                         report(response)
 

@@ -75,7 +75,9 @@ class Runner:
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         settings = self._settings
         home = settings.home or default_home()
-        self._link = link = Link(find_target(settings.address, settings.token, folder=home))
+        self._link = link = Link(
+            find_target(settings.address, settings.token, folder=home, tls=settings.store_tls)
+        )
         stack.push_async_callback(link.channel.close)
         host = Host(settings, home.resolve(), settings.workspace.resolve(), Publisher(link))
         programs = await host_all(self._agents, stack)

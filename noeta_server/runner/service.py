@@ -36,5 +36,10 @@ def serve_runner(
         if not store.token or not hmac.compare_digest(token.encode(), store.token.encode()):
             raise BadToken("this runner takes only the token that it uses for its store")
 
+    async def takes_work() -> bool:
+        return not describe().draining
+
     services = [("noeta.v1.RunnerService", _Service(describe, drain))]
-    return serve_grpc(settings.listen, services, authenticate, mesh=settings.mesh)
+    return serve_grpc(
+        settings.listen, services, authenticate, mesh=settings.mesh, tls=settings.tls, probe=takes_work
+    )

@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from noeta_client.tls import Tls
+from noeta_server.listening import ServerTls
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunnerSettings:
-    # The store. These three default as they do for a client.
+    # The store. These four default as they do for a client.
     address: str | None = None
     token: str | None = None
     home: Path | None = None
+    store_tls: Tls | None = None
     # File tools, and a task's `cwd`, stay inside it.
     workspace: Path = field(default_factory=Path.cwd)
     queues: Sequence[str] = ("default",)
     listen: str = "127.0.0.1:0"
     mesh: bool = False
+    tls: ServerTls | None = None
     concurrency: int = 256
     # The wait before a model call's first retry; it doubles from there.
     retry_delay_s: float = 0.5

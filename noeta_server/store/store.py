@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, cast
 
+from sqlalchemy import select
+
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal
 from noeta_server.store import (
@@ -135,7 +137,12 @@ class Store:
             lambda batch: runners.renew(batch, caller.namespace, request),
             caller.namespace,
             [lease.task_id for lease in request.leases],
+            urgent=True,
         )
+
+    async def can_write(self) -> bool:
+        """Raises Unavailable if a write's transaction cannot be made."""
+        return await self._writer.submit(lambda batch: batch.db.scalar(select(1)) == 1, urgent=True)
 
     async def release(self, caller: Caller, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
         return await self._writer.submit(

@@ -80,11 +80,20 @@ class Writer:
         await asyncio.shield(self._running)
 
     def submit(
-        self, run: Callable[[Batch], _T], namespace: str = "", task_ids: Sequence[str] = ()
+        self,
+        run: Callable[[Batch], _T],
+        namespace: str = "",
+        task_ids: Sequence[str] = (),
+        *,
+        urgent: bool = False,
     ) -> "asyncio.Future[_T]":
-        """`run` may be called more than once, but commits once. `task_ids` are loaded ahead of it."""
+        """`run` may be called more than once, but commits once. `task_ids` are loaded ahead of it.
+
+        An `urgent` write goes ahead of the queue. A write that is cancelled before it begins is not made.
+        """
         future = self._enqueued()
-        self._operations.append(_Operation(run, namespace, task_ids, future))
+        place = 0 if urgent else len(self._operations)
+        self._operations.insert(place, _Operation(run, namespace, task_ids, future))
         return future
 
     async def claim(self, namespace: str, request: pb.ClaimRequest) -> pb.ClaimResponse:
@@ -118,6 +127,8 @@ class Writer:
         self._stirred.set()
 
     def _poll(self) -> None:
+        # While the database hangs, abandoned writes must not pile up.
+        self._operations = [each for each in self._operations if not each.future.cancelled()]
         self.look_for_work()
         self._timer = self._loop.call_later(self._poll_s, self._poll)
 
@@ -190,6 +201,8 @@ class Writer:
         batch.lock(wanted)
         replies: list[_Reply] = []
         for operation in operations:
+            if operation.future.cancelled():
+                continue
             try:
                 replies.append((operation.future, operation.run(batch)))
             except NoetaError as refusal:

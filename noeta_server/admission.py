@@ -1,0 +1,132 @@
+"""Back-pressure: how many calls of each kind a server takes on at once."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+from google.protobuf.descriptor import MethodDescriptor
+
+from noeta_client.errors import Overloaded, Unavailable
+from noeta_client.limits import MIB
+
+# Refusing these would cost runners their tasks, and so add to the load.
+_ALWAYS = ("Renew", "Release")
+_STREAMS = ("Watch", "WatchInboxes", "Claim")
+_READS = ("Get", "List", "Events", "Verify", "Export", "Describe")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each holds for clients and for runners apart, so that clients cannot crowd out work under way."""
+
+    writes: int = 10_000
+    write_bytes: int = 256 * MIB
+    # Reads have an allowance of their own, of the same size.
+    streams: int = 20_000
+    uploads: int = 8
+
+
+class _Pool:
+    def __init__(self, what: str, most: int, most_bytes: int) -> None:
+        self._what, self._most, self._most_bytes = what, most, most_bytes
+        self._count = self._bytes = 0
+        self.empty = asyncio.Event()
+        self.empty.set()
+
+    def take(self, size: int) -> None:
+        if self._count >= self._most:
+            raise Overloaded(f"The server is at its limit of {self._most} {self._what}; try again shortly")
+        # A request alone is always let in, or one past the bound could never be served.
+        if self._count and self._bytes + size > self._most_bytes:
+            raise Overloaded(
+                f"The server is at its limit of {self._most_bytes} bytes of {self._what}; try again shortly"
+            )
+        self._count += 1
+        self._bytes += size
+        self.empty.clear()
+
+    def give_back(self, size: int) -> None:
+        self._count -= 1
+        self._bytes -= size
+        if not self._count:
+            self.empty.set()
+
+
+class _Pools:
+    def __init__(self, limits: Limits) -> None:
+        self.writes = _Pool("queued writes", limits.writes, limits.write_bytes)
+        self.reads = _Pool("reads", limits.streams, limits.write_bytes)
+        self.streams = _Pool("open streams", limits.streams, limits.write_bytes)
+        self.uploads = _Pool("uploads", limits.uploads, limits.write_bytes)
+
+    def of(self, method: MethodDescriptor) -> _Pool:
+        if method.client_streaming:
+            return self.uploads
+        if method.name in _STREAMS:
+            return self.streams
+        return self.reads if method.name.startswith(_READS) else self.writes
+
+
+class Admission:
+    def __init__(self, limits: Limits) -> None:
+        self._clients, self._runners = _Pools(limits), _Pools(limits)
+        self.closed = False
+
+    def gate(self, method: MethodDescriptor) -> "Gate":
+        pools = self._runners if method.containing_service.name == "ClaimService" else self._clients
+        return Gate(self, pools, None if method.name in _ALWAYS else pools.of(method))
+
+    async def close(self, patience_s: float) -> None:
+        """Refuse new calls, and wait for the writes that were let in to be answered."""
+        self.closed = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                await self._clients.writes.empty.wait()
+                await self._runners.writes.empty.wait()
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The way in for one method."""
+
+    admission: Admission
+    pools: _Pools
+    pool: _Pool | None
+
+
+class Ticket:
+    """What one call holds, until its `with` block ends."""
+
+    __slots__ = ("_gate", "_held")
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._held: dict[_Pool, int] = {}
+
+    def __enter__(self) -> "Ticket":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pool, size in self._held.items():
+            pool.give_back(size)
+
+    def admit(self, size: int, follows: bool) -> None:
+        """A write that `follows` its task takes its stream now, so that a refusal has written nothing."""
+        gate = self._gate
+        if gate.pool is None:
+            return
+        if gate.admission.closed:
+            raise Unavailable("The server is stopping; call again")
+        self._take(gate.pool, size)
+        if follows and gate.pool is gate.pools.writes:
+            self._take(gate.pools.streams, 0)
+
+    def answered(self) -> None:
+        """A write's first response acknowledges it, though its stream may stay open."""
+        writes = self._gate.pools.writes
+        if writes in self._held:
+            writes.give_back(self._held.pop(writes))
+
+    def _take(self, pool: _Pool, size: int) -> None:
+        pool.take(size)
+        self._held[pool] = size

@@ -1,0 +1,69 @@
+"""Where a server may listen, and with what TLS."""
+
+import ipaddress
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from noeta_client.errors import InvalidRequest
+from noeta_client.tls import read_authorities, read_identity
+
+
+class StartupError(Exception):
+    """A server cannot start. The text is one line that says what to do."""
+
+
+@dataclass(frozen=True)
+class ServerTls:
+    """PEM files. With `client_ca`, every caller must show a certificate that it signed."""
+
+    cert: Path | None
+    key: Path | None
+    client_ca: Path | None = None
+
+    def credentials(self) -> grpc.ServerCredentials:
+        try:
+            identity = read_identity(self.key, self.cert)
+            callers = read_authorities(self.client_ca) if self.client_ca else None
+        except InvalidRequest as error:
+            raise StartupError(f"Cannot serve TLS: {error}") from None
+        return grpc.ssl_server_credentials([identity], callers, require_client_auth=callers is not None)
+
+
+def bind(server: grpc.aio.Server, listen: str, tls: ServerTls | None, mesh: bool) -> str:
+    """Returns the address, with the port that was picked."""
+    host, port = _free_address(listen, encrypted=mesh or tls is not None)
+    try:
+        if tls:
+            port = server.add_secure_port(f"{host}:{port}", tls.credentials())
+        else:
+            port = server.add_insecure_port(f"{host}:{port}")
+    except RuntimeError:
+        raise StartupError(f"Cannot listen on {listen}; choose another address with --listen") from None
+    return f"{host}:{port}"
+
+
+def _free_address(listen: str, encrypted: bool) -> tuple[str, int]:
+    """Try the address on a plain socket first: gRPC does not report why a bind failed."""
+    host, _, digits = listen.rpartition(":")
+    if not (host and digits.isdecimal() and int(digits) < 65536):
+        raise StartupError(f"Cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7470")
+    port = int(digits)
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        ip = ipaddress.ip_address(address[0])
+        if not (ip.is_loopback or encrypted):
+            raise StartupError(
+                f"Refusing to listen on {listen}, where tokens would cross the network unencrypted: "
+                "use 127.0.0.1, give --tls-cert and --tls-key, or pass --mesh if a service mesh provides TLS"
+            )
+        socket.create_server(address, family=family).close()
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise StartupError(
+            f"Cannot listen on {listen}: {cause}; choose another address with --listen"
+        ) from None
+    return (f"[{ip}]" if ip.version == 6 else str(ip)), port
