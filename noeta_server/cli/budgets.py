@@ -6,10 +6,10 @@ from typer import Option
 
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
+from noeta_client.usage import add_usage, dollars
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.options import Json, Store, TaskId, Token
 from noeta_server.cli.terminal import acknowledge, note, write_json, write_table
-from noeta_server.kernel.usage import add_usage, dollars
 
 _HEADERS = ("MODEL", "INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "TOKENS", "COST")
 

@@ -38,18 +38,3 @@ class Meter:
         core = event.extension_recorded.core
         aside = core.HasField("spent") and core.spent.purpose != DROPPED_REPLY
         return spent if aside else (self.called or spent[0], spent[1])
-
-
-def add_usage(total: pb.Usage, more: pb.Usage) -> None:
-    for field, tokens in more.ListFields():
-        setattr(total, field.name, getattr(total, field.name) + tokens)
-
-
-def tokens_in(usage: pb.Usage) -> int:
-    return usage.uncached + usage.cache_read + usage.cache_write + usage.output
-
-
-def dollars(usd: float) -> str:
-    """Cents, and as many of four more places as matter."""
-    text = f"${usd:,.6f}"
-    return text[:-4] + text[-4:].rstrip("0")

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
-from noeta_server.kernel.usage import dollars, tokens_in
+from noeta_client.usage import dollars, tokens_in
 from noeta_server.kernel.waits import budget_message
 from noeta_server.store import inbox, ledgers, spending
 from noeta_server.store.batch import Batch

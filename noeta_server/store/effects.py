@@ -10,7 +10,8 @@ from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
 from noeta_client.limits import ITEM_BYTES
 from noeta_client.text import clip
-from noeta_server.kernel.usage import add_usage, usage_of
+from noeta_client.usage import add_usage
+from noeta_server.kernel.usage import usage_of
 from noeta_server.kernel.waits import requests_opened
 from noeta_server.store import inbox, ledgers, lifecycle, outcomes, pending, snapshots
 from noeta_server.store.batch import Batch

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, func, select, update
 
 from noeta_client.errors import UnreadableLog
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import TaskRow
+from noeta_server.store.rows import TaskRow, select_tasks
 from noeta_server.store.statements import Statement, arg, insert_into
 from noeta_server.store.tables import origins
 
@@ -55,7 +55,10 @@ def find(db: Connection, namespace: str, task_id: str) -> Origin | None:
 
 def check_unused(batch: Batch, namespace: str, task_id: str) -> None:
     """An id that has no row may still have a log."""
-    if find(batch.db, namespace, task_id) is not None:
+    # If another store has just made both, the duplicate row fails this transaction, and it starts again.
+    if find(batch.db, namespace, task_id) is not None and not any(
+        select_tasks(batch.db, namespace, [task_id])
+    ):
         raise UnreadableLog(f"Task {task_id} exists, but its row is missing; run `noeta verify --repair`")
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, Select, func, select
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.usage import Meter, add_usage, tokens_in
+from noeta_client.usage import add_usage, tokens_in
+from noeta_server.kernel.usage import Meter
 from noeta_server.store import ledgers, logs
 from noeta_server.store.prices import Prices
 from noeta_server.store.rows import TaskRow, read_task

@@ -90,6 +90,9 @@ async def test_a_fault_is_logged_and_not_shown_to_the_caller(caplog):
         async def ListRunners(self, request, caller):
             raise KeyError("secret")
 
+        def __getattr__(self, name):
+            return self.ListRunners
+
     async with (
         serve_grpc(ANY_PORT, [("noeta.v1.AdminService", Faulty())], str) as server,
         grpc.aio.insecure_channel(server.address) as channel,

@@ -7,13 +7,13 @@ import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 
 from benchmarks.servers import free_ports, postgres_programs
-from tests.support.tools import missing
+from tests.support.tools import missing, require
 
 # PostgreSQL and pgbouncer refuse to run as root.
 USER = "postgres" if os.geteuid() == 0 else None
@@ -83,3 +83,32 @@ def postgres():
 @pytest.fixture
 def postgres_url(postgres):
     return postgres.url(postgres.new_database())
+
+
+@contextmanager
+def pgbouncer(cluster):
+    """The port of a pgbouncer in transaction mode."""
+    program, (port,) = require("pgbouncer"), free_ports(1)
+    config = cluster.folder / f"pgbouncer-{port}.ini"
+    config.write_text(
+        f"[databases]\n* = host=127.0.0.1 port={cluster.port} user=postgres\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nserver_login_retry = 1\n"
+        "log_connections = 0\nlog_disconnections = 0\n"
+    )
+    with subprocess.Popen(
+        [program, config], user=USER, cwd=cluster.folder, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            assert any("process up" in line for line in process.stderr)
+            yield port
+        finally:
+            process.kill()
+
+
+@pytest.fixture(params=["direct", "pgbouncer"])
+def shared_url(request, postgres):
+    """An empty database, with not even a schema, reached directly or through a pooler."""
+    name = postgres.new_database("template0")
+    with pgbouncer(postgres) if request.param == "pgbouncer" else nullcontext() as port:
+        yield postgres.url(name, port)

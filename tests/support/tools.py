@@ -18,8 +18,8 @@ def missing(why):
 
 
 def require(name):
-    """The path of a program on PATH or in .tools/bin."""
-    found = shutil.which(name) or shutil.which(name, path=ROOT / ".tools" / "bin")
+    """The path of a program on PATH, in .tools/bin or in /usr/sbin."""
+    found = shutil.which(name) or shutil.which(name, path=f"{ROOT}/.tools/bin:/usr/sbin")
     return found or missing(f"{name} is not on PATH or in .tools/bin")
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from noeta_client import v1 as pb
 from noeta_client.content import text_message, text_of
 from noeta_client.text import clip
+from noeta_client.usage import add_usage
 from noeta_server.context import TaskView
 from noeta_server.kernel.request import ModelRequest
-from noeta_server.kernel.usage import add_usage
 from noeta_server.models.base import ModelError
 
 PROMPT = """\
