@@ -11,6 +11,7 @@ from noeta_client import catalog as catalogs
 from noeta_client import reads, verification, writes
 from noeta_client import schedules as scheduling
 from noeta_client import session as steps
+from noeta_client import tokens as access
 from noeta_client import v1 as pb
 from noeta_client.connection import sync_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
@@ -131,6 +132,9 @@ class SyncClient:
     tasks = _method(reads.tasks)
     pending = _method(reads.pending)
     agents = _method(reads.agents)
+    create_token = _method(access.create_token)
+    tokens = _method(access.tokens)
+    revoke_token = _method(access.revoke_token)
     runners = _method(reads.runners)
     verify = _stream(verification.verify)
     get_blob = _method(reads.get_blob)

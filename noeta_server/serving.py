@@ -18,6 +18,7 @@ from grpc_status import rpc_status
 from noeta_client.errors import DOMAIN, BadToken, Internal, InvalidRequest, NoetaError, Unavailable
 from noeta_client.limits import APPEND_BYTES, MIB
 from noeta_server.admission import Admission, Gate, Limits, Ticket
+from noeta_server.guards import Authenticate, door_for
 from noeta_server.health import Health, Probe
 from noeta_server.listening import ServerTls, bind
 from noeta_server.listening import StartupError as StartupError
@@ -56,7 +57,7 @@ class Server:
 async def serve_grpc(
     listen: str,
     services: Sequence[tuple[str, object]],
-    authenticate: Callable[[str], object],
+    authenticate: Authenticate,
     *,
     mesh: bool = False,
     tls: ServerTls | None = None,
@@ -92,7 +93,7 @@ async def serve_grpc(
 
 
 def _service_handler(
-    name: str, service: object, authenticate: Callable[[str], object], admission: Admission
+    name: str, service: object, authenticate: Authenticate, admission: Admission
 ) -> grpc.GenericRpcHandler:
     """Built from the descriptor, so that no method can be served without auth."""
     methods = descriptor_pool.Default().FindServiceByName(name).methods
@@ -112,13 +113,13 @@ class _Method:
         self,
         method: MethodDescriptor,
         run: Callable[[Any, Any], Any],
-        authenticate: Callable[[str], object],
+        authenticate: Authenticate,
         gate: Gate,
     ) -> None:
         self._method = method
         self._run = run
         self._gate = gate
-        self._authenticate = authenticate
+        self._door = door_for(authenticate, method)
         self._request = message_factory.GetMessageClass(method.input_type)
         self._streamed_request = method.client_streaming
 
@@ -135,22 +136,25 @@ class _Method:
     async def _respond(self, received: Any, context: _Context) -> Any:
         try:
             with Ticket(self._gate) as ticket:
-                return await self._start(received, context, ticket)
+                async with self._door(_bearer_token(context)) as caller:
+                    return await self._start(received, context, ticket, caller)
         except Exception as error:
             await self._fail(error, context)
 
     async def _stream(self, received: Any, context: _Context) -> None:
         try:
             with Ticket(self._gate) as ticket:
-                async with aclosing(self._start(received, context, ticket)) as responses:
+                async with (
+                    self._door(_bearer_token(context)) as caller,
+                    aclosing(self._start(received, context, ticket, caller)) as responses,
+                ):
                     async for response in responses:
                         ticket.answered()
                         await context.write(response)
         except Exception as error:
             await self._fail(error, context)
 
-    def _start(self, received: Any, context: _Context, ticket: Ticket) -> Any:
-        caller = self._authenticate(_bearer_token(context))
+    def _start(self, received: Any, context: _Context, ticket: Ticket, caller: object) -> Any:
         request = self._parse_each(received, context) if self._streamed_request else self._parse(received)
         if context.time_remaining() == 0:
             # gRPC's own cancellation may come only after the write has begun.

@@ -23,27 +23,28 @@ _sym_db = _symbol_database.Default()
 
 
 from noeta_client.v1 import claim_service_pb2 as noeta_dot_v1_dot_claim__service__pb2
+from noeta_client.v1 import tokens_pb2 as noeta_dot_v1_dot_tokens__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnoeta/v1/admin_service.proto\x12\x08noeta.v1\x1a\x1cnoeta/v1/claim_service.proto\"\x14\n\x12ListRunnersRequest\"<\n\x13ListRunnersResponse\x12%\n\x07runners\x18\x01 \x03(\x0b\x32\x14.noeta.v1.RunnerInfo\"m\n\nRunnerInfo\x12/\n\x0cregistration\x18\x01 \x01(\x0b\x32\x19.noeta.v1.RegisterRequest\x12\x0f\n\x07seen_at\x18\x02 \x01(\x01\x12\r\n\x05\x61live\x18\x03 \x01(\x08\x12\x0e\n\x06\x63laims\x18\x04 \x01(\r\"F\n\rVerifyRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06repair\x18\x02 \x01(\x08\x12\x14\n\x0cresume_after\x18\x03 \x01(\x04\"j\n\x0eVerifyResponse\x12\r\n\x05tasks\x18\x01 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12#\n\x08problems\x18\x03 \x03(\x0b\x32\x11.noeta.v1.Problem\x12\x14\n\x0cresume_after\x18\x04 \x01(\x04\"k\n\x07Problem\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x10\n\x08repaired\x18\x05 \x01(\x08\x12\x12\n\nrepairable\x18\x06 \x01(\x08\x32\x99\x01\n\x0c\x41\x64minService\x12J\n\x0bListRunners\x12\x1c.noeta.v1.ListRunnersRequest\x1a\x1d.noeta.v1.ListRunnersResponse\x12=\n\x06Verify\x12\x17.noeta.v1.VerifyRequest\x1a\x18.noeta.v1.VerifyResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnoeta/v1/admin_service.proto\x12\x08noeta.v1\x1a\x1cnoeta/v1/claim_service.proto\x1a\x15noeta/v1/tokens.proto\"\x14\n\x12ListRunnersRequest\"<\n\x13ListRunnersResponse\x12%\n\x07runners\x18\x01 \x03(\x0b\x32\x14.noeta.v1.RunnerInfo\"m\n\nRunnerInfo\x12/\n\x0cregistration\x18\x01 \x01(\x0b\x32\x19.noeta.v1.RegisterRequest\x12\x0f\n\x07seen_at\x18\x02 \x01(\x01\x12\r\n\x05\x61live\x18\x03 \x01(\x08\x12\x0e\n\x06\x63laims\x18\x04 \x01(\r\"F\n\rVerifyRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06repair\x18\x02 \x01(\x08\x12\x14\n\x0cresume_after\x18\x03 \x01(\x04\"j\n\x0eVerifyResponse\x12\r\n\x05tasks\x18\x01 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12#\n\x08problems\x18\x03 \x03(\x0b\x32\x11.noeta.v1.Problem\x12\x14\n\x0cresume_after\x18\x04 \x01(\x04\"k\n\x07Problem\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x10\n\x08repaired\x18\x05 \x01(\x08\x12\x12\n\nrepairable\x18\x06 \x01(\x08\x32\xfa\x02\n\x0c\x41\x64minService\x12J\n\x0b\x43reateToken\x12\x1c.noeta.v1.CreateTokenRequest\x1a\x1d.noeta.v1.CreateTokenResponse\x12G\n\nListTokens\x12\x1b.noeta.v1.ListTokensRequest\x1a\x1c.noeta.v1.ListTokensResponse\x12J\n\x0bRevokeToken\x12\x1c.noeta.v1.RevokeTokenRequest\x1a\x1d.noeta.v1.RevokeTokenResponse\x12J\n\x0bListRunners\x12\x1c.noeta.v1.ListRunnersRequest\x1a\x1d.noeta.v1.ListRunnersResponse\x12=\n\x06Verify\x12\x17.noeta.v1.VerifyRequest\x1a\x18.noeta.v1.VerifyResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'noeta_client.v1.admin_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LISTRUNNERSREQUEST']._serialized_start=72
-  _globals['_LISTRUNNERSREQUEST']._serialized_end=92
-  _globals['_LISTRUNNERSRESPONSE']._serialized_start=94
-  _globals['_LISTRUNNERSRESPONSE']._serialized_end=154
-  _globals['_RUNNERINFO']._serialized_start=156
-  _globals['_RUNNERINFO']._serialized_end=265
-  _globals['_VERIFYREQUEST']._serialized_start=267
-  _globals['_VERIFYREQUEST']._serialized_end=337
-  _globals['_VERIFYRESPONSE']._serialized_start=339
-  _globals['_VERIFYRESPONSE']._serialized_end=445
-  _globals['_PROBLEM']._serialized_start=447
-  _globals['_PROBLEM']._serialized_end=554
-  _globals['_ADMINSERVICE']._serialized_start=557
-  _globals['_ADMINSERVICE']._serialized_end=710
+  _globals['_LISTRUNNERSREQUEST']._serialized_start=95
+  _globals['_LISTRUNNERSREQUEST']._serialized_end=115
+  _globals['_LISTRUNNERSRESPONSE']._serialized_start=117
+  _globals['_LISTRUNNERSRESPONSE']._serialized_end=177
+  _globals['_RUNNERINFO']._serialized_start=179
+  _globals['_RUNNERINFO']._serialized_end=288
+  _globals['_VERIFYREQUEST']._serialized_start=290
+  _globals['_VERIFYREQUEST']._serialized_end=360
+  _globals['_VERIFYRESPONSE']._serialized_start=362
+  _globals['_VERIFYRESPONSE']._serialized_end=468
+  _globals['_PROBLEM']._serialized_start=470
+  _globals['_PROBLEM']._serialized_end=577
+  _globals['_ADMINSERVICE']._serialized_start=580
+  _globals['_ADMINSERVICE']._serialized_end=958
 # @@protoc_insertion_point(module_scope)

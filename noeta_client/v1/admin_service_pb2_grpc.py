@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from noeta_client.v1 import admin_service_pb2 as noeta_dot_v1_dot_admin__service__pb2
+from noeta_client.v1 import tokens_pb2 as noeta_dot_v1_dot_tokens__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -35,6 +36,21 @@ class AdminServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.CreateToken = channel.unary_unary(
+                '/noeta.v1.AdminService/CreateToken',
+                request_serializer=noeta_dot_v1_dot_tokens__pb2.CreateTokenRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_tokens__pb2.CreateTokenResponse.FromString,
+                _registered_method=True)
+        self.ListTokens = channel.unary_unary(
+                '/noeta.v1.AdminService/ListTokens',
+                request_serializer=noeta_dot_v1_dot_tokens__pb2.ListTokensRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_tokens__pb2.ListTokensResponse.FromString,
+                _registered_method=True)
+        self.RevokeToken = channel.unary_unary(
+                '/noeta.v1.AdminService/RevokeToken',
+                request_serializer=noeta_dot_v1_dot_tokens__pb2.RevokeTokenRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_tokens__pb2.RevokeTokenResponse.FromString,
+                _registered_method=True)
         self.ListRunners = channel.unary_unary(
                 '/noeta.v1.AdminService/ListRunners',
                 request_serializer=noeta_dot_v1_dot_admin__service__pb2.ListRunnersRequest.SerializeToString,
@@ -50,6 +66,27 @@ class AdminServiceStub:
 class AdminServiceServicer:
     """For operators.
     """
+
+    def CreateToken(self, request, context):
+        """Makes a token. A namespace needs no other setting up.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTokens(self, request, context):
+        """Lists tokens, without their secrets.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeToken(self, request, context):
+        """Ends a token. Within a few seconds every replica refuses it and ends its open calls.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def ListRunners(self, request, context):
         """Lists the runners that have registered, most recently seen first.
@@ -69,6 +106,21 @@ class AdminServiceServicer:
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'CreateToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=noeta_dot_v1_dot_tokens__pb2.CreateTokenRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_tokens__pb2.CreateTokenResponse.SerializeToString,
+            ),
+            'ListTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTokens,
+                    request_deserializer=noeta_dot_v1_dot_tokens__pb2.ListTokensRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_tokens__pb2.ListTokensResponse.SerializeToString,
+            ),
+            'RevokeToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeToken,
+                    request_deserializer=noeta_dot_v1_dot_tokens__pb2.RevokeTokenRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_tokens__pb2.RevokeTokenResponse.SerializeToString,
+            ),
             'ListRunners': grpc.unary_unary_rpc_method_handler(
                     servicer.ListRunners,
                     request_deserializer=noeta_dot_v1_dot_admin__service__pb2.ListRunnersRequest.FromString,
@@ -90,6 +142,87 @@ def add_AdminServiceServicer_to_server(servicer, server):
 class AdminService:
     """For operators.
     """
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.AdminService/CreateToken',
+            noeta_dot_v1_dot_tokens__pb2.CreateTokenRequest.SerializeToString,
+            noeta_dot_v1_dot_tokens__pb2.CreateTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.AdminService/ListTokens',
+            noeta_dot_v1_dot_tokens__pb2.ListTokensRequest.SerializeToString,
+            noeta_dot_v1_dot_tokens__pb2.ListTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.AdminService/RevokeToken',
+            noeta_dot_v1_dot_tokens__pb2.RevokeTokenRequest.SerializeToString,
+            noeta_dot_v1_dot_tokens__pb2.RevokeTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def ListRunners(request,

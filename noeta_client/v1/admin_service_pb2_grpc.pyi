@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from noeta_client.v1 import admin_service_pb2 as _admin_service_pb2
+from noeta_client.v1 import tokens_pb2 as _tokens_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -33,6 +34,12 @@ class AdminServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AdminServiceAsyncStub: ...
+    CreateToken: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.CreateTokenRequest, _tokens_pb2.CreateTokenResponse]
+    """Makes a token. A namespace needs no other setting up."""
+    ListTokens: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.ListTokensRequest, _tokens_pb2.ListTokensResponse]
+    """Lists tokens, without their secrets."""
+    RevokeToken: _grpc.UnaryUnaryMultiCallable[_tokens_pb2.RevokeTokenRequest, _tokens_pb2.RevokeTokenResponse]
+    """Ends a token. Within a few seconds every replica refuses it and ends its open calls."""
     ListRunners: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListRunnersRequest, _admin_service_pb2.ListRunnersResponse]
     """Lists the runners that have registered, most recently seen first."""
     Verify: _grpc.UnaryStreamMultiCallable[_admin_service_pb2.VerifyRequest, _admin_service_pb2.VerifyResponse]
@@ -45,6 +52,12 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """For operators."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    CreateToken: _aio.UnaryUnaryMultiCallable[_tokens_pb2.CreateTokenRequest, _tokens_pb2.CreateTokenResponse]  # type: ignore[assignment]
+    """Makes a token. A namespace needs no other setting up."""
+    ListTokens: _aio.UnaryUnaryMultiCallable[_tokens_pb2.ListTokensRequest, _tokens_pb2.ListTokensResponse]  # type: ignore[assignment]
+    """Lists tokens, without their secrets."""
+    RevokeToken: _aio.UnaryUnaryMultiCallable[_tokens_pb2.RevokeTokenRequest, _tokens_pb2.RevokeTokenResponse]  # type: ignore[assignment]
+    """Ends a token. Within a few seconds every replica refuses it and ends its open calls."""
     ListRunners: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListRunnersRequest, _admin_service_pb2.ListRunnersResponse]  # type: ignore[assignment]
     """Lists the runners that have registered, most recently seen first."""
     Verify: _aio.UnaryStreamMultiCallable[_admin_service_pb2.VerifyRequest, _admin_service_pb2.VerifyResponse]  # type: ignore[assignment]
@@ -54,6 +67,30 @@ class AdminServiceAsyncStub(AdminServiceStub):
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """For operators."""
+
+    @_abc_1.abstractmethod
+    def CreateToken(
+        self,
+        request: _tokens_pb2.CreateTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tokens_pb2.CreateTokenResponse, _abc.Awaitable[_tokens_pb2.CreateTokenResponse]]:
+        """Makes a token. A namespace needs no other setting up."""
+
+    @_abc_1.abstractmethod
+    def ListTokens(
+        self,
+        request: _tokens_pb2.ListTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tokens_pb2.ListTokensResponse, _abc.Awaitable[_tokens_pb2.ListTokensResponse]]:
+        """Lists tokens, without their secrets."""
+
+    @_abc_1.abstractmethod
+    def RevokeToken(
+        self,
+        request: _tokens_pb2.RevokeTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tokens_pb2.RevokeTokenResponse, _abc.Awaitable[_tokens_pb2.RevokeTokenResponse]]:
+        """Ends a token. Within a few seconds every replica refuses it and ends its open calls."""
 
     @_abc_1.abstractmethod
     def ListRunners(

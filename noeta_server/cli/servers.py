@@ -1,4 +1,4 @@
-"""`noeta serve`, `store`, `runner` and `token`."""
+"""`noeta serve`, `store` and `runner`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +10,7 @@ from noeta_client.connection import DEFAULT_ADDRESS
 from noeta_client.limits import MIB
 from noeta_server.admission import Limits
 from noeta_server.cli import mesh_options as net
-from noeta_server.cli.exits import CommandError
 from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Store, Token
-from noeta_server.cli.terminal import write
 
 _CONCURRENCY = 256
 _LEASE_S = 10.0
@@ -181,11 +179,3 @@ def runner(
     )
     life = Lifecycle(lifeline)
     life.run(host_runner(life, app, settings))
-
-
-def token(home: Home = None) -> None:
-    """Print the local admin token."""
-    path = homes.token_path(home or homes.home())
-    if not path.exists():
-        raise CommandError(f"there is no token at {path} yet; `noeta serve` or `noeta store` makes it")
-    write(path.read_text("utf-8-sig").strip())

@@ -5,13 +5,11 @@ from collections.abc import AsyncIterator
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
 from noeta_server.rpc.fields import check_name
-from noeta_server.store import Caller, Store
+from noeta_server.rpc.token_service import TokenMethods
+from noeta_server.store import Caller
 
 
-class AdminService:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
+class AdminService(TokenMethods):
     async def ListRunners(self, request: pb.ListRunnersRequest, caller: Caller) -> pb.ListRunnersResponse:
         return await self._store.list_runners(caller, request)
 

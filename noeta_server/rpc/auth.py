@@ -1,30 +1,60 @@
-"""The store's default token, and who its bearer is."""
+"""The store's root token, and the check of every call's token."""
 
+import asyncio
 import os
 import re
 import secrets
 import tempfile
-from collections.abc import Callable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
-from noeta_client.errors import BadToken
+from google.protobuf.descriptor import MethodDescriptor
+
+from noeta_client.errors import BadToken, Forbidden
 from noeta_client.home import token_path
+from noeta_server.guards import Door, Guard
+from noeta_server.rpc.keyring import Keyring
+from noeta_server.rpc.roles import allowed_roles
 from noeta_server.serving import StartupError
-from noeta_server.store import Caller
+from noeta_server.store import Caller, Role
 
 # What a metadata value can carry unchanged.
 _USABLE = re.compile(r"[!-~]+")
 
 
-def authenticator(token: str) -> Callable[[str], Caller]:
-    expected, admin = token.encode(), Caller(namespace="default", name="admin")
+class TokenGuard(Guard):
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
 
-    def authenticate(given: str) -> Caller:
-        if not secrets.compare_digest(given.encode(errors="replace"), expected):
-            raise BadToken("The store refused the token; set NOETA_TOKEN to what `noeta token` prints there")
-        return admin
+    def door(self, method: MethodDescriptor) -> Door:
+        return partial(self._admit, method.name, allowed_roles(method))
 
-    return authenticate
+    @asynccontextmanager
+    async def _admit(self, method: str, allowed: Role, token: str) -> AsyncIterator[Caller]:
+        bearer = await self._keyring.bearer(token)
+        caller = bearer.caller
+        if caller.role not in allowed:
+            raise Forbidden(
+                f"The token {caller.name!r} has the role {_words(caller.role)}, "
+                f"and {method} needs {_words(allowed & ~Role.ROOT or allowed)}"
+            )
+        call = asyncio.timeout(None)
+        try:
+            async with call:
+                bearer.calls.add(call)
+                yield caller
+        except TimeoutError:
+            if call.expired():
+                raise BadToken(f"The token {caller.name!r} has been revoked") from None
+            raise
+        finally:
+            bearer.calls.discard(call)
+
+
+def _words(roles: Role) -> str:
+    return " or ".join(str(role.name).lower() for role in roles)
 
 
 def default_token(home: Path, given: str | None) -> str:

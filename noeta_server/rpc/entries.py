@@ -1,10 +1,13 @@
 """Checks of what runners send."""
 
 from noeta_client import v1 as pb
-from noeta_client.errors import InvalidRequest, NoetaError
+from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
 from noeta_client.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTES
+from noeta_server.kernel.waiting import expiry
 from noeta_server.rpc.fields import check_count, check_name, check_size
 from noeta_server.rpc.inputs import check_history, prepare_config, prepare_signal
+
+_WAKE = pb.InboxBody(external=pb.External(name="wake"))
 
 
 def refuse_entries(request: pb.AppendRequest) -> dict[int, pb.AppendResult]:
@@ -28,6 +31,11 @@ def refuse_entries(request: pb.AppendRequest) -> dict[int, pb.AppendResult]:
 def check_runner(runner: pb.RunnerIdentity) -> None:
     check_name(runner.id, "runner.id", required=True)
     check_count(runner.incarnation, "runner.incarnation")
+
+
+def check_wake(request: pb.PostRequest) -> None:
+    if request != pb.PostRequest(task_id=request.task_id, body=_WAKE):
+        raise Forbidden("A runner's token may post only the bare signal \"wake\"; use a client's token")
 
 
 def check_lease(lease: pb.Lease) -> None:
@@ -85,3 +93,7 @@ def _prepare_post(post: pb.NewPost) -> None:
         raise InvalidRequest("A post's body is empty")
     if kind == "external":
         prepare_signal(post.body.external)
+    elif kind == "answer" and post.body != expiry(post.task_id, post.body.answer.request_id).body:
+        raise Forbidden("A runner cannot answer a request; it may only deny one, as a deadline does")
+    elif kind == "budget_set":
+        raise Forbidden("A runner cannot set a budget; call SetBudget with a client's token")

@@ -1,20 +1,9 @@
 """Who may call each RPC of the store. A store does not start with an RPC that is missing here."""
 
-from enum import Flag, auto
-
 from google.protobuf.descriptor import MethodDescriptor
 
 from noeta_server.serving import StartupError
-
-
-class Role(Flag):
-    READ = auto()
-    CLIENT = auto()
-    RUNNER = auto()
-    ADMIN = auto()
-    # The store's own token, which is also the admin of the default namespace.
-    ROOT = auto()
-
+from noeta_server.store import Role
 
 # For whatever reaches past one namespace, such as a copy of the whole database.
 _ROOT = Role.ROOT

@@ -10,10 +10,11 @@ from noeta_client.home import address_path
 from noeta_server.admission import Limits
 from noeta_server.listening import ServerTls
 from noeta_server.rpc.admin_service import AdminService
-from noeta_server.rpc.auth import authenticator, default_token, write_private
+from noeta_server.rpc.auth import TokenGuard, default_token, write_private
 from noeta_server.rpc.blob_service import BlobService
 from noeta_server.rpc.claim_service import ClaimService
 from noeta_server.rpc.cursor import Following
+from noeta_server.rpc.keyring import Keyring
 from noeta_server.rpc.live import LiveHub
 from noeta_server.rpc.schedule_service import ScheduleService
 from noeta_server.rpc.store_service import StoreService
@@ -71,14 +72,15 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     )
     # After the database's lock, so that two first starts cannot both make a token.
     token = default_token(home, settings.token)
+    keyring = await stack.enter_async_context(Keyring(token, store.find_tokens))
     streams, live = Streams(), LiveHub()
     if store.postgres is not None:
         live.shared = await stack.enter_async_context(SharedText(store.postgres, live.watched, live.publish))
     server = await stack.enter_async_context(
         serve_grpc(
             settings.listen,
-            _services(store, streams, live),
-            authenticator(token),
+            _services(store, keyring, streams, live),
+            TokenGuard(keyring),
             mesh=settings.mesh,
             tls=settings.tls,
             limits=settings.limits,
@@ -98,13 +100,13 @@ def _prices(path: Path | None) -> Prices:
         raise StartupError(f"Cannot use the prices in {path}: {error}") from None
 
 
-def _services(store: Store, streams: Streams, live: LiveHub) -> list[tuple[str, object]]:
+def _services(store: Store, keyring: Keyring, streams: Streams, live: LiveHub) -> list[tuple[str, object]]:
     return [
         ("noeta.v1.StoreService", StoreService(store, Following(store, streams, live))),
         ("noeta.v1.ClaimService", ClaimService(store, streams, live)),
         ("noeta.v1.BlobService", BlobService(store)),
         ("noeta.v1.ScheduleService", ScheduleService(store)),
-        ("noeta.v1.AdminService", AdminService(store)),
+        ("noeta.v1.AdminService", AdminService(store, keyring)),
     ]
 
 

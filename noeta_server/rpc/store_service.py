@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator
 
 from noeta_client import v1 as pb
 from noeta_server.rpc.cursor import Following
+from noeta_server.rpc.entries import check_wake
 from noeta_server.rpc.fields import check_count, check_enum, check_name
 from noeta_server.rpc.inputs import check_set_budget, prepare_create, prepare_post
-from noeta_server.store import Caller, Follower, Store
+from noeta_server.store import Caller, Follower, Role, Store
 
 _LARGEST_PAGE = 1000
 
@@ -25,6 +26,9 @@ class StoreService:
         return self._following.stream(pb.CreateResponse, request, caller, write)
 
     def Post(self, request: pb.PostRequest, caller: Caller) -> AsyncIterator[pb.PostResponse]:
+        if caller.role is Role.RUNNER:
+            check_wake(request)
+
         async def write(follower: Follower | None) -> pb.Accepted:
             for image in prepare_post(request):
                 await self._store.put_blob(caller, image)
@@ -79,7 +83,9 @@ class StoreService:
         return await self._store.list_agents(caller, request)
 
 
-def check_page(request: pb.ListTasksRequest | pb.ListPendingRequest | pb.ListSchedulesRequest) -> None:
+def check_page(
+    request: pb.ListTasksRequest | pb.ListPendingRequest | pb.ListSchedulesRequest | pb.ListTokensRequest,
+) -> None:
     check_name(request.page_token, "page_token")
     request.page_size = min(request.page_size, _LARGEST_PAGE)
 

@@ -2,8 +2,8 @@
 
 from noeta_server.store.database import CannotOpen
 from noeta_server.store.logs import Page
-from noeta_server.store.rows import Caller
+from noeta_server.store.rows import Caller, Role
 from noeta_server.store.store import Store, open_store
 from noeta_server.store.wakeups import Follower, Words
 
-__all__ = ["Caller", "CannotOpen", "Follower", "Page", "Store", "Words", "open_store"]
+__all__ = ["Caller", "CannotOpen", "Follower", "Page", "Role", "Store", "Words", "open_store"]

@@ -1,6 +1,7 @@
 """A task's row, as the transactions see it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Flag, auto
 from functools import cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
@@ -17,10 +18,20 @@ MOST_IDS = 512
 Lock = Literal["wait", "nowait"] | None
 
 
+class Role(Flag):
+    READ = auto()
+    CLIENT = auto()
+    RUNNER = auto()
+    ADMIN = auto()
+    # The store's own token: an admin of the default namespace, who also manages every other's tokens.
+    ROOT = auto()
+
+
 class Caller(NamedTuple):
     # Recorded as `by` on what it posts.
     name: str
     namespace: str
+    role: Role = Role.CLIENT
 
 
 class TaskRow(msgspec.Struct, gc=False):

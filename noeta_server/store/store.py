@@ -24,6 +24,7 @@ from noeta_server.store import (
     schedules,
     snapshots,
     spending,
+    tokens,
     verification,
 )
 from noeta_server.store.batch import Batch
@@ -186,6 +187,20 @@ class Store:
     async def list_runners(self, caller: Caller, request: pb.ListRunnersRequest) -> pb.ListRunnersResponse:
         alive_since = self._writer.clock() - self._writer.lease_s
         return await self._read(listings.list_runners, caller.namespace, alive_since)
+
+    async def create_token(
+        self, caller: Caller, request: pb.CreateTokenRequest, digest: bytes
+    ) -> pb.TokenInfo:
+        return await self._writer.submit(lambda batch: tokens.create(batch, request, digest, caller.name))
+
+    async def revoke_token(self, namespace: str, name: str) -> bytes | None:
+        return await self._writer.submit(lambda batch: tokens.revoke(batch, namespace, name))
+
+    async def list_tokens(self, request: pb.ListTokensRequest) -> pb.ListTokensResponse:
+        return await self._read(tokens.list_page, request)
+
+    async def find_tokens(self, digests: Sequence[bytes]) -> dict[bytes, pb.TokenInfo]:
+        return await self._read(tokens.find, digests)
 
     async def put_schedule(self, caller: Caller, request: pb.PutScheduleRequest) -> pb.Schedule:
         return await self._writer.submit(lambda batch: schedules.put(batch, caller.namespace, request))

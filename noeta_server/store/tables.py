@@ -183,6 +183,19 @@ schedules = Table(
     _partial("schedules_due", "next_at", having="next_at"),
 )
 
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    # The SHA-256 of the secret.
+    _required("digest", LargeBinary),
+    _required("request_id", Text),
+    # A TokenInfo.
+    _required("info", LargeBinary),
+    Index("tokens_by_digest", "digest", unique=True),
+)
+
 # Who has said that it cannot run a task.
 refusals = Table(
     "refusals",

@@ -21,6 +21,7 @@ def upgrade() -> None:
     _create_schedules()
     _create_snapshots()
     _create_tasks()
+    _create_tokens()
     if op.get_bind().dialect.name == "postgresql":
         _create_for_replicas()
 
@@ -225,6 +226,19 @@ def _create_snapshots() -> None:
         sa.Column("data", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("task_key"),
     )
+
+
+def _create_tokens() -> None:
+    op.create_table(
+        "tokens",
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("digest", sa.LargeBinary(), nullable=False),
+        sa.Column("request_id", sa.Text(), nullable=False),
+        sa.Column("info", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("namespace", "name"),
+    )
+    op.create_index("tokens_by_digest", "tokens", ["digest"], unique=True)
 
 
 def _create_tasks() -> None:
