@@ -61,6 +61,15 @@ class Target:
     def metadata(self) -> tuple[tuple[str, str], ...]:
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
+    @property
+    def is_well_formed(self) -> bool:
+        parts = _ADDRESS.fullmatch(self.address)
+        return bool(parts and 0 < int(parts[2]) < 65536)
+
+    @property
+    def is_local(self) -> bool:
+        return _is_loopback(self.address)
+
 
 def find_target(
     address: str | None = None,
@@ -73,8 +82,7 @@ def find_target(
     """Each part comes from its argument, else the environment, else the home, or `folder` in its place."""
     folder = folder or home()
     address = _given(address, "NOETA_STORE") or _saved(address_path(folder)) or DEFAULT_ADDRESS
-    parts = _ADDRESS.fullmatch(address)
-    if not (parts and 0 < int(parts[2]) < 65536):
+    if not Target(address).is_well_formed:
         raise errors.InvalidRequest(
             f"{clip(address, 80)!r} is not a store's address: give HOST:PORT, such as {DEFAULT_ADDRESS}"
         )

@@ -5,6 +5,7 @@ from noeta_server.plugins.base import Allow, Ask, Deny, Plugin, Rewrite
 from noeta_server.plugins.compaction import Compaction
 from noeta_server.plugins.questions import Questions
 from noeta_server.plugins.structured import StructuredOutput
+from noeta_server.plugins.tool_server import ToolServer
 
 __all__ = [
     "Allow",
@@ -16,4 +17,5 @@ __all__ = [
     "Record",
     "Rewrite",
     "StructuredOutput",
+    "ToolServer",
 ]

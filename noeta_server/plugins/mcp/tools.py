@@ -11,34 +11,20 @@ from mcp import types
 from noeta_client import v1 as pb
 from noeta_client.text import clean, to_json
 from noeta_server.context import ToolContext
-from noeta_server.kernel.events import unknown_text
 from noeta_server.kernel.request import ToolSpec
 from noeta_server.plugins.mcp.connection import Connection, Lost, Unreachable
-from noeta_server.schemas import validator
-from noeta_server.tools.base import BadArguments, Options, Tool, ToolError, ToolOutput
-
-# What every provider accepts.
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+from noeta_server.tools.base import Options, ToolError, ToolOutput
+from noeta_server.tools.described import IMAGE_TYPES, DescribedTool, unknown_outcome
 
 
-class McpTool(Tool):
+class McpTool(DescribedTool):
     def __init__(
         self, server: str, listed: types.Tool, connection: Connection, **options: Unpack[Options]
     ) -> None:
         schema_json = to_json(listed.input_schema)
-        try:
-            self._problem = validator(schema_json)
-        except ValueError as error:
-            raise ValueError(f"the input schema of {listed.name!r} is {error}") from None
         name = _provider_name(f"{server}__{listed.name}")
         super().__init__(ToolSpec(name, clean(listed.description or ""), schema_json), **options)
         self._server, self._own_name, self._connection = server, listed.name, connection
-
-    def parse(self, input_json: str) -> Any:
-        arguments = super().parse(input_json)
-        if problem := self._problem(arguments):
-            raise BadArguments(f"Invalid arguments for {self.name}: {problem}")
-        return arguments
 
     async def run(self, ctx: ToolContext, arguments: dict[str, Any]) -> ToolOutput:
         cause = ""
@@ -50,7 +36,7 @@ class McpTool(Tool):
             except Unreachable as error:
                 if not cause:
                     raise ToolError(f"This call was not sent. MCP server {self._server}: {error}") from None
-        return ToolOutput(unknown_text(cause), is_error=True, meta={"outcome": "unknown"})
+        return unknown_outcome(cause)
 
 
 def _provider_name(name: str) -> str:
@@ -86,7 +72,7 @@ def _block(content: types.ContentBlock) -> pb.Block:
             return pb.Block(text=clean(text))
         case types.ResourceLink():
             return pb.Block(text=clean(f"[{content.name}: {content.uri}]"))
-        case types.ImageContent(data=data, mime_type=kind) if kind in _IMAGE_TYPES:
+        case types.ImageContent(data=data, mime_type=kind) if kind in IMAGE_TYPES:
             with suppress(ValueError):
                 return pb.Block(image=pb.Image(media_type=kind, data=base64.b64decode(data)))
     return pb.Block(text=f"[The result held {content.type} content that cannot be shown.]")

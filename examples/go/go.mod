@@ -1,0 +1,3 @@
+module example.com/noeta
+
+go 1.19

@@ -1,0 +1,32 @@
+"""Tools that another program runs, and describes with a JSON Schema."""
+
+from typing import Any, Unpack
+
+from noeta_server.kernel.events import unknown_text
+from noeta_server.kernel.request import ToolSpec
+from noeta_server.schemas import validator
+from noeta_server.tools.base import BadArguments, Options, Tool, ToolOutput
+
+# What every provider accepts.
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class DescribedTool(Tool):
+    """Checks arguments against the schema. Raises ValueError for a schema that is not one."""
+
+    def __init__(self, spec: ToolSpec, **options: Unpack[Options]) -> None:
+        super().__init__(spec, **options)
+        try:
+            self._problem = validator(spec.schema_json)
+        except ValueError as error:
+            raise ValueError(f"the input schema of {spec.name!r} is {error}") from None
+
+    def parse(self, input_json: str) -> Any:
+        arguments = super().parse(input_json)
+        if problem := self._problem(arguments):
+            raise BadArguments(f"Invalid arguments for {self.name}: {problem}")
+        return arguments
+
+
+def unknown_outcome(cause: str) -> ToolOutput:
+    return ToolOutput(unknown_text(cause), is_error=True, meta={"outcome": "unknown"})
