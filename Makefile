@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test lint format generate bench scaling pins
+.PHONY: help demo test lint format generate breaking baseline bench scaling pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -14,7 +14,7 @@ demo: .venv/.runtime ## Watch a task survive kill -9 of its runner; needs no key
 test: .venv/.dev ## Run the tests; ARGS goes to pytest
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-lint: .venv/.dev ## Check style, types, imports, the contract and its generated code
+lint: .venv/.dev breaking ## Check style, types, imports, the contract and its generated code
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -27,8 +27,15 @@ format: .venv/.dev ## Format the Python and .proto files
 	$(BIN)/ruff format
 	$(BIN)/buf format --write
 
-generate: .venv/.dev ## Regenerate noeta_client/v1 from proto/
+generate: .venv/.dev ## Regenerate noeta_client/v1 and vectors/ from proto/
 	$(BIN)/python scripts/generate.py
+	$(BIN)/python scripts/vectors.py
+
+breaking: .venv/.dev ## Fail if proto/ would break programs built from the baseline
+	$(BIN)/buf breaking --against proto/baseline.binpb
+
+baseline: breaking ## Add what is new in proto/ to the baseline
+	$(BIN)/buf build --exclude-source-info --output proto/baseline.binpb
 
 bench: .venv/.dev ## Measure Noeta beside Restate and DBOS; ARGS=--help lists the options
 	@$(BIN)/python -m benchmarks $(ARGS)

@@ -25,16 +25,23 @@ _SCALARS = {
 
 
 def _fill(message: Message, case: str = "", *, bare: bool) -> Any:
-    """Set every field or, if `bare`, only enums. A oneof takes `case`, or else its first."""
+    """Set every field or, if `bare`, only enums and single messages. A oneof takes `case`, or else its first."""
     message.SetInParent()
     for field in message.DESCRIPTOR.fields:
         choices = [each.name for each in field.containing_oneof.fields] if field.containing_oneof else []
         if len(choices) > 1:
             if field.name == (case if case in choices else choices[0]):
                 _set(message, field, bare)
-        elif not bare or field.enum_type:
+        elif not bare or _is_structural(field):
             _set(message, field, bare)
     return message
+
+
+def _is_structural(field: FieldDescriptor) -> bool:
+    # The JSON form leaves this one out when it is empty, and so reads it back as unset.
+    if field.full_name == "noeta.v1.Compacted.usage":
+        return False
+    return bool(field.enum_type or (field.message_type and not field.is_repeated))
 
 
 def _set(message: Message, field: FieldDescriptor, bare: bool) -> None:
@@ -92,7 +99,9 @@ def _line(name: str, message: Message) -> str:
 
 def generate() -> dict[str, str]:
     """Return the text of each file, by name."""
-    return {f"{file}.jsonl": "".join(_line(*each) for each in samples) for file, samples in _samples().items()}
+    return {
+        f"{file}.jsonl": "".join(_line(*each) for each in samples) for file, samples in _samples().items()
+    }
 
 
 if __name__ == "__main__":

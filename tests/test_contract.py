@@ -17,7 +17,9 @@ VECTORS = [json.loads(line) for text in FILES.values() for line in text.splitlin
 
 
 def parsed(vector):
-    return getattr(pb, vector["message"].removeprefix("noeta.v1.")).FromString(bytes.fromhex(vector["protobuf"]))
+    return getattr(pb, vector["message"].removeprefix("noeta.v1.")).FromString(
+        bytes.fromhex(vector["protobuf"])
+    )
 
 
 def test_the_vectors_are_current():
