@@ -271,6 +271,13 @@ from .schedule_service_pb2 import (
     DeleteScheduleRequest,
     DeleteScheduleResponse,
 )
+from .tool_service_pb2 import (
+    ToolInfo,
+    DescribeToolsRequest,
+    DescribeToolsResponse,
+    CallToolRequest,
+    CallToolResponse,
+)
 
 __all__ = [
     "Failure",
@@ -516,4 +523,9 @@ __all__ = [
     "ResumeScheduleResponse",
     "DeleteScheduleRequest",
     "DeleteScheduleResponse",
+    "ToolInfo",
+    "DescribeToolsRequest",
+    "DescribeToolsResponse",
+    "CallToolRequest",
+    "CallToolResponse",
 ]
