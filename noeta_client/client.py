@@ -16,6 +16,7 @@ from noeta_client import v1 as pb
 from noeta_client.connection import aio_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
 from noeta_client.tls import Tls
+from noeta_client.tracing import with_trace
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -49,7 +50,7 @@ class _Driver:
     async def _perform(self, step: steps.Step) -> Any:
         if isinstance(step, steps.Call | steps.Open):
             self._session.check_open()
-            self._call = step.method(step.request, metadata=self._session.target.metadata)
+            self._call = step.method(step.request, metadata=with_trace(self._session.target.metadata))
         if isinstance(step, steps.Open | steps.Read):
             response = await self._call.read()
             return None if response is grpc.aio.EOF else response

@@ -16,6 +16,7 @@ from noeta_client import v1 as pb
 from noeta_client.connection import sync_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
 from noeta_client.tls import Tls
+from noeta_client.tracing import with_trace
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -33,7 +34,7 @@ def _drive(session: Session, operation: Any) -> Generator[Any, None, Any]:
             try:
                 if isinstance(step, steps.Call | steps.Open):
                     session.check_open()
-                    result = step.method(step.request, metadata=session.target.metadata)
+                    result = step.method(step.request, metadata=with_trace(session.target.metadata))
                 if isinstance(step, steps.Open):
                     stream = result
                 if isinstance(step, steps.Open | steps.Read):

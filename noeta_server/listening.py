@@ -47,10 +47,7 @@ def bind(server: grpc.aio.Server, listen: str, tls: ServerTls | None, mesh: bool
 
 def _free_address(listen: str, encrypted: bool) -> tuple[str, int]:
     """Try the address on a plain socket first: gRPC does not report why a bind failed."""
-    host, _, digits = listen.rpartition(":")
-    if not (host and digits.isdecimal() and int(digits) < 65536):
-        raise StartupError(f"Cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7470")
-    port = int(digits)
+    host, port = split_listen(listen)
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
@@ -67,3 +64,10 @@ def _free_address(listen: str, encrypted: bool) -> tuple[str, int]:
             f"Cannot listen on {listen}: {cause}; choose another address with --listen"
         ) from None
     return (f"[{ip}]" if ip.version == 6 else str(ip)), port
+
+
+def split_listen(listen: str) -> tuple[str, int]:
+    host, _, digits = listen.rpartition(":")
+    if not (host and digits.isdecimal() and int(digits) < 65536):
+        raise StartupError(f"Cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7470")
+    return host, int(digits)

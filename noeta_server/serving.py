@@ -22,6 +22,7 @@ from noeta_server.guards import Authenticate, door_for
 from noeta_server.health import Health, Probe
 from noeta_server.listening import ServerTls, bind
 from noeta_server.listening import StartupError as StartupError
+from noeta_server.telemetry.incoming import call_metadata
 
 log = logging.getLogger(__name__)
 
@@ -122,6 +123,7 @@ class _Method:
         self._door = door_for(authenticate, method)
         self._request = message_factory.GetMessageClass(method.input_type)
         self._streamed_request = method.client_streaming
+        self._creates = method.name == "Create"
 
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
         make, behaviour = {
@@ -155,6 +157,8 @@ class _Method:
             await self._fail(error, context)
 
     def _start(self, received: Any, context: _Context, ticket: Ticket, caller: object) -> Any:
+        if self._creates:
+            call_metadata.set(context.invocation_metadata())
         request = self._parse_each(received, context) if self._streamed_request else self._parse(received)
         if context.time_remaining() == 0:
             # gRPC's own cancellation may come only after the write has begun.

@@ -12,7 +12,7 @@ pytest_plugins = ["tests.support.postgres"]
 def home(tmp_path_factory, monkeypatch):
     """An empty NOETA_HOME, outside `tmp_path`, with none of the developer's settings or keys."""
     for name in list(os.environ):
-        if name.startswith(("NOETA_", "ANTHROPIC_", "OPENAI_")):
+        if name.startswith(("NOETA_", "ANTHROPIC_", "OPENAI_", "OTEL_")):
             monkeypatch.delenv(name)
     path = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("NOETA_HOME", str(path))

@@ -419,6 +419,7 @@ class NewChild(_message.Message):
     HISTORY_FROM_FIELD_NUMBER: _builtins.int
     HISTORY_THROUGH_FIELD_NUMBER: _builtins.int
     BY_MODEL_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Chosen by the runner; it must be new."""
     agent: _builtins.str
@@ -427,6 +428,8 @@ class NewChild(_message.Message):
     history_through: _builtins.int
     by_model: _builtins.bool
     """Counts towards the 200 tasks that models may spawn in one tree."""
+    traceparent: _builtins.str
+    """The span that spawns it. If empty or malformed, it takes its parent's TaskCreated.traceparent."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     @_builtins.property
@@ -441,10 +444,11 @@ class NewChild(_message.Message):
         history_from: _builtins.str = ...,
         history_through: _builtins.int | None = ...,
         by_model: _builtins.bool = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "config", b"config", "history_through", b"history_through", "say", b"say"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "by_model", b"by_model", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "say", b"say", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "by_model", b"by_model", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "say", b"say", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015

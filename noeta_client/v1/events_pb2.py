@@ -29,7 +29,7 @@ from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 from noeta_client.v1 import workflow_pb2 as noeta_dot_v1_dot_workflow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15noeta/v1/events.proto\x12\x08noeta.v1\x1a\x16noeta/v1/content.proto\x1a\x14noeta/v1/inbox.proto\x1a\x16noeta/v1/records.proto\x1a\x13noeta/v1/task.proto\x1a\x17noeta/v1/workflow.proto\"C\n\x08Recorded\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x1e\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Event\"/\n\tEventPage\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.noeta.v1.Recorded\"\xe1\x03\n\x05\x45vent\x12-\n\x0ctask_created\x18\x01 \x01(\x0b\x32\x15.noeta.v1.TaskCreatedH\x00\x12+\n\x0binput_taken\x18\x02 \x01(\x0b\x32\x14.noeta.v1.InputTakenH\x00\x12-\n\x0cmodel_called\x18\x03 \x01(\x0b\x32\x15.noeta.v1.ModelCalledH\x00\x12/\n\rmodel_replied\x18\x04 \x01(\x0b\x32\x16.noeta.v1.ModelRepliedH\x00\x12-\n\x0ctool_started\x18\x05 \x01(\x0b\x32\x15.noeta.v1.ToolStartedH\x00\x12/\n\rtool_finished\x18\x06 \x01(\x0b\x32\x16.noeta.v1.ToolFinishedH\x00\x12(\n\tcompacted\x18\x07 \x01(\x0b\x32\x13.noeta.v1.CompactedH\x00\x12$\n\x07waiting\x18\x08 \x01(\x0b\x32\x11.noeta.v1.WaitingH\x00\x12)\n\ntask_ended\x18\t \x01(\x0b\x32\x13.noeta.v1.TaskEndedH\x00\x12\x39\n\x12\x65xtension_recorded\x18\n \x01(\x0b\x32\x1b.noeta.v1.ExtensionRecordedH\x00\x42\x06\n\x04type\"\x9e\x02\n\x0bTaskCreated\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12$\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x16\n\tparent_id\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07root_id\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0chistory_from\x18\x05 \x01(\tH\x02\x88\x01\x01\x12\x1c\n\x0fhistory_through\x18\x06 \x01(\x04H\x03\x88\x01\x01\x12\x11\n\tnamespace\x18\x07 \x01(\t\x12\r\n\x05queue\x18\x08 \x01(\t\x12\x12\n\ndedupe_key\x18\t \x01(\tB\x0c\n\n_parent_idB\n\n\x08_root_idB\x0f\n\r_history_fromB\x12\n\x10_history_through\"A\n\nInputTaken\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxItem\x12\x0f\n\x07through\x18\x02 \x01(\x04\"C\n\x0bModelCalled\x12\r\n\x05model\x18\x01 \x01(\t\x12\x14\n\x0crequest_hash\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"9\n\x0cModelReplied\x12)\n\x08response\x18\x01 \x01(\x0b\x32\x17.noeta.v1.ModelResponse\".\n\x0bToolStarted\x12\x1f\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x11.noeta.v1.ToolUse\"\x87\x01\n\x0cToolFinished\x12$\n\x06result\x18\x01 \x01(\x0b\x32\x14.noeta.v1.ToolResult\x12\x11\n\tmeta_json\x18\x02 \x01(\t\x12\x15\n\x08\x65nd_turn\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04note\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\x0b\n\t_end_turnB\x07\n\x05_note\"\xb1\x01\n\tCompacted\x12\x0f\n\x07summary\x18\x01 \x01(\t\x12\x0f\n\x07through\x18\x02 \x01(\x04\x12\x1f\n\x04kept\x18\x03 \x03(\x0b\x32\x11.noeta.v1.Message\x12\x1e\n\x05usage\x18\x04 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x1f\n\x04lead\x18\x05 \x03(\x0b\x32\x11.noeta.v1.Message\x12 \n\x05\x61\x66ter\x18\x06 \x03(\x0b\x32\x11.noeta.v1.Message\"g\n\x07Waiting\x12\x1c\n\x02on\x18\x01 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x12\n\x05until\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0b\x64\x65tail_json\x18\x04 \x01(\tB\x08\n\x06_until\"P\n\tTaskEnded\x12$\n\x06status\x18\x01 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"\xe6\x01\n\x11\x45xtensionRecorded\x12$\n\x04\x63ore\x18\x01 \x01(\x0b\x32\x14.noeta.v1.CoreRecordH\x00\x12(\n\x06plugin\x18\x02 \x01(\x0b\x32\x16.noeta.v1.PluginRecordH\x00\x12,\n\x08workflow\x18\x03 \x01(\x0b\x32\x18.noeta.v1.WorkflowRecordH\x00\x12\"\n\x07message\x18\x04 \x01(\x0b\x32\x11.noeta.v1.Message\x12%\n\x07replace\x18\x05 \x03(\x0b\x32\x14.noeta.v1.ToolResultB\x08\n\x06recordb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15noeta/v1/events.proto\x12\x08noeta.v1\x1a\x16noeta/v1/content.proto\x1a\x14noeta/v1/inbox.proto\x1a\x16noeta/v1/records.proto\x1a\x13noeta/v1/task.proto\x1a\x17noeta/v1/workflow.proto\"C\n\x08Recorded\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x1e\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Event\"/\n\tEventPage\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.noeta.v1.Recorded\"\xe1\x03\n\x05\x45vent\x12-\n\x0ctask_created\x18\x01 \x01(\x0b\x32\x15.noeta.v1.TaskCreatedH\x00\x12+\n\x0binput_taken\x18\x02 \x01(\x0b\x32\x14.noeta.v1.InputTakenH\x00\x12-\n\x0cmodel_called\x18\x03 \x01(\x0b\x32\x15.noeta.v1.ModelCalledH\x00\x12/\n\rmodel_replied\x18\x04 \x01(\x0b\x32\x16.noeta.v1.ModelRepliedH\x00\x12-\n\x0ctool_started\x18\x05 \x01(\x0b\x32\x15.noeta.v1.ToolStartedH\x00\x12/\n\rtool_finished\x18\x06 \x01(\x0b\x32\x16.noeta.v1.ToolFinishedH\x00\x12(\n\tcompacted\x18\x07 \x01(\x0b\x32\x13.noeta.v1.CompactedH\x00\x12$\n\x07waiting\x18\x08 \x01(\x0b\x32\x11.noeta.v1.WaitingH\x00\x12)\n\ntask_ended\x18\t \x01(\x0b\x32\x13.noeta.v1.TaskEndedH\x00\x12\x39\n\x12\x65xtension_recorded\x18\n \x01(\x0b\x32\x1b.noeta.v1.ExtensionRecordedH\x00\x42\x06\n\x04type\"\xb3\x02\n\x0bTaskCreated\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12$\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x16\n\tparent_id\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07root_id\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0chistory_from\x18\x05 \x01(\tH\x02\x88\x01\x01\x12\x1c\n\x0fhistory_through\x18\x06 \x01(\x04H\x03\x88\x01\x01\x12\x11\n\tnamespace\x18\x07 \x01(\t\x12\r\n\x05queue\x18\x08 \x01(\t\x12\x12\n\ndedupe_key\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\tB\x0c\n\n_parent_idB\n\n\x08_root_idB\x0f\n\r_history_fromB\x12\n\x10_history_through\"A\n\nInputTaken\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxItem\x12\x0f\n\x07through\x18\x02 \x01(\x04\"C\n\x0bModelCalled\x12\r\n\x05model\x18\x01 \x01(\t\x12\x14\n\x0crequest_hash\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\"9\n\x0cModelReplied\x12)\n\x08response\x18\x01 \x01(\x0b\x32\x17.noeta.v1.ModelResponse\".\n\x0bToolStarted\x12\x1f\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x11.noeta.v1.ToolUse\"\x87\x01\n\x0cToolFinished\x12$\n\x06result\x18\x01 \x01(\x0b\x32\x14.noeta.v1.ToolResult\x12\x11\n\tmeta_json\x18\x02 \x01(\t\x12\x15\n\x08\x65nd_turn\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04note\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\x0b\n\t_end_turnB\x07\n\x05_note\"\xb1\x01\n\tCompacted\x12\x0f\n\x07summary\x18\x01 \x01(\t\x12\x0f\n\x07through\x18\x02 \x01(\x04\x12\x1f\n\x04kept\x18\x03 \x03(\x0b\x32\x11.noeta.v1.Message\x12\x1e\n\x05usage\x18\x04 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x1f\n\x04lead\x18\x05 \x03(\x0b\x32\x11.noeta.v1.Message\x12 \n\x05\x61\x66ter\x18\x06 \x03(\x0b\x32\x11.noeta.v1.Message\"g\n\x07Waiting\x12\x1c\n\x02on\x18\x01 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x12\n\x05until\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0b\x64\x65tail_json\x18\x04 \x01(\tB\x08\n\x06_until\"P\n\tTaskEnded\x12$\n\x06status\x18\x01 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"\xe6\x01\n\x11\x45xtensionRecorded\x12$\n\x04\x63ore\x18\x01 \x01(\x0b\x32\x14.noeta.v1.CoreRecordH\x00\x12(\n\x06plugin\x18\x02 \x01(\x0b\x32\x16.noeta.v1.PluginRecordH\x00\x12,\n\x08workflow\x18\x03 \x01(\x0b\x32\x18.noeta.v1.WorkflowRecordH\x00\x12\"\n\x07message\x18\x04 \x01(\x0b\x32\x11.noeta.v1.Message\x12%\n\x07replace\x18\x05 \x03(\x0b\x32\x14.noeta.v1.ToolResultB\x08\n\x06recordb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,23 +43,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVENT']._serialized_start=270
   _globals['_EVENT']._serialized_end=751
   _globals['_TASKCREATED']._serialized_start=754
-  _globals['_TASKCREATED']._serialized_end=1040
-  _globals['_INPUTTAKEN']._serialized_start=1042
-  _globals['_INPUTTAKEN']._serialized_end=1107
-  _globals['_MODELCALLED']._serialized_start=1109
-  _globals['_MODELCALLED']._serialized_end=1176
-  _globals['_MODELREPLIED']._serialized_start=1178
-  _globals['_MODELREPLIED']._serialized_end=1235
-  _globals['_TOOLSTARTED']._serialized_start=1237
-  _globals['_TOOLSTARTED']._serialized_end=1283
-  _globals['_TOOLFINISHED']._serialized_start=1286
-  _globals['_TOOLFINISHED']._serialized_end=1421
-  _globals['_COMPACTED']._serialized_start=1424
-  _globals['_COMPACTED']._serialized_end=1601
-  _globals['_WAITING']._serialized_start=1603
-  _globals['_WAITING']._serialized_end=1706
-  _globals['_TASKENDED']._serialized_start=1708
-  _globals['_TASKENDED']._serialized_end=1788
-  _globals['_EXTENSIONRECORDED']._serialized_start=1791
-  _globals['_EXTENSIONRECORDED']._serialized_end=2021
+  _globals['_TASKCREATED']._serialized_end=1061
+  _globals['_INPUTTAKEN']._serialized_start=1063
+  _globals['_INPUTTAKEN']._serialized_end=1128
+  _globals['_MODELCALLED']._serialized_start=1130
+  _globals['_MODELCALLED']._serialized_end=1197
+  _globals['_MODELREPLIED']._serialized_start=1199
+  _globals['_MODELREPLIED']._serialized_end=1256
+  _globals['_TOOLSTARTED']._serialized_start=1258
+  _globals['_TOOLSTARTED']._serialized_end=1304
+  _globals['_TOOLFINISHED']._serialized_start=1307
+  _globals['_TOOLFINISHED']._serialized_end=1442
+  _globals['_COMPACTED']._serialized_start=1445
+  _globals['_COMPACTED']._serialized_end=1622
+  _globals['_WAITING']._serialized_start=1624
+  _globals['_WAITING']._serialized_end=1727
+  _globals['_TASKENDED']._serialized_start=1729
+  _globals['_TASKENDED']._serialized_end=1809
+  _globals['_EXTENSIONRECORDED']._serialized_start=1812
+  _globals['_EXTENSIONRECORDED']._serialized_end=2042
 # @@protoc_insertion_point(module_scope)

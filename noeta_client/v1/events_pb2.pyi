@@ -152,6 +152,7 @@ class TaskCreated(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     QUEUE_FIELD_NUMBER: _builtins.int
     DEDUPE_KEY_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     """Both unset on the root of a tree."""
@@ -165,6 +166,10 @@ class TaskCreated(_message.Message):
     queue: _builtins.str
     """Empty for the queue "default"."""
     dedupe_key: _builtins.str
+    traceparent: _builtins.str
+    """The W3C trace context that the task's spans descend from: the `traceparent` metadata of Create, or
+    the parent's. Never compared when a Create is repeated.
+    """
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     def __init__(
@@ -179,10 +184,11 @@ class TaskCreated(_message.Message):
         namespace: _builtins.str = ...,
         queue: _builtins.str = ...,
         dedupe_key: _builtins.str = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "parent_id", b"parent_id", "root_id", b"root_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_from: _TypeAlias = _typing.Literal["history_from"]  # noqa: Y015
     _WhichOneofArgType__history_from: _TypeAlias = _typing.Literal["_history_from", b"_history_from"]  # noqa: Y015

@@ -95,6 +95,7 @@ class StoreServiceServicer:
 
     def Create(self, request, context):
         """Creates a task. The first response is `accepted`; `follow` decides what comes after it.
+        A W3C `traceparent` in the metadata is kept in TaskCreated; a malformed one is ignored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,9 @@ class StoreServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> StoreServiceAsyncStub: ...
     Create: _grpc.UnaryStreamMultiCallable[_store_service_pb2.CreateRequest, _store_service_pb2.CreateResponse]
-    """Creates a task. The first response is `accepted`; `follow` decides what comes after it."""
+    """Creates a task. The first response is `accepted`; `follow` decides what comes after it.
+    A W3C `traceparent` in the metadata is kept in TaskCreated; a malformed one is ignored.
+    """
     Post: _grpc.UnaryStreamMultiCallable[_store_service_pb2.PostRequest, _store_service_pb2.PostResponse]
     """Adds an item to a task's inbox. Responses are as for Create."""
     Events: _grpc.UnaryStreamMultiCallable[_store_service_pb2.EventsRequest, _store_service_pb2.EventsResponse]
@@ -64,7 +66,9 @@ class StoreServiceAsyncStub(StoreServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Create: _aio.UnaryStreamMultiCallable[_store_service_pb2.CreateRequest, _store_service_pb2.CreateResponse]  # type: ignore[assignment]
-    """Creates a task. The first response is `accepted`; `follow` decides what comes after it."""
+    """Creates a task. The first response is `accepted`; `follow` decides what comes after it.
+    A W3C `traceparent` in the metadata is kept in TaskCreated; a malformed one is ignored.
+    """
     Post: _aio.UnaryStreamMultiCallable[_store_service_pb2.PostRequest, _store_service_pb2.PostResponse]  # type: ignore[assignment]
     """Adds an item to a task's inbox. Responses are as for Create."""
     Events: _aio.UnaryStreamMultiCallable[_store_service_pb2.EventsRequest, _store_service_pb2.EventsResponse]  # type: ignore[assignment]
@@ -95,7 +99,9 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _store_service_pb2.CreateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_store_service_pb2.CreateResponse], _abc.AsyncIterator[_store_service_pb2.CreateResponse]]:
-        """Creates a task. The first response is `accepted`; `follow` decides what comes after it."""
+        """Creates a task. The first response is `accepted`; `follow` decides what comes after it.
+        A W3C `traceparent` in the metadata is kept in TaskCreated; a malformed one is ignored.
+        """
 
     @_abc_1.abstractmethod
     def Post(

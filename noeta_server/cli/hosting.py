@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 from noeta_server.cli.children import Child
 from noeta_server.cli.lifecycle import Lifecycle, log
 from noeta_server.cli.local import wait_until_unused
+from noeta_server.telemetry.tracing import traced_as_configured
 
 # Each process imports only the server that it runs.
 if TYPE_CHECKING:
@@ -35,7 +37,9 @@ async def host_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> 
     life.stop_with_parent()
     agents = load_app(app)
     names = [agent.name for agent in agents]
-    async with Runner(agents, settings) as runner:
+    async with AsyncExitStack() as stack:
+        stack.enter_context(traced_as_configured())
+        runner = await stack.enter_async_context(Runner(agents, settings))
 
         async def drain_when_asked() -> None:
             await life.stopping.wait()

@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any, NoReturn
 
 import uvloop
@@ -18,6 +18,8 @@ from noeta_server.cli.children import Lifeline, Started
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.terminal import report_error, write
 from noeta_server.serving import StartupError
+from noeta_server.telemetry.logs import LogFormat, configure_logging, without_passwords
+from noeta_server.telemetry.metrics import serve_metrics
 
 # How long a server whose parent was killed may spend on the steps in flight.
 _ORPHAN_GRACE_S = 3.0
@@ -33,7 +35,10 @@ class Lifecycle:
     Neither signals nor the lifeline are read on the event loop, which a tool may be blocking.
     """
 
-    def __init__(self, lifeline: int | None) -> None:
+    def __init__(
+        self, lifeline: int | None, metrics: str | None = None, log_format: LogFormat = "text"
+    ) -> None:
+        self._metrics, self._log_format = metrics, log_format
         self.stopping = asyncio.Event()
         self._lifeline = None if lifeline is None else Lifeline(lifeline)
         self._is_ready = self._asked_to_stop = False
@@ -41,10 +46,10 @@ class Lifecycle:
         self.on_stop: Callable[[], None] = lambda: None
 
     def run(self, server: Coroutine[Any, Any, None]) -> NoReturn:
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        configure_logging(self._log_format)
         log.setLevel(logging.INFO)
         self._loop = uvloop.new_event_loop()
-        self._server = self._loop.create_task(server)
+        self._server = self._loop.create_task(self._measured(server))
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         code = ExitCode.FAILED
@@ -54,13 +59,19 @@ class Lifecycle:
         except asyncio.CancelledError:
             _exit_at_once()
         except (StartupError, NoetaError, CommandError, OSError) as error:
-            self._report_failure(str(error))
+            self._report_failure(without_passwords(str(error)))
         except Exception:
             log.exception("the server failed")
         # An ordinary exit would wait for the threads of interrupted tools.
         with suppress(OSError):
             sys.stdout.flush()
         os._exit(code)
+
+    async def _measured(self, server: Coroutine[Any, Any, None]) -> None:
+        with closing(server), ExitStack() as stack:
+            if self._metrics:
+                log.info("metrics on http://%s/metrics", stack.enter_context(serve_metrics(self._metrics)))
+            await server
 
     def ready(self, line: str, address: str, agents: Sequence[str] = ()) -> None:
         # What start-up made lives for good, so later collections need not scan it.
@@ -104,6 +115,8 @@ class Lifecycle:
         if self._lifeline and not self._is_ready:
             with suppress(ConnectionError):
                 self._lifeline.report(Started(error=message))
+        elif self._log_format == "json":
+            log.error("%s", message)
         else:
             report_error(message)
 

@@ -11,6 +11,7 @@ from noeta_client.limits import MIB
 from noeta_server.admission import Limits
 from noeta_server.cli import mesh_options as net
 from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Store, Token
+from noeta_server.cli.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
 
 _CONCURRENCY = 256
 _LEASE_S = 10.0
@@ -81,6 +82,9 @@ def serve(
     concurrency: Concurrency = _CONCURRENCY,
     workspace: Workspace = Path(),
     queue: Queues = None,
+    metrics: StoreMetrics = None,
+    runner_metrics: RunnerMetrics = None,
+    log_format: LogForm = "text",
 ) -> None:
     """Run a store and a runner, as two processes."""
     from noeta_server.cli.hosting import host_both
@@ -103,7 +107,8 @@ def serve(
     flags += [f"--workspace={workspace}", *(f"--queue={name}" for name in queue or ())]
     flags += ["--mesh"] if mesh else []
     flags += net.runner_tls_flags(settings.tls)
-    life = Lifecycle(None)
+    flags += [f"--log-format={log_format}", f"--metrics={runner_metrics or ''}"]
+    life = Lifecycle(None, metrics, log_format)
     life.run(host_both(life, settings, [*flags, "--", app]))
 
 
@@ -124,6 +129,8 @@ def store(
     prices: PriceFile = None,
     lifeline: LifelineDescriptor = None,
     shared: Annotated[bool, Option(hidden=True)] = False,
+    metrics: StoreMetrics = None,
+    log_format: LogForm = "text",
 ) -> None:
     """Run the store, which keeps every task's log."""
     from noeta_server.cli.hosting import host_store
@@ -142,7 +149,7 @@ def store(
         tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
         limits=Limits(max_writes, max_write_mib * MIB, max_streams, max_uploads),
     )
-    life = Lifecycle(lifeline)
+    life = Lifecycle(lifeline, metrics, log_format)
     life.run(host_store(life, settings, home if shared else None))
 
 
@@ -160,6 +167,8 @@ def runner(
     workspace: Workspace = Path(),
     queue: Queues = None,
     lifeline: LifelineDescriptor = None,
+    metrics: RunnerMetrics = None,
+    log_format: LogForm = "text",
 ) -> None:
     """Run the agents of APP. SIGTERM drains the runner; a second signal stops it at once."""
     from noeta_server.cli.hosting import host_runner
@@ -177,5 +186,5 @@ def runner(
         mesh=mesh,
         tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
     )
-    life = Lifecycle(lifeline)
+    life = Lifecycle(lifeline, metrics, log_format)
     life.run(host_runner(life, app, settings))

@@ -8,6 +8,7 @@ from noeta_server.rpc.entries import check_wake
 from noeta_server.rpc.fields import check_count, check_enum, check_name
 from noeta_server.rpc.inputs import check_set_budget, prepare_create, prepare_post
 from noeta_server.store import Caller, Follower, Role, Store
+from noeta_server.telemetry.incoming import callers_traceparent
 
 _LARGEST_PAGE = 1000
 
@@ -18,10 +19,12 @@ class StoreService:
         self._following = following
 
     def Create(self, request: pb.CreateRequest, caller: Caller) -> AsyncIterator[pb.CreateResponse]:
+        traceparent = callers_traceparent()
+
         async def write(follower: Follower | None) -> pb.Accepted:
             for image in prepare_create(request):
                 await self._store.put_blob(caller, image)
-            return await self._store.create(caller, request, follower)
+            return await self._store.create(caller, request, follower, traceparent)
 
         return self._following.stream(pb.CreateResponse, request, caller, write)
 

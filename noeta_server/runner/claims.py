@@ -1,8 +1,8 @@
 """The life of each claim that a runner holds, from pickup to hand-back."""
 
 import asyncio
-import logging
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from functools import partial
 
 from noeta_client import v1 as pb
@@ -15,8 +15,10 @@ from noeta_server.runner.link import Link
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.pickup import Pickup
 from noeta_server.stops import CannotRun
+from noeta_server.telemetry import metrics, tracing
+from noeta_server.telemetry.logs import current_task, discreet_logger
 
-_log = logging.getLogger(__name__)
+_log = discreet_logger(__name__)
 
 
 class Claims:
@@ -36,12 +38,16 @@ class Claims:
         # A task can be claimed again before the reply to its hand-back has arrived.
         earlier = self.held.get(log.task_id)
         self.held[log.task_id] = log
+        if metrics.meters:
+            metrics.meters.held.inc()
         log.driver = asyncio.create_task(self._hold(log, claimed, earlier))
         self._drivers.add(log.driver)
         log.driver.add_done_callback(lambda driver: self._forget(log, driver))
 
     def _forget(self, log: ClaimedLog, driver: asyncio.Task[None]) -> None:
         self._drivers.discard(driver)
+        if metrics.meters:
+            metrics.meters.held.dec()
         log.driver = log.after_commit = None
         if self.held.get(log.task_id) is log:
             del self.held[log.task_id]
@@ -83,19 +89,25 @@ class Claims:
         if earlier is not None and (driver := earlier.driver) is not None:
             _abandon(earlier)
             await asyncio.wait([driver])
+        current_task.set((log.task_id, ""))
         try:
-            await self._advance(log, claimed)
+            with ExitStack() as span:
+                await self._advance(log, claimed, span)
         except ClaimLost:
+            _count_loss()
             _log.warning("task %s was taken over by another runner", log.task_id)
         except NoetaError as error:
             _log.error("task %s is left for another claim: %s", log.task_id, error)
 
-    async def _advance(self, log: ClaimedLog, claimed: pb.ClaimedTask) -> None:
+    async def _advance(self, log: ClaimedLog, claimed: pb.ClaimedTask, span: ExitStack) -> None:
         program, folded = self._programs[claimed.agent], None
         try:
             folded = await self._pickup.load(claimed, program.folding)
             log.state, log.folding = folded.state, program.folding
             log.after_commit = partial(self._pickup.after_commit, log, folded)
+            current_task.set((log.task_id, log.state.created.traceparent))
+            if tracing.spans:
+                span.enter_context(tracing.spans.claim(log.state, program.info))
             await program.drive(self._host, log, folded)
         except (ClaimLost, SeqConflict):
             raise
@@ -123,6 +135,12 @@ def _abandon(log: ClaimedLog) -> None:
     # A commit in flight learns of the loss from its own result.
     if log.held and not log.committing and log.driver is not None:
         log.driver.cancel()
+        _count_loss()
+
+
+def _count_loss() -> None:
+    if metrics.meters:
+        metrics.meters.lease_losses.inc()
 
 
 async def _fail(log: ClaimedLog, error: str) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 from typing import Any
 
 from noeta_client import v1 as pb
@@ -14,8 +13,9 @@ from noeta_server.plugins.base import Deny, Plugin
 from noeta_server.runner.budgets import OverBudget
 from noeta_server.runner.run import AgentRun
 from noeta_server.stops import Interrupted
+from noeta_server.telemetry.logs import discreet_logger
 
-_log = logging.getLogger(__name__)
+_log = discreet_logger(__name__)
 # The loop calls these again after a wait, so a spent budget only puts them off.
 _REPEATABLE = ("before_model", "before_tool", "on_answer")
 

@@ -9,12 +9,14 @@ from typing import TypeVar
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, from_failure
+from noeta_client.tracing import current_traceparent
 from noeta_server.kernel.events import input_taken
 from noeta_server.kernel.reducers import Folding
 from noeta_server.kernel.state import TaskState
 from noeta_server.runner.appender import Appender
 from noeta_server.runner.link import Link
 from noeta_server.stops import Interrupted
+from noeta_server.telemetry import tracing
 
 _T = TypeVar("_T")
 # Work that takes longer than this stops sharing its append with the previous step's result.
@@ -83,6 +85,9 @@ class ClaimedLog:
         if children or keep_claim or self.posts:
             entry.MergeFrom(pb.AppendEntry(children=children, keep_claim=keep_claim, posts=self.posts))
             self.posts = []
+            if tracing.spans:
+                for child in entry.children:
+                    child.traceparent = current_traceparent()
         if side_call:
             entry.side_call = side_call
         self.staged = []

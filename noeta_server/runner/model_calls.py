@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import random
 from typing import TYPE_CHECKING
 
@@ -15,11 +14,13 @@ from noeta_server.kernel import events
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models.base import Model, ModelError, ReplyStream
 from noeta_server.runner.budgets import check_budget
+from noeta_server.telemetry import metrics, tracing
+from noeta_server.telemetry.logs import discreet_logger
 
 if TYPE_CHECKING:
     from noeta_server.runner.run import AgentRun
 
-_log = logging.getLogger(__name__)
+_log = discreet_logger(__name__)
 MAX_RETRIES = 8
 _MAX_BACKOFF_S = 30.0
 # A provider that asks for more than this has a limit that waiting on a claim will not cure.
@@ -35,12 +36,15 @@ async def try_once(
             request, messages=[await _with_images(run, m) for m in request.messages]
         )
     try:
-        response = await model.complete(request, stream)
+        work = model.complete(request, stream)
+        response = await (tracing.spans.chat(model.name, run.log.task_id, work) if tracing.spans else work)
     except ModelError:
         raise
     except Exception as error:
         _log.warning("the model of task %s raised", request.task_id, exc_info=True)
         raise ModelError(f"{type(error).__name__}: {error}") from error
+    if metrics.meters:
+        metrics.meters.replied(model.name, response.usage)
     return response
 
 

@@ -1,7 +1,6 @@
 """The tool step: commit ToolStarted, run the calls, stage each result as it comes."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Sequence
 
 from noeta_client import v1 as pb
@@ -13,9 +12,11 @@ from noeta_server.kernel.steps import Verdict
 from noeta_server.runner.hooks import HookFailed, call_hook
 from noeta_server.runner.results import finished_event
 from noeta_server.runner.run import AgentRun
+from noeta_server.telemetry import tracing
+from noeta_server.telemetry.logs import discreet_logger
 from noeta_server.tools.base import BadArguments, ToolError, ToolOutput, to_blocks
 
-_log = logging.getLogger(__name__)
+_log = discreet_logger(__name__)
 
 
 async def run_tools(run: AgentRun, verdicts: Sequence[Verdict]) -> None:
@@ -83,7 +84,8 @@ async def _perform(
         if tool is None:
             raise ToolError(f"The tool {call.use.name} was removed while this call waited.")
         work = tool.run(context, verdict.arguments) if verdict else tool.resume(context, context.settled())
-        value = await (work if tool.timeout is None else _within(tool.timeout, work))
+        timed = work if tool.timeout is None else _within(tool.timeout, work)
+        value = await (tracing.spans.tool(call.use.name, call.id, timed) if tracing.spans else timed)
         return context, value if isinstance(value, ToolOutput | Park) else ToolOutput(to_blocks(value))
     except (ToolError, BadArguments, SpawnRefused) as error:
         return context, ToolOutput(str(error), is_error=True)

@@ -15,6 +15,7 @@ from noeta_server.store.rows import Lock, TaskRow, no_such_task, select_tasks
 from noeta_server.store.statements import Args, Statement, arg, insert_into
 from noeta_server.store.tables import events, origins, tasks
 from noeta_server.store.wakeups import Follower, Wakeups
+from noeta_server.telemetry import metrics
 
 _FIELDS = TaskRow.__struct_fields__
 _STATE, _STEP = _FIELDS.index("status"), _FIELDS.index("updated_at")
@@ -59,6 +60,7 @@ class Batch:
         self.closings: dict[int, pb.Outcome] = {}
         self.posted: dict[int, TaskRow] = {}
         self.took_input: set[int] = set()
+        self.grants: list[metrics.Grant] = []
         self._changed: dict[int, TaskRow] = {}
 
         # None stands for a task that is known not to exist.
@@ -182,6 +184,11 @@ class Batch:
     def flush(self) -> None:
         for table in (tasks, *self._writes):
             self.reading(table)
+
+    def measure(self, seconds: float) -> None:
+        """Count a commit that has become durable."""
+        if metrics.meters and self._changed:
+            metrics.meters.committed(len(self._changed), seconds, self.grants)
 
     def announce(self, wakeups: Wakeups) -> None:
         """Tell those who wait what was committed."""

@@ -9,6 +9,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
 from noeta_client.keys import derive
 from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
+from noeta_client.tracing import checked_traceparent
 from noeta_server.store import blobs, budgets, inbox, ledgers, lifecycle, logs, origins
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import Caller, TaskRow
@@ -32,7 +33,9 @@ def task_id_for(caller: Caller, request: pb.CreateRequest) -> str:
     return derive(caller.namespace, key)
 
 
-def create(batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest) -> pb.Accepted:
+def create(
+    batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest, traceparent: str = ""
+) -> pb.Accepted:
     namespace = caller.namespace
     created = _describe(request, namespace, request.queue or _DEFAULT)
     say = request.say if request.HasField("say") else None
@@ -50,7 +53,7 @@ def create(batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest
     budgets.check_new(batch, namespace, created)
     _pin_history(batch, namespace, created)
     blob_ids = blobs.named_in(batch, namespace, request.say)
-    created.dedupe_key = request.dedupe_key
+    created.dedupe_key, created.traceparent = request.dedupe_key, traceparent
     task = _start(batch, namespace, task_id, created, say, caller.name)
     task.digest = digest
     ledgers.start(task, created.config)
@@ -72,7 +75,8 @@ def plan_children(
     spawns = sum(child.by_model for child in children)
     if spawns and batch.task(namespace, parent.tree_id).spawns + spawns > TREE_SPAWNS:
         raise InvalidRequest(f"Models may spawn only {TREE_SPAWNS} tasks in one tree")
-    inherited = logs.read_events(batch.reading(events), parent, 0, 1).events[0].event.task_created.config
+    first = logs.read_events(batch.reading(events), parent, 0, 1).events[0].event.task_created
+    inherited = first.config
     planned = []
     for child in children:
         check_agent(batch, namespace, child.agent)
@@ -80,6 +84,7 @@ def plan_children(
         budgets.check_new(batch, namespace, created)
         _pin_history(batch, namespace, created, results if child.history_from == parent.id else 0)
         created.parent_id, created.root_id = parent.id, parent.tree_id
+        created.traceparent = checked_traceparent(child.traceparent) or first.traceparent
         config = created.config
         config.one_shot = True
         if inherited.HasField("cwd") and not config.HasField("cwd"):

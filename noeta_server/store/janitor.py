@@ -56,7 +56,7 @@ class Janitor:
             while seq is not None:
                 seq = await self._writer.submit(partial(end, after_seq=seq))
         except NoetaError as error:
-            log.warning("Task %s could not be ended yet: %s", task.id, error)
+            log.warning("Task %s could not be ended yet: %s", task.id, error, extra={"task_id": task.id})
 
     async def _fold(self, task: TaskRow) -> TaskState:
         state, seq = TaskState(task.id), 0
@@ -70,7 +70,9 @@ class Janitor:
                     apply(state, recorded.event)
             except Exception:
                 # The task must end all the same, though its open calls are then unknown.
-                log.warning("The log of task %s cannot be folded", task.id, exc_info=True)
+                log.warning(
+                    "The log of task %s cannot be folded", task.id, exc_info=True, extra={"task_id": task.id}
+                )
                 return TaskState(task.id)
             seq = page.events[-1].seq
         return state

@@ -4,6 +4,7 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.waits import budget_message
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
+from noeta_server.telemetry import metrics
 
 # Claims lost with no new result: after the first count a task runs apart, and at the second it fails.
 SUSPECT_TAKEOVERS = 2
@@ -52,6 +53,9 @@ def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
 
 
 def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:
+    if metrics.meters:
+        waited_s = batch.now - (task.due_at or batch.now)
+        batch.grants.append(metrics.Grant(task.queue, waited_s, task.runner_id is not None))
     if task.runner_id is not None:
         count_takeover(batch, task)
     resume(task)

@@ -13,6 +13,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import Internal
 from noeta_server.store import (
     appends,
+    backlog,
     blobs,
     budgets,
     creation,
@@ -36,6 +37,7 @@ from noeta_server.store.replicas import Replicas
 from noeta_server.store.rows import Caller
 from noeta_server.store.wakeups import Follower, Wakeups
 from noeta_server.store.writer import Writer
+from noeta_server.telemetry import metrics
 
 if TYPE_CHECKING:
     from noeta_server.store.postgres import Postgres
@@ -55,6 +57,8 @@ async def open_store(
         if is_postgres(db_url):
             store.postgres = cast("Postgres", database)
             await stack.enter_async_context(Replicas(store.postgres, writer, janitor, wakeups))
+        if metrics.meters:
+            stack.enter_context(metrics.meters.watching(lambda: database.read(backlog.by_queue, clock())))
         yield store
 
 
@@ -71,12 +75,19 @@ class Store:
         self._writer = writer
 
     async def create(
-        self, caller: Caller, request: pb.CreateRequest, follower: Follower | None = None
+        self,
+        caller: Caller,
+        request: pb.CreateRequest,
+        follower: Follower | None = None,
+        traceparent: str = "",
     ) -> pb.Accepted:
         """A `follower` is attached to the task by the commit itself, which saves it a read."""
         task_id = creation.task_id_for(caller, request)
         return await self._accept(
-            caller, task_id, follower, lambda batch: creation.create(batch, caller, task_id, request)
+            caller,
+            task_id,
+            follower,
+            lambda batch: creation.create(batch, caller, task_id, request, traceparent),
         )
 
     async def post(

@@ -158,6 +158,7 @@ class Writer:
         wanted: dict[str, set[str]] = {}
         for operation in operations:
             wanted.setdefault(operation.namespace, set()).update(operation.task_ids)
+        began = time.perf_counter()
         try:
             batch, replies = await self._database.write(
                 lambda db: self._apply(db, operations, wanted, waiting, poll)
@@ -176,6 +177,7 @@ class Writer:
             self._failing = False
             for claim in waiting:
                 claim.new = False
+            batch.measure(time.perf_counter() - began)
             batch.announce(self._wakeups)
         for future, reply in replies:
             _reply(future, reply)

@@ -1,6 +1,5 @@
 """A workflow as a runner holds it: replay the function, then carry out its calls until one must wait."""
 
-import logging
 from functools import partial
 
 from noeta_client import v1 as pb
@@ -13,6 +12,7 @@ from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.pickup import Folded
 from noeta_server.schemas import problem_with
 from noeta_server.stops import Interrupted
+from noeta_server.telemetry.logs import discreet_logger
 from noeta_server.workflows.coroutine import Coroutine
 from noeta_server.workflows.definition import Workflow
 from noeta_server.workflows.journal import REDUCER
@@ -20,7 +20,7 @@ from noeta_server.workflows.results import NeedsHuman, StepFailed, WaveFailed
 from noeta_server.workflows.run import Nondeterministic, Reply, Run
 from noeta_server.workflows.waves import cancel_all
 
-_log = logging.getLogger(__name__)
+_log = discreet_logger(__name__)
 _MAX_STAGED = 1_000
 _IDS_AT_ONCE = 10_000
 _REASONS = {

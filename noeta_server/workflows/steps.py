@@ -13,6 +13,7 @@ from noeta_client.text import checked_json, clean, clip, from_json, to_json
 from noeta_server.kernel.calls import MAX_RESTARTS
 from noeta_server.kernel.events import ERROR_CHARS
 from noeta_server.stops import Interrupted
+from noeta_server.telemetry import tracing
 from noeta_server.tools.threads import in_thread
 from noeta_server.workflows.journal import key_of
 from noeta_server.workflows.results import StepFailed
@@ -56,7 +57,8 @@ class Step:
             self.idempotency_key = start.idempotency_key
             try:
                 with run.log:
-                    finished = await self._perform()
+                    work = self._perform()
+                    finished = await (tracing.spans.step(self.name, work) if tracing.spans else work)
             except Interrupted:
                 finished = _unknown("a cancel interrupted it")
             run.stage(step_finished=finished)

@@ -1,7 +1,6 @@
 """A session with an MCP server, opened again when it is found dead."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,9 @@ from mcp.shared.exceptions import MCPError
 
 from noeta_client.text import clip
 from noeta_server.plugins.mcp.transports import Transport
+from noeta_server.telemetry.logs import discreet_logger
 
-_log = logging.getLogger(__name__)
+_log = discreet_logger(__name__)
 
 # A command such as npx may download the server first.
 _START_SECONDS = 60
