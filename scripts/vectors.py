@@ -25,7 +25,7 @@ _SCALARS = {
 
 
 def _fill(message: Message, case: str = "", *, bare: bool) -> Any:
-    """Set every field or, if `bare`, only enums and single messages. A oneof takes `case`, or else its first."""
+    """Set every field or, if `bare`, only the structural ones. A oneof takes `case`, or else its first."""
     message.SetInParent()
     for field in message.DESCRIPTOR.fields:
         choices = [each.name for each in field.containing_oneof.fields] if field.containing_oneof else []

@@ -4,7 +4,9 @@ import json
 import grpc
 import pytest
 from grpc import StatusCode
-from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from noeta_client import keys
 from noeta_client import v1 as pb
@@ -13,8 +15,8 @@ from noeta_client.v1.tool_service_pb2_grpc import add_ToolServiceServicer_to_ser
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.plugins import ToolServer
-from noeta_server.plugins.tool_server.link import ToolLink
 from noeta_server.serving import StartupError
+from noeta_server.telemetry.tracing import traced_by
 from tests.support.agents import results
 
 OK = pb.CallToolResponse(content=[pb.Block(text="ok")])
@@ -97,17 +99,16 @@ async def test_a_call_has_its_exact_input_its_key_and_only_its_own_token(service
         assert service.headers[-1]["authorization"] == "Bearer sesame"
 
 
-async def test_the_current_span_goes_with_a_call(service, start, monkeypatch):
-    span = trace.NonRecordingSpan(trace.SpanContext(0xAB, 0xCD, False, trace.TraceFlags(1)))
-    call = ToolLink.call
-
-    async def traced(*arguments):
-        with trace.use_span(span):
-            return await call(*arguments)
-
-    monkeypatch.setattr(ToolLink, "call", traced)
-    await (await start())()
-    assert service.headers[-1]["traceparent"] == f"00-{0xAB:032x}-{0xCD:016x}-01"
+async def test_a_call_carries_its_span_in_the_callers_trace(service, start):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    with traced_by(provider):
+        use = await start()
+        with provider.get_tracer("test").start_as_current_span("caller") as caller:
+            await use()
+    (span,) = [each for each in exporter.get_finished_spans() if each.name == "execute_tool act"]
+    ids = f"00-{caller.context.trace_id:032x}-{span.context.span_id:016x}-"
+    assert service.headers[-1]["traceparent"].startswith(ids)
 
 
 async def test_a_failed_call_is_not_sent_again(service, start):
