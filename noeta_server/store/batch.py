@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, Integer, Table, cast, delete, func, literal_column, select, update
+from sqlalchemy import Connection, Integer, Table, cast, delete, func, literal_column, select
 
 from noeta_client import v1 as pb
 from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.rows import Lock, TaskRow, no_such_task, select_tasks
-from noeta_server.store.statements import Args, Statement, arg, insert_into
+from noeta_server.store.statements import Args, Lookup, Statement, arg, insert_into, update_by
 from noeta_server.store.tables import events, origins, tasks
 from noeta_server.store.wakeups import Follower, Wakeups
 from noeta_server.telemetry import metrics
@@ -21,14 +21,12 @@ _FIELDS = TaskRow.__struct_fields__
 _STATE, _STEP = _FIELDS.index("status"), _FIELDS.index("updated_at")
 
 
-def _update_from(start: int) -> Statement:
-    values = {name: arg(at) for at, name in enumerate(_FIELDS[start:])}
-    return Statement(update(tasks).values(values).where(tasks.c.key == arg(len(values))))
-
-
 _INSERT = insert_into(tasks)
-_UPDATE_STATE, _UPDATE_STEP = _update_from(_STATE), _update_from(_STEP)
+_UPDATE_STATE, _UPDATE_STEP = (update_by(tasks.c.key, list(tasks.c)[start:]) for start in (_STATE, _STEP))
 _DELETE = Statement(delete(tasks).where(tasks.c.key == arg(0)))
+_WITH_LOGS = Lookup(
+    lambda ids: select(origins.c.id).where(origins.c.namespace == arg(0), origins.c.id.in_(ids)), 1
+)
 # A log keeps its key even if the rows that name it are lost.
 _LAST_KEYS = Statement(
     select(
@@ -63,6 +61,8 @@ class Batch:
         self.grants: list[metrics.Grant] = []
         self._changed: dict[int, TaskRow] = {}
 
+        # Ids that were looked for, and have a log but no row.
+        self.rowless: set[tuple[str, str]] = set()
         # None stands for a task that is known not to exist.
         self._tasks: dict[tuple[str, str], TaskRow | None] = {}
         self._stored: list[tuple[TaskRow, Args]] = []
@@ -89,8 +89,10 @@ class Batch:
 
     def _load(self, namespace: str, ids: set[str], lock: Lock) -> None:
         self.adopt(select_tasks(self.db, namespace, ids, lock=lock))
-        for task_id in ids:
-            self._tasks.setdefault((namespace, task_id), None)
+        absent = [task_id for task_id in ids if self._tasks.setdefault((namespace, task_id), None) is None]
+        self.rowless.update(
+            (namespace, task_id) for (task_id,) in _WITH_LOGS.rows(self.db, absent, namespace)
+        )
 
     def adopt(self, rows: Iterable[Sequence[Any]]) -> list[TaskRow]:
         """The batch's one copy of each of these selected rows."""

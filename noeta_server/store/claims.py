@@ -4,20 +4,35 @@ from contextlib import suppress
 from functools import lru_cache
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import case, exists, literal, null, select
+from sqlalchemy import case, exists, func, literal, null, select
 
 from noeta_client import v1 as pb
 from noeta_server.store import inbox, lifecycle, runners
 from noeta_server.store.batch import Batch
 from noeta_server.store.lifecycle import FATAL_TAKEOVERS, SUSPECT_TAKEOVERS
 from noeta_server.store.rows import TaskRow
-from noeta_server.store.statements import Statement, arg
+from noeta_server.store.statements import Lookup, Statement, arg
 from noeta_server.store.tables import events, refusals, tasks
+from noeta_server.store.tables import inbox as items
 
 # Keeps the part of a response that no allowance covers well under 1 MiB.
 _MOST_TASKS = 1000
 
-_FIRST_EVENT = Statement(select(events.c.payload).where(events.c.task_key == arg(0), events.c.last_seq == 1))
+# A new task's log and its one item are fetched for all claimed tasks at once, when they are small.
+_SMALL_BYTES = 16 * 1024
+_FIRST_EVENTS = Lookup(
+    lambda keys: select(events.c.task_key, events.c.payload).where(
+        events.c.task_key.in_(keys), events.c.last_seq == 1, func.length(events.c.payload) < _SMALL_BYTES
+    )
+)
+_NEXT_ITEMS = Lookup(
+    lambda keys: select(tasks.c.key, items.c.payload).where(
+        tasks.c.key.in_(keys),
+        items.c.task_key == tasks.c.key,
+        items.c.seq == tasks.c.inbox_taken + 1,
+        func.length(items.c.payload) < _SMALL_BYTES,
+    )
+)
 
 
 @lru_cache(maxsize=256)
@@ -87,16 +102,22 @@ def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, due: Stateme
 
 def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
     response, allowance = pb.ClaimResponse(now=batch.now), inbox.Allowance()
+    logs = dict(_FIRST_EVENTS.rows(batch.reading(events), [task.key for task in given if task.last_seq == 1]))
+    # The query for due tasks has just brought their rows up to date.
+    only_items = dict(
+        _NEXT_ITEMS.rows(batch.reading(items), [task.key for task in given if task.unread == 1])
+    )
     for task in given:
         claimed = response.tasks.add(
             task_id=task.id, epoch=task.epoch, agent=task.agent, last_seq=task.last_seq
         )
-        if task.last_seq == 1:
-            first = _FIRST_EVENT.first(batch.reading(events), task.key)
+        if (log := logs.get(task.key)) and allowance.spend(len(log)):
             # A log that is damaged is left for the runner to read, and to end.
             with suppress(DecodeError):
-                if first is not None and allowance.spend(len(first[0])):
-                    claimed.events.extend(pb.EventPage.FromString(first[0]).events)
-        if task.unread:
+                claimed.events.extend(pb.EventPage.FromString(log).events)
+        if (item := only_items.get(task.key)) and allowance.spend(len(item)):
+            claimed.unread.last_seq = task.inbox_seq
+            claimed.unread.items.add().MergeFromString(item)
+        elif task.unread:
             allowance.fill(batch, task, claimed.unread)
     return response

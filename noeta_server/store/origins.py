@@ -56,9 +56,7 @@ def find(db: Connection, namespace: str, task_id: str) -> Origin | None:
 def check_unused(batch: Batch, namespace: str, task_id: str) -> None:
     """An id that has no row may still have a log."""
     # If another store has just made both, the duplicate row fails this transaction, and it starts again.
-    if find(batch.db, namespace, task_id) is not None and not any(
-        select_tasks(batch.db, namespace, [task_id])
-    ):
+    if (namespace, task_id) in batch.rowless and not any(select_tasks(batch.db, namespace, [task_id])):
         raise UnreadableLog(f"Task {task_id} exists, but its row is missing; run `noeta verify --repair`")
 
 

@@ -9,8 +9,8 @@ from noeta_client import v1 as pb
 from noeta_client.limits import ENVELOPE_BYTES, ITEM_BYTES
 from noeta_server.kernel.waits import call_id_of
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import MOST_IDS, TaskRow
-from noeta_server.store.statements import Statement, arg, insert_into
+from noeta_server.store.rows import TaskRow
+from noeta_server.store.statements import MOST_IDS, Statement, arg, insert_into
 from noeta_server.store.tables import requests, tasks
 
 # The largest request fits, and a response stays under 4 MiB.

@@ -27,6 +27,13 @@ _RACES = ("40P01", "40001", "23505", "55P03")
 _MAX_RACES = 10
 # The connection, the server's resources, an operator, the system, a standby, an idle transaction, a login.
 _OUTAGES = ("08", "53", "57", "58", "25006", "25P03", "28", "3D")
+_SESSION = {
+    # A store that freezes in a transaction must not keep its rows from the others.
+    "idle_in_transaction_session_timeout": "15s",
+    # A prepared statement keeps its plan, and a scan that suited a new table would ruin a grown one.
+    "enable_seqscan": "off",
+    "jit": "off",
+}
 _FAILURES = (
     exc.DBAPIError,
     OSError,
@@ -54,9 +61,8 @@ class Postgres:
                 "prepared_statement_name_func": str,
             }
         else:
-            # A store that freezes in a transaction must not keep its rows from the others.
             options |= {
-                "server_settings": {"idle_in_transaction_session_timeout": "15s"},
+                "server_settings": _SESSION,
                 "prepared_statement_cache_size": 500,
             }
         return create_async_engine(

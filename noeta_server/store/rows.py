@@ -1,6 +1,6 @@
 """A task's row, as the transactions see it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from enum import Flag, auto
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -11,10 +11,9 @@ from sqlalchemy import Connection, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import TaskNotFound
-from noeta_server.store.statements import Statement, arg
+from noeta_server.store.statements import Lookup, arg
 from noeta_server.store.tables import tasks
 
-MOST_IDS = 512
 Lock = Literal["wait", "nowait"] | None
 
 
@@ -149,24 +148,20 @@ def no_such_task(task_id: str) -> TaskNotFound:
 
 
 @cache
-def _by_ids(count: int, lock: Lock) -> Statement:
-    ids = [arg(at + 1) for at in range(count)]
-    query = select(tasks).where(tasks.c.namespace == arg(0), tasks.c.id.in_(ids))
-    return Statement(query.order_by(tasks.c.id).with_for_update(nowait=lock == "nowait") if lock else query)
+def _by_ids(lock: Lock) -> Lookup:
+    query = select(tasks).where(tasks.c.namespace == arg(0))
+    if lock:
+        query = query.order_by(tasks.c.id).with_for_update(nowait=lock == "nowait")
+    return Lookup(lambda ids: query.where(tasks.c.id.in_(ids)), fixed=1)
 
 
 def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: Lock = None) -> Iterator[Any]:
     """The rows of those ids that exist."""
-    wanted: Sequence[str] = sorted(ids)
-    for start in range(0, len(wanted), MOST_IDS):
-        some = wanted[start : start + MOST_IDS]
-        # Padding to a power of two keeps the number of distinct statements small.
-        count = 1 << (len(some) - 1).bit_length()
-        yield from _by_ids(count, lock).rows(db, namespace, *some, *[None] * (count - len(some)))
+    return _by_ids(lock).rows(db, sorted(ids), namespace)
 
 
 def read_task(db: Connection, namespace: str, task_id: str) -> TaskRow:
-    row = _by_ids(1, None).first(db, namespace, task_id)
+    row = next(select_tasks(db, namespace, [task_id]), None)
     if row is None:
         raise no_such_task(task_id)
     return TaskRow(*row)

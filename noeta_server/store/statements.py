@@ -1,14 +1,30 @@
 """Core statements that are compiled once and run with plain tuples, which costs far less per call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import BindParameter, ClauseElement, Connection, Dialect, Table, bindparam, insert
+from sqlalchemy import (
+    ARRAY,
+    BindParameter,
+    ClauseElement,
+    Column,
+    Connection,
+    Dialect,
+    FromClause,
+    Table,
+    bindparam,
+    func,
+    insert,
+    select,
+    update,
+)
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
 Args = tuple[Any, ...]
+MOST_IDS = 512
 
 
 def arg(position: int) -> BindParameter[Any]:
@@ -17,8 +33,11 @@ def arg(position: int) -> BindParameter[Any]:
 
 
 class Statement:
-    def __init__(self, clause: ClauseElement) -> None:
+    """`as_set` does the work of many runs at once on PostgreSQL, and takes an array for each argument."""
+
+    def __init__(self, clause: ClauseElement, as_set: ClauseElement | None = None) -> None:
         self._clause = clause
+        self._as_set = None if as_set is None else Statement(as_set)
         self.table: Table | None = getattr(clause, "table", None)
         self._compiled: dict[str, tuple[str, Callable[[Args], Args]]] = {}
 
@@ -42,6 +61,9 @@ class Statement:
         return rows[0] if rows else None
 
     def run(self, db: Connection, each: Sequence[Args]) -> None:
+        if self._as_set is not None and len(each) > 1 and db.dialect.name == "postgresql":
+            self._as_set.run(db, [tuple(zip(*each, strict=True))])
+            return
         sql, arrange = self._compiled.get(db.dialect.name) or self._compile(db.dialect)
         db.exec_driver_sql(sql, list(map(arrange, each)))
 
@@ -67,4 +89,32 @@ def _arranger(names: Sequence[str], values: dict[str, Any]) -> Callable[[Args], 
 def insert_into(table: Table, *, skip: int = 0) -> Statement:
     """Takes a value for each column after the first `skip`."""
     columns = list(table.c)[skip:]
-    return Statement(insert(table).values({column: arg(at) for at, column in enumerate(columns)}).inline())
+    one = insert(table).values({column: arg(at) for at, column in enumerate(columns)}).inline()
+    return Statement(one, insert(table).from_select(columns, select(_unnested(columns))).inline())
+
+
+def update_by(key: Column[Any], columns: Sequence[Column[Any]]) -> Statement:
+    """Takes a value for each column, and then the key."""
+    one = update(key.table).values({column: arg(at) for at, column in enumerate(columns)})
+    new = _unnested([*columns, key])
+    many = update(key.table).values({column: new.c[column.name] for column in columns})
+    return Statement(one.where(key == arg(len(columns))), many.where(key == new.c[key.name]))
+
+
+def _unnested(columns: Sequence[Column[Any]]) -> FromClause:
+    arrays = [bindparam(f"arg_{at}", None, ARRAY(column.type)) for at, column in enumerate(columns)]
+    return func.unnest(*arrays).table_valued(*(column.name for column in columns)).render_derived("new")
+
+
+class Lookup:
+    """A query over a list of any length. `build` gets its placeholders, which follow `fixed` others."""
+
+    def __init__(self, build: Callable[[list[BindParameter[Any]]], ClauseElement], fixed: int = 0) -> None:
+        self._sized = cache(lambda count: Statement(build([arg(fixed + at) for at in range(count)])))
+
+    def rows(self, db: Connection, values: Sequence[Any], *fixed: Any) -> Iterator[Any]:
+        for start in range(0, len(values), MOST_IDS):
+            some = values[start : start + MOST_IDS]
+            # Padding to a power of two keeps the number of distinct statements small.
+            count = 1 << (len(some) - 1).bit_length()
+            yield from self._sized(count).rows(db, *fixed, *some, *[None] * (count - len(some)))
