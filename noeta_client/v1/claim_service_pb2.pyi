@@ -264,7 +264,7 @@ class ClaimedTask(_message.Message):
     last_seq: _builtins.int
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Recorded]:
-        """The whole log when it is only TaskCreated; otherwise read it with StoreService.Events."""
+        """The whole log when it is only a small TaskCreated; otherwise read it with StoreService.Events."""
 
     @_builtins.property
     def unread(self) -> Global___Unread: ...
