@@ -1,0 +1,75 @@
+# PostgreSQL, two stores and two runners on one machine. See docs/deploy.md.
+name: noeta
+
+x-noeta: &noeta
+  build:
+    context: ..
+    dockerfile: deploy/Dockerfile
+  init: true
+  restart: unless-stopped
+
+x-store: &store
+  <<: *noeta
+  # Nothing encrypts this traffic. It stays on Compose's network and the host's loopback.
+  command: ["store", "--listen=0.0.0.0:7470", "--mesh"]
+  environment:
+    NOETA_DB: postgresql://noeta:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/noeta
+    NOETA_TOKEN: ${NOETA_TOKEN:?set it to a long random word}
+  networks:
+    default:
+      aliases: [store]
+    database: {}
+  depends_on:
+    postgres:
+      condition: service_healthy
+  healthcheck:
+    test: ["CMD", "python", "/app/probe.py", "127.0.0.1:7470"]
+    interval: 5s
+    start_period: 30s
+  stop_grace_period: 20s
+
+services:
+  postgres:
+    image: postgres:15
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: noeta
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it to letters and digits}
+    networks: [database]
+    volumes:
+      - database:/var/lib/postgresql/data
+    healthcheck:
+      test: ["CMD", "pg_isready", "--host=127.0.0.1", "--username=noeta"]
+      interval: 2s
+      start_period: 30s
+
+  store-a:
+    <<: *store
+    ports: ["127.0.0.1:7470:7470"]
+
+  store-b:
+    <<: *store
+    ports: ["127.0.0.1:7480:7470"]
+
+  runner:
+    <<: *noeta
+    command: ["runner", "/app/app.py"]
+    environment:
+      NOETA_STORE: store:7470
+      NOETA_TOKEN: ${NOETA_TOKEN:?set it to a long random word}
+    depends_on:
+      store-a:
+        condition: service_healthy
+      store-b:
+        condition: service_healthy
+    deploy:
+      replicas: 2
+    # A drain waits for the model calls and tools in flight.
+    stop_grace_period: 5m
+
+networks:
+  database:
+    internal: true
+
+volumes:
+  database:

@@ -1,0 +1,95 @@
+"""A loopback TCP proxy with a mesh's habits: it cuts idle connections, caps their age and resets them."""
+
+import asyncio
+import socket
+import struct
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+
+PING, GOAWAY = 6, 7
+_FRAME_HEADER = 9
+
+
+class Proxy:
+    """`seen` counts connections, cuts, and the server's HTTP/2 frames by type."""
+
+    def __init__(self, upstream, idle_s, max_age_s):
+        self._upstream = upstream.rsplit(":", 1)
+        self._idle_s, self._max_age_s = idle_s, max_age_s
+        self._callers = set()
+        self._changed = asyncio.Event()
+        self.relays = set()
+        self.seen = Counter()
+
+    def reset(self):
+        """End every connection with a TCP reset."""
+        for caller in self._callers:
+            if not caller.is_closing():
+                linger = struct.pack("ii", 1, 0)
+                caller.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+                caller.transport.abort()
+
+    async def until(self, condition):
+        while not condition(self.seen):
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _count(self, what):
+        self.seen[what] += 1
+        self._changed.set()
+
+    def accept(self, reader, writer):
+        self.relays.add(asyncio.create_task(self._relay(reader, writer)))
+
+    async def _relay(self, from_caller, to_caller):
+        self._callers.add(to_caller)
+        self._count("connection")
+        try:
+            with suppress(ConnectionError):
+                await self._join(from_caller, to_caller)
+        except TimeoutError:
+            self._count("cut")
+        finally:
+            self._callers.remove(to_caller)
+            to_caller.close()
+
+    async def _join(self, from_caller, to_caller):
+        from_server, to_server = await asyncio.open_connection(*self._upstream)
+        async with asyncio.timeout(self._max_age_s), asyncio.timeout(self._idle_s) as idle:
+
+            async def pump(read, writer):
+                with suppress(ConnectionError, asyncio.IncompleteReadError):
+                    while data := await read():
+                        if self._idle_s and not idle.expired():
+                            idle.reschedule(asyncio.get_running_loop().time() + self._idle_s)
+                        writer.write(data)
+                        await writer.drain()
+
+            pumps = [
+                asyncio.create_task(pump(lambda: from_caller.read(65536), to_server)),
+                asyncio.create_task(pump(lambda: self._frame(from_server), to_caller)),
+            ]
+            try:
+                await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for each in pumps:
+                    each.cancel()
+                to_server.close()
+
+    async def _frame(self, reader):
+        header = await reader.readexactly(_FRAME_HEADER)
+        self._count(header[3])
+        return header + await reader.readexactly(int.from_bytes(header[:3]))
+
+
+@asynccontextmanager
+async def open_proxy(upstream, *, idle_s=None, max_age_s=None):
+    proxy = Proxy(upstream, idle_s, max_age_s)
+    async with await asyncio.start_server(proxy.accept, "127.0.0.1", 0) as listener:
+        proxy.address = f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        try:
+            yield proxy
+        finally:
+            for relay in proxy.relays:
+                relay.cancel()
+            await asyncio.gather(*proxy.relays, return_exceptions=True)
