@@ -47,7 +47,9 @@ def test_probes_ask_the_port_that_is_served():
     for pod in PODS:
         port = int(parse(*pod["args"]).params["listen"].rpartition(":")[2])
         assert pod["readinessProbe"]["grpc"] == {"port": port}
-        assert pod["livenessProbe"]["grpc"] == pod["startupProbe"]["grpc"] == {"port": port, "service": LIVENESS}
+        assert (
+            pod["livenessProbe"]["grpc"] == pod["startupProbe"]["grpc"] == {"port": port, "service": LIVENESS}
+        )
 
 
 def test_the_image_copies_files_that_exist_and_are_not_ignored():

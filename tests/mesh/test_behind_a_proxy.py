@@ -1,11 +1,11 @@
 """Proxies cut idle streams, cap their age and reset them; clients ping."""
 
 import asyncio
+from contextlib import closing
 
-import grpc
 import pytest
 from support.agents import Gate
-from support.proxy import GOAWAY, PING, open_proxy
+from support.proxy import DATA, GOAWAY, PING, SETTINGS, open_proxy, read_frame
 from support.wire import notice
 
 from noeta_client import Client
@@ -39,8 +39,7 @@ async def test_heartbeats_keep_a_quiet_watch_from_looking_idle(server, wire, mon
     task = await wire.claim_new(text="Go")
     async with open_proxy(server.address, idle_s=0.5) as proxy, Client(proxy.address) as client:
         waiting = asyncio.ensure_future(client.wait(task.task_id))
-        data_frame = 0
-        await proxy.until(lambda seen: seen[data_frame] > 30 or seen["cut"])
+        await proxy.until(lambda seen: seen[DATA] > 30 or seen["cut"])
         await wire.finish(task, "Done")
         assert (await waiting).answer == "Done"
     assert proxy.seen["connection"] == 1
@@ -66,21 +65,24 @@ async def test_broken_streams_lose_no_lease(server, client, host):
     assert (outcome.answer, gate.starts, finished.result.is_error) == ("Done.", 1, False)
 
 
-@pytest.mark.parametrize(("floor_ms", "sent_away"), [(20, False), (5_000, True)])
-async def test_only_pings_faster_than_the_floor_get_goaway(monkeypatch, floor_ms, sent_away):
-    """The floor is scaled down, so that pings every 100 ms stand for a client's."""
+@pytest.mark.parametrize(("floor_ms", "last_frame"), [(5, PING), (5_000, GOAWAY)])
+async def test_only_pings_faster_than_the_floor_get_goaway(monkeypatch, floor_ms, last_frame):
+    """Scaled down, with pings framed by hand: gRPC's own client sends one a second at most."""
     assert serving.PING_FLOOR_MS * 2 <= KEEPALIVE_MS
     monkeypatch.setattr(serving, "PING_FLOOR_MS", floor_ms)
-    options = [
-        ("grpc.keepalive_time_ms", 100),
-        ("grpc.keepalive_permit_without_calls", 1),
-        ("grpc.http2.max_pings_without_data", 0),
-    ]
-    async with (
-        serving.serve_grpc("127.0.0.1:0", [], str) as server,
-        open_proxy(server.address) as proxy,
-        grpc.aio.insecure_channel(proxy.address, options) as channel,
-    ):
-        await channel.channel_ready()
-        await proxy.until(lambda seen: seen[PING] >= 8 or seen[GOAWAY])
-        assert bool(proxy.seen[GOAWAY]) == sent_away
+
+    def frame(kind, payload=b""):
+        return len(payload).to_bytes(3) + bytes([kind]) + bytes(5) + payload
+
+    async with serving.serve_grpc("127.0.0.1:0", [], str) as server:
+        reader, writer = await asyncio.open_connection(*server.address.split(":"))
+        with closing(writer):
+            writer.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(SETTINGS))
+            for _ in range(8):
+                writer.write(frame(PING, bytes(8)))
+                while (kind := (await read_frame(reader))[3]) not in (PING, GOAWAY):
+                    pass
+                if kind == GOAWAY:
+                    break
+                await asyncio.sleep(0.03)  # The client's interval.
+    assert kind == last_frame

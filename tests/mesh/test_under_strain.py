@@ -16,6 +16,7 @@ from noeta_server import Agent, health
 from noeta_server.admission import Limits
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc.server import StoreSettings, serve_store
+from noeta_server.store import writer
 
 UP, DOWN = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING
 
@@ -152,3 +153,16 @@ async def test_uploads_are_bounded(wire):
         await wire.blobs.PutBlob()
     await upload.done_writing()
     assert await upload == await wire.blobs.PutBlob(iter([chunk]))
+
+
+async def test_a_renewal_goes_ahead_of_a_long_queue(wire, disk, monkeypatch):
+    monkeypatch.setattr(writer, "_BATCH_OPERATIONS", 1)
+    first = await stalled_write(wire, disk)
+    queued = [asyncio.ensure_future(wire.create()) for _ in range(30)]
+    await task_count(wire)
+    renewal = wire.claims.Renew(pb.RenewRequest(runner=RUNNER))
+    await task_count(wire)
+    disk.resume()
+    await renewal
+    assert not all(write.done() for write in queued)
+    await asyncio.gather(first, *queued)

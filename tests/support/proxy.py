@@ -6,7 +6,7 @@ import struct
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 
-PING, GOAWAY = 6, 7
+DATA, SETTINGS, PING, GOAWAY = 0, 4, 6, 7
 _FRAME_HEADER = 9
 
 
@@ -77,9 +77,15 @@ class Proxy:
                 to_server.close()
 
     async def _frame(self, reader):
-        header = await reader.readexactly(_FRAME_HEADER)
-        self._count(header[3])
-        return header + await reader.readexactly(int.from_bytes(header[:3]))
+        frame = await read_frame(reader)
+        self._count(frame[3])
+        return frame
+
+
+async def read_frame(reader):
+    """One HTTP/2 frame. Its fourth byte is its type."""
+    header = await reader.readexactly(_FRAME_HEADER)
+    return header + await reader.readexactly(int.from_bytes(header[:3]))
 
 
 @asynccontextmanager
