@@ -44,7 +44,7 @@ async def test_a_tenant_runs_on_its_own_runner_and_the_log_names_who_approved(be
     task_id = await alice.create("desk", "Pay")
     [request] = await asked(alice, task_id)
     assert await client.pending() == [] and await client.tasks() == []
-    await alice.approve(task_id, request.request_id)
+    await alice.answer(task_id, request.request_id, decision="allow")
     assert (await until_taken(alice, task_id, "answer")).by == "alice"
     assert (await alice.wait(task_id)).answer == "ours"
     assert (ours.made, theirs.made) == ([5], [])
@@ -71,7 +71,7 @@ async def test_live_text_stays_in_its_namespace(server, bearer, channel):
     ours, theirs = Wire(channel, server.token), Wire(channel, (await bearer("pool", "runner"))[1])
     await ours.register()
     task_id = await ours.create(text="Hi")
-    watch = ours.store.Watch(pb.WatchRequest(task_id=task_id, follow=pb.FOLLOW_LIVE))
+    watch = ours.store.Watch(pb.WatchRequest(task_id=task_id, follow=pb.FOLLOW_EVENTS, live_text=True))
     await watch.read()
     for wire, text in ((theirs, "theirs"), (ours, "ours")):
         await wire.claims.Publish(pb.PublishRequest(texts=[pb.LiveText(task_id=task_id, text=text)]))
@@ -140,7 +140,9 @@ async def test_replicas_take_a_new_token_at_once_and_end_its_calls_when_it_is_re
         wires = Wire(far, secret), Wire(near, secret)
         await wires[0].register()
         poll = wires[0].claims.Claim(pb.ClaimRequest(runner=RUNNER, number=1, max_tasks=1, wait_seconds=20))
-        request = pb.WatchRequest(task_id=await wires[0].create(queue="idle"), follow=pb.FOLLOW_LIVE)
+        request = pb.WatchRequest(
+            task_id=await wires[0].create(queue="idle"), follow=pb.FOLLOW_EVENTS, live_text=True
+        )
         watches = [wire.store.Watch(request) for wire in wires]
         for watch in watches:
             await watch.read()

@@ -7,6 +7,6 @@ def test_a_token_is_made_listed_and_revoked(served):
     denied = served.run("token", "list", "--token", secret)
     assert denied.returncode == 1 and "has the role read, and ListTokens needs admin" in denied.stderr
     listed = served.run("token", "list").stdout
-    assert listed.splitlines()[1].split()[:3] == ["acme", "viewer", "read"] and secret not in listed
+    assert listed.splitlines()[-1].split()[:3] == ["acme", "viewer", "read"] and secret not in listed
     assert served.run("token", "revoke", "viewer", "--namespace", "acme").stdout == "revoked viewer\n"
     assert served.client().tokens() == []

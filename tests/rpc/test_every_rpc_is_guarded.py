@@ -1,5 +1,6 @@
 """Walks the descriptors, so that an RPC is checked from the day it is added."""
 
+import asyncio
 import importlib
 import pkgutil
 
@@ -50,12 +51,13 @@ def request_for(method, **fields):
 
 
 async def attempt(channel, method, token, request):
-    """The status and the first response. On the wire, every shape of call is a pair of streams."""
+    """The status and what was sent back. On the wire, every shape of call is a pair of streams."""
     metadata = [("authorization", f"Bearer {token}")] if token else []
     path = f"/{method.containing_service.full_name}/{method.name}"
     call = channel.stream_stream(path)(iter([request.SerializeToString()]), metadata=metadata)
     try:
-        return StatusCode.OK, await call.read() or b""
+        endless = method.name.startswith("Watch")
+        return StatusCode.OK, await call.read() if endless else b"".join(await collect(call))
     except grpc.aio.AioRpcError as error:
         return error.code(), error.details().encode()
     finally:
@@ -65,9 +67,11 @@ async def attempt(channel, method, token, request):
 async def test_no_rpc_takes_a_missing_unknown_or_revoked_token(wire, client):
     revoked = (await client.create_token("gone", "admin")).secret
     await client.revoke_token("gone")
-    for method in OF_THE_STORE:
-        for token in (None, "wrong", revoked):
-            code, _ = await attempt(wire.channel, method, token, request_for(method))
+    for token in (None, "wrong", revoked):
+        results = await asyncio.gather(
+            *(attempt(wire.channel, m, token, request_for(m)) for m in OF_THE_STORE)
+        )
+        for method, (code, _) in zip(OF_THE_STORE, results, strict=True):
             assert code == StatusCode.UNAUTHENTICATED, method.full_name
 
 
@@ -130,11 +134,14 @@ async def everything(wire, client):
     tasks = await client.tasks()
     return [
         tasks,
-        [await client.events(task.task_id) for task in tasks],
+        [await client.events(task.id) for task in tasks],
         await client.schedules(),
         await client.tokens(namespace="default"),
         [(runner.registration, runner.claims) for runner in await client.runners()],
-        await collect(wire.claims.GetSnapshot(pb.GetSnapshotRequest(task_id=tasks[-1].task_id, version="1"))),
+        [
+            await collect(wire.claims.GetSnapshot(pb.GetSnapshotRequest(task_id=t.id, version="1")))
+            for t in tasks
+        ],
     ]
 
 
