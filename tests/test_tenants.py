@@ -74,7 +74,7 @@ async def test_live_text_stays_in_its_namespace(server, bearer, channel):
     watch = ours.store.Watch(pb.WatchRequest(task_id=task_id, follow=pb.FOLLOW_EVENTS, live_text=True))
     await watch.read()
     for wire, text in ((theirs, "theirs"), (ours, "ours")):
-        await wire.claims.Publish(pb.PublishRequest(texts=[pb.LiveText(task_id=task_id, text=text)]))
+        await wire.claims.Publish(pb.PublishRequest(texts=[pb.LiveText(task_id=task_id, seq=1, text=text)]))
     while "ours" not in (seen := str(await watch.read())):
         assert "theirs" not in seen
     assert "theirs" not in seen
@@ -141,7 +141,7 @@ async def test_replicas_take_a_new_token_at_once_and_end_its_calls_when_it_is_re
         await wires[0].register()
         poll = wires[0].claims.Claim(pb.ClaimRequest(runner=RUNNER, number=1, max_tasks=1, wait_seconds=20))
         request = pb.WatchRequest(
-            task_id=await wires[0].create(queue="idle"), follow=pb.FOLLOW_EVENTS, live_text=True
+            task_id=await wires[0].create(text="Hi", queue="idle"), follow=pb.FOLLOW_EVENTS, live_text=True
         )
         watches = [wire.store.Watch(request) for wire in wires]
         for watch in watches:
