@@ -84,9 +84,6 @@ async def test_a_port_in_use_is_one_line(server, capfd):
 
 async def test_a_fault_is_logged_and_not_shown_to_the_caller(caplog):
     class Faulty:
-        def __getattr__(self, other_method):
-            return None
-
         async def ListRunners(self, request, caller):
             raise KeyError("secret")
 
