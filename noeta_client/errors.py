@@ -74,6 +74,12 @@ class TaskEnded(NoetaError):
     reason, code = "TASK_ENDED", StatusCode.FAILED_PRECONDITION
 
 
+class TaskLive(NoetaError):
+    """A tree cannot be deleted until all of it has ended."""
+
+    reason, code = "TASK_LIVE", StatusCode.FAILED_PRECONDITION
+
+
 class DedupeConflict(NoetaError):
     """The dedupe key was used with other content."""
 

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 import grpc
 
 from noeta_client import catalog as catalogs
-from noeta_client import reads, verification, writes
+from noeta_client import data, reads, verification, writes
 from noeta_client import schedules as scheduling
 from noeta_client import session as steps
 from noeta_client import tokens as access
@@ -138,6 +138,10 @@ class SyncClient:
     revoke_token = _method(access.revoke_token)
     runners = _method(reads.runners)
     verify = _stream(verification.verify)
+    delete = _method(data.delete)
+    backup = _stream(data.backup)
+    export = _stream(data.export)
+    import_file = _method(data.import_file)
     get_blob = _method(reads.get_blob)
     catalog = _method(catalogs.catalog)
     put_schedule = _method(scheduling.put_schedule)

@@ -210,7 +210,7 @@ class TaskView:
         self, task_id: str = "", *, after: int = 0, through: int | None = None
     ) -> AsyncIterator[pb.Recorded]:
         """Read what is committed of this task's log, or of another's."""
-        return self._run.log.link.events(task_id or self.task_id, after, through)
+        return self._run.log.link.events(task_id or self.task_id, after, through, self.task_id)
 
     def _call_id(self) -> str:
         return ""

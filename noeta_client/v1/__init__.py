@@ -24,6 +24,7 @@ from .errors_pb2 import (
     ERROR_REASON_UNREADABLE_LOG,
     ERROR_REASON_INTERNAL,
     ERROR_REASON_SCHEDULE_NOT_FOUND,
+    ERROR_REASON_TASK_LIVE,
 )
 from .content_pb2 import (
     Message,
@@ -245,18 +246,14 @@ from .admin_service_pb2 import (
     VerifyRequest,
     VerifyResponse,
     Problem,
-)
-from .blob_service_pb2 import (
-    PutBlobRequest,
-    PutBlobResponse,
-    GetBlobRequest,
-    GetBlobResponse,
-)
-from .runner_service_pb2 import (
-    DescribeRequest,
-    DescribeResponse,
-    DrainRequest,
-    DrainResponse,
+    DeleteTreeRequest,
+    DeleteTreeResponse,
+    BackupRequest,
+    BackupResponse,
+    ExportRequest,
+    ExportResponse,
+    ImportRequest,
+    ImportResponse,
 )
 from .schedule_service_pb2 import (
     PutScheduleRequest,
@@ -270,6 +267,26 @@ from .schedule_service_pb2 import (
     ResumeScheduleResponse,
     DeleteScheduleRequest,
     DeleteScheduleResponse,
+)
+from .archive_pb2 import (
+    ArchiveLine,
+    ArchiveStart,
+    ArchiveEnd,
+    ArchivedBlob,
+    ArchivedTask,
+    ArchivedPost,
+)
+from .blob_service_pb2 import (
+    PutBlobRequest,
+    PutBlobResponse,
+    GetBlobRequest,
+    GetBlobResponse,
+)
+from .runner_service_pb2 import (
+    DescribeRequest,
+    DescribeResponse,
+    DrainRequest,
+    DrainResponse,
 )
 from .tool_service_pb2 import (
     ToolInfo,
@@ -303,6 +320,7 @@ __all__ = [
     "ERROR_REASON_UNREADABLE_LOG",
     "ERROR_REASON_INTERNAL",
     "ERROR_REASON_SCHEDULE_NOT_FOUND",
+    "ERROR_REASON_TASK_LIVE",
     "Message",
     "Block",
     "ProviderExtras",
@@ -504,14 +522,14 @@ __all__ = [
     "VerifyRequest",
     "VerifyResponse",
     "Problem",
-    "PutBlobRequest",
-    "PutBlobResponse",
-    "GetBlobRequest",
-    "GetBlobResponse",
-    "DescribeRequest",
-    "DescribeResponse",
-    "DrainRequest",
-    "DrainResponse",
+    "DeleteTreeRequest",
+    "DeleteTreeResponse",
+    "BackupRequest",
+    "BackupResponse",
+    "ExportRequest",
+    "ExportResponse",
+    "ImportRequest",
+    "ImportResponse",
     "PutScheduleRequest",
     "Schedule",
     "PutScheduleResponse",
@@ -523,6 +541,20 @@ __all__ = [
     "ResumeScheduleResponse",
     "DeleteScheduleRequest",
     "DeleteScheduleResponse",
+    "ArchiveLine",
+    "ArchiveStart",
+    "ArchiveEnd",
+    "ArchivedBlob",
+    "ArchivedTask",
+    "ArchivedPost",
+    "PutBlobRequest",
+    "PutBlobResponse",
+    "GetBlobRequest",
+    "GetBlobResponse",
+    "DescribeRequest",
+    "DescribeResponse",
+    "DrainRequest",
+    "DrainResponse",
     "ToolInfo",
     "DescribeToolsRequest",
     "DescribeToolsResponse",

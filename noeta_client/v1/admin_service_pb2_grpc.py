@@ -61,6 +61,26 @@ class AdminServiceStub:
                 request_serializer=noeta_dot_v1_dot_admin__service__pb2.VerifyRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_admin__service__pb2.VerifyResponse.FromString,
                 _registered_method=True)
+        self.DeleteTree = channel.unary_unary(
+                '/noeta.v1.AdminService/DeleteTree',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTreeRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTreeResponse.FromString,
+                _registered_method=True)
+        self.Backup = channel.unary_stream(
+                '/noeta.v1.AdminService/Backup',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.BackupRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.BackupResponse.FromString,
+                _registered_method=True)
+        self.Export = channel.unary_stream(
+                '/noeta.v1.AdminService/Export',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.ExportRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.ExportResponse.FromString,
+                _registered_method=True)
+        self.Import = channel.stream_unary(
+                '/noeta.v1.AdminService/Import',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.ImportRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.ImportResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
@@ -103,6 +123,35 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteTree(self, request, context):
+        """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Backup(self, request, context):
+        """Sends a consistent copy of a SQLite database. It holds every namespace, so only an admin of the
+        namespace "default" may call this.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Export(self, request, context):
+        """Sends whole trees, as they were at one moment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Import(self, request_iterator, context):
+        """Adds all of a file's trees that the store lacks, or nothing: INVALID_REQUEST then names a line.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -130,6 +179,26 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.Verify,
                     request_deserializer=noeta_dot_v1_dot_admin__service__pb2.VerifyRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_admin__service__pb2.VerifyResponse.SerializeToString,
+            ),
+            'DeleteTree': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTree,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTreeRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTreeResponse.SerializeToString,
+            ),
+            'Backup': grpc.unary_stream_rpc_method_handler(
+                    servicer.Backup,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.BackupRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.BackupResponse.SerializeToString,
+            ),
+            'Export': grpc.unary_stream_rpc_method_handler(
+                    servicer.Export,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.ExportRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.ExportResponse.SerializeToString,
+            ),
+            'Import': grpc.stream_unary_rpc_method_handler(
+                    servicer.Import,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.ImportRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.ImportResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -268,6 +337,114 @@ class AdminService:
             '/noeta.v1.AdminService/Verify',
             noeta_dot_v1_dot_admin__service__pb2.VerifyRequest.SerializeToString,
             noeta_dot_v1_dot_admin__service__pb2.VerifyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.AdminService/DeleteTree',
+            noeta_dot_v1_dot_admin__service__pb2.DeleteTreeRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.DeleteTreeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Backup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/noeta.v1.AdminService/Backup',
+            noeta_dot_v1_dot_admin__service__pb2.BackupRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.BackupResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Export(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/noeta.v1.AdminService/Export',
+            noeta_dot_v1_dot_admin__service__pb2.ExportRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.ExportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Import(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/noeta.v1.AdminService/Import',
+            noeta_dot_v1_dot_admin__service__pb2.ImportRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.ImportResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,16 @@ class AdminServiceStub:
     """Checks logs against their rules, and task rows and requests against their logs, while the store
     serves. The stream ends after the last task.
     """
+    DeleteTree: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteTreeRequest, _admin_service_pb2.DeleteTreeResponse]
+    """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working."""
+    Backup: _grpc.UnaryStreamMultiCallable[_admin_service_pb2.BackupRequest, _admin_service_pb2.BackupResponse]
+    """Sends a consistent copy of a SQLite database. It holds every namespace, so only an admin of the
+    namespace "default" may call this.
+    """
+    Export: _grpc.UnaryStreamMultiCallable[_admin_service_pb2.ExportRequest, _admin_service_pb2.ExportResponse]
+    """Sends whole trees, as they were at one moment."""
+    Import: _grpc.StreamUnaryMultiCallable[_admin_service_pb2.ImportRequest, _admin_service_pb2.ImportResponse]
+    """Adds all of a file's trees that the store lacks, or nothing: INVALID_REQUEST then names a line."""
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -64,6 +74,16 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Checks logs against their rules, and task rows and requests against their logs, while the store
     serves. The stream ends after the last task.
     """
+    DeleteTree: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteTreeRequest, _admin_service_pb2.DeleteTreeResponse]  # type: ignore[assignment]
+    """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working."""
+    Backup: _aio.UnaryStreamMultiCallable[_admin_service_pb2.BackupRequest, _admin_service_pb2.BackupResponse]  # type: ignore[assignment]
+    """Sends a consistent copy of a SQLite database. It holds every namespace, so only an admin of the
+    namespace "default" may call this.
+    """
+    Export: _aio.UnaryStreamMultiCallable[_admin_service_pb2.ExportRequest, _admin_service_pb2.ExportResponse]  # type: ignore[assignment]
+    """Sends whole trees, as they were at one moment."""
+    Import: _aio.StreamUnaryMultiCallable[_admin_service_pb2.ImportRequest, _admin_service_pb2.ImportResponse]  # type: ignore[assignment]
+    """Adds all of a file's trees that the store lacks, or nothing: INVALID_REQUEST then names a line."""
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """For operators."""
@@ -109,5 +129,39 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Checks logs against their rules, and task rows and requests against their logs, while the store
         serves. The stream ends after the last task.
         """
+
+    @_abc_1.abstractmethod
+    def DeleteTree(
+        self,
+        request: _admin_service_pb2.DeleteTreeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.DeleteTreeResponse, _abc.Awaitable[_admin_service_pb2.DeleteTreeResponse]]:
+        """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working."""
+
+    @_abc_1.abstractmethod
+    def Backup(
+        self,
+        request: _admin_service_pb2.BackupRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admin_service_pb2.BackupResponse], _abc.AsyncIterator[_admin_service_pb2.BackupResponse]]:
+        """Sends a consistent copy of a SQLite database. It holds every namespace, so only an admin of the
+        namespace "default" may call this.
+        """
+
+    @_abc_1.abstractmethod
+    def Export(
+        self,
+        request: _admin_service_pb2.ExportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admin_service_pb2.ExportResponse], _abc.AsyncIterator[_admin_service_pb2.ExportResponse]]:
+        """Sends whole trees, as they were at one moment."""
+
+    @_abc_1.abstractmethod
+    def Import(
+        self,
+        request_iterator: _MaybeAsyncIterator[_admin_service_pb2.ImportRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ImportResponse, _abc.Awaitable[_admin_service_pb2.ImportResponse]]:
+        """Adds all of a file's trees that the store lacks, or nothing: INVALID_REQUEST then names a line."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -258,10 +258,15 @@ class ClaimedTask(_message.Message):
     LAST_SEQ_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     UNREAD_FIELD_NUMBER: _builtins.int
+    LOG_ID_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     epoch: _builtins.int
     agent: _builtins.str
     last_seq: _builtins.int
+    log_id: _builtins.str
+    """A deleted task's id can be used again. What a runner remembers of a task holds only while this
+    stays the same.
+    """
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Recorded]:
         """The whole log when it is only a small TaskCreated; otherwise read it with StoreService.Events."""
@@ -277,10 +282,11 @@ class ClaimedTask(_message.Message):
         last_seq: _builtins.int = ...,
         events: _abc.Iterable[_events_pb2.Recorded] | None = ...,
         unread: Global___Unread | None = ...,
+        log_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["unread", b"unread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "epoch", b"epoch", "events", b"events", "last_seq", b"last_seq", "task_id", b"task_id", "unread", b"unread"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "epoch", b"epoch", "events", b"events", "last_seq", b"last_seq", "log_id", b"log_id", "task_id", b"task_id", "unread", b"unread"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -64,6 +64,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """INTERNAL. A fault in the server, which has logged it."""
     ERROR_REASON_SCHEDULE_NOT_FOUND: _ErrorReason.ValueType  # 20
     """NOT_FOUND."""
+    ERROR_REASON_TASK_LIVE: _ErrorReason.ValueType  # 21
+    """FAILED_PRECONDITION. A tree cannot be deleted until all of it has ended."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Each failure carries a google.rpc.ErrorInfo with the domain "noeta" and, as its
@@ -111,6 +113,8 @@ ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 19
 """INTERNAL. A fault in the server, which has logged it."""
 ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 20
 """NOT_FOUND."""
+ERROR_REASON_TASK_LIVE: ErrorReason.ValueType  # 21
+"""FAILED_PRECONDITION. A tree cannot be deleted until all of it has ended."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

@@ -564,20 +564,24 @@ class EventsRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     AFTER_SEQ_FIELD_NUMBER: _builtins.int
     THROUGH_SEQ_FIELD_NUMBER: _builtins.int
+    FORK_ID_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     after_seq: _builtins.int
     through_seq: _builtins.int
     """The last event wanted; the log's end when unset."""
+    fork_id: _builtins.str
+    """A task whose history includes `task_id`. Its sources can then be read even after they are deleted."""
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         after_seq: _builtins.int = ...,
         through_seq: _builtins.int | None = ...,
+        fork_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_through_seq", b"_through_seq", "through_seq", b"through_seq"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_through_seq", b"_through_seq", "after_seq", b"after_seq", "task_id", b"task_id", "through_seq", b"through_seq"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_through_seq", b"_through_seq", "after_seq", b"after_seq", "fork_id", b"fork_id", "task_id", b"task_id", "through_seq", b"through_seq"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__through_seq: _TypeAlias = _typing.Literal["through_seq"]  # noqa: Y015
     _WhichOneofArgType__through_seq: _TypeAlias = _typing.Literal["_through_seq", b"_through_seq"]  # noqa: Y015

@@ -5,7 +5,18 @@ from collections.abc import Callable
 import typer
 
 from noeta_client.errors import NoetaError
-from noeta_server.cli import budgets, conversation, demo, pending, schedules, servers, tasks, tokens, verify
+from noeta_server.cli import (
+    budgets,
+    conversation,
+    data,
+    demo,
+    pending,
+    schedules,
+    servers,
+    tasks,
+    tokens,
+    verify,
+)
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.terminal import report_error
 
@@ -14,6 +25,7 @@ _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Work with tasks": [tasks.tasks, tasks.events, tasks.send, tasks.signal, tasks.fork, tasks.cancel],
     "Answer an agent": [pending.pending, pending.approve, pending.deny, pending.answer],
     "Control spending": [budgets.usage, budgets.budget],
+    "Keep and move data": [data.export, data.import_, data.backup, data.delete],
     "Servers": [servers.serve, servers.store, servers.runner, verify.verify],
 }
 
@@ -27,7 +39,7 @@ def dispatch() -> None:
     )
     for panel, commands in _GROUPS.items():
         for command in commands:
-            app.command(rich_help_panel=panel)(command)
+            app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
     app.add_typer(schedules.app, name="schedule", rich_help_panel="Work with tasks")
     app.add_typer(tokens.app, name="token", rich_help_panel="Servers")
     try:

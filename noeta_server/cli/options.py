@@ -1,10 +1,11 @@
 """Arguments and options that several commands share."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from noeta_client.limits import ITEM_BYTES, MIB
 from noeta_server.cli.exits import CommandError
@@ -12,6 +13,7 @@ from noeta_server.cli.exits import CommandError
 ASSISTANT = "assistant"
 ASSISTANT_APP = "noeta_server.assistant"
 FREE_PORT = "127.0.0.1:0"
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 Store = Annotated[
     str | None,
@@ -27,6 +29,14 @@ Images = Annotated[
     list[Path] | None,
     Option("--image", metavar="FILE", help="An image to send with the message. Repeatable."),
 ]
+
+
+def period(text: str) -> float:
+    """In seconds. An upper-case M is refused, since it may mean months."""
+    parts = re.fullmatch(r"([0-9]{1,9}) ?([smhdSHD])", text.strip())
+    if not (parts and int(parts[1])):
+        raise BadParameter("give a whole number above 0 and a unit (s, m for minutes, h or d), such as 30d")
+    return int(parts[1]) * _UNIT_SECONDS[parts[2].lower()]
 
 
 def message_text(argument: str) -> str:

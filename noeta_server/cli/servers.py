@@ -10,7 +10,7 @@ from noeta_client.connection import DEFAULT_ADDRESS
 from noeta_client.limits import MIB
 from noeta_server.admission import Limits
 from noeta_server.cli import mesh_options as net
-from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Store, Token
+from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Store, Token, period
 from noeta_server.cli.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
 
 _CONCURRENCY = 256
@@ -41,6 +41,15 @@ Mesh = Annotated[
 ]
 PriceFile = Annotated[
     Path | None, Option(metavar="FILE", envvar="NOETA_PRICES", help="A JSON file of prices by model.")
+]
+Retain = Annotated[
+    float | None,
+    Option(
+        metavar="PERIOD",
+        envvar="NOETA_RETAIN",
+        parser=period,
+        help="Delete trees this long after they end, such as 30d or 12h. Off by default.",
+    ),
 ]
 Concurrency = Annotated[
     int, Option(metavar="N", envvar="NOETA_CONCURRENCY", min=1, help="Tasks that the runner holds at once.")
@@ -78,6 +87,7 @@ def serve(
     max_streams: net.MaxStreams = Limits.streams,
     max_uploads: net.MaxUploads = Limits.uploads,
     prices: PriceFile = None,
+    retain: Retain = None,
     runner_listen: RunnerListen = FREE_PORT,
     concurrency: Concurrency = _CONCURRENCY,
     workspace: Workspace = Path(),
@@ -100,6 +110,7 @@ def serve(
         mesh=mesh,
         lease_s=lease,
         prices=prices,
+        retain_s=retain,
         tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
         limits=Limits(max_writes, max_write_mib * MIB, max_streams, max_uploads),
     )
@@ -127,6 +138,7 @@ def store(
     max_streams: net.MaxStreams = Limits.streams,
     max_uploads: net.MaxUploads = Limits.uploads,
     prices: PriceFile = None,
+    retain: Retain = None,
     lifeline: LifelineDescriptor = None,
     shared: Annotated[bool, Option(hidden=True)] = False,
     metrics: StoreMetrics = None,
@@ -146,6 +158,7 @@ def store(
         mesh=mesh,
         lease_s=lease,
         prices=prices,
+        retain_s=retain,
         tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
         limits=Limits(max_writes, max_write_mib * MIB, max_streams, max_uploads),
     )

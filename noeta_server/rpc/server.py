@@ -39,6 +39,8 @@ class StoreSettings:
     lease_s: float = 10.0
     # A JSON file of prices by model.
     prices: Path | None = None
+    # How long a tree is kept after it ends; for ever when unset.
+    retain_s: float | None = None
     clock: Callable[[], float] = time.time
 
 
@@ -68,7 +70,13 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     db_url = settings.db_url or f"sqlite:///{home / 'noeta.db'}"
     store = await stack.enter_async_context(
-        open_store(db_url, clock=settings.clock, lease_s=settings.lease_s, prices=_prices(settings.prices))
+        open_store(
+            db_url,
+            clock=settings.clock,
+            lease_s=settings.lease_s,
+            prices=_prices(settings.prices),
+            retain_s=settings.retain_s,
+        )
     )
     # After the database's lock, so that two first starts cannot both make a token.
     token = default_token(home, settings.token)

@@ -46,9 +46,12 @@ class StoreService:
 
     async def Events(self, request: pb.EventsRequest, caller: Caller) -> AsyncIterator[pb.EventsResponse]:
         _check_position(request)
+        check_name(request.fork_id, "fork_id")
         after, through = request.after_seq, request.through_seq if request.HasField("through_seq") else None
         while True:
-            page, last_seq, _ = await self._store.read_page(caller, request.task_id, after, through)
+            page, last_seq, _ = await self._store.read_page(
+                caller, request.task_id, after, through, request.fork_id
+            )
             if page.events:
                 yield pb.EventsResponse(page=page)
             # The first read fixes the end, so that a log that keeps growing cannot keep the stream open.

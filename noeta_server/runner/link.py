@@ -82,10 +82,12 @@ class Link:
             _log.warning("waiting for the store: %s", error)
         await asyncio.sleep(next(delays))
 
-    async def events(self, task_id: str, after: int, through: int | None) -> AsyncIterator[pb.Recorded]:
+    async def events(
+        self, task_id: str, after: int, through: int | None, fork_id: str = ""
+    ) -> AsyncIterator[pb.Recorded]:
         delays = backoff()
         while True:
-            request = pb.EventsRequest(task_id=task_id, after_seq=after, through_seq=through)
+            request = pb.EventsRequest(task_id=task_id, after_seq=after, through_seq=through, fork_id=fork_id)
             call = self._store.Events(request, metadata=self.target.metadata)
             try:
                 async for response in call:

@@ -33,6 +33,8 @@ class Folded:
     saved_seq: int = 0
     # For the program that drives the task, such as a suspended workflow.
     kept: Closeable | None = None
+    # Tells it from a later task that has the same id.
+    log_id: str = ""
 
     def close(self) -> None:
         if self.kept is not None:
@@ -49,14 +51,16 @@ class Pickup:
 
     async def load(self, claimed: pb.ClaimedTask, folding: Folding) -> Folded:
         folded = self._take(claimed.task_id)
-        if folded is None or folded.state.seq > claimed.last_seq:
+        if folded is None or folded.log_id != claimed.log_id or folded.state.seq > claimed.last_seq:
+            if folded is not None:
+                folded.close()
             saved = (
                 await self.snapshots.fetch(claimed.task_id, folding)
                 if claimed.last_seq > MIN_EVENTS
                 else None
             )
             folded = Folded(saved, saved_seq=saved.seq) if saved else Folded(TaskState(claimed.task_id))
-        state = folded.state
+        state, folded.log_id = folded.state, claimed.log_id
         if claimed.events and not state.seq and not claimed.events[0].event.task_created.history_from:
             for recorded in claimed.events:
                 _apply(state, recorded, folding)
@@ -71,7 +75,7 @@ class Pickup:
         """Fold the logs that a fork continues, oldest first."""
         sources = []
         while True:
-            first = [recorded async for recorded in self._link.events(task_id, 0, 1)]
+            first = [recorded async for recorded in self._link.events(task_id, 0, 1, state.task_id)]
             if not first:
                 raise DamagedLog(f"the log of task {task_id} has no first event")
             created = first[0].event.task_created
@@ -82,7 +86,7 @@ class Pickup:
             await self._fold(state, task_id, 0, through, folding)
 
     async def _fold(self, state: TaskState, task_id: str, after: int, through: int, folding: Folding) -> None:
-        async for recorded in self._link.events(task_id, after, through):
+        async for recorded in self._link.events(task_id, after, through, state.task_id):
             _apply(state, recorded, folding)
         if state.seq != through:
             raise DamagedLog(f"the log of task {task_id} stops at event {state.seq} of {through}")

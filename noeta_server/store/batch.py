@@ -13,7 +13,7 @@ from noeta_client import v1 as pb
 from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.rows import Lock, TaskRow, no_such_task, select_tasks
 from noeta_server.store.statements import Args, Lookup, Statement, arg, insert_into, update_by
-from noeta_server.store.tables import events, origins, tasks
+from noeta_server.store.tables import events, origins, retired, tasks
 from noeta_server.store.wakeups import Follower, Wakeups
 from noeta_server.telemetry import metrics
 
@@ -30,7 +30,10 @@ _WITH_LOGS = Lookup(
 # A log keeps its key even if the rows that name it are lost.
 _LAST_KEYS = Statement(
     select(
-        *(select(func.max(key)).scalar_subquery() for key in (tasks.c.key, origins.c.key, events.c.task_key))
+        *(
+            select(func.max(key)).scalar_subquery()
+            for key in (tasks.c.key, origins.c.key, events.c.task_key, retired.c.key)
+        )
     )
 )
 
@@ -53,6 +56,7 @@ class Batch:
         # Some task became ready, so waiting claims are worth trying.
         self.readied = False
         self.known_agents: set[tuple[str, str]] = set()
+        self.first_epochs: dict[str, int] = {}
         # What to announce after the commit; the collections are by task key.
         self.followers: list[tuple[Follower, TaskRow]] = []
         self.closings: dict[int, pb.Outcome] = {}
@@ -132,6 +136,13 @@ class Batch:
     def add(self, task: TaskRow) -> None:
         self._tasks[task.namespace, task.id] = task
         self._new.append(task)
+
+    def forget(self, deleted: Sequence[TaskRow]) -> None:
+        """These rows are being deleted. Call `flush` first."""
+        keys = {task.key for task in deleted}
+        self._stored = [pair for pair in self._stored if pair[0].key not in keys]
+        for task in deleted:
+            self._tasks[task.namespace, task.id] = None
 
     def overwrite(self, task: TaskRow) -> None:
         """Store every field of a row, in place of any that has its key."""

@@ -111,6 +111,7 @@ def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
         claimed = response.tasks.add(
             task_id=task.id, epoch=task.epoch, agent=task.agent, last_seq=task.last_seq
         )
+        claimed.log_id = f"{task.key}@{task.created_at}"
         if (log := logs.get(task.key)) and allowance.spend(len(log)):
             # A log that is damaged is left for the runner to read, and to end.
             with suppress(DecodeError):

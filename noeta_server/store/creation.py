@@ -10,7 +10,7 @@ from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
 from noeta_client.keys import derive
 from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
 from noeta_client.tracing import checked_traceparent
-from noeta_server.store import blobs, budgets, inbox, ledgers, lifecycle, logs, origins
+from noeta_server.store import blobs, budgets, forks, inbox, ledgers, lifecycle, logs, origins, retired
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import Caller, TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -51,7 +51,7 @@ def create(
     origins.check_unused(batch, namespace, task_id)
     check_agent(batch, namespace, request.agent)
     budgets.check_new(batch, namespace, created)
-    _pin_history(batch, namespace, created)
+    _pin_history(batch, namespace, task_id, created)
     blob_ids = blobs.named_in(batch, namespace, request.say)
     created.dedupe_key, created.traceparent = request.dedupe_key, traceparent
     task = _start(batch, namespace, task_id, created, say, caller.name)
@@ -82,7 +82,8 @@ def plan_children(
         check_agent(batch, namespace, child.agent)
         created = _describe(child, namespace, parent.queue)
         budgets.check_new(batch, namespace, created)
-        _pin_history(batch, namespace, created, results if child.history_from == parent.id else 0)
+        unwritten = results if child.history_from == parent.id else 0
+        _pin_history(batch, namespace, child.task_id, created, unwritten)
         created.parent_id, created.root_id = parent.id, parent.tree_id
         created.traceparent = checked_traceparent(child.traceparent) or first.traceparent
         config = created.config
@@ -137,10 +138,14 @@ def check_agent(batch: Batch, namespace: str, name: str) -> None:
     batch.known_agents.add((namespace, name))
 
 
-def _pin_history(batch: Batch, namespace: str, created: pb.TaskCreated, unwritten: int = 0) -> None:
+def _pin_history(
+    batch: Batch, namespace: str, task_id: str, created: pb.TaskCreated, unwritten: int = 0
+) -> None:
     if not created.history_from:
         return
-    last_seq = batch.task(namespace, created.history_from).last_seq + unwritten
+    source = batch.task(namespace, created.history_from)
+    forks.check_distinct(batch, namespace, task_id, source.key)
+    last_seq = source.last_seq + unwritten
     if not created.HasField("history_through"):
         created.history_through = last_seq
     elif not 1 <= created.history_through <= last_seq:
@@ -158,6 +163,9 @@ def _start(
     batch: Batch, namespace: str, task_id: str, created: pb.TaskCreated, say: pb.Say | None, by: str
 ) -> TaskRow:
     task = new_row(batch, batch.new_key(), namespace, task_id, created)
+    task.epoch = retired.first_epoch(batch, namespace)
+    if created.history_from:
+        forks.link(batch, task.key, batch.task(namespace, created.history_from).key, created.history_through)
     logs.write(batch, task, [pb.Event(task_created=created)])
     if say is not None:
         inbox.add(batch, task, pb.InboxBody(message=say), by=by)

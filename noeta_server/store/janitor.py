@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.kernel.fold import apply
 from noeta_server.kernel.state import TaskState
-from noeta_server.store import abandoned, logs, pending, runners, schedules, spending
+from noeta_server.store import abandoned, blobs, deletion, logs, pending, runners, schedules, spending
 from noeta_server.store.database import Database
 from noeta_server.store.rows import TaskRow, select_tasks
 from noeta_server.store.wakeups import Wakeups
@@ -22,16 +22,22 @@ log = logging.getLogger(__name__)
 _Name = tuple[str, str]
 _SWEEP_S = 0.5
 _POLL_S = 2.0
+_EXPIRE_S = 60.0
+_UNUSED_BLOB_S = 24 * 3600.0
 
 
 class Janitor:
-    def __init__(self, database: Database, writer: Writer, wakeups: Wakeups) -> None:
+    def __init__(
+        self, database: Database, writer: Writer, wakeups: Wakeups, retain_s: float | None = None
+    ) -> None:
+        self._retain_s = retain_s
         self._read, self._writer, self._wakeups = database.read, writer, wakeups
         self._sweeping = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         rounds = _every(_SWEEP_S, self.sweep), _every(_SWEEP_S, self.fire), _every(_POLL_S, self.poll)
-        self._rounds = [asyncio.create_task(each) for each in rounds]
+        expiry = _every(min(_EXPIRE_S, self._retain_s or _EXPIRE_S), self.expire)
+        self._rounds = [asyncio.create_task(each) for each in (*rounds, expiry)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -81,6 +87,21 @@ class Janitor:
         """Create a task for every schedule that is due."""
         while await self._read(schedules.any_due, self._writer.clock()):
             await self._writer.submit(schedules.fire_due)
+
+    async def expire(self) -> None:
+        """Delete the trees that are past the retention period, and uploads that nothing came to use."""
+        now, submit, after = self._writer.clock(), self._writer.submit, 0
+        if self._retain_s is not None:
+            before = now - self._retain_s
+            while roots := await self._read(deletion.expired_roots, before, after):
+                await submit(partial(deletion.expire_trees, roots=roots, before=before))
+                after = roots[-1][0]
+        stale = now - _UNUSED_BLOB_S
+        while unused := await self._read(blobs.unused, stale):
+            for namespace, blob_id in unused:
+                await submit(
+                    partial(blobs.drop_unused, namespace=namespace, ids=[blob_id], uploaded_by=stale)
+                )
 
     async def poll(self) -> None:
         """One read, for all followers, of what a commit in this process may not have announced."""

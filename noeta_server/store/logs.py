@@ -9,8 +9,9 @@ from sqlalchemy import Connection, func, select
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_client.limits import MIB
+from noeta_server.store import forks
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import TaskRow, read_task
+from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg, insert_into
 from noeta_server.store.tables import FORMAT, events
 
@@ -59,8 +60,10 @@ def _split(page: pb.EventPage) -> list[tuple[int, bytes]]:
     return [(recorded.seq, pb.EventPage(events=[recorded]).SerializeToString()) for recorded in page.events]
 
 
-def read_page(db: Connection, namespace: str, task_id: str, after: int, through: int | None) -> Page:
-    task = read_task(db, namespace, task_id)
+def read_page(
+    db: Connection, namespace: str, task_id: str, after: int, through: int | None, fork_id: str
+) -> Page:
+    task = forks.read_for(db, namespace, task_id, fork_id)
     return Page(read_events(db, task, after, through), task.last_seq, task.ended)
 
 

@@ -33,7 +33,7 @@ class Origin(NamedTuple):
     spawned_in: str | None = None
     # As on its row.
     budgets: str | None = None
-    # The epoch that a repair last gave it.
+    # The epoch that it started from, or that a repair last gave it.
     epoch_floor: int = 0
 
 
@@ -45,7 +45,7 @@ def record(batch: Batch, task: TaskRow, *, by_model: bool = False) -> None:
     """Keep the origin of a task that has just been created."""
     root = task.root_id if by_model else None
     place = task.parent_id, task.lineage, root, task.budgets
-    add(batch, Origin(task.key, task.namespace, task.id, task.digest, *place))
+    add(batch, Origin(task.key, task.namespace, task.id, task.digest, *place, task.epoch))
 
 
 def find(db: Connection, namespace: str, task_id: str) -> Origin | None:

@@ -29,3 +29,4 @@ class _Rows:
 
 LOG = _Rows(events, "last_seq", "format", "epoch", "withheld", "payload")
 INBOX = _Rows(inbox, "seq", "payload")
+POSTS = _Rows(inbox, "seq", "dedupe_key", "digest", "payload")

@@ -3,8 +3,9 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from sqlalchemy import select
@@ -14,9 +15,13 @@ from noeta_client.errors import Internal
 from noeta_server.store import (
     appends,
     backlog,
+    backup,
     blobs,
     budgets,
     creation,
+    deletion,
+    exporting,
+    importing,
     inbox,
     listings,
     logs,
@@ -35,6 +40,7 @@ from noeta_server.store.logs import Page
 from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.rows import Caller
+from noeta_server.store.staging import Line
 from noeta_server.store.wakeups import Follower, Wakeups
 from noeta_server.store.writer import Writer
 from noeta_server.telemetry import metrics
@@ -45,14 +51,19 @@ if TYPE_CHECKING:
 
 @asynccontextmanager
 async def open_store(
-    db_url: str, *, clock: Callable[[], float] = time.time, lease_s: float = 10.0, prices: Prices = NO_PRICES
+    db_url: str,
+    *,
+    clock: Callable[[], float] = time.time,
+    lease_s: float = 10.0,
+    prices: Prices = NO_PRICES,
+    retain_s: float | None = None,
 ) -> AsyncIterator["Store"]:
     """Open a SQLite or PostgreSQL URL, creating or migrating it. Raises CannotOpen with a one-line cause."""
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(open_database(db_url))
         wakeups = Wakeups()
         writer = await stack.enter_async_context(Writer(database, wakeups, clock, lease_s, prices))
-        janitor = await stack.enter_async_context(Janitor(database, writer, wakeups))
+        janitor = await stack.enter_async_context(Janitor(database, writer, wakeups, retain_s))
         store = Store(database, writer, wakeups, janitor)
         if is_postgres(db_url):
             store.postgres = cast("Postgres", database)
@@ -168,10 +179,10 @@ class Store:
         return await self._read(runners.unread_words, caller.namespace, runner)
 
     async def read_page(
-        self, caller: Caller, task_id: str, after: int = 0, through: int | None = None
+        self, caller: Caller, task_id: str, after: int = 0, through: int | None = None, fork_id: str = ""
     ) -> Page:
         """The next events after `after`: about 1 MiB of them or one larger event, and none at the end."""
-        return await self._read(logs.read_page, caller.namespace, task_id, after, through)
+        return await self._read(logs.read_page, caller.namespace, task_id, after, through, fork_id)
 
     async def outcome(
         self, caller: Caller, task_id: str, follower: Follower | None = None
@@ -231,6 +242,24 @@ class Store:
 
     def verify(self, caller: Caller, request: pb.VerifyRequest) -> AsyncIterator[pb.VerifyResponse]:
         return verification.verify(self._database, self._writer, caller.namespace, request)
+
+    async def delete_tree(self, caller: Caller, root_id: str) -> int:
+        return await self._writer.submit(
+            lambda batch: deletion.delete_tree(batch, caller.namespace, root_id), caller.namespace, [root_id]
+        )
+
+    async def backup(self, path: Path) -> None:
+        await backup.copy_to(self._database, path)
+
+    async def export(self, caller: Caller, task_ids: Sequence[str], path: Path) -> None:
+        with path.open("wb") as file:
+            await self._read(exporting.export, caller.namespace, task_ids, file)
+
+    async def import_lines(
+        self, caller: Caller, lines: Iterable[Line], bare_id: str, folder: Path
+    ) -> pb.ImportResponse:
+        """`lines` is read on another thread, and `folder` is for working files."""
+        return await importing.run(self._writer, caller.namespace, lines, bare_id, folder)
 
     async def put_blob(self, caller: Caller, data: bytes, task_id: str = "") -> pb.PutBlobResponse:
         blob_id = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()

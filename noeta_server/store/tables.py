@@ -241,3 +241,33 @@ blob_uses = Table(
     Column("blob_id", Text, primary_key=True),
     Index("blob_uses_by_blob", "blob_id"),
 )
+
+# The log that each fork continues, and the last event of it that counts.
+forks = Table(
+    "forks",
+    metadata,
+    Column("task_key", _RowId, primary_key=True, autoincrement=False),
+    _required("source_key", BigInteger),
+    _required("through", BigInteger),
+    Index("forks_by_source", "source_key", "through"),
+)
+
+# Logs that have no task, and are kept for their forks. Several may have one id.
+hidden_logs = Table(
+    "hidden_logs",
+    metadata,
+    Column("key", _RowId, primary_key=True, autoincrement=False),
+    _required("namespace", Text),
+    _required("id", Text),
+    _required("last_seq", BigInteger),
+    Index("hidden_logs_by_id", "id", "namespace"),
+)
+
+# The highest key and epoch of any deleted task.
+retired = Table(
+    "retired",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    _required("key", BigInteger),
+    _required("epoch", BigInteger),
+)

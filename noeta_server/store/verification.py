@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_server.kernel.check import Violation
-from noeta_server.store import projections, tables
+from noeta_server.store import origins, projections, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.database import Database
 from noeta_server.store.origins import Origin
@@ -35,7 +35,8 @@ async def verify(
                 else:
                     check = _Check(scratch, origin)
                     await check.run(database, writer if request.repair else None)
-                    check.report(progress)
+                    if check.is_clean or await database.read(_exists, origin):
+                        check.report(progress)
                 progress.tasks += 1
                 progress.resume_after = after
                 if progress.problems or time.monotonic() - sent_at > _PROGRESS_S:
@@ -62,12 +63,22 @@ def _next_tasks(
     return [found[key] for key in sorted(found)[:_TASKS_AT_ONCE]]
 
 
+def _exists(db: Connection, origin: Origin) -> bool:
+    """A task that is deleted during its check only looks damaged."""
+    found = origins.find(db, origin.namespace, origin.id)
+    return found is not None and found.key == origin.key
+
+
 class _Check:
     def __init__(self, scratch: Connection, origin: Origin) -> None:
         self._scratch = scratch
         self._replay = Replay(scratch, origin)
         self._differences: list[Violation] = []
         self._tried = self._repaired = False
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self._differences or self._replay.violations)
 
     async def run(self, database: Database, writer: Writer | None) -> None:
         while not await database.read(self._step):
@@ -85,6 +96,10 @@ class _Check:
         return done
 
     def _repair(self, batch: Batch) -> list[Violation]:
+        origin = self._replay.origin
+        batch.load(origin.namespace, [origin.id])
+        if not _exists(batch.db, origin):
+            return []
         if self._tried:
             # The first try may have read events that were then rolled back.
             self._replay = Replay(self._scratch, self._replay.origin)

@@ -13,10 +13,13 @@ def upgrade() -> None:
     _create_blob_uses()
     _create_blobs()
     _create_events()
+    _create_forks()
+    _create_hidden_logs()
     _create_inbox()
     _create_origins()
     _create_refusals()
     _create_requests()
+    _create_retired()
     _create_runners()
     _create_schedules()
     _create_snapshots()
@@ -94,6 +97,29 @@ def _create_events() -> None:
         sa.Column("payload", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("task_key", "last_seq"),
     )
+
+
+def _create_forks() -> None:
+    op.create_table(
+        "forks",
+        sa.Column("task_key", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), autoincrement=False),
+        sa.Column("source_key", sa.BigInteger(), nullable=False),
+        sa.Column("through", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("task_key"),
+    )
+    op.create_index("forks_by_source", "forks", ["source_key", "through"])
+
+
+def _create_hidden_logs() -> None:
+    op.create_table(
+        "hidden_logs",
+        sa.Column("key", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), autoincrement=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("last_seq", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_index("hidden_logs_by_id", "hidden_logs", ["id", "namespace"])
 
 
 def _create_inbox() -> None:
@@ -178,6 +204,16 @@ def _create_requests() -> None:
         ["root_id", "namespace", "key"],
         sqlite_where=sa.text("payload IS NOT NULL"),
         postgresql_where=sa.text("payload IS NOT NULL"),
+    )
+
+
+def _create_retired() -> None:
+    op.create_table(
+        "retired",
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("key", sa.BigInteger(), nullable=False),
+        sa.Column("epoch", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("namespace"),
     )
 
 

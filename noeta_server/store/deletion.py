@@ -1,0 +1,139 @@
+"""Deleting whole trees. What a fork still needs of a log stays, hidden, until the last such fork goes."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, or_, select, update
+
+from noeta_client import v1 as pb
+from noeta_client.errors import InvalidRequest, TaskLive, UnreadableLog
+from noeta_server.store import blobs, forks, logs, retired, tables
+from noeta_server.store.batch import Batch
+from noeta_server.store.rows import TaskRow
+from noeta_server.store.tables import blob_uses, events, hidden_logs, origins, tasks
+
+_T = TypeVar("_T")
+
+_OF_A_TASK = (
+    tables.inbox.c.task_key,
+    tables.requests.c.task_key,
+    tables.refusals.c.task_key,
+    tables.snapshots.c.task_key,
+    origins.c.key,
+    tasks.c.key,
+)
+_OF_A_LOG = (events.c.task_key, blob_uses.c.task_key, tables.forks.c.task_key, hidden_logs.c.key)
+_ROOTS_AT_ONCE = 50
+_IDS_AT_ONCE = 500
+
+
+def in_tree(namespace: str, root_id: str) -> ColumnElement[bool]:
+    return (tasks.c.namespace == namespace) & or_(tasks.c.id == root_id, tasks.c.root_id == root_id)
+
+
+def delete_tree(batch: Batch, namespace: str, root_id: str) -> int:
+    """Returns how many tasks went."""
+    root = batch.find(namespace, root_id)
+    if root is None:
+        return 0
+    if root.root_id:
+        raise InvalidRequest(f"Task {root_id} is part of a tree; delete its root, {root.root_id}")
+    tree = _locked_tree(batch, root)
+    if live := next((task for task in tree if not task.ended), None):
+        raise TaskLive(f"Task {live.id} has not ended; wait for it, or run `noeta cancel {live.id}` first")
+    _remove(batch, tree)
+    return len(tree)
+
+
+def expired_roots(db: Connection, before: float, after_key: int) -> list[tuple[int, str, str]]:
+    """The key, namespace and id of the next roots that ended before a time."""
+    query = select(tasks.c.key, tasks.c.namespace, tasks.c.id).where(
+        tasks.c.key > after_key,
+        tasks.c.root_id.is_(None),
+        tasks.c.status >= pb.TASK_STATUS_DONE,
+        tasks.c.updated_at < before,
+    )
+    return list(db.execute(query.order_by(tasks.c.key).limit(_ROOTS_AT_ONCE)).tuples())
+
+
+def expire_trees(batch: Batch, roots: Iterable[tuple[int, str, str]], before: float) -> None:
+    """Delete each tree of which every task ended before a time."""
+    for key, namespace, root_id in roots:
+        root = batch.find(namespace, root_id)
+        if root is not None and root.key == key:
+            with suppress(TaskLive):
+                tree = _locked_tree(batch, root)
+                if all(task.ended and task.updated_at < before for task in tree):
+                    _remove(batch, tree)
+
+
+def _locked_tree(batch: Batch, root: TaskRow) -> list[TaskRow]:
+    batch.flush()
+    query = select(tasks).where(in_tree(root.namespace, root.id)).order_by(tasks.c.id).with_for_update()
+    tree = batch.adopt(batch.db.execute(query).all())
+    rowless = origins.c.namespace == root.namespace, ~exists().where(tasks.c.key == origins.c.key)
+    for ids in _some_at_a_time(task.id for task in tree if task.children):
+        if lost := batch.db.scalar(select(origins.c.id).where(origins.c.parent_id.in_(ids), *rowless)):
+            raise TaskLive(f"Task {lost} has lost its row, and may be live; run `noeta verify --repair`")
+    return tree
+
+
+def _remove(batch: Batch, tree: Sequence[TaskRow]) -> None:
+    db, namespace = batch.db, tree[0].namespace
+    retired.note(batch, tree)
+    batch.forget(tree)
+    for some in _some_at_a_time(tree):
+        for column in _OF_A_TASK:
+            db.execute(delete(column.table).where(column.in_([task.key for task in some])))
+        hidden = [{"key": t.key, "namespace": namespace, "id": t.id, "last_seq": t.last_seq} for t in some]
+        db.execute(insert(hidden_logs), hidden)
+    freed = _shed(db, [task.key for task in tree])
+    # A blob that was uploaded again since then is about to be used.
+    uploaded_by = max(task.updated_at for task in tree)
+    for ids in _some_at_a_time(freed):
+        blobs.drop_unused(batch, namespace, ids, uploaded_by)
+
+
+def _shed(db: Connection, keys: Iterable[int]) -> set[str]:
+    """Cut these hidden logs, and those behind them, to what forks need. Returns the blobs let go."""
+    freed: set[str] = set()
+    # Newest first: a fork has a higher key than its source.
+    queue = sorted(-key for key in keys)
+    while queue:
+        key = -heapq.heappop(queue)
+        row = db.execute(select(hidden_logs).where(hidden_logs.c.key == key)).first()
+        if row is None:
+            continue
+        needed = db.scalar(select(func.max(tables.forks.c.through)).where(tables.forks.c.source_key == key))
+        if needed is not None:
+            # A damaged log stays whole, since it is too late to refuse.
+            with suppress(UnreadableLog):
+                _cut(db, forks.stand_in(*row), needed)
+            continue
+        if source := forks.source_of(db, key):
+            heapq.heappush(queue, -source[0])
+        freed.update(blobs.used_by(db, key))
+        for column in _OF_A_LOG:
+            db.execute(delete(column.table).where(column == key))
+    return freed
+
+
+def _cut(db: Connection, log: TaskRow, through: int) -> None:
+    if through >= log.last_seq:
+        return
+    rest = events.c.task_key == log.key, events.c.last_seq >= through
+    edge = db.execute(select(events).where(*rest).order_by(events.c.last_seq).limit(1)).one()._asdict()
+    page = logs.decode(log, [(edge["format"], edge["payload"])])
+    del page.events[len(page.events) - (edge["last_seq"] - through) :]
+    db.execute(delete(events).where(*rest))
+    db.execute(insert(events), edge | {"last_seq": through, "payload": page.SerializeToString()})
+    db.execute(update(hidden_logs).values(last_seq=through).where(hidden_logs.c.key == log.key))
+
+
+def _some_at_a_time(items: Iterable[_T]) -> Iterator[list[_T]]:
+    rest = iter(items)
+    while some := list(islice(rest, _IDS_AT_ONCE)):
+        yield some

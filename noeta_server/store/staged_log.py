@@ -1,0 +1,125 @@
+"""One log of an import: each line is checked as it is stored."""
+
+import hashlib
+from collections.abc import Iterator
+
+from google.protobuf.message import Message
+from sqlalchemy import insert, select
+
+from noeta_client import v1 as pb
+from noeta_client.errors import InvalidRequest
+from noeta_client.keys import derive
+from noeta_server.kernel.check import LogChecker
+from noeta_server.store import blobs, effects, forks, inbox, ledgers, logs, origins, tables
+from noeta_server.store.batch import Batch
+from noeta_server.store.rows import path_step
+
+
+class StagedLog:
+    def __init__(self, batch: Batch, namespace: str, key: int, head: pb.ArchivedTask, *, bare: bool) -> None:
+        self._batch, self._head, self._bare = batch, head, bare
+        self.task = forks.stand_in(key, namespace, head.id, 0)
+        self.created = pb.TaskCreated()
+        # Of a bare log: the blobs that it names, and whether an image needs each.
+        self.named_blobs: dict[str, bool] = {}
+        self._checker, self._hash = LogChecker(), hashlib.sha256()
+        self._posted = 0
+        for blob_id in head.blob_ids:
+            blobs.size_of(batch.db, namespace, blob_id)
+        blobs.tie(batch, self.task, head.blob_ids)
+
+    def add_event(self, recorded: pb.Recorded) -> None:
+        task, event = self.task, recorded.event
+        if self._posted:
+            raise InvalidRequest("a task's events must come before its posts")
+        if broken := self._checker.feed(recorded):
+            raise InvalidRequest(f"{broken[0].rule}: {broken[0].detail}")
+        if event.HasField("task_created"):
+            event.task_created.namespace = "" if task.namespace == "default" else task.namespace
+            self.created = event.task_created
+        else:
+            task.inbox_seq = max(task.inbox_seq, event.input_taken.through)
+            effects.survey(task, [event], may_end=True)
+            task.inbox_taken = task.inbox_seq
+        if self._bare:
+            self._hash.update(recorded.SerializeToString(deterministic=True))
+            for blob_id, needed in _blobs_in(event):
+                self.named_blobs[blob_id] = needed or self.named_blobs.get(blob_id, False)
+        self._batch.now = recorded.at
+        logs.write(self._batch, task, [event])
+        self._batch.now = 0.0
+
+    def add_post(self, post: pb.ArchivedPost) -> None:
+        task, unread = self.task, post.HasField("item")
+        if unread:
+            fits = post.seq == post.item.seq == task.inbox_seq + 1
+        else:
+            fits = self._posted < post.seq <= task.inbox_taken
+        if self._head.hidden or not fits:
+            raise InvalidRequest(f"inbox item {post.seq} is out of place")
+        if post.dedupe_key and inbox.has_key(self._batch.db, task, post.dedupe_key):
+            raise InvalidRequest(f"the key {post.dedupe_key!r} is used twice")
+        self._posted, task.inbox_seq = post.seq, task.inbox_seq + unread
+        row = {
+            "task_key": task.key,
+            "seq": post.seq,
+            "dedupe_key": post.dedupe_key.encode() or None,
+            "digest": post.digest or None,
+            "payload": post.item.SerializeToString() if unread else None,
+        }
+        self._batch.db.execute(insert(tables.inbox), row)
+
+    def close(self) -> None:
+        task, created = self.task, self.created
+        if not task.last_seq:
+            raise InvalidRequest(f"task {task.id} has no events")
+        task.id = task.id or derive(task.namespace, created.dedupe_key or self._hash.hexdigest())
+        if created.history_from and not created.history_through:
+            raise InvalidRequest("history_from needs history_through")
+        if not self._bare and (created.history_from or self._head.source):
+            self._link_source()
+        if self._head.hidden:
+            row = {"key": task.key, "namespace": task.namespace, "id": task.id, "last_seq": task.last_seq}
+            self._batch.db.execute(insert(tables.hidden_logs), row)
+        else:
+            self._add_origin()
+
+    def _link_source(self) -> None:
+        db, task, created, key = self._batch.db, self.task, self.created, self._head.source
+        events, through = tables.events.c, created.history_through
+        names = [
+            db.scalar(select(table.c.id).where(table.c.key == key))
+            for table in (tables.origins, tables.hidden_logs)
+        ]
+        reaches = select(events.last_seq).where(events.task_key == key, events.last_seq == through)
+        if created.history_from not in names or created.history_from == task.id or not db.scalar(reaches):
+            raise InvalidRequest(f"the log that task {task.id} continues does not come before it")
+        forks.check_distinct(self._batch, task.namespace, task.id, key)
+        forks.link(self._batch, task.key, key, through)
+
+    def _add_origin(self) -> None:
+        db, task, created, head = self._batch.db, self.task, self.created, self._head
+        if origins.find(db, task.namespace, task.id):
+            raise InvalidRequest(f"task {task.id} is in the file twice")
+        inherited = None
+        if created.parent_id:
+            parent = origins.find(db, task.namespace, created.parent_id)
+            if parent is None:
+                tree = created.root_id or created.parent_id
+                raise InvalidRequest(f"this task's parent is missing; use `noeta export {tree}` for its tree")
+            task.parent_id, task.lineage = parent.id, parent.lineage + path_step(parent.id)
+            task.root_id, inherited = task.ancestors()[0], parent.budgets
+        if created.root_id != (task.root_id or ""):
+            raise InvalidRequest(f"the root_id of task {task.id} is not the root of its tree")
+        task.digest, task.epoch = head.digest or None, head.epoch
+        ledgers.start(task, created.config, inherited)
+        origins.record(self._batch, task, by_model=head.by_model)
+
+
+def _blobs_in(message: Message) -> Iterator[tuple[str, bool]]:
+    if isinstance(message, pb.Image | pb.ToolResult) and message.blob_id:
+        yield message.blob_id, isinstance(message, pb.Image)
+    for field, value in message.ListFields():
+        for each in value if field.is_repeated else [value]:
+            if isinstance(each, Message):
+                yield from _blobs_in(each)
