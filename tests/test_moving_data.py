@@ -52,7 +52,7 @@ def elsewhere(tmp_path):
     return start
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "postgresql"])
 def target_url(request):
     return request.getfixturevalue("postgres_url") if request.param == "postgresql" else None
 

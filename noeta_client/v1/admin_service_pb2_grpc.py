@@ -131,8 +131,8 @@ class AdminServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Backup(self, request, context):
-        """Sends a consistent copy of a SQLite database. It holds every namespace, so only an admin of the
-        namespace "default" may call this.
+        """Sends a consistent copy of a SQLite database. It holds every namespace, so only the store's own
+        token may call this.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -49,8 +49,8 @@ class AdminServiceStub:
     DeleteTree: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteTreeRequest, _admin_service_pb2.DeleteTreeResponse]
     """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working."""
     Backup: _grpc.UnaryStreamMultiCallable[_admin_service_pb2.BackupRequest, _admin_service_pb2.BackupResponse]
-    """Sends a consistent copy of a SQLite database. It holds every namespace, so only an admin of the
-    namespace "default" may call this.
+    """Sends a consistent copy of a SQLite database. It holds every namespace, so only the store's own
+    token may call this.
     """
     Export: _grpc.UnaryStreamMultiCallable[_admin_service_pb2.ExportRequest, _admin_service_pb2.ExportResponse]
     """Sends whole trees, as they were at one moment."""
@@ -77,8 +77,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     DeleteTree: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteTreeRequest, _admin_service_pb2.DeleteTreeResponse]  # type: ignore[assignment]
     """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working."""
     Backup: _aio.UnaryStreamMultiCallable[_admin_service_pb2.BackupRequest, _admin_service_pb2.BackupResponse]  # type: ignore[assignment]
-    """Sends a consistent copy of a SQLite database. It holds every namespace, so only an admin of the
-    namespace "default" may call this.
+    """Sends a consistent copy of a SQLite database. It holds every namespace, so only the store's own
+    token may call this.
     """
     Export: _aio.UnaryStreamMultiCallable[_admin_service_pb2.ExportRequest, _admin_service_pb2.ExportResponse]  # type: ignore[assignment]
     """Sends whole trees, as they were at one moment."""
@@ -144,8 +144,8 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_service_pb2.BackupRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_admin_service_pb2.BackupResponse], _abc.AsyncIterator[_admin_service_pb2.BackupResponse]]:
-        """Sends a consistent copy of a SQLite database. It holds every namespace, so only an admin of the
-        namespace "default" may call this.
+        """Sends a consistent copy of a SQLite database. It holds every namespace, so only the store's own
+        token may call this.
         """
 
     @_abc_1.abstractmethod

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from functools import partial
 
 from noeta_client import v1 as pb
-from noeta_client.errors import Forbidden, InvalidRequest
+from noeta_client.errors import InvalidRequest
 from noeta_server.rpc import transfers
 from noeta_server.rpc.fields import check_name
 from noeta_server.rpc.token_service import TokenMethods
@@ -27,8 +27,6 @@ class AdminService(TokenMethods):
         return pb.DeleteTreeResponse(tasks=await self._store.delete_tree(caller, request.task_id))
 
     async def Backup(self, request: pb.BackupRequest, caller: Caller) -> AsyncIterator[pb.BackupResponse]:
-        if caller.namespace != "default":
-            raise Forbidden("A backup holds every namespace; use `noeta export` for your own")
         async with aclosing(transfers.download(self._store.backup)) as chunks:
             async for chunk in chunks:
                 yield pb.BackupResponse(chunk=chunk)

@@ -44,6 +44,10 @@ _ALLOWED = {
     "AdminService.RevokeToken": _ADMINS,
     "AdminService.ListRunners": _ADMINS,
     "AdminService.Verify": _ADMINS,
+    "AdminService.DeleteTree": _ADMINS,
+    "AdminService.Export": _ADMINS,
+    "AdminService.Import": _ADMINS,
+    "AdminService.Backup": _ROOT,
 }
 
 

@@ -95,7 +95,7 @@ def used_by(db: Connection, key: int) -> list[str]:
 def unused(db: Connection, uploaded_by: float) -> list[tuple[str, str]]:
     """The namespace and id of some blobs that no log uses."""
     query = select(blobs.c.namespace, blobs.c.id).where(_is_unused(uploaded_by))
-    return list(db.execute(query.limit(_UNUSED_AT_ONCE)).tuples())
+    return [tuple(row) for row in db.execute(query.limit(_UNUSED_AT_ONCE))]
 
 
 def drop_unused(batch: Batch, namespace: str, ids: Sequence[str], uploaded_by: float) -> None:

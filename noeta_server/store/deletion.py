@@ -13,6 +13,7 @@ from noeta_client.errors import InvalidRequest, TaskLive, UnreadableLog
 from noeta_server.store import blobs, forks, logs, retired, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
+from noeta_server.store.statements import MOST_IDS
 from noeta_server.store.tables import blob_uses, events, hidden_logs, origins, tasks
 
 _T = TypeVar("_T")
@@ -27,7 +28,6 @@ _OF_A_TASK = (
 )
 _OF_A_LOG = (events.c.task_key, blob_uses.c.task_key, tables.forks.c.task_key, hidden_logs.c.key)
 _ROOTS_AT_ONCE = 50
-_IDS_AT_ONCE = 500
 
 
 def in_tree(namespace: str, root_id: str) -> ColumnElement[bool]:
@@ -56,7 +56,7 @@ def expired_roots(db: Connection, before: float, after_key: int) -> list[tuple[i
         tasks.c.status >= pb.TASK_STATUS_DONE,
         tasks.c.updated_at < before,
     )
-    return list(db.execute(query.order_by(tasks.c.key).limit(_ROOTS_AT_ONCE)).tuples())
+    return [tuple(row) for row in db.execute(query.order_by(tasks.c.key).limit(_ROOTS_AT_ONCE))]
 
 
 def expire_trees(batch: Batch, roots: Iterable[tuple[int, str, str]], before: float) -> None:
@@ -72,8 +72,11 @@ def expire_trees(batch: Batch, roots: Iterable[tuple[int, str, str]], before: fl
 
 def _locked_tree(batch: Batch, root: TaskRow) -> list[TaskRow]:
     batch.flush()
-    query = select(tasks).where(in_tree(root.namespace, root.id)).order_by(tasks.c.id).with_for_update()
-    tree = batch.adopt(batch.db.execute(query).all())
+    members = batch.db.scalars(select(tasks.c.id).where(in_tree(root.namespace, root.id))).all()
+    batch.load(root.namespace, members)
+    tree = [batch.task(root.namespace, task_id) for task_id in members]
+    if batch.db.scalar(select(func.count()).where(in_tree(root.namespace, root.id))) != len(tree):
+        raise TaskLive(f"The tree of task {root.id} is still growing; wait for it to end")
     rowless = origins.c.namespace == root.namespace, ~exists().where(tasks.c.key == origins.c.key)
     for ids in _some_at_a_time(task.id for task in tree if task.children):
         if lost := batch.db.scalar(select(origins.c.id).where(origins.c.parent_id.in_(ids), *rowless)):
@@ -100,7 +103,7 @@ def _remove(batch: Batch, tree: Sequence[TaskRow]) -> None:
 def _shed(db: Connection, keys: Iterable[int]) -> set[str]:
     """Cut these hidden logs, and those behind them, to what forks need. Returns the blobs let go."""
     freed: set[str] = set()
-    # Newest first: a fork has a higher key than its source.
+    # Newest first, so that a source is seldom looked at before its forks have gone.
     queue = sorted(-key for key in keys)
     while queue:
         key = -heapq.heappop(queue)
@@ -135,5 +138,5 @@ def _cut(db: Connection, log: TaskRow, through: int) -> None:
 
 def _some_at_a_time(items: Iterable[_T]) -> Iterator[list[_T]]:
     rest = iter(items)
-    while some := list(islice(rest, _IDS_AT_ONCE)):
+    while some := list(islice(rest, MOST_IDS)):
         yield some

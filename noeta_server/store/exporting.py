@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
-from noeta_server.store import blobs, forks, logs
+from noeta_server.store import blobs, forks, logs, tables
 from noeta_server.store.deletion import in_tree
 from noeta_server.store.origins import Origin
 from noeta_server.store.rows import TaskRow, read_task
@@ -20,6 +20,13 @@ VERSION = 1
 
 _ORIGIN = Statement(select(origins).where(origins.c.key == arg(0)))
 _HIDDEN_ID = Statement(select(hidden_logs.c.id).where(hidden_logs.c.key == arg(0)))
+_PARENTS = origins.alias("parents")
+_AHEAD = Statement(
+    select(_PARENTS.c.key)
+    .join(origins, (origins.c.parent_id == _PARENTS.c.id) & (origins.c.namespace == _PARENTS.c.namespace))
+    .where(origins.c.key == arg(0))
+    .union_all(select(tables.forks.c.source_key).where(tables.forks.c.task_key == arg(0)))
+)
 
 _Lines = Iterator[pb.ArchiveLine | pb.Recorded]
 
@@ -45,9 +52,19 @@ class _Export:
         yield pb.ArchiveLine(start=pb.ArchiveStart(version=VERSION))
         if not task_ids:
             yield from self._settings()
-        # A parent, or a source, has a lower key than what comes from it.
-        for key in sorted(keys | sources.keys()):
+        for key in self._in_order(keys | sources.keys()):
             yield from self._task(key) if key in keys else self._source(key, sources[key])
+
+    def _in_order(self, keys: set[int]) -> Iterator[int]:
+        """Oldest first, and after its parent and source: replicas may draw their keys out of turn."""
+        stack = sorted(keys, reverse=True)
+        while stack:
+            key = stack[-1]
+            ahead = [row[0] for row in _AHEAD.rows(self._db, key)]
+            if unwritten := [each for each in ahead if each in keys and each not in self._places]:
+                stack += unwritten
+            elif stack.pop() not in self._places:
+                yield key
 
     def _chosen(self, task_ids: Sequence[str]) -> set[int]:
         db, namespace = self._db, self._namespace
@@ -93,7 +110,9 @@ class _Export:
         origin = self._origin(key)
         task = read_task(self._db, self._namespace, origin.id)
         by_model = origin.spawned_in is not None
-        yield from self._log(task, pb.ArchivedTask(digest=origin.digest or b"", by_model=by_model, epoch=task.epoch))
+        yield from self._log(
+            task, pb.ArchivedTask(digest=origin.digest or b"", by_model=by_model, epoch=task.epoch)
+        )
         after, done = 0, False
         while not done:
             rows, done = POSTS.read(self._db, key, after)
