@@ -137,10 +137,7 @@ class _Export:
             if blob_id not in self._blobs:
                 yield from self._blob(blob_id)
         yield pb.ArchiveLine(task=head)
-        after = 0
-        while page := logs.read_events(self._db, task, after).events:
-            yield from page
-            after = page[-1].seq
+        yield from logs.read_all(self._db, task)
 
     def _blob(self, blob_id: str) -> _Lines:
         self._blobs.add(blob_id)

@@ -89,13 +89,11 @@ class _Move:
 
     def _holds(self, known: TaskRow, task: TaskRow) -> bool:
         """Whether the store's task is the file's, as it was then or further on."""
-        if known.created_at != task.created_at or known.last_seq < task.last_seq:
+        if known.last_seq < task.last_seq or known.inbox_seq < task.inbox_seq:
             return False
-        ours, theirs = (
-            codec.encode(logs.read_events(db, each, task.last_seq - 1, task.last_seq))
-            for db, each in ((self._batch.db, known), (self._staged.db, task))
-        )
-        return ours == theirs and known.inbox_seq >= task.inbox_seq
+        pairs = zip(logs.read_all(self._staged.db, task), logs.read_all(self._batch.db, known), strict=False)
+        # The JSON form respaces the JSON inside an event.
+        return all(ours == theirs or codec.encode(ours) == codec.encode(theirs) for theirs, ours in pairs)
 
     def _plan_bare(self, log: StagedLog) -> None:
         """A bare log brings neither its source nor its blobs, so the store must have them."""

@@ -1,6 +1,6 @@
 """Logs as they are stored: rows of EventPage bytes, each holding the events of one append."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -85,6 +85,13 @@ def read_events(db: Connection, task: TaskRow, after: int, through: int | None =
     del page.events[:surplus]
     del page.events[through - after :]
     return page
+
+
+def read_all(db: Connection, task: TaskRow) -> Iterator[pb.Recorded]:
+    after = 0
+    while page := read_events(db, task, after).events:
+        yield from page
+        after = page[-1].seq
 
 
 def decode(task: TaskRow, rows: Iterable[tuple[int, bytes]]) -> pb.EventPage:
