@@ -3,6 +3,7 @@
 Name cases as arguments to run only those.
 """
 
+import asyncio
 import sys
 import tempfile
 import time
@@ -75,28 +76,63 @@ async def long(ctx: WorkflowContext, size: int) -> int:
     return sum([len(await ctx.wave(f"wave {number}", [ctx.task("quick", "Go")])) for number in range(size)])
 
 
+@tool(approval=True)
+async def gated() -> str:
+    return ""
+
+
+async def fill(client: Client, size: int) -> None:
+    """Bring the store up to `size` waiting tasks. The oldest 100 wait for an approval, under their own agent."""
+    async with Runner(
+        [Agent("asker", ScriptedModel([call("gated")]), tools=[gated]), Agent("idle", ScriptedModel([]))]
+    ):
+        present = len(await client.tasks(limit=None))
+        await asyncio.gather(*(client.run("asker", "Go") for _ in range(present, 100)))
+        for start in range(max(present, 100), size, 500):
+            await asyncio.gather(*(client.create("idle") for _ in range(min(500, size - start))))
+
+
+async def lists(client: Client, size: int) -> float:
+    """A first page under each filter, and the open requests."""
+    await fill(client, size)
+    times = []
+    for _ in range(9):
+        started = time.perf_counter()
+        for where in (
+            {},
+            {"statuses": ["failed"]},
+            {"agent": "asker"},
+            {"roots_only": True},
+            {"unknown_outcomes": True},
+        ):
+            await client.tasks(**where)
+        await client.pending()
+        times.append(time.perf_counter() - started)
+    return median(times)
+
+
 # The case, its two sizes, and the most that the larger may cost as a multiple of the smaller.
 CASES: dict[str, tuple[Case, int, int, float]] = {
     "cold_pickup": (cold_pickup, 200, 20_000, 3),
+    "lists": (lists, 1_000, 100_000, 2),
     "tasks_in_a_wave": (lambda client, size: _timed_run(client, wide, size), 1_000, 10_000, 15),
     "waves_in_sequence": (lambda client, size: _timed_run(client, long, size), 100, 1_000, 15),
 }
 
 
-async def main(names: list[str]) -> bool:
-    passed = True
+async def measure(name: str) -> bool:
+    case, small, large, limit = CASES[name]
     with tempfile.TemporaryDirectory() as folder, Servers(Path(folder)) as servers:
         await start_store(servers)
         async with Client() as client:
-            for name in names or CASES:
-                case, small, large, limit = CASES[name]
-                low, high = await case(client, small), await case(client, large)
-                passed &= high <= low * limit
-                print(
-                    f"{name}: {small:,} in {low * 1000:,.1f} ms, {large:,} in {high * 1000:,.1f} ms:", end=" "
-                )
-                print(f"{high / low:.1f} times, against a limit of {limit:g}", flush=True)
-    return passed
+            low, high = await case(client, small), await case(client, large)
+    print(f"{name}: {small:,} in {low * 1000:,.1f} ms, {large:,} in {high * 1000:,.1f} ms:", end=" ")
+    print(f"{high / low:.1f} times, against a limit of {limit:g}", flush=True)
+    return high <= low * limit
+
+
+async def main(names: list[str]) -> bool:
+    return all([await measure(name) for name in names or CASES])
 
 
 if __name__ == "__main__":

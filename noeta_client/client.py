@@ -144,6 +144,7 @@ class Client:
     cancel = _method(writes.cancel)
     post = _method(writes.post)
     set_budget = _method(writes.set_budget)
+    explain = _method(reads.explain)
     usage = _method(reads.usage)
     put_blob = _method(writes.put_blob)
     wait = _method(reads.wait)

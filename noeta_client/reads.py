@@ -80,6 +80,12 @@ def get(session: Session, task_id: str) -> Steps[pb.Task]:
     return response.task
 
 
+def explain(session: Session, task_id: str) -> Steps[list[pb.Finding]]:
+    """What a task is doing or waiting for, and what would move it."""
+    request = from_builtins({"task_id": task_id}, pb.ExplainRequest)
+    return list((yield from session.call(session.store.Explain, lambda: request)).findings)
+
+
 def usage(session: Session, task_id: str) -> Steps[pb.GetUsageResponse]:
     """The tokens and the cost of a task and its descendants, by model."""
     request = from_builtins({"task_id": task_id}, pb.GetUsageRequest)
@@ -96,6 +102,7 @@ def tasks(
     root_id: str | None = None,
     roots_only: bool = False,
     id_prefix: str | None = None,
+    unknown_outcomes: bool = False,
     limit: int | None = 100,
 ) -> Steps[list[pb.Task]]:
     """The newest tasks that pass every filter. `limit=None` lists them all."""
@@ -106,6 +113,7 @@ def tasks(
         "root_id": root_id,
         "roots_only": roots_only,
         "id_prefix": id_prefix,
+        "unknown_outcomes": unknown_outcomes,
     }
     return listed(
         session, session.store.ListTasks, from_builtins(fields, pb.ListTasksRequest), "tasks", limit

@@ -123,6 +123,7 @@ class SyncClient:
     cancel = _method(writes.cancel)
     post = _method(writes.post)
     set_budget = _method(writes.set_budget)
+    explain = _method(reads.explain)
     usage = _method(reads.usage)
     put_blob = _method(writes.put_blob)
     wait = _method(reads.wait)

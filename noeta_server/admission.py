@@ -12,7 +12,7 @@ from noeta_client.limits import MIB
 # Refusing these would cost runners their tasks, and so add to the load.
 _ALWAYS = ("Renew", "Release")
 _STREAMS = ("Watch", "WatchInboxes", "Claim")
-_READS = ("Get", "List", "Events", "Verify", "Export", "Describe")
+_READS = ("Get", "List", "Events", "Explain", "Verify", "Export", "Describe")
 
 
 @dataclass(frozen=True)

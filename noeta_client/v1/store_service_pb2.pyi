@@ -50,6 +50,52 @@ FOLLOW_EVENTS: Follow.ValueType  # 2
 """Send every event up to the outcome, then the outcome, then close."""
 Global___Follow: _TypeAlias = Follow  # noqa: Y015
 
+class _FindingKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FINDING_KIND_UNSPECIFIED: _FindingKind.ValueType  # 0
+    FINDING_KIND_APPROVAL: _FindingKind.ValueType  # 1
+    FINDING_KIND_QUESTION: _FindingKind.ValueType  # 2
+    FINDING_KIND_BUDGET: _FindingKind.ValueType  # 3
+    FINDING_KIND_NO_RUNNER: _FindingKind.ValueType  # 4
+    """No live runner hosts its agent and queue, or all that do have refused it."""
+    FINDING_KIND_UNKNOWN_OUTCOME: _FindingKind.ValueType  # 5
+    FINDING_KIND_SIGNAL: _FindingKind.ValueType  # 6
+    FINDING_KIND_INPUT: _FindingKind.ValueType  # 7
+    FINDING_KIND_RUNNER_LOST: _FindingKind.ValueType  # 8
+    """Its runner has stopped renewing its lease."""
+    FINDING_KIND_RETRY: _FindingKind.ValueType  # 9
+    FINDING_KIND_QUEUED: _FindingKind.ValueType  # 10
+    FINDING_KIND_TIMER: _FindingKind.ValueType  # 11
+    FINDING_KIND_RUNNING: _FindingKind.ValueType  # 12
+    FINDING_KIND_CHILDREN: _FindingKind.ValueType  # 13
+    FINDING_KIND_ENDED: _FindingKind.ValueType  # 14
+
+class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper):
+    """What a finding is about, with those that need someone to act first."""
+
+FINDING_KIND_UNSPECIFIED: FindingKind.ValueType  # 0
+FINDING_KIND_APPROVAL: FindingKind.ValueType  # 1
+FINDING_KIND_QUESTION: FindingKind.ValueType  # 2
+FINDING_KIND_BUDGET: FindingKind.ValueType  # 3
+FINDING_KIND_NO_RUNNER: FindingKind.ValueType  # 4
+"""No live runner hosts its agent and queue, or all that do have refused it."""
+FINDING_KIND_UNKNOWN_OUTCOME: FindingKind.ValueType  # 5
+FINDING_KIND_SIGNAL: FindingKind.ValueType  # 6
+FINDING_KIND_INPUT: FindingKind.ValueType  # 7
+FINDING_KIND_RUNNER_LOST: FindingKind.ValueType  # 8
+"""Its runner has stopped renewing its lease."""
+FINDING_KIND_RETRY: FindingKind.ValueType  # 9
+FINDING_KIND_QUEUED: FindingKind.ValueType  # 10
+FINDING_KIND_TIMER: FindingKind.ValueType  # 11
+FINDING_KIND_RUNNING: FindingKind.ValueType  # 12
+FINDING_KIND_CHILDREN: FindingKind.ValueType  # 13
+FINDING_KIND_ENDED: FindingKind.ValueType  # 14
+Global___FindingKind: _TypeAlias = FindingKind  # noqa: Y015
+
 @_typing.final
 class Accepted(_message.Message):
     """A write is durable."""
@@ -267,6 +313,7 @@ class Task(_message.Message):
     RUNNER_ID_FIELD_NUMBER: _builtins.int
     WAKE_AT_FIELD_NUMBER: _builtins.int
     ONE_SHOT_FIELD_NUMBER: _builtins.int
+    UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
@@ -290,6 +337,8 @@ class Task(_message.Message):
     wake_at: _builtins.float
     """When it wakes by itself."""
     one_shot: _builtins.bool
+    unknown_outcomes: _builtins.int
+    """Its tool calls and workflow steps that may or may not have had their effect."""
     @_builtins.property
     def usage(self) -> _content_pb2.Usage:
         """Its own model calls, without its descendants'."""
@@ -315,10 +364,11 @@ class Task(_message.Message):
         runner_id: _builtins.str = ...,
         wake_at: _builtins.float | None = ...,
         one_shot: _builtins.bool = ...,
+        unknown_outcomes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "created_at", b"created_at", "error", b"error", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "created_at", b"created_at", "error", b"error", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wake_at: _TypeAlias = _typing.Literal["wake_at"]  # noqa: Y015
     _WhichOneofArgType__wake_at: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at"]  # noqa: Y015
@@ -734,6 +784,7 @@ class ListTasksRequest(_message.Message):
     ID_PREFIX_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     root_id: _builtins.str
@@ -742,6 +793,8 @@ class ListTasksRequest(_message.Message):
     page_size: _builtins.int
     """100 when unset; at most 1,000."""
     page_token: _builtins.str
+    unknown_outcomes: _builtins.bool
+    """Only tasks that have a call whose outcome is unknown."""
     @_builtins.property
     def statuses(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskStatus.ValueType]: ...
     def __init__(
@@ -755,10 +808,11 @@ class ListTasksRequest(_message.Message):
         id_prefix: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        unknown_outcomes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "id_prefix", b"id_prefix", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "statuses", b"statuses"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "id_prefix", b"id_prefix", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "statuses", b"statuses", "unknown_outcomes", b"unknown_outcomes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1036,3 +1090,80 @@ class ModelUsage(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__usd) -> _WhichOneofReturnType__usd | None: ...
 
 Global___ModelUsage: _TypeAlias = ModelUsage  # noqa: Y015
+
+@_typing.final
+class ExplainRequest(_message.Message):
+    """Names one task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class ExplainResponse(_message.Message):
+    """The task's own state comes first, then whatever holds up its descendants, most pressing first. A
+    large tree gives only a sample.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]: ...
+    def __init__(
+        self,
+        *,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainResponse: _TypeAlias = ExplainResponse  # noqa: Y015
+
+@_typing.final
+class Finding(_message.Message):
+    """One fact about why a task is where it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    """The task asked about, or a descendant."""
+    kind: Global___FindingKind.ValueType
+    text: _builtins.str
+    remedy: _builtins.str
+    """What would move it; empty if it needs nothing."""
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        kind: Global___FindingKind.ValueType = ...,
+        text: _builtins.str = ...,
+        remedy: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "remedy", b"remedy", "task_id", b"task_id", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Finding: _TypeAlias = Finding  # noqa: Y015

@@ -61,6 +61,11 @@ class StoreServiceStub:
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.GetTaskRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.GetTaskResponse.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/noeta.v1.StoreService/Explain',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.ExplainResponse.FromString,
+                _registered_method=True)
         self.ListTasks = channel.unary_unary(
                 '/noeta.v1.StoreService/ListTasks',
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.ListTasksRequest.SerializeToString,
@@ -129,6 +134,13 @@ class StoreServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Says in plain words what a task is doing or waiting for, and what would move it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListTasks(self, request, context):
         """Lists tasks, newest first.
         """
@@ -191,6 +203,11 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     servicer.GetTask,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.GetTaskRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.GetTaskResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.ExplainRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.ExplainResponse.SerializeToString,
             ),
             'ListTasks': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTasks,
@@ -355,6 +372,33 @@ class StoreService:
             '/noeta.v1.StoreService/GetTask',
             noeta_dot_v1_dot_store__service__pb2.GetTaskRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.GetTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/Explain',
+            noeta_dot_v1_dot_store__service__pb2.ExplainRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.ExplainResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,8 @@ class StoreServiceStub:
     """Follows a task. After a broken stream, call again with the last seq received."""
     GetTask: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.GetTaskRequest, _store_service_pb2.GetTaskResponse]
     """Describes one task."""
+    Explain: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ExplainRequest, _store_service_pb2.ExplainResponse]
+    """Says in plain words what a task is doing or waiting for, and what would move it."""
     ListTasks: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListTasksRequest, _store_service_pb2.ListTasksResponse]
     """Lists tasks, newest first."""
     ListPending: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListPendingRequest, _store_service_pb2.ListPendingResponse]
@@ -77,6 +79,8 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Follows a task. After a broken stream, call again with the last seq received."""
     GetTask: _aio.UnaryUnaryMultiCallable[_store_service_pb2.GetTaskRequest, _store_service_pb2.GetTaskResponse]  # type: ignore[assignment]
     """Describes one task."""
+    Explain: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ExplainRequest, _store_service_pb2.ExplainResponse]  # type: ignore[assignment]
+    """Says in plain words what a task is doing or waiting for, and what would move it."""
     ListTasks: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListTasksRequest, _store_service_pb2.ListTasksResponse]  # type: ignore[assignment]
     """Lists tasks, newest first."""
     ListPending: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListPendingRequest, _store_service_pb2.ListPendingResponse]  # type: ignore[assignment]
@@ -134,6 +138,14 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_service_pb2.GetTaskResponse, _abc.Awaitable[_store_service_pb2.GetTaskResponse]]:
         """Describes one task."""
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _store_service_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.ExplainResponse, _abc.Awaitable[_store_service_pb2.ExplainResponse]]:
+        """Says in plain words what a task is doing or waiting for, and what would move it."""
 
     @_abc_1.abstractmethod
     def ListTasks(

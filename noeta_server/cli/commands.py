@@ -13,6 +13,7 @@ from noeta_server.cli import (
     pending,
     schedules,
     servers,
+    show,
     tasks,
     tokens,
     verify,
@@ -22,7 +23,15 @@ from noeta_server.cli.terminal import report_error
 
 _GROUPS: dict[str, list[Callable[..., None]]] = {
     "Run an agent": [demo.demo, conversation.run, conversation.chat],
-    "Work with tasks": [tasks.tasks, tasks.events, tasks.send, tasks.signal, tasks.fork, tasks.cancel],
+    "Work with tasks": [
+        tasks.tasks,
+        show.show,
+        tasks.events,
+        tasks.send,
+        tasks.signal,
+        tasks.fork,
+        tasks.cancel,
+    ],
     "Answer an agent": [pending.pending, pending.approve, pending.deny, pending.answer],
     "Control spending": [budgets.usage, budgets.budget],
     "Keep and move data": [data.export, data.import_, data.backup, data.delete],

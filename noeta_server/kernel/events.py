@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from noeta_client import v1 as pb
-from noeta_client.text import clean, clip, to_json
+from noeta_client.text import clean, clip, from_json, to_json
 
 ERROR_CHARS = 4_000
 
@@ -46,3 +46,13 @@ def unknown_text(cause: str) -> str:
 
 def outcome_unknown(call_id: str, cause: str) -> pb.Event:
     return tool_failed(call_id, unknown_text(cause), {"outcome": "unknown"})
+
+
+def is_unknown(finished: pb.ToolFinished) -> bool:
+    """Whether the call may or may not have had its effect."""
+    if "unknown" not in finished.meta_json:
+        return False
+    try:
+        return bool(from_json(finished.meta_json)["outcome"] == "unknown")
+    except (ValueError, LookupError, TypeError):
+        return False

@@ -19,6 +19,7 @@ _ALLOWED = {
     "StoreService.Events": _READERS | _RUNNERS,
     "StoreService.Watch": _READERS,
     "StoreService.GetTask": _READERS,
+    "StoreService.Explain": _READERS,
     "StoreService.GetUsage": _READERS,
     "StoreService.ListTasks": _READERS,
     "StoreService.ListPending": _READERS,

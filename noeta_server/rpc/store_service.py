@@ -81,6 +81,10 @@ class StoreService:
         check_set_budget(request)
         return await self._store.set_budget(caller, request)
 
+    async def Explain(self, request: pb.ExplainRequest, caller: Caller) -> pb.ExplainResponse:
+        check_name(request.task_id, "task_id", required=True)
+        return await self._store.explain(caller, request)
+
     async def GetUsage(self, request: pb.GetUsageRequest, caller: Caller) -> pb.GetUsageResponse:
         check_name(request.task_id, "task_id", required=True)
         return await self._store.get_usage(caller, request)

@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.endings import force_end
 from noeta_server.kernel.events import input_taken
 from noeta_server.kernel.state import TaskState
-from noeta_server.store import effects, inbox, lifecycle, logs
+from noeta_server.store import effects, hosts, inbox, lifecycle, logs
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -24,14 +24,6 @@ _DUE = Statement(
     .where(tasks.c.review_at <= arg(0))
     .order_by(tasks.c.review_at)
     .limit(_REVIEWS_AT_ONCE)
-)
-_REFUSALS = Statement(
-    select(refusals.c.runner_id, refusals.c.incarnation, refusals.c.reason).where(
-        refusals.c.task_key == arg(0)
-    )
-)
-_LIVE = Statement(
-    select(runners.c.registration).where(runners.c.namespace == arg(0), runners.c.seen_at > arg(1))
 )
 
 _Name = tuple[str, str]
@@ -91,18 +83,14 @@ def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str]
         count = lifecycle.deaths(task)
         return pb.TASK_STATUS_FAILED, f"restart_limit: its runner was lost {count} times with no new result"
     if task.refused_at is not None and task.refused_at + _NO_TAKER_S <= batch.now:
-        _, _, reason = _REFUSALS.first(batch.reading(refusals), task.key)
-        return pb.TASK_STATUS_FAILED, f"plugin_missing: {reason.decode()}"
+        return pb.TASK_STATUS_FAILED, f"plugin_missing: {hosts.refusal(batch.reading(refusals), task)}"
     return None
 
 
 def _hosted(batch: Batch, task: TaskRow) -> bool:
-    """Whether a live runner could claim it."""
-    refused = {(row[0], row[1]) for row in _REFUSALS.rows(batch.reading(refusals), task.key)}
-    live = _LIVE.rows(batch.reading(runners), task.namespace, batch.now - batch.lease_s)
-    return any(
-        task.queue in host.queues
-        and any(agent.name == task.agent for agent in host.agents)
-        and (host.runner.id, host.runner.incarnation) not in refused
-        for host in (pb.RegisterRequest.FromString(registration) for (registration,) in live)
+    batch.reading(refusals)
+    return bool(
+        hosts.takers(
+            batch.db, task, hosts.live(batch.reading(runners), task.namespace, batch.now - batch.lease_s)
+        )
     )

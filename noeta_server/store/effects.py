@@ -11,6 +11,7 @@ from noeta_client.errors import InvalidRequest
 from noeta_client.limits import ITEM_BYTES
 from noeta_client.text import clip
 from noeta_client.usage import add_usage
+from noeta_server.kernel.events import is_unknown
 from noeta_server.kernel.usage import usage_of
 from noeta_server.kernel.waits import requests_opened
 from noeta_server.store import inbox, ledgers, lifecycle, outcomes, pending, snapshots
@@ -84,6 +85,8 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
         elif kind == "tool_finished":
             task.takeovers = 0
             task.tool_calls += 1
+            if is_unknown(event.tool_finished):
+                task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
             if task.open_requests:
                 pending.close_call(batch, task, event.tool_finished.result.call_id)
         elif kind == "tool_started" and task.open_requests:
@@ -93,6 +96,11 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
             inbox.take(batch, task, event.input_taken.through)
         elif kind == "extension_recorded":
             _count_usage(task, event)
+            workflow = event.extension_recorded.workflow
+            if workflow.HasField("step_finished"):
+                task.takeovers = 0
+                if workflow.step_finished.unknown:
+                    task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
         elif kind in ("waiting", "compacted"):
             task.takeovers = 0
         if task.budgets:

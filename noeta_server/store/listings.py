@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select
+from sqlalchemy import ColumnElement, Connection, func, select, union_all
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
@@ -40,14 +40,19 @@ def _summary(task: TaskRow) -> pb.Task:
         runner_id=task.runner_id or "",
         wake_at=task.wake_at,
         one_shot=bool(task.one_shot),
+        unknown_outcomes=task.unknown_outcomes or 0,
     )
 
 
 def list_tasks(db: Connection, namespace: str, request: pb.ListTasksRequest) -> pb.ListTasksResponse:
     count, room = request.page_size or _DEFAULT_PAGE, ITEM_BYTES
-    query = select(tasks).where(tasks.c.namespace == namespace, *_filters(request))
+    newest = select(tasks.c.key).where(*_filters(request)).order_by(tasks.c.key.desc()).limit(count + 1)
+    keys = union_all(
+        *(select(newest.where(*each).subquery()) for each in _ranges(namespace, request))
+    ).subquery()
+    chosen = select(keys.c.key).order_by(keys.c.key.desc()).limit(count + 1)
     response = pb.ListTasksResponse()
-    for row in db.execute(query.order_by(tasks.c.key.desc()).limit(count + 1)).all():
+    for row in db.execute(select(tasks).where(tasks.c.key.in_(chosen)).order_by(tasks.c.key.desc())).all():
         if len(response.tasks) == count or room < 0:
             response.next_page_token = str(row.key)
             break
@@ -56,16 +61,29 @@ def list_tasks(db: Connection, namespace: str, request: pb.ListTasksRequest) -> 
     return response
 
 
+def _ranges(namespace: str, request: pb.ListTasksRequest) -> list[list[ColumnElement[bool]]]:
+    """Each is a stretch of one index, in key order, so a page costs the same in a store of any size."""
+    statuses = set(request.statuses) or set(pb.TaskStatus.values()[1:])
+    here = tasks.c.namespace == namespace
+    # As expressions, which keeps the planner from the broad indexes that start with these columns.
+    within = [tasks.c.namespace.concat("") == namespace, (tasks.c.status + 0).in_(statuses)]
+    if request.root_id:
+        is_the_root = (tasks.c.id == request.root_id) & tasks.c.root_id.is_(None)
+        return [[*within, tasks.c.root_id == request.root_id], [*within, is_the_root]]
+    if request.parent_id or request.id_prefix:
+        return [within]
+    if request.unknown_outcomes:
+        return [[here, within[1]]]
+    return [[here, tasks.c.status == status] for status in sorted(statuses)]
+
+
 def _filters(request: pb.ListTasksRequest) -> Iterator[ColumnElement[bool]]:
-    if request.statuses:
-        yield tasks.c.status.in_(set(request.statuses))
     if request.agent:
         yield tasks.c.agent == request.agent
     if request.parent_id:
         yield tasks.c.parent_id == request.parent_id
-    if request.root_id:
-        is_the_root = (tasks.c.id == request.root_id) & tasks.c.root_id.is_(None)
-        yield or_(tasks.c.root_id == request.root_id, is_the_root)
+    if request.unknown_outcomes:
+        yield tasks.c.unknown_outcomes.is_not(None)
     if request.roots_only:
         yield tasks.c.parent_id.is_(None)
     if prefix := request.id_prefix:

@@ -84,6 +84,8 @@ class TaskRow(msgspec.Struct, gc=False):
     # Under a budget: the model of its newest ModelCalled, and why it waits if that is for the budget.
     called: bytes | None = None
     stalled: bytes | None = None
+    # How many of its calls have an unknown outcome, if any has.
+    unknown_outcomes: int | None = None
 
     # Changed by an ordinary step. None is indexed.
     updated_at: float = 0.0

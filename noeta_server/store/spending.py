@@ -17,13 +17,13 @@ from noeta_server.store.tables import tasks
 _ROWS_AT_ONCE = 512
 
 
-def _below(top: TaskRow) -> Select[*tuple[Any, ...]]:
+def below(top: TaskRow) -> Select[*tuple[Any, ...]]:
     within = func.substr(tasks.c.lineage, 1, len(top.child_lineage)) == top.child_lineage
     return select(tasks).where(tasks.c.root_id == top.tree_id, tasks.c.namespace == top.namespace, within)
 
 
 def stalled_below(top: TaskRow) -> Select[*tuple[Any, ...]]:
-    return _below(top).where(tasks.c.stalled.is_not(None))
+    return below(top).where(tasks.c.stalled.is_not(None))
 
 
 def why_stalled(db: Connection, top: TaskRow) -> str:
@@ -62,7 +62,7 @@ def get_usage(db: Connection, namespace: str, task_id: str, prices: Prices) -> p
 
 def _spenders(db: Connection, top: TaskRow) -> Iterator[TaskRow]:
     yield top
-    query = _below(top).where(tasks.c.usage.is_not(None)).order_by(tasks.c.key).limit(_ROWS_AT_ONCE)
+    query = below(top).where(tasks.c.usage.is_not(None)).order_by(tasks.c.key).limit(_ROWS_AT_ONCE)
     after = 0
     while rows := db.execute(query.where(tasks.c.key > after)).all():
         yield from (TaskRow(*row) for row in rows)

@@ -20,6 +20,7 @@ from noeta_server.store import (
     budgets,
     creation,
     deletion,
+    explanations,
     exporting,
     importing,
     inbox,
@@ -122,6 +123,15 @@ class Store:
     async def set_budget(self, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
         return await self._writer.submit(
             lambda batch: budgets.set_budget(batch, caller, request), caller.namespace, [request.task_id]
+        )
+
+    async def explain(self, caller: Caller, request: pb.ExplainRequest) -> pb.ExplainResponse:
+        return await self._read(
+            explanations.explain,
+            caller.namespace,
+            request.task_id,
+            self._writer.clock(),
+            self._writer.lease_s,
         )
 
     async def get_usage(self, caller: Caller, request: pb.GetUsageRequest) -> pb.GetUsageResponse:

@@ -25,6 +25,7 @@ metadata = MetaData()
 
 # Only a column declared INTEGER becomes SQLite's own row id.
 _RowId = BigInteger().with_variant(Integer(), "sqlite")
+_IS_ROOT = text("parent_id IS NULL")
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -77,6 +78,7 @@ tasks = Table(
     Column("ledger", LargeBinary),
     Column("called", LargeBinary),
     Column("stalled", LargeBinary),
+    Column("unknown_outcomes", BigInteger),
     _required("updated_at", Double),
     _required("last_seq", BigInteger),
     _required("inbox_taken", BigInteger),
@@ -86,6 +88,11 @@ tasks = Table(
     Column("usage", LargeBinary),
     Column("last_usage", LargeBinary),
     Index("tasks_by_id", "id", "namespace", unique=True),
+    # A list reads one of these for each status, already in order.
+    Index("tasks_by_status", "namespace", "status", "key"),
+    Index("tasks_by_agent", "namespace", "agent", "status", "key"),
+    Index("tasks_roots", "namespace", "status", "key", sqlite_where=_IS_ROOT, postgresql_where=_IS_ROOT),
+    _partial("tasks_unknown", "namespace", "key", having="unknown_outcomes"),
     _partial("tasks_due", "namespace", "queue", "agent", "due_at", having="due_at"),
     _partial("tasks_claimed", "runner_id", "namespace", having="runner_id"),
     _partial("tasks_by_parent", "parent_id", "key", having="parent_id"),

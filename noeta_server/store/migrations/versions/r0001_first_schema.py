@@ -316,6 +316,7 @@ def _create_tasks() -> None:
         sa.Column("ledger", sa.LargeBinary(), nullable=True),
         sa.Column("called", sa.LargeBinary(), nullable=True),
         sa.Column("stalled", sa.LargeBinary(), nullable=True),
+        sa.Column("unknown_outcomes", sa.BigInteger(), nullable=True),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.Column("last_seq", sa.BigInteger(), nullable=False),
         sa.Column("inbox_taken", sa.BigInteger(), nullable=False),
@@ -327,6 +328,22 @@ def _create_tasks() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("tasks_by_id", "tasks", ["id", "namespace"], unique=True)
+    op.create_index("tasks_by_status", "tasks", ["namespace", "status", "key"])
+    op.create_index("tasks_by_agent", "tasks", ["namespace", "agent", "status", "key"])
+    op.create_index(
+        "tasks_roots",
+        "tasks",
+        ["namespace", "status", "key"],
+        sqlite_where=sa.text("parent_id IS NULL"),
+        postgresql_where=sa.text("parent_id IS NULL"),
+    )
+    op.create_index(
+        "tasks_unknown",
+        "tasks",
+        ["namespace", "key"],
+        sqlite_where=sa.text("unknown_outcomes IS NOT NULL"),
+        postgresql_where=sa.text("unknown_outcomes IS NOT NULL"),
+    )
     op.create_index(
         "tasks_by_parent",
         "tasks",

@@ -1,0 +1,38 @@
+"""`noeta show`."""
+
+from msgspec import Raw
+
+from noeta_client import SyncClient, codec
+from noeta_client import v1 as pb
+from noeta_client.text import to_json
+from noeta_server.cli.options import Json, Store, TaskId, Token
+from noeta_server.cli.terminal import one_line, write
+
+_NEEDS_SOMEONE = pb.FINDING_KIND_UNKNOWN_OUTCOME
+
+
+def show(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
+    """Say what a task is doing or waiting for, and what would move it."""
+    with SyncClient(store, token=token) as client:
+        found = client.get(task)
+        findings = client.explain(found.id)
+    if json:
+        write(
+            to_json(
+                {"task": Raw(codec.encode(found)), "findings": [Raw(codec.encode(each)) for each in findings]}
+            )
+        )
+        return
+    status = pb.TaskStatus.Name(found.status).removeprefix("TASK_STATUS_").lower()
+    write(f"{found.id}  {one_line(found.agent)}  {status}  {found.last_seq} events")
+    for label, text in (("asked", found.title), ("answer", found.answer), ("parent", found.parent_id)):
+        if text:
+            write(f"{label}: {one_line(text)}")
+    for finding in findings:
+        where = "" if finding.task_id == found.id else f"descendant {finding.task_id}: "
+        write(
+            f"\n{where}{one_line(finding.text, 1_000)}",
+            color="yellow" if finding.kind <= _NEEDS_SOMEONE else None,
+        )
+        if finding.remedy:
+            write(f"  → {one_line(finding.remedy, 1_000)}")
