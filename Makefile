@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# An editable install compiles only the libraries, and commands start slowly without bytecode.
+COMPILE := $(BIN)/python -m compileall -q noeta_client noeta_server
 
 .PHONY: help demo test lint format generate breaking baseline bench scaling pins
 
@@ -56,8 +58,10 @@ $(BIN)/uv: | $(BIN)/pip
 
 .venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
+	$(COMPILE)
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
+	$(COMPILE)
 	@touch .venv/.runtime $@

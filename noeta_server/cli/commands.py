@@ -1,58 +1,91 @@
 """The commands, and how their errors are shown."""
 
-from collections.abc import Callable
+import sys
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from noeta_client.errors import NoetaError
-from noeta_server.cli import (
-    budgets,
-    conversation,
-    data,
-    demo,
-    pending,
-    schedules,
-    servers,
-    show,
-    tasks,
-    tokens,
-    verify,
-)
+from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError, ExitCode
-from noeta_server.cli.terminal import report_error
+from noeta_server.cli.terminal import report_error, write
 
-_GROUPS: dict[str, list[Callable[..., None]]] = {
-    "Run an agent": [demo.demo, conversation.run, conversation.chat],
-    "Work with tasks": [
-        tasks.tasks,
-        show.show,
-        tasks.events,
-        tasks.send,
-        tasks.signal,
-        tasks.fork,
-        tasks.cancel,
-    ],
-    "Answer an agent": [pending.pending, pending.approve, pending.deny, pending.answer],
-    "Control spending": [budgets.usage, budgets.budget],
-    "Keep and move data": [data.export, data.import_, data.backup, data.delete],
-    "Servers": [servers.serve, servers.store, servers.runner, verify.verify],
+# For each panel of the help, its commands and where in this package they are.
+_PANELS = {
+    "Run an agent": {"demo": "demo.demo", "run": "conversation.run", "chat": "conversation.chat"},
+    "Work with tasks": {
+        "tasks": "tasks.tasks",
+        "show": "show.show",
+        "events": "tasks.events",
+        "send": "tasks.send",
+        "signal": "tasks.signal",
+        "fork": "tasks.fork",
+        "cancel": "tasks.cancel",
+        "schedule": "schedules.app",
+    },
+    "Answer an agent": {
+        "pending": "pending.pending",
+        "approve": "pending.approve",
+        "deny": "pending.deny",
+        "answer": "pending.answer",
+    },
+    "Control spending": {"usage": "budgets.usage", "budget": "budgets.budget"},
+    "Keep and move data": {
+        "export": "data.export",
+        "import": "data.import_",
+        "backup": "data.backup",
+        "delete": "data.delete",
+    },
+    "Servers": {
+        "serve": "servers.serve",
+        "store": "servers.store",
+        "runner": "servers.runner",
+        "verify": "verify.verify",
+        "token": "tokens.app",
+    },
 }
 
 
-def dispatch() -> None:
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        write(f"noeta {version('noeta-grpc')}")
+        raise typer.Exit
+
+
+def _noeta(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run AI agents durably. Start with `noeta demo`."""
+
+
+def build(wanted: str = "") -> typer.Typer:
+    """With only the wanted command, if there is one of that name: loading the others would slow its start."""
     app = typer.Typer(
-        help="Run AI agents durably. Start with `noeta demo`.",
+        callback=_noeta,
+        epilog=epilog(""),
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for panel, commands in _GROUPS.items():
-        for command in commands:
-            app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-    app.add_typer(schedules.app, name="schedule", rich_help_panel="Work with tasks")
-    app.add_typer(tokens.app, name="token", rich_help_panel="Servers")
+    every = [(name, place, panel) for panel, places in _PANELS.items() for name, place in places.items()]
+    for name, place, panel in [each for each in every if each[0] == wanted] or every:
+        module, attribute = place.split(".")
+        command = getattr(import_module(f"{__package__}.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel, epilog=epilog(name))
+        else:
+            app.command(name, rich_help_panel=panel, epilog=epilog(name))(command)
+    return app
+
+
+def dispatch() -> None:
     try:
-        app(prog_name="noeta")
+        build(*sys.argv[1:2])(prog_name="noeta")
     except (NoetaError, CommandError, OSError) as error:
         report_error(str(error))
         raise SystemExit(ExitCode.FAILED) from None

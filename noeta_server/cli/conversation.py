@@ -12,6 +12,7 @@ from typer import Exit, Option
 from noeta_client import v1 as pb
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
+from noeta_server.cli.ids import resolve
 from noeta_server.cli.inputs import read_images, read_schema
 from noeta_server.cli.local import WORKSPACE_QUEUE, workspace_queue
 from noeta_server.cli.options import ASSISTANT, ASSISTANT_APP, Images, Json, Store, Text, Token, message_text
@@ -65,26 +66,28 @@ def chat(
     output_schema: Schema = None,
     image: Images = None,
     task: Annotated[str | None, Option(metavar="ID", help="Take up this task again.")] = None,
+    json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Talk with an agent. Ctrl-C stops a turn; Ctrl-D leaves."""
     config, images = _config(model, unattended, output_schema), read_images(image)
-    if task and (agent or config):
+    if task is not None and (agent or config):
         raise CommandError(
             "a task keeps its agent and settings; "
             "leave out --agent, --model, --unattended and --output-schema with --task"
         )
     with open_session(store, token) as session:
         messages = _messages()
-        if task:
+        if task is not None:
+            task = resolve(session.client, task)
             _host_again(session, task, app)
         else:
             start = _Start(session, agent, app, config)
             if (first := next(messages, None)) is None:
                 return
             task, images = start.create(first, images), []
-        follower = Follower(session.client, task)
+        follower = Follower(session.client, task, as_json=json)
         while True:
             try:
                 outcome = follower.until_outcome()

@@ -4,36 +4,42 @@ import codecs
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Annotated
+from typing import IO, Annotated
 
 from typer import Argument, Option
 
 from noeta_client import SyncClient
+from noeta_client import v1 as pb
 from noeta_server.cli.exits import CommandError
+from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token
-from noeta_server.cli.terminal import acknowledge, note, write
+from noeta_server.cli.progress import Progress, size
+from noeta_server.cli.terminal import acknowledge, note, write, write_json
 
 
-def delete(task: TaskId, store: Store = None, token: Token = None) -> None:
+def delete(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Delete a task that has ended, and all of its descendants."""
     with SyncClient(store, token=token) as client:
+        task = resolve(client, task)
         count = client.delete(task)
     if not count:
         raise CommandError(f"there is no task {task!r}; `noeta tasks` lists them")
-    write(f"tasks deleted: {count:,}")
+    acknowledge({"task_id": task, "tasks": count}, f"tasks deleted: {count:,}", json)
 
 
 def backup(
     path: Annotated[Path, Argument(metavar="PATH", help="A new file for the copy.")],
+    json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Copy a SQLite store's database while it serves."""
     with SyncClient(store, token=token) as client:
-        _save(client.backup(), path)
+        _save(_counted(client.backup(), "backing up"), path, json)
 
 
 def export(
@@ -43,19 +49,21 @@ def export(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="A new file, in place of standard output.")
     ] = None,
+    json: Annotated[bool, Option("--json", help="With --output, print the file's path and size.")] = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Write whole trees, or everything, as JSON lines."""
     with SyncClient(store, token=token) as client:
-        chunks = client.export(*tasks or ())
+        chunks = client.export(*(resolve(client, task) for task in tasks or ()))
         if output:
-            _save(chunks, output)
+            _save(_counted(chunks, "exporting"), output, json)
         elif sys.stdout.isatty():
             for text in codecs.iterdecode(chunks, "utf-8"):
                 write(text, end="")
         else:
-            sys.stdout.buffer.writelines(chunks)
+            with _counted(chunks, "exporting") as counted:
+                sys.stdout.buffer.writelines(counted)
 
 
 def import_(
@@ -73,19 +81,38 @@ def import_(
         sys.stdin.buffer if file == "-" else open(file, "rb") as given,
     ):
         if given.seekable():
-            done = client.import_file(given, task_id=task)
+            done = _upload(client, given, task)
         else:
             # A resend must read it again.
             with TemporaryFile() as copy:
                 shutil.copyfileobj(given, copy)
                 copy.seek(0)
-                done = client.import_file(copy, task_id=task)
+                done = _upload(client, copy, task)
     counts = f"tasks: {done.tasks:,}, events: {done.events:,}, schedules: {done.schedules:,}"
     named = f"{done.task_id}\n" if done.task_id else ""
     acknowledge(done, f"{named}{counts}, already there: {done.skipped:,}", json)
 
 
-def _save(chunks: Iterable[bytes], path: Path) -> None:
+def _upload(client: SyncClient, file: IO[bytes], task: str | None) -> pb.ImportResponse:
+    total = os.fstat(file.fileno()).st_size
+    with Progress(lambda: f"importing: sent {size(file.tell())} of {size(total)}"):
+        return client.import_file(file, task_id=task)
+
+
+@contextmanager
+def _counted(chunks: Iterable[bytes], doing: str) -> Iterator[Iterator[bytes]]:
+    received = 0
+
+    def count(chunk: bytes) -> bytes:
+        nonlocal received
+        received += len(chunk)
+        return chunk
+
+    with Progress(lambda: f"{doing}: {size(received)}"):
+        yield map(count, chunks)
+
+
+def _save(download: AbstractContextManager[Iterable[bytes]], path: Path, as_json: bool) -> None:
     """The file appears whole or not at all, and only its owner can read it."""
     if path.exists():
         raise CommandError(f"{path} already exists; give a new file's name")
@@ -94,9 +121,13 @@ def _save(chunks: Iterable[bytes], path: Path) -> None:
     with TemporaryDirectory(prefix=f".{path.name}", dir=path.parent) as folder:
         partial = Path(folder, path.name)
         partial.touch(0o600)
-        with partial.open("wb") as file:
+        with partial.open("wb") as file, download as chunks:
             file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
         partial.rename(path)
-    note(f"wrote {path.stat().st_size:,} bytes to {path}")
+    written = path.stat().st_size
+    if as_json:
+        write_json({"path": str(path), "bytes": written})
+    else:
+        note(f"wrote {size(written)} to {path}")

@@ -1,10 +1,21 @@
 """Finds the task that a person means by the start of its id."""
 
+import re
+import sys
+
 from noeta_client import SyncClient
 from noeta_client.errors import TaskNotFound
 from noeta_server.cli.exits import CommandError
 
-_SHOWN = 5
+# The most candidates that an error lists.
+SHOWN = 5
+_GENERATED = re.compile("[0-9a-f]{32}")
+_SHORT_CHARS = 10
+
+
+def for_table(task_id: str) -> str:
+    """A terminal gets only the start of a generated id, which leaves room for the other columns."""
+    return task_id[:_SHORT_CHARS] if sys.stdout.isatty() and _GENERATED.fullmatch(task_id) else task_id
 
 
 def resolve(client: SyncClient, prefix: str) -> str:
@@ -12,14 +23,14 @@ def resolve(client: SyncClient, prefix: str) -> str:
     if not (typed := prefix.strip()):
         raise CommandError("the task's id is empty; `noeta tasks` lists them")
     for spelling in dict.fromkeys([typed, typed.lower(), typed.upper()]):
-        found = client.tasks(id_prefix=spelling, limit=_SHOWN + 1)
+        found = client.tasks(id_prefix=spelling, limit=SHOWN + 1)
         if len(found) == 1:
             return found[0].id
         if found and _exists(client, spelling):
             return spelling
         if found:
-            listed = ", ".join(f"{task.id} ({task.agent})" for task in found[:_SHOWN])
-            more = " and more" if len(found) > _SHOWN else ""
+            listed = ", ".join(f"{task.id} ({task.agent})" for task in found[:SHOWN])
+            more = " and more" if len(found) > SHOWN else ""
             raise CommandError(f"several ids start with {typed!r}; give more of one: {listed}{more}")
     raise CommandError(f"there is no task whose id starts with {typed!r}; `noeta tasks` lists them")
 

@@ -20,10 +20,20 @@ Store = Annotated[
     Option(metavar="HOST:PORT", envvar="NOETA_STORE", help="The store's address; the home's by default."),
 ]
 Token = Annotated[
-    str | None, Option(envvar="NOETA_TOKEN", help="The store's bearer token; the home's by default.")
+    str | None,
+    Option(
+        "--token",
+        metavar="TOKEN",
+        envvar="NOETA_TOKEN",
+        help="The store's bearer token; the home's by default.",
+    ),
+]
+Home = Annotated[
+    Path | None,
+    Option(envvar="NOETA_HOME", file_okay=False, help="The folder for the database and the token."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
-TaskId = Annotated[str, Argument(metavar="ID", help="The task's id.")]
+TaskId = Annotated[str, Argument(metavar="ID", help="The task's id, or a start that no other has.")]
 Text = Annotated[str, Argument(metavar="TEXT", help="The message, or - to read it from standard input.")]
 Images = Annotated[
     list[Path] | None,

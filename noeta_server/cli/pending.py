@@ -8,11 +8,12 @@ from noeta_client import SyncClient
 from noeta_client import v1 as pb
 from noeta_server.cli import asking
 from noeta_server.cli.exits import CommandError
+from noeta_server.cli.ids import SHOWN, resolve
 from noeta_server.cli.inputs import json_value
 from noeta_server.cli.options import Json, Store, TaskId, Token
 from noeta_server.cli.terminal import acknowledge, note, write, write_json
 
-_WHICH = "The request's id; needed when several are open."
+_WHICH = "The request's id, or its start; needed when several are open."
 RequestId = Annotated[str | None, Argument(metavar="[REQUEST]", help=_WHICH)]
 Words = Annotated[str, Option("--message", "-m", metavar="TEXT", help="Words for the model.")]
 
@@ -25,7 +26,7 @@ def pending(
 ) -> None:
     """List open approvals and questions, oldest first."""
     with SyncClient(store, token=token) as client:
-        requests = client.pending(task)
+        requests = client.pending(None if task is None else resolve(client, task))
     for request in requests:
         if json:
             write_json(request)
@@ -102,21 +103,36 @@ def _in_order(request: pb.PendingRequest, texts: list[str]) -> asking.Reply:
     return asking.answers(questions, texts)
 
 
+def _named(requests: list[pb.PendingRequest], typed: str) -> list[pb.PendingRequest]:
+    """Those with this id, or else those whose id starts with it."""
+    if not typed:
+        raise CommandError("the request's id is empty; `noeta pending` lists them")
+    return (
+        [each for each in requests if each.request_id == typed]
+        or [each for each in requests if each.request_id.lower() == typed.lower()]
+        or [each for each in requests if each.request_id.lower().startswith(typed.lower())]
+    )
+
+
 def _find(
     client: SyncClient, task: str, request_id: str | None, on: pb.WaitOn.ValueType | None
 ) -> pb.PendingRequest:
     """The one open request that is meant, in the task or its descendants."""
+    task = resolve(client, task)
     found = [each for each in client.pending(task) if on in (None, each.on)]
     if request_id is not None:
-        found = [each for each in found if each.request_id == request_id]
+        found = _named(found, request_id.strip())
         # Request ids are unique only within a task.
-        found = [each for each in found if each.task_id == task] or found
+        if len({each.request_id for each in found}) == 1:
+            found = [each for each in found if each.task_id == task] or found
     if len(found) == 1:
         return found[0]
     kind = {pb.WAIT_ON_APPROVAL: "approval", pb.WAIT_ON_QUESTION: "question", None: "request"}[on]
     if found:
+        listed = ", ".join(f"{each.task_id} {each.request_id}" for each in found[:SHOWN])
         raise CommandError(
-            f"{len(found)} {kind}s are open; name the task and request of one from `noeta pending {task}`"
+            f"{len(found)} {kind}s are open; name the task and request of one from `noeta pending {task}`: "
+            f"{listed}{' and more' if len(found) > SHOWN else ''}"
         )
     named = "" if request_id is None else f" {request_id!r}"
     raise CommandError(f"task {task} has no open {kind}{named}; see `noeta pending {task}`")

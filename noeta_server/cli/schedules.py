@@ -8,17 +8,19 @@ from typer import Argument, Option, Typer
 
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
+from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError
+from noeta_server.cli.ids import for_table
 from noeta_server.cli.inputs import json_value
 from noeta_server.cli.options import Json, Store, Text, Token, message_text
-from noeta_server.cli.terminal import acknowledge, note, write, write_json, write_table
+from noeta_server.cli.terminal import acknowledge, note, write_json, write_table
 
 app = Typer(help="Run agents and workflows by the clock.", no_args_is_help=True)
 
 Name = Annotated[str, Argument(metavar="NAME", help="The schedule's name.")]
 
 
-@app.command()
+@app.command(epilog=epilog("schedule add"))
 def add(
     name: Name,
     cron: Annotated[str, Argument(metavar="CRON", help="Five fields in quotes, such as '0 9 * * MON-FRI'.")],
@@ -40,7 +42,7 @@ def add(
         )
 
 
-@app.command("list")
+@app.command("list", epilog=epilog("schedule list"))
 def list_all(json: Json = False, store: Store = None, token: Token = None) -> None:
     """List the schedules by name."""
     with SyncClient(store, token=token) as client:
@@ -54,27 +56,27 @@ def list_all(json: Json = False, store: Store = None, token: Token = None) -> No
         note("no schedules")
 
 
-@app.command()
+@app.command(epilog=epilog("schedule pause"))
 def pause(name: Name, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Stop a schedule from firing."""
     with SyncClient(store, token=token) as client:
         _show(client.pause_schedule(name), json)
 
 
-@app.command()
+@app.command(epilog=epilog("schedule resume"))
 def resume(name: Name, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Let a schedule fire again, from its next time on."""
     with SyncClient(store, token=token) as client:
         _show(client.resume_schedule(name), json)
 
 
-@app.command()
-def delete(name: Name, store: Store = None, token: Token = None) -> None:
+@app.command(epilog=epilog("schedule delete"))
+def delete(name: Name, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Remove a schedule. Its tasks go on."""
     with SyncClient(store, token=token) as client:
         if not client.delete_schedule(name):
             raise CommandError(f"there is no schedule named {name!r}; `noeta schedule list` shows them")
-    write(f"deleted {name}")
+    acknowledge({"deleted": name}, f"deleted {name}", json)
 
 
 def _show(schedule: pb.Schedule, as_json: bool) -> None:
@@ -90,5 +92,5 @@ def _next(schedule: pb.Schedule) -> str:
 def _row(schedule: pb.Schedule) -> list[str]:
     each = schedule.definition
     upcoming = "paused" if schedule.paused else _next(schedule)
-    last = schedule.last_error or schedule.last_task_id
+    last = schedule.last_error or for_table(schedule.last_task_id)
     return [each.name, each.cron, each.time_zone, each.agent, upcoming, last]

@@ -10,7 +10,7 @@ from noeta_client.connection import DEFAULT_ADDRESS
 from noeta_client.limits import MIB
 from noeta_server.admission import Limits
 from noeta_server.cli import mesh_options as net
-from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Store, Token, period
+from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Home, Store, Token, period
 from noeta_server.cli.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
 
 _CONCURRENCY = 256
@@ -18,10 +18,6 @@ _LEASE_S = 10.0
 
 App = Annotated[
     str, Argument(metavar="APP", envvar="NOETA_APP", help="A Python file or module that defines agents.")
-]
-Home = Annotated[
-    Path | None,
-    Option(envvar="NOETA_HOME", file_okay=False, help="The folder for the database and the token."),
 ]
 Database = Annotated[
     str | None, Option(metavar="URL", envvar="NOETA_DB", help="The database; SQLite in the home by default.")

@@ -11,6 +11,7 @@ from noeta_client import v1 as pb
 from noeta_client.text import to_json
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
+from noeta_server.cli.ids import for_table, resolve
 from noeta_server.cli.inputs import json_value, read_images
 from noeta_server.cli.options import Images, Json, Store, TaskId, Text, Token, message_text
 from noeta_server.cli.terminal import acknowledge, note, one_line, write, write_json, write_table
@@ -54,7 +55,8 @@ def _task_row(task: pb.Task) -> list[str]:
     status = pb.TaskStatus.Name(task.status).removeprefix("TASK_STATUS_").lower()
     if task.status == pb.TASK_STATUS_WAITING and task.waiting_on:
         status += f" ({pb.WaitOn.Name(task.waiting_on).removeprefix('WAIT_ON_').lower()})"
-    return [task.id, task.agent, status, f"{datetime.fromtimestamp(task.updated_at):%m-%d %H:%M}", task.title]
+    updated = f"{datetime.fromtimestamp(task.updated_at):%m-%d %H:%M}"
+    return [for_table(task.id), task.agent, status, updated, task.title]
 
 
 def events(
@@ -70,6 +72,7 @@ def events(
     if catalog and (follow or after):
         raise CommandError("--catalog prints whole streams as they stand; leave out --follow and --after")
     with SyncClient(store, token=token) as client:
+        task = resolve(client, task)
         if catalog:
             for entry in client.catalog(task):
                 write(to_json(entry))
@@ -99,6 +102,7 @@ def send(
     """Send a message to a task."""
     text = message_text(text)
     with SyncClient(store, token=token) as client:
+        task = resolve(client, task)
         accepted = client.send(task, text, images=read_images(image), when="now" if now else "next_turn")
         if wait:
             outcome = Follower(client, task, after=accepted.after_seq, as_json=json).until_outcome()
@@ -117,6 +121,7 @@ def signal(
     """Send a named signal to a task."""
     value = None if data is None else json_value(message_text(data), "the signal's data")
     with SyncClient(store, token=token) as client:
+        task = resolve(client, task)
         accepted = client.signal(task, name, value)
     acknowledge(accepted, f"sent {name} to {task}", json)
 
@@ -134,7 +139,7 @@ def fork(
     """Continue a task's conversation in a new task, and print its id."""
     text = None if text is None else message_text(text)
     with SyncClient(store, token=token) as client:
-        forked = client.fork(task, text, through=through)
+        forked = client.fork(resolve(client, task), text, through=through)
         if json:
             write_json(client.get(forked))
         else:
@@ -151,5 +156,6 @@ def cancel(
 ) -> None:
     """Cancel a task and its descendants."""
     with SyncClient(store, token=token) as client:
+        task = resolve(client, task)
         accepted = client.cancel(task, reason=reason, turn_only=turn_only)
     acknowledge(accepted, f"asked {task} to stop", json)

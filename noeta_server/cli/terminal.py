@@ -8,7 +8,7 @@ import typer
 from google.protobuf.message import Message
 
 from noeta_client import codec
-from noeta_client.text import clip
+from noeta_client.text import clip, to_json
 
 # C0 and C1 controls except tab and newline, and the overrides that reorder what is shown.
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
@@ -33,8 +33,8 @@ def write(text: str, end: str = "\n", *, color: str | None = None) -> None:
     typer.echo((typer.style(inert(text), fg=color) if color else inert(text)) + end, nl=False)
 
 
-def write_json(message: Message) -> None:
-    write(codec.encode(message).decode())
+def write_json(value: Message | dict[str, object]) -> None:
+    write(codec.encode(value).decode() if isinstance(value, Message) else to_json(value))
 
 
 def note(text: str, color: str | None = None, end: str = "\n", *, err: bool = True) -> None:
@@ -42,7 +42,7 @@ def note(text: str, color: str | None = None, end: str = "\n", *, err: bool = Tr
     typer.secho(inert(text) + end, err=err, nl=False, fg=color, dim=color is None)
 
 
-def acknowledge(accepted: Message, words: str, as_json: bool) -> None:
+def acknowledge(accepted: Message | dict[str, object], words: str, as_json: bool) -> None:
     if as_json:
         write_json(accepted)
     else:

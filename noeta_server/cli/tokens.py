@@ -8,10 +8,10 @@ from typer import Argument, Context, Option, Typer
 from noeta_client import SyncClient
 from noeta_client import home as homes
 from noeta_client import v1 as pb
+from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError
-from noeta_server.cli.options import Json, Store, Token
-from noeta_server.cli.servers import Home
-from noeta_server.cli.terminal import acknowledge, note, write, write_json, write_table
+from noeta_server.cli.options import Home, Json, Store, Token
+from noeta_server.cli.terminal import acknowledge, note, write_json, write_table
 
 app = Typer()
 
@@ -20,19 +20,22 @@ Namespace = Annotated[str | None, Option(metavar="NAME", help="The namespace; yo
 
 
 @app.callback(invoke_without_command=True)
-def local(context: Context, home: Home = None) -> None:
+def local(context: Context, home: Home = None, json: Json = False) -> None:
     """Print the local admin token, or manage the others."""
     if context.invoked_subcommand is not None:
         if home not in (None, homes.home()):
             raise CommandError("--home goes only with plain `noeta token`; set NOETA_HOME instead")
+        if json:
+            raise CommandError(f"put --json after `{context.invoked_subcommand}`")
         return
     path = homes.token_path(home or homes.home())
     if not path.exists():
         raise CommandError(f"there is no token at {path} yet; `noeta serve` or `noeta store` makes it")
-    write(path.read_text("utf-8-sig").strip())
+    secret = path.read_text("utf-8-sig").strip()
+    acknowledge({"secret": secret}, secret, json)
 
 
-@app.command()
+@app.command(epilog=epilog("token create"))
 def create(
     name: Name,
     role: Annotated[
@@ -49,7 +52,7 @@ def create(
     acknowledge(created, created.secret, json)
 
 
-@app.command("list")
+@app.command("list", epilog=epilog("token list"))
 def list_all(
     namespace: Annotated[str | None, Option(metavar="NAME", help="Only this namespace.")] = None,
     json: Json = False,
@@ -68,8 +71,10 @@ def list_all(
         note("no tokens")
 
 
-@app.command()
-def revoke(name: Name, namespace: Namespace = None, store: Store = None, token: Token = None) -> None:
+@app.command(epilog=epilog("token revoke"))
+def revoke(
+    name: Name, namespace: Namespace = None, json: Json = False, store: Store = None, token: Token = None
+) -> None:
     """End a token, and the calls that it has open."""
     with SyncClient(store, token=token) as client:
         if not client.revoke_token(name, namespace=namespace):
@@ -77,7 +82,7 @@ def revoke(name: Name, namespace: Namespace = None, store: Store = None, token: 
                 f"there is no token named {name!r} in {namespace or 'your namespace'}; "
                 "`noeta token list` shows them"
             )
-    write(f"revoked {name}")
+    acknowledge({"revoked": name}, f"revoked {name}", json)
 
 
 def _row(info: pb.TokenInfo) -> list[str]:

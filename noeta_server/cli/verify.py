@@ -1,6 +1,5 @@
 """`noeta verify`."""
 
-import sys
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -8,7 +7,9 @@ from typer import Argument, Exit, Option
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
 from noeta_server.cli.exits import ExitCode
+from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, Token
+from noeta_server.cli.progress import Progress
 from noeta_server.cli.terminal import note, one_line, write, write_json
 
 
@@ -21,18 +22,18 @@ def verify(
 ) -> None:
     """Check every log, and every task's rows against its log."""
     tasks = events = problems = repaired = 0
-    repairable, counting = False, sys.stderr.isatty()
-    with SyncClient(store, token=token) as client:
-        for progress in client.verify(task, repair=repair):
-            tasks, events = tasks + progress.tasks, events + progress.events
-            for problem in progress.problems:
+    repairable = False
+    with (
+        SyncClient(store, token=token) as client,
+        Progress(lambda: f"verifying: {tasks:,} tasks, {events:,} events") as progress,
+    ):
+        for checked in client.verify(None if task is None else resolve(client, task), repair=repair):
+            tasks, events = tasks + checked.tasks, events + checked.events
+            for problem in checked.problems:
                 problems, repaired = problems + 1, repaired + problem.repaired
                 repairable |= not repair and problem.repairable
-                write_json(problem) if json else write(_line(problem))
-            if counting and not progress.problems:
-                # The next line is longer, and covers this one.
-                sys.stderr.write(f"tasks: {tasks:,}\r")
-                sys.stderr.flush()
+                with progress.hidden():
+                    write_json(problem) if json else write(_line(problem))
     note(f"tasks: {tasks:,}, events: {events:,}, problems: {problems:,}, repaired: {repaired:,}")
     if repairable:
         note("`noeta verify --repair` rebuilds the rows from the logs")

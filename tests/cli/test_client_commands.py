@@ -1,5 +1,6 @@
 """The commands that talk to servers which are already up."""
 
+import io
 import json
 import re
 import signal
@@ -9,7 +10,10 @@ import sys
 
 import pytest
 
+from noeta_client import codec
 from noeta_client.limits import ITEM_BYTES
+from noeta_server.cli.exits import CommandError
+from noeta_server.cli.ids import resolve
 from tests.cli.screen import Screen
 
 
@@ -95,6 +99,37 @@ def test_text_from_models_tools_and_users_stays_text(served):
     assert "\x9b" in json.loads(screens[3].splitlines()[-1])["event"]["answer"]
 
 
+def test_the_start_of_an_id_is_enough(served):
+    client = served.client()
+    task = client.create("echo", "first")
+    client.wait(task)
+    assert resolve(client, f" {task[:12].upper()}\n") == task
+    assert served.run("cancel", task[:12]).stdout == f"asked {task} to stop\n"
+
+
+def test_an_ambiguous_start_lists_the_candidates_and_a_whole_id_wins(served):
+    client = served.client()
+    log = b"".join(
+        codec.encode(each.event) + b"\n" for each in client.events(client.run("echo", "hi").task_id)
+    )
+    for name in ("job-1", "job-10"):
+        client.import_file(io.BytesIO(log), task_id=name)
+    assert resolve(client, "JOB-1") == "job-1"
+    with pytest.raises(CommandError, match=r"job-10 \(echo\), job-1 \(echo\)$"):
+        resolve(client, "job")
+    with pytest.raises(CommandError, match="empty"):
+        resolve(client, " ")
+
+
+def test_long_work_shows_progress_only_at_a_terminal(served):
+    code, screen = at_a_terminal(served, "backup", "seen.db")
+    assert code == 0
+    assert re.fullmatch(r"(backing up: [^\r]*\r)+ +\r.*wrote .* to seen.db\s.*", screen, re.DOTALL)
+    piped = served.run("backup", "piped.db", "--json")
+    written = {"path": "piped.db", "bytes": (served.workspace / "piped.db").stat().st_size}
+    assert (json.loads(piped.stdout), piped.stderr) == (written, "")
+
+
 def test_token_prints_the_token(served):
     assert served.run("token").stdout == served.token + "\n"
 
@@ -150,5 +185,5 @@ def test_a_broken_app_gets_one_line(served):
 def test_client_commands_import_no_server_code(served):
     command = [sys.executable, "-X", "importtime", "-m", "noeta_server", "tasks"]
     imports = subprocess.run(command, env=served.env, capture_output=True, text=True, check=True).stderr
-    assert "noeta_server.cli.tasks" in imports
+    assert "noeta_server.cli.following" in imports
     assert not re.findall(r" (noeta_server\.(?!cli)\w+|sqlalchemy|uvloop|rich)$", imports, re.MULTILINE)
