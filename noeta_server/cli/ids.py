@@ -23,16 +23,17 @@ def resolve(client: SyncClient, prefix: str) -> str:
     if not (typed := prefix.strip()):
         raise CommandError("the task's id is empty; `noeta tasks` lists them")
     for spelling in dict.fromkeys([typed, typed.lower(), typed.upper()]):
+        # A whole id wins over the longer ones that start with it.
+        if _exists(client, spelling):
+            return spelling
         found = client.tasks(id_prefix=spelling, limit=SHOWN + 1)
         if len(found) == 1:
             return found[0].id
-        if found and _exists(client, spelling):
-            return spelling
         if found:
             listed = ", ".join(f"{task.id} ({task.agent})" for task in found[:SHOWN])
             more = " and more" if len(found) > SHOWN else ""
             raise CommandError(f"several ids start with {typed!r}; give more of one: {listed}{more}")
-    raise CommandError(f"there is no task whose id starts with {typed!r}; `noeta tasks` lists them")
+    raise TaskNotFound(f"there is no task whose id starts with {typed!r}; `noeta tasks` lists them")
 
 
 def _exists(client: SyncClient, task_id: str) -> bool:

@@ -6,6 +6,7 @@ from typer import Argument, Exit, Option
 
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
+from noeta_client.errors import TaskNotFound
 from noeta_server.cli.exits import ExitCode
 from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, Token
@@ -27,7 +28,7 @@ def verify(
         SyncClient(store, token=token) as client,
         Progress(lambda: f"verifying: {tasks:,} tasks, {events:,} events") as progress,
     ):
-        for checked in client.verify(None if task is None else resolve(client, task), repair=repair):
+        for checked in client.verify(None if task is None else _whole_id(client, task), repair=repair):
             tasks, events = tasks + checked.tasks, events + checked.events
             for problem in checked.problems:
                 problems, repaired = problems + 1, repaired + problem.repaired
@@ -39,6 +40,14 @@ def verify(
         note("`noeta verify --repair` rebuilds the rows from the logs")
     if problems > repaired:
         raise Exit(ExitCode.FAILED)
+
+
+def _whole_id(client: SyncClient, typed: str) -> str:
+    try:
+        return resolve(client, typed)
+    except TaskNotFound:
+        # A log that has lost its row is found only by its whole id.
+        return typed.strip()
 
 
 def _line(problem: pb.Problem) -> str:

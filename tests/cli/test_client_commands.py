@@ -109,9 +109,7 @@ def test_the_start_of_an_id_is_enough(served):
 
 def test_an_ambiguous_start_lists_the_candidates_and_a_whole_id_wins(served):
     client = served.client()
-    log = b"".join(
-        codec.encode(each.event) + b"\n" for each in client.events(client.run("echo", "hi").task_id)
-    )
+    log = b"".join(codec.encode(each) + b"\n" for each in client.events(client.run("echo", "hi").task_id))
     for name in ("job-1", "job-10"):
         client.import_file(io.BytesIO(log), task_id=name)
     assert resolve(client, "JOB-1") == "job-1"
