@@ -1,0 +1,82 @@
+// Picks the page for the address, and runs the bar above it.
+
+import { get } from "./api.js";
+import { fill, h } from "./dom.js";
+import { inboxPage } from "./inbox-page.js";
+import { onKey, showKeys } from "./keys.js";
+import { poll } from "./polling.js";
+import { runnersPage } from "./runners-page.js";
+import { schedulesPage } from "./schedules-page.js";
+import { signIn, signOut, takeTokenFromLink, token } from "./session.js";
+import { newTask } from "./starting.js";
+import { taskPage } from "./task-page.js";
+import { tasksPage } from "./tasks-page.js";
+import { empty, field, form, refreshTimes } from "./widgets.js";
+
+const PAGES = { tasks: tasksPage, inbox: inboxPage, runners: runnersPage, schedules: schedulesPage };
+const main = document.querySelector("main");
+const byId = (id) => document.getElementById(id);
+let leaving = new AbortController();
+
+function signInPage(reason) {
+  const submit = (fields) => {
+    const secret = fields.get("token").trim();
+    if (!/^[!-~]+$/.test(secret)) throw new Error("A token has no spaces, and only ASCII characters.");
+    signIn(secret);
+    route();
+  };
+  return form(
+    "form.card.stack.sign-in",
+    submit,
+    h("h1", "Sign in"),
+    h("p.muted", "Open the link that noeta serve printed, or paste what noeta token prints."),
+    field("Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off" })),
+    h("button.primary", "Sign in"),
+    h("p.problem", reason),
+  );
+}
+
+async function countRequests(signal) {
+  const { requests = [], next_page_token } = await get("pending", { page_size: 20 }, signal);
+  const count = `${requests.length}${next_page_token ? "+" : ""}`;
+  fill(byId("waiting"), count).hidden = !requests.length;
+  document.title = requests.length ? `(${count}) Noeta` : "Noeta";
+}
+
+function route(reason) {
+  leaving.abort();
+  leaving = new AbortController();
+  const { signal } = leaving;
+  takeTokenFromLink();
+  document.querySelector("dialog")?.close();
+  document.body.classList.toggle("signed-out", !token());
+  if (!token()) return fill(main, signInPage(reason)).querySelector("input").focus();
+
+  const [path, search] = location.hash.slice(2).split("?");
+  const [name, id] = (path || "tasks").split("/");
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
+  if (name === "tasks" && id) fill(main, taskPage(signal, decodeURIComponent(id)));
+  else if (Object.hasOwn(PAGES, name)) fill(main, PAGES[name](signal, new URLSearchParams(search)));
+  else fill(main, empty("There is no such page", "Pick one above."));
+  scrollTo(0, 0);
+  main.focus({ preventScroll: true });
+  poll(signal, () => countRequests(signal));
+}
+
+function setTheme(theme) {
+  localStorage.setItem("noeta.theme", theme);
+  document.documentElement.dataset.theme = theme;
+  fill(byId("theme"), `Theme: ${theme}`);
+}
+
+const NEXT_THEME = { auto: "light", light: "dark", dark: "auto" };
+byId("theme").addEventListener("click", () => setTheme(NEXT_THEME[document.documentElement.dataset.theme]));
+byId("keys").addEventListener("click", showKeys);
+byId("new-task").addEventListener("click", newTask);
+byId("sign-out").addEventListener("click", () => signOut());
+addEventListener("keydown", onKey);
+addEventListener("hashchange", () => route());
+addEventListener("signedout", (event) => route(event.detail));
+setInterval(refreshTimes, 5000);
+setTheme(localStorage.getItem("noeta.theme") ?? "auto");
+route();

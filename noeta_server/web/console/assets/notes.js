@@ -1,0 +1,55 @@
+// One line of plain words for the entries of a log that are not messages or calls.
+
+import { duration, words } from "./format.js";
+import { stringify } from "./json.js";
+import { taskLink } from "./widgets.js";
+
+const detail = (text) => text && `: ${text}`;
+const json = (value) => value !== undefined && value !== null && `: ${stringify(value)}`;
+const SHOWN_CHILDREN = 10;
+
+const ITEMS = {
+  cancel: (body, by) => [by, body.turn_only ? " stopped the turn" : " cancelled the task", detail(body.reason)],
+  answer: (body, by) => [{ allow: "Approved", deny: "Denied" }[body.decision] ?? "Answered", ` by ${by}`, json(body.data)],
+  external: (body) => [`Signal ${body.name}`, json(body.data)],
+  child_ended: (body) => ["Child ", taskLink(body.child_id), ` ${body.status}`, detail(body.error)],
+  budget_set: (body) => ["Budget changed", json(body.budget)],
+  timer: (body) => `Timer ${body.name} fired`,
+};
+
+const RECORDS = {
+  "core/notice": (data) => data.text,
+  "core/retry": (data) => `Try ${data.attempt} failed; trying again in ${duration(+data.delay)}: ${data.error}`,
+  "core/turn_failed": (data) => [`The turn failed (${words(data.reason)})`, detail(data.detail)],
+  "core/turn_stopped": () => "The turn was stopped",
+  "core/turn_done": (data) => ["The turn ended", detail(data.answer)],
+  "core/spawned": ({ children }) => [
+    "Started",
+    children.slice(0, SHOWN_CHILDREN).map((child) => [" ", taskLink(child.id)]),
+    children.length > SHOWN_CHILDREN && ` and ${children.length - SHOWN_CHILDREN} more`,
+  ],
+  "workflow/wave_planned": (data) => !data.offset && `Wave ${data.name} planned, with ${data.size ?? 0} tasks`,
+  "workflow/wave_settled": ({ name, coverage = {}, shortfall }) => [
+    `Wave ${name} settled: ${coverage.done ?? 0} of ${coverage.planned ?? 0} done`,
+    detail(shortfall),
+  ],
+  "workflow/step_started": (data) => `Step ${data.name} ${data.reused ? "reused" : "started"}`,
+  "workflow/step_finished": (data) =>
+    data.error ? [data.unknown ? "The step's outcome is unknown" : "The step failed", detail(data.error)] : ["Step finished", json(data.result)],
+  "workflow/sleep_started": (data) => `Sleeping for ${duration(+(data.seconds ?? 0))}`,
+  "workflow/signal_awaited": (data) => `Waiting for the signal ${data.name}`,
+  "workflow/approval_asked": (data) => ["Asked for approval", detail(data.prompt)],
+  "workflow/stream_invalidated": (data) => [`The code changed, so steps from ${data.from_seq} are derived again`, detail(data.reason)],
+  "workflow/steps_voided": (data) => [`Steps from ${data.from_seq} run again`, detail(data.reason)],
+};
+
+const EVENTS = {
+  TaskCreated: (event) =>
+    event.history_from && ["Forked from ", taskLink(event.history_from), ` at step ${event.history_through}`],
+  Compacted: (event) => `Steps up to ${event.through} were replaced by a summary: ${event.summary}`,
+  TaskEnded: (event) => [`Task ${event.status}`, detail(event.error)],
+  ExtensionRecorded: (event) => RECORDS[`${event.extension}/${event.kind}`]?.(event.data ?? {}),
+};
+
+export const itemNote = ({ body, by }) => ITEMS[body.kind]?.(body, by || "Noeta");
+export const eventNote = (event) => EVENTS[event.type]?.(event);

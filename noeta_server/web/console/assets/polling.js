@@ -1,0 +1,42 @@
+// Keeps a view fresh while its tab is in sight, and says when the store is out of reach.
+
+import { Unreachable } from "./api.js";
+
+const INTERVAL_MS = 2000;
+const LEAST_GAP_MS = 200;
+
+export function pause(ms, signal) {
+  return new Promise((resolve) => {
+    const done = () => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", done);
+      resolve();
+    };
+    const timer = setTimeout(done, signal.aborted ? 0 : ms);
+    signal.addEventListener("abort", done);
+  });
+}
+
+// Runs `refresh` until `signal` aborts: on a timer, and at once after a "changed" event on the window.
+export async function poll(signal, refresh, report = () => {}) {
+  const offline = document.getElementById("offline");
+  let wake;
+  addEventListener("changed", () => wake.abort(), { signal });
+  document.addEventListener("visibilitychange", () => wake.abort(), { signal });
+  while (!signal.aborted) {
+    wake = new AbortController();
+    try {
+      if (!document.hidden) {
+        await refresh();
+        offline.hidden = true;
+        report("");
+      }
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error instanceof Unreachable) offline.hidden = false;
+      else report(error.message);
+    }
+    await pause(LEAST_GAP_MS, signal);
+    await pause(INTERVAL_MS - LEAST_GAP_MS, wake.signal);
+  }
+}

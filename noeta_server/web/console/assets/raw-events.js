@@ -1,0 +1,28 @@
+// A log as it is stored: one line for each event, which unfolds into its JSON.
+
+import { h } from "./dom.js";
+import { clip, clock } from "./format.js";
+import { pretty, stringify } from "./json.js";
+import { forkButton } from "./starting.js";
+
+export class RawEvents {
+  element = h("div.card.raw");
+
+  constructor(log) {
+    this.id = log.id;
+  }
+
+  add(recorded) {
+    const { type, ...rest } = recorded.event;
+    const summary = h(
+      "summary.item",
+      h("span.seq.muted", recorded.seq),
+      h("span.muted", clock(recorded.at)),
+      h("strong", rest.extension ? `${rest.extension}/${rest.kind}` : type),
+      h("span.grow.muted", clip(stringify(Object.fromEntries(Object.entries(rest))), 160)),
+    );
+    const details = h("details.mono", summary);
+    details.addEventListener("toggle", () => details.append(h("pre", pretty(recorded))), { once: true });
+    this.element.append(h("div.line", details, forkButton(this.id, recorded.seq)));
+  }
+}

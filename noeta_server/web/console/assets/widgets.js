@@ -1,0 +1,77 @@
+// Small pieces that several pages show.
+
+import { fill, h } from "./dom.js";
+import { date, relative, words } from "./format.js";
+
+const TONES = {
+  running: "busy", ready: "busy", done: "good", alive: "good", active: "good", failed: "bad", error: "bad",
+  "outcome unknown": "alarm", "needs approval": "warn", "needs an answer": "warn", paused: "warn", "fell short": "bad",
+};
+const WAITS = { approval: "needs approval", question: "needs an answer", external: "waiting for a signal or budget" };
+
+export const badge = (label) => h(`span.badge.${TONES[label] ?? ""}`, label);
+export const waitLabel = (on) => WAITS[on] ?? `waiting for ${words(on)}`;
+export const taskHref = (id) => `#/tasks/${encodeURIComponent(id)}`;
+export const taskLink = (id) => h("a.mono", { href: taskHref(id), title: id }, id.slice(0, 13));
+export const empty = (title, hint) => h("div.empty", h("strong", title), h("p", hint));
+export const loading = () => h("div.empty.loading", { role: "status" }, "Loading…");
+export const field = (label, control) => h("label.field", h("span", label), control);
+export const ended = (task) => ["done", "failed", "cancelled"].includes(task.status);
+export const when = (at) => (at ? h("time", { title: date(at), "data-at": at }, relative(at)) : "–");
+
+export const taskBadges = (task) => [
+  badge(task.status === "waiting" ? waitLabel(task.waiting_on) : task.status),
+  task.unknown_outcomes > 0 && badge("outcome unknown"),
+];
+
+export function refreshTimes() {
+  for (const time of document.querySelectorAll("time[data-at]")) fill(time, relative(time.dataset.at));
+}
+
+// A place for an error, and the function that puts one there.
+export function problem() {
+  const element = h("p.problem", { role: "alert" });
+  return [element, (message) => element.textContent !== message && fill(element, message)];
+}
+
+// A form that runs `act(fields, button's value)` once at a time. A failure is shown, and the input kept.
+export function form(selector, act, ...children) {
+  const [error, report] = problem();
+  const element = h(selector, children, error);
+  element.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    if (element.ariaBusy) return;
+    element.ariaBusy = "true";
+    report("");
+    try {
+      await act(new FormData(element), event.submitter?.value);
+    } catch (failure) {
+      report(failure.message);
+    }
+    element.ariaBusy = null;
+  });
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    if (event.ctrlKey || event.metaKey) {
+      event.preventDefault();
+      element.querySelector("button.primary")?.click();
+    } else if (event.target.matches("input.note")) event.preventDefault();
+  });
+  return element;
+}
+
+export function dialog(title, ...children) {
+  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, h("h2", title), children);
+  document.body.append(element);
+  element.showModal();
+  return element;
+}
+
+export function formDialog(title, verb, act, ...children) {
+  const close = h("button", { type: "button", onclick: () => element.close() }, "Close");
+  const submit = async (fields) => {
+    await act(fields);
+    element.close();
+  };
+  const element = dialog(title, form("form.stack", submit, children, h("div.actions", h("button.primary", verb), close)));
+}
