@@ -88,10 +88,15 @@ def find_target(
         )
     token = _given(token, "NOETA_TOKEN")
     if not token and home_token and _is_loopback(address):
-        token = _saved(token_path(folder))
+        token = saved_token(folder)
     if not _TOKEN.fullmatch(token):
         raise errors.BadToken("The token must be one word of ASCII; `noeta token` prints the local store's")
     return Target(address, token, tls or tls_from_environment())
+
+
+def saved_token(folder: Path) -> str:
+    """A home's token; empty if it has none."""
+    return _saved(token_path(folder))
 
 
 def _given(value: str | None, variable: str) -> str:
@@ -118,6 +123,8 @@ def _is_loopback(address: str) -> bool:
 
 
 def aio_channel(target: Target) -> grpc.aio.Channel:
+    if target.address.startswith("unix:/"):
+        return grpc.aio.insecure_channel(target.address, _OPTIONS)
     if target.tls:
         return grpc.aio.secure_channel(f"dns:///{target.address}", target.tls.credentials(), _options(target))
     return grpc.aio.insecure_channel(f"dns:///{target.address}", _options(target))

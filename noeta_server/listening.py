@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,10 +32,23 @@ class ServerTls:
             raise StartupError(f"Cannot serve TLS: {error}") from None
         return grpc.ssl_server_credentials([identity], callers, require_client_auth=callers is not None)
 
+    def context(self) -> ssl.SSLContext:
+        """The same terms, for HTTP."""
+        self.credentials()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(str(self.cert), self.key)
+        if self.client_ca:
+            context.load_verify_locations(self.client_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
 
 def bind(server: grpc.aio.Server, listen: str, tls: ServerTls | None, mesh: bool) -> str:
     """Returns the address, with the port that was picked."""
-    host, port = _free_address(listen, encrypted=mesh or tls is not None)
+    # A plain socket tries the address first: gRPC does not report why a bind failed.
+    trial, host = listening_socket(listen, mesh or tls is not None, "--listen")
+    trial.close()
+    _, port = split_listen(listen)
     try:
         if tls:
             port = server.add_secure_port(f"{host}:{port}", tls.credentials())
@@ -45,8 +59,8 @@ def bind(server: grpc.aio.Server, listen: str, tls: ServerTls | None, mesh: bool
     return f"{host}:{port}"
 
 
-def _free_address(listen: str, encrypted: bool) -> tuple[str, int]:
-    """Try the address on a plain socket first: gRPC does not report why a bind failed."""
+def listening_socket(listen: str, encrypted: bool, flag: str) -> tuple[socket.socket, str]:
+    """Also returns the host as an IP address. `flag` is the option that gave `listen`."""
     host, port = split_listen(listen)
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
@@ -57,13 +71,13 @@ def _free_address(listen: str, encrypted: bool) -> tuple[str, int]:
                 f"Refusing to listen on {listen}, where tokens would cross the network unencrypted: "
                 "use 127.0.0.1, give --tls-cert and --tls-key, or pass --mesh if a service mesh provides TLS"
             )
-        socket.create_server(address, family=family).close()
+        listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (")[0]
         raise StartupError(
-            f"Cannot listen on {listen}: {cause}; choose another address with --listen"
+            f"Cannot listen on {listen}: {cause}; choose another address with {flag}"
         ) from None
-    return (f"[{ip}]" if ip.version == 6 else str(ip)), port
+    return listener, f"[{ip}]" if ip.version == 6 else str(ip)
 
 
 def split_listen(listen: str) -> tuple[str, int]:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 import grpc
@@ -65,6 +66,7 @@ async def serve_grpc(
     limits: Limits | None = None,
     probe: Probe | None = None,
     end_streams: Callable[[], None] = lambda: None,
+    private_socket: Path | None = None,
 ) -> AsyncIterator[Server]:
     """Serve each (full service name, object) until the block ends.
 
@@ -82,6 +84,8 @@ async def serve_grpc(
     health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, server)
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     address = bind(server, listen, tls, mesh)
+    if private_socket:
+        server.add_insecure_port(f"unix:{private_socket}")
     await checks.start()
     await server.start()
     try:

@@ -43,6 +43,16 @@ async def client(server):
 
 
 @pytest.fixture
+async def web(server):
+    """The HTTP API and the console in front of `server`, with `address` and `url`."""
+    from noeta_client.connection import Target
+    from noeta_server.web import serve_http
+
+    async with serve_http("127.0.0.1:0", Target(server.address)) as running:
+        yield running
+
+
+@pytest.fixture
 async def host(server, home, tmp_path):
     """`await host(*agents, **settings)` starts a runner in this process, with `tmp_path` as its workspace."""
     from noeta_server.runner import Runner, RunnerSettings

@@ -301,6 +301,14 @@ from .blob_service_pb2 import (
     GetBlobRequest,
     GetBlobResponse,
 )
+from .http_pb2 import (
+    NewTask,
+    NewFork,
+    CreatedTask,
+    EventsQuery,
+    EventList,
+    WatchQuery,
+)
 from .runner_service_pb2 import (
     DescribeRequest,
     DescribeResponse,
@@ -589,6 +597,12 @@ __all__ = [
     "PutBlobResponse",
     "GetBlobRequest",
     "GetBlobResponse",
+    "NewTask",
+    "NewFork",
+    "CreatedTask",
+    "EventsQuery",
+    "EventList",
+    "WatchQuery",
     "DescribeRequest",
     "DescribeResponse",
     "DrainRequest",

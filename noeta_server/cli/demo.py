@@ -31,7 +31,7 @@ def demo() -> None:
         env = {name: value for name, value in os.environ.items() if not name.startswith("NOETA_")}
         env |= {"NOETA_HOME": str(home), "NOETA_WORKSPACE": str(workspace)}
 
-        store = stack.enter_context(Child(["store", f"--listen={FREE_PORT}"], env))
+        store = stack.enter_context(Child(["store", "--http=off", f"--listen={FREE_PORT}"], env))
         address = store.started().address
         write(f"Started a store (pid {store.process.pid}) on {address}, in a temporary home.")
         client = stack.enter_context(SyncClient(address, token=token_path(home).read_text().strip()))

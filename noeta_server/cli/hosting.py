@@ -2,32 +2,64 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from noeta_client.connection import Target
 from noeta_server.cli.children import Child
+from noeta_server.cli.http_options import console_link
 from noeta_server.cli.lifecycle import Lifecycle, log
 from noeta_server.cli.local import wait_until_unused
 from noeta_server.telemetry.tracing import traced_as_configured
+from noeta_server.web import RunningWeb, serve_http
 
 # Each process imports only the server that it runs.
 if TYPE_CHECKING:
-    from noeta_server.rpc.server import StoreSettings
+    from noeta_server.rpc.server import RunningStore, StoreSettings
     from noeta_server.runner import RunnerSettings
 
 
-async def host_store(life: Lifecycle, settings: "StoreSettings", shared_in: Path | None) -> None:
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+
+
+@asynccontextmanager
+async def _store_and_web(
+    settings: "StoreSettings", http: str | None
+) -> AsyncIterator[tuple["RunningStore", RunningWeb | None]]:
     from noeta_server.rpc.server import serve_store
 
-    async with serve_store(settings) as store:
+    async with AsyncExitStack() as stack:
+        if http and settings.tls:
+            # The store's port would ask the web server for a CA, a host name and perhaps a certificate.
+            folder = stack.enter_context(TemporaryDirectory(prefix="noeta-"))
+            settings = replace(settings, private_socket=Path(folder, "store"))
+        store = await stack.enter_async_context(serve_store(settings))
+        web = None
+        if http:
+            host, _, port = store.address.rpartition(":")
+            private = settings.private_socket
+            target = Target(f"unix:{private}" if private else f"{_LOOPBACK_FOR.get(host, host)}:{port}")
+            web = await stack.enter_async_context(
+                serve_http(http, target, tls=settings.tls, mesh=settings.mesh)
+            )
+        yield store, web
+
+
+async def host_store(
+    life: Lifecycle, settings: "StoreSettings", http: str | None, shared_in: Path | None
+) -> None:
+    async with _store_and_web(settings, http) as (store, web):
         if shared_in:
             life.stop_after(partial(wait_until_unused, shared_in))
         else:
             life.stop_with_parent()
-        life.ready(f"noeta store ready on {store.address}", store.address)
+        console = f"\nconsole: {web.url}/" if web else ""
+        life.ready(f"noeta store ready on {store.address}{console}", store.address)
         await life.stopping.wait()
 
 
@@ -60,17 +92,18 @@ async def host_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> 
             draining.cancel()
 
 
-async def host_both(life: Lifecycle, settings: "StoreSettings", runner_arguments: Sequence[str]) -> None:
+async def host_both(
+    life: Lifecycle, settings: "StoreSettings", http: str | None, runner_arguments: Sequence[str]
+) -> None:
     """This process is the store, so it outlasts the drain of its child, the runner."""
-    from noeta_server.rpc.server import serve_store
-
-    async with serve_store(settings) as store:
+    async with _store_and_web(settings, http) as (store, web):
         env = {**os.environ, "NOETA_STORE": store.address, "NOETA_TOKEN": store.token}
         runner = Child(["runner", *runner_arguments], env)
         try:
             started = await asyncio.to_thread(runner.started)
             hosted = ", ".join(started.agents)
             line = f"noeta ready on {store.address} with a runner on {started.address} hosting {hosted}"
+            line += f"\nconsole: {console_link(web, store.token, settings.home)}" if web else ""
             life.ready(line, store.address)
             await _outlast(life, runner)
         finally:

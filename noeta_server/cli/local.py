@@ -68,7 +68,7 @@ def _ensure_store(home: Path, listen: str) -> str:
         _locked(home / "start.lock", fcntl.LOCK_EX, stack)
         if address := _running_store(home):
             return address
-        arguments = ["store", "--shared", f"--home={home}", f"--listen={listen}"]
+        arguments = ["store", "--shared", "--http=off", f"--home={home}", f"--listen={listen}"]
         store = Child(arguments, os.environ, home / "store.log")
         stack.callback(store.release)
         return store.started().address

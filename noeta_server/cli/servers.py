@@ -10,6 +10,7 @@ from noeta_client.connection import DEFAULT_ADDRESS
 from noeta_client.limits import MIB
 from noeta_server.admission import Limits
 from noeta_server.cli import mesh_options as net
+from noeta_server.cli.http_options import Http, http_address
 from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Home, Store, Token, period
 from noeta_server.cli.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
 
@@ -70,6 +71,7 @@ LifelineDescriptor = Annotated[int | None, Option(hidden=True)]
 def serve(
     app: App = ASSISTANT_APP,
     listen: StoreListen = DEFAULT_ADDRESS,
+    http: Http = None,
     db: Database = None,
     home: Home = None,
     token: Token = None,
@@ -116,11 +118,12 @@ def serve(
     flags += net.runner_tls_flags(settings.tls)
     flags += [f"--log-format={log_format}", f"--metrics={runner_metrics or ''}"]
     life = Lifecycle(None, metrics, log_format)
-    life.run(host_both(life, settings, [*flags, "--", app]))
+    life.run(host_both(life, settings, http_address(http, listen), [*flags, "--", app]))
 
 
 def store(
     listen: StoreListen = DEFAULT_ADDRESS,
+    http: Http = None,
     db: Database = None,
     home: Home = None,
     token: Token = None,
@@ -159,7 +162,7 @@ def store(
         limits=Limits(max_writes, max_write_mib * MIB, max_streams, max_uploads),
     )
     life = Lifecycle(lifeline, metrics, log_format)
-    life.run(host_store(life, settings, home if shared else None))
+    life.run(host_store(life, settings, http_address(http, listen), home if shared else None))
 
 
 def runner(

@@ -35,6 +35,8 @@ class StoreSettings:
     token: str | None = field(default=None, repr=False)
     mesh: bool = False
     tls: ServerTls | None = None
+    # Also serve here, without TLS, for callers in this process. Its folder must be private.
+    private_socket: Path | None = None
     limits: Limits = field(default_factory=Limits)
     lease_s: float = 10.0
     # A JSON file of prices by model.
@@ -94,6 +96,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
             limits=settings.limits,
             probe=store.can_write,
             end_streams=streams.close,
+            private_socket=settings.private_socket,
         )
     )
     write_private(address_path(home), server.address)

@@ -1,0 +1,70 @@
+"""One HTTP request, read, and the gRPC calls made on its behalf."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+
+from noeta_client import errors
+from noeta_client.connection import Target, stated_reason, translate
+
+
+@dataclass(frozen=True)
+class Backend:
+    channel: grpc.aio.Channel
+    target: Target
+    stopping: asyncio.Event
+
+
+@dataclass(frozen=True)
+class Call:
+    backend: Backend
+    metadata: tuple[tuple[str, str], ...] = field(repr=False)
+    path: Mapping[str, str]
+    # Only those that the route names.
+    headers: Mapping[str, str]
+    # Messages of the route's types, or None.
+    query: Any
+    body: Any
+
+    async def ask(self, request: Message) -> Any:
+        """The response of the RPC that takes this request; the first, if it streams."""
+        async with aclosing(self.stream(request)) as responses:
+            # Read to the end, or the call would count as cancelled.
+            return [response async for response in responses][0]  # noqa: RUF015
+
+    async def stream(self, request: Message) -> AsyncGenerator[Any, None]:
+        method = method_taking(request.DESCRIPTOR)
+        channel = self.backend.channel
+        start: Any = channel.unary_stream if method.server_streaming else channel.unary_unary
+        rpc = start(
+            f"/{method.containing_service.full_name}/{method.name}",
+            type(request).SerializeToString,
+            message_factory.GetMessageClass(method.output_type).FromString,
+        )(request, metadata=self.metadata)
+        try:
+            if method.server_streaming:
+                while (response := await rpc.read()) is not grpc.aio.EOF:
+                    yield response
+            else:
+                yield await rpc
+        except grpc.aio.AioRpcError as error:
+            kind = errors.BY_REASON.get(stated_reason(error))
+            raise (kind(error.details()) if kind else translate(error, self.backend.target)) from None
+        finally:
+            rpc.cancel()
+
+
+@cache
+def method_taking(request: Any) -> MethodDescriptor:
+    """Every RPC has a request type of its own, in its service's file."""
+    services = request.file.services_by_name.values()
+    method: MethodDescriptor = next(m for s in services for m in s.methods if m.input_type is request)
+    return method

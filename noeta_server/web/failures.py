@@ -1,0 +1,63 @@
+"""Errors as HTTP responses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from grpc import StatusCode
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from noeta_client import errors
+from noeta_server.web.writing import JSON
+
+_BY_CODE = {
+    StatusCode.INVALID_ARGUMENT: 400,
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
+    StatusCode.ALREADY_EXISTS: 409,
+    StatusCode.FAILED_PRECONDITION: 409,
+    StatusCode.ABORTED: 409,
+    StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.UNAVAILABLE: 503,
+}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+
+
+def status_of(kind: type[errors.NoetaError]) -> int:
+    return 413 if kind is errors.TooLarge else _BY_CODE.get(kind.code, 500)
+
+
+def error_body(error: errors.NoetaError) -> bytes:
+    return msgspec.json.encode({"error": {"reason": error.reason, "message": str(error)}})
+
+
+def _response(error: errors.NoetaError, status: int, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(error_body(error), status, headers or _HEADERS.get(status), JSON)
+
+
+async def _refused(_: Request, error: errors.NoetaError) -> Response:
+    return _response(error, status_of(type(error)))
+
+
+async def _no_route(_: Request, error: HTTPException) -> Response:
+    refusal = errors.InvalidRequest(f"{error.detail}; GET /openapi.json lists the routes")
+    return _response(refusal, error.status_code, error.headers)
+
+
+async def _cut_short(_: Request, error: ClientDisconnect) -> Response:
+    return _response(errors.InvalidRequest("The body was cut short"), 400)
+
+
+async def _crashed(_: Request, error: Exception) -> Response:
+    return _response(errors.Internal("The request failed in the server; its log has the cause"), 500)
+
+
+HANDLERS: dict[Any, Any] = {
+    errors.NoetaError: _refused,
+    HTTPException: _no_route,
+    ClientDisconnect: _cut_short,
+    Exception: _crashed,
+}

@@ -1,0 +1,92 @@
+"""From an HTTP request to messages. The codec checks their shape, and the store everything else."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor as Types
+from google.protobuf.message import Message
+from starlette.requests import Request
+
+from noeta_client.codec import decode, from_builtins
+from noeta_client.codec.form import Field
+from noeta_client.errors import BadToken, InvalidRequest, TooLarge
+from noeta_client.limits import ITEM_BYTES, MIB
+from noeta_client.text import clip
+from noeta_server.web.calls import Backend, Call
+from noeta_server.web.routes import LAST_EVENT_ID, Route
+
+# Room for the largest item once base64 and escapes have grown it.
+BODY_BYTES = 2 * ITEM_BYTES
+# A larger body is decoded on a thread, since the store shares this event loop.
+_INLINE_BYTES = 64 * 1024
+_BEARER = re.compile(r"bearer +([!-~]{1,1024})", re.IGNORECASE | re.ASCII)
+_METADATA_VALUE = re.compile(r"[!-~]{1,512}")
+_INTEGER = re.compile(r"-?[0-9]{1,30}")
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+
+async def read_call(request: Request, route: Route, backend: Backend) -> Call:
+    metadata = _metadata(request)
+    headers = {name: _header(request, name) for name in route.headers}
+    parameters = request.query_params.multi_items()
+    if resumed := headers.get(LAST_EVENT_ID):
+        parameters.append(("after", resumed))
+    query = _query(parameters, route)
+    body = await _body(request, route.body) if route.body else None
+    return Call(backend, metadata, request.path_params, headers, query, body)
+
+
+def _metadata(request: Request) -> tuple[tuple[str, str], ...]:
+    bearer = _BEARER.fullmatch(request.headers.get("authorization", ""))
+    if not bearer:
+        raise BadToken('No token: send the header "Authorization: Bearer TOKEN"; `noeta token` prints it')
+    token = ("authorization", f"Bearer {bearer[1]}")
+    trace = request.headers.get("traceparent", "")
+    return (token, ("traceparent", trace)) if _METADATA_VALUE.fullmatch(trace) else (token,)
+
+
+def _header(request: Request, name: str) -> str:
+    try:
+        return request.headers.get(name, "").encode("latin-1").decode()
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"The {name} header is not UTF-8") from None
+
+
+def _query(parameters: Iterable[tuple[str, str]], route: Route) -> Message | None:
+    """An empty value counts as none. An unknown name is refused: a misspelt filter would match everything."""
+    fields = route.parameters()
+    values: dict[str, Any] = {}
+    for name, text in parameters:
+        field = fields.get(name)
+        if field is None:
+            known = f"use {', '.join(fields)}" if fields else "this route takes none"
+            raise InvalidRequest(f"Unknown query parameter {clip(name, 40)!r}; {known}")
+        if text and field.repeated:
+            values.setdefault(field.key, []).append(_scalar(text, field))
+        elif text:
+            values[field.key] = _scalar(text, field)
+    return from_builtins(values, route.query) if route.query else None
+
+
+def _scalar(text: str, field: Field) -> object:
+    """Text that does not fit is left for the codec to refuse."""
+    if field.type == Types.TYPE_BOOL:
+        return _BOOLEANS.get(text.lower(), text)
+    return int(text) if field.type != Types.TYPE_STRING and _INTEGER.fullmatch(text) else text
+
+
+async def _body(request: Request, kind: type[Message]) -> Message:
+    _check_size(int(request.headers.get("content-length", 0)))
+    received = bytearray()
+    async for chunk in request.stream():
+        received += chunk
+        _check_size(len(received))
+    data = bytes(received) or b"{}"
+    return decode(data, kind) if len(data) <= _INLINE_BYTES else await asyncio.to_thread(decode, data, kind)
+
+
+def _check_size(size: int) -> None:
+    if size > BODY_BYTES:
+        raise TooLarge(f"The body is over the limit of {BODY_BYTES // MIB} MiB; send less")

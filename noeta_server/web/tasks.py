@@ -1,0 +1,84 @@
+"""The routes whose request or response is not simply an RPC's."""
+
+from contextlib import aclosing
+
+from noeta_client import v1 as pb
+from noeta_client.limits import ITEM_BYTES
+from noeta_server.web.calls import Call
+
+IDEMPOTENCY_KEY = "Idempotency-Key"
+_USUAL_EVENTS = 1_000
+_MOST_EVENTS = 10_000
+_LAST_SEQ = 2**63 - 1
+
+
+async def create_task(call: Call) -> pb.CreatedTask:
+    new = call.body
+    request = pb.CreateRequest(
+        agent=new.agent,
+        config=new.config if new.HasField("config") else None,
+        history_from=new.history_from,
+        history_through=new.history_through if new.HasField("history_through") else None,
+        queue=new.queue,
+        dedupe_key=new.dedupe_key,
+    )
+    return await _create(call, request)
+
+
+async def fork_task(call: Call) -> pb.CreatedTask:
+    task_id = call.path["task_id"]
+    first = await call.ask(pb.EventsRequest(task_id=task_id, through_seq=1))
+    source = first.page.events[0].event.task_created
+    request = pb.CreateRequest(
+        agent=source.agent,
+        config=source.config,
+        queue=source.queue,
+        history_from=task_id,
+        history_through=call.body.through if call.body.HasField("through") else None,
+    )
+    return await _create(call, request)
+
+
+async def _create(call: Call, request: pb.CreateRequest) -> pb.CreatedTask:
+    if call.body.HasField("input"):
+        request.text = call.body.input
+    request.request_id = call.headers[IDEMPOTENCY_KEY]
+    return pb.CreatedTask(task_id=(await call.ask(request)).accepted.task_id)
+
+
+async def post_to_inbox(call: Call) -> pb.Accepted:
+    key = call.headers[IDEMPOTENCY_KEY]
+    response: pb.PostResponse = await call.ask(
+        pb.PostRequest(task_id=call.path["task_id"], body=call.body, dedupe_key=key)
+    )
+    return response.accepted
+
+
+async def set_budget(call: Call) -> pb.Accepted:
+    key = call.headers[IDEMPOTENCY_KEY]
+    response: pb.SetBudgetResponse = await call.ask(
+        pb.SetBudgetRequest(task_id=call.path["task_id"], budget=call.body, dedupe_key=key)
+    )
+    return response.accepted
+
+
+async def list_events(call: Call) -> pb.EventList:
+    query = call.query
+    limit = min(query.limit or _USUAL_EVENTS, _MOST_EVENTS)
+    # One event past the page shows whether there is more.
+    through = min(
+        query.after + limit + 1, query.through if query.HasField("through") else _LAST_SEQ, _LAST_SEQ
+    )
+    request = pb.EventsRequest(
+        task_id=call.path["task_id"], after_seq=query.after, through_seq=through, fork_id=query.fork_id
+    )
+    listed, room = pb.EventList(), ITEM_BYTES
+    async with aclosing(call.stream(request)) as responses:
+        async for response in responses:
+            for recorded in response.page.events:
+                room -= recorded.ByteSize()
+                if listed.events and (room < 0 or len(listed.events) == limit):
+                    listed.next_after = listed.events[-1].seq
+                    return listed
+                listed.events.append(recorded)
+    return listed

@@ -1,0 +1,42 @@
+"""From messages to response bodies."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from google.protobuf.message import Message
+from starlette.responses import Response
+
+from noeta_client import v1 as pb
+from noeta_client.codec import encode
+from noeta_client.codec.form import form_of, parse_exactly
+
+JSON = "application/json"
+
+
+def json_response(message: Message) -> Response:
+    """The JSON form, with empty lists written out. Events stay exactly as the codec writes them."""
+    value = parse_exactly(encode(message))
+    _add_lists(value, message.DESCRIPTOR)
+    return Response(msgspec.json.encode(value), media_type=JSON)
+
+
+def _add_lists(value: dict[str, Any], descriptor: Any) -> None:
+    for field in form_of(descriptor).fields:
+        if field.map_value:
+            continue
+        if field.repeated:
+            value.setdefault(field.key, [])
+        if field.message and field.message is not pb.Recorded.DESCRIPTOR and field.key in value:
+            for item in value[field.key] if field.repeated else [value[field.key]]:
+                _add_lists(item, field.message)
+
+
+def server_sent(update: pb.WatchResponse) -> Iterator[bytes]:
+    """Compact JSON holds no line break, so one `data` line carries any message."""
+    for recorded in update.page.events:
+        yield b"id: %d\ndata: %b\n\n" % (recorded.seq, encode(recorded))
+    if update.HasField("live_text"):
+        yield b"event: live_text\ndata: %b\n\n" % encode(update.live_text)
+    if update.HasField("heartbeat"):
+        yield b": heartbeat\n\n"
