@@ -1,7 +1,8 @@
 """`noeta serve`, `store` and `runner`."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -11,8 +12,12 @@ from noeta_client.limits import MIB
 from noeta_server.admission import Limits
 from noeta_server.cli import mesh_options as net
 from noeta_server.cli.http_options import Http, http_address
+from noeta_server.cli.option_groups import with_options
 from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Home, Store, Token, period
 from noeta_server.cli.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
+
+if TYPE_CHECKING:
+    from noeta_server.rpc.server import StoreSettings
 
 _CONCURRENCY = 256
 _LEASE_S = 10.0
@@ -68,101 +73,87 @@ Queues = Annotated[
 LifelineDescriptor = Annotated[int | None, Option(hidden=True)]
 
 
+@dataclass(frozen=True)
+class StoreOptions:
+    """What `serve` and `store` both take."""
+
+    listen: StoreListen = DEFAULT_ADDRESS
+    http: Http = None
+    db: Database = None
+    home: Home = None
+    token: Token = None
+    lease: Lease = _LEASE_S
+    mesh: Mesh = False
+    tls_cert: net.TlsCert = None
+    tls_key: net.TlsKey = None
+    tls_client_ca: net.TlsClientCa = None
+    max_writes: net.MaxWrites = Limits.writes
+    max_write_mib: net.MaxWriteMib = net.WRITE_MIB
+    max_streams: net.MaxStreams = Limits.streams
+    max_uploads: net.MaxUploads = Limits.uploads
+    prices: PriceFile = None
+    retain: Retain = None
+    metrics: StoreMetrics = None
+    log_format: LogForm = "text"
+
+    def settings(self) -> "StoreSettings":
+        from noeta_server.rpc.server import StoreSettings
+
+        return StoreSettings(
+            home=self.home or homes.home(),
+            db_url=self.db,
+            listen=self.listen,
+            token=self.token,
+            mesh=self.mesh,
+            lease_s=self.lease,
+            prices=self.prices,
+            retain_s=self.retain,
+            tls=net.server_tls(self.tls_cert, self.tls_key, self.tls_client_ca),
+            limits=Limits(self.max_writes, self.max_write_mib * MIB, self.max_streams, self.max_uploads),
+        )
+
+
+@with_options(StoreOptions)
 def serve(
+    options: StoreOptions,
     app: App = ASSISTANT_APP,
-    listen: StoreListen = DEFAULT_ADDRESS,
-    http: Http = None,
-    db: Database = None,
-    home: Home = None,
-    token: Token = None,
-    lease: Lease = _LEASE_S,
-    mesh: Mesh = False,
-    tls_cert: net.TlsCert = None,
-    tls_key: net.TlsKey = None,
-    tls_client_ca: net.TlsClientCa = None,
-    max_writes: net.MaxWrites = Limits.writes,
-    max_write_mib: net.MaxWriteMib = net.WRITE_MIB,
-    max_streams: net.MaxStreams = Limits.streams,
-    max_uploads: net.MaxUploads = Limits.uploads,
-    prices: PriceFile = None,
-    retain: Retain = None,
     runner_listen: RunnerListen = FREE_PORT,
     concurrency: Concurrency = _CONCURRENCY,
     workspace: Workspace = Path(),
     queue: Queues = None,
-    metrics: StoreMetrics = None,
     runner_metrics: RunnerMetrics = None,
-    log_format: LogForm = "text",
 ) -> None:
     """Run a store and a runner, as two processes."""
     from noeta_server.cli.hosting import host_both
     from noeta_server.cli.lifecycle import Lifecycle
-    from noeta_server.rpc.server import StoreSettings
 
-    home = home or homes.home()
-    settings = StoreSettings(
-        home=home,
-        db_url=db,
-        listen=listen,
-        token=token,
-        mesh=mesh,
-        lease_s=lease,
-        prices=prices,
-        retain_s=retain,
-        tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
-        limits=Limits(max_writes, max_write_mib * MIB, max_streams, max_uploads),
-    )
-    flags = [f"--home={home}", f"--listen={runner_listen}", f"--concurrency={concurrency}"]
+    settings = options.settings()
+    flags = [f"--home={settings.home}", f"--listen={runner_listen}", f"--concurrency={concurrency}"]
     flags += [f"--workspace={workspace}", *(f"--queue={name}" for name in queue or ())]
-    flags += ["--mesh"] if mesh else []
+    flags += ["--mesh"] if options.mesh else []
     flags += net.runner_tls_flags(settings.tls)
-    flags += [f"--log-format={log_format}", f"--metrics={runner_metrics or ''}"]
-    life = Lifecycle(None, metrics, log_format)
-    life.run(host_both(life, settings, http_address(http, listen), [*flags, "--", app]))
+    flags += [f"--log-format={options.log_format}", f"--metrics={runner_metrics or ''}"]
+    life = Lifecycle(None, options.metrics, options.log_format)
+    life.run(host_both(life, settings, http_address(options.http, options.listen), [*flags, "--", app]))
 
 
+@with_options(StoreOptions)
 def store(
-    listen: StoreListen = DEFAULT_ADDRESS,
-    http: Http = None,
-    db: Database = None,
-    home: Home = None,
-    token: Token = None,
-    lease: Lease = _LEASE_S,
-    mesh: Mesh = False,
-    tls_cert: net.TlsCert = None,
-    tls_key: net.TlsKey = None,
-    tls_client_ca: net.TlsClientCa = None,
-    max_writes: net.MaxWrites = Limits.writes,
-    max_write_mib: net.MaxWriteMib = net.WRITE_MIB,
-    max_streams: net.MaxStreams = Limits.streams,
-    max_uploads: net.MaxUploads = Limits.uploads,
-    prices: PriceFile = None,
-    retain: Retain = None,
+    options: StoreOptions,
     lifeline: LifelineDescriptor = None,
     shared: Annotated[bool, Option(hidden=True)] = False,
-    metrics: StoreMetrics = None,
-    log_format: LogForm = "text",
 ) -> None:
     """Run the store, which keeps every task's log."""
     from noeta_server.cli.hosting import host_store
     from noeta_server.cli.lifecycle import Lifecycle
-    from noeta_server.rpc.server import StoreSettings
 
-    home = home or homes.home()
-    settings = StoreSettings(
-        home=home,
-        db_url=db,
-        listen=listen,
-        token=token,
-        mesh=mesh,
-        lease_s=lease,
-        prices=prices,
-        retain_s=retain,
-        tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
-        limits=Limits(max_writes, max_write_mib * MIB, max_streams, max_uploads),
+    settings = options.settings()
+    life = Lifecycle(lifeline, options.metrics, options.log_format)
+    life.run(
+        host_store(
+            life, settings, http_address(options.http, options.listen), settings.home if shared else None
+        )
     )
-    life = Lifecycle(lifeline, metrics, log_format)
-    life.run(host_store(life, settings, http_address(http, listen), home if shared else None))
 
 
 def runner(
