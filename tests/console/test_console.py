@@ -65,12 +65,16 @@ def press(scope, name):
     scope.get_by_role("button", name=name, exact=True).click()
 
 
+def press_tab(page, name):
+    page.get_by_role("tab", name=name).click()
+
+
 def show(page, site, task_id):
     page.goto(f"{site.url}/#/tasks/{task_id}")
     expect(page.locator(".task-head")).to_contain_text(task_id)
 
 
-def test_create_watch_it_stream_stop_and_cancel(page, site):
+def test_create_watch_it_stream_stop_steer_and_cancel(page, site):
     expect(page).to_have_url(f"{site.url}/#/tasks")
     page.keyboard.press("n")
     page.get_by_role("dialog").get_by_label("Agent").select_option("rambler")
@@ -81,6 +85,9 @@ def test_create_watch_it_stream_stop_and_cancel(page, site):
     press(page, "Stop turn")
     expect(page.locator(".entries .assistant")).to_contain_text("and so on")
     expect(page.locator(".draft")).to_be_hidden()
+    page.get_by_label("Message", exact=True).fill("Shorter")
+    press(page, "Steer")
+    expect(page.locator(".user", has_text="Shorter")).to_contain_text("steers")
     press(page, "Cancel task")
     press(page, "End the task")
     expect(page.locator(".task-head .badge")).to_have_text("cancelled")
@@ -103,13 +110,10 @@ def test_answer_in_the_inbox_and_approve_the_exact_arguments(page, site):
     expect(page.locator(".timeline")).to_contain_text("needs approval")
 
 
-def press_tab(page, name):
-    page.get_by_role("tab", name=name).click()
-
-
 def test_a_fork_continues_from_the_chosen_step(page, site):
-    task_id = site.client.run("counter", "One").task_id
+    task_id = site.client.create("counter", "One")
     show(page, site, task_id)
+    expect(page.locator(".entries")).to_contain_text("Reply 1.")
     page.get_by_label("Message", exact=True).fill("Two")
     press(page, "Send")
     expect(page.locator(".entries")).to_contain_text("Reply 2.")
@@ -137,6 +141,9 @@ def test_markup_and_control_characters_stay_text(page, site):
 def test_diffs_unknown_outcomes_waves_and_schedules(page, site):
     show(page, site, site.client.run("writer", "Write").task_id)
     expect(page.locator(".request .added").last).to_have_text("+new")
+    page.get_by_label("Note").fill("Not now")
+    press(page, "Deny")
+    expect(page.locator(".entries")).to_contain_text('Denied by admin: {"message":"Not now"}')
 
     show(page, site, site.client.run("audit", "counter counter broken").task_id)
     press_tab(page, "Waves")
@@ -163,6 +170,17 @@ def test_a_long_task_opens_at_its_end(page, site):
     page.get_by_role("button", name="Load earlier").click()
     expect(page.locator(".user")).to_contain_text("Go round")
     expect(page.locator(".call")).to_have_count(80)
+
+
+def test_the_list_is_filtered_paged_and_walked_by_keys(page, site):
+    oldest, *_ = [site.client.create("rambler", queue="unserved") for _ in range(51)]
+    page.get_by_label("Agent").fill("rambler")
+    expect(page.locator("tbody tr")).to_have_count(50)
+    press(page, "Next page")
+    expect(page.locator("tbody tr").first).to_contain_text(oldest)
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    expect(page.locator(".task-head")).to_contain_text(oldest)
 
 
 def test_a_wrong_token_is_refused_and_a_right_one_signs_in(page, site):
@@ -197,7 +215,8 @@ def test_a_page_on_another_origin_cannot_act(page, site, tmp_path):
 
 
 def test_it_recovers_from_a_store_restart(page, site):
-    show(page, site, site.client.run("counter", "One").task_id)
+    show(page, site, site.client.create("counter", "One"))
+    expect(page.locator(".entries")).to_contain_text("Reply 1.")
     site.process.signal(signal.SIGTERM)
     site.process.wait()
     expect(page.locator("#offline")).to_be_visible()

@@ -39,7 +39,8 @@ export class Conversation {
     else {
       const said = event.kind === "turn_stopped" ? event.data.partial : event.answer;
       if (said && said !== this.#lastReply) this.#entry(recorded, "assistant", "agent", blocks(said));
-      this.#entry(recorded, event.error || event.kind === "turn_failed" ? "note.failed" : "note", "", eventNote(event));
+      const failed = event.error || event.kind === "turn_failed" || (event.kind === "step_finished" && event.data.error);
+      this.#entry(recorded, failed ? "note.failed" : "note", "", eventNote(event));
     }
   }
 

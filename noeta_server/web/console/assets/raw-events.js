@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { clip, clock } from "./format.js";
-import { pretty, stringify } from "./json.js";
+import { entries, pretty, stringify } from "./json.js";
 import { forkButton } from "./starting.js";
 
 export class RawEvents {
@@ -13,13 +13,14 @@ export class RawEvents {
   }
 
   add(recorded) {
-    const { type, ...rest } = recorded.event;
+    const { type, extension, kind } = recorded.event;
+    const rest = Object.fromEntries(entries(recorded.event).slice(extension ? 3 : 1));
     const summary = h(
       "summary.item",
       h("span.seq.muted", recorded.seq),
       h("span.muted", clock(recorded.at)),
-      h("strong", rest.extension ? `${rest.extension}/${rest.kind}` : type),
-      h("span.grow.muted", clip(stringify(Object.fromEntries(Object.entries(rest))), 160)),
+      h("strong", extension ? `${extension}/${kind}` : type),
+      h("span.grow.muted", clip(stringify(rest), 160)),
     );
     const details = h("details.mono", summary);
     details.addEventListener("toggle", () => details.append(h("pre", pretty(recorded))), { once: true });

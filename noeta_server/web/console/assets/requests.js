@@ -19,6 +19,8 @@ function card(request, toAnswer, ...children) {
   );
   const element = form("form.card.request.item", send, head, children);
   element.tabIndex = -1;
+  // The next request moves up into an answered one's place, where a double click would answer it unread.
+  element.addEventListener("click", (event) => event.detail > 1 && event.target.matches("button") && event.preventDefault());
   return element;
 }
 

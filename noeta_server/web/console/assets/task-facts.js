@@ -11,7 +11,7 @@ const terms = (pairs) => h("dl", pairs.filter(([, value]) => value).map(([name, 
 
 function explanation({ id, findings = [] }) {
   const finding = ({ task_id, text, remedy }) =>
-    h("div.finding", h("p", task_id !== id && [taskLink(task_id), " "], text), remedy && h("p.muted", remedy));
+    h("div.finding", h("p", task_id !== id && [taskLink(task_id), " "], text), remedy && h("p.remedy", remedy));
   return h("section.card", h("h2", "Right now"), findings.map(finding));
 }
 

@@ -31,7 +31,11 @@ export class TaskViews {
       Tree: tree,
       Waves: () => new Waves(log),
     };
-    const tab = (name) => h("button", { role: "tab", onclick: () => this.#show(name) }, name);
+    const choose = (name) => {
+      this.#show(name);
+      scrollTo(0, name === "Conversation" ? document.documentElement.scrollHeight : 0);
+    };
+    const tab = (name) => h("button", { role: "tab", onclick: () => choose(name) }, name);
     fill(this.#tabs, Object.keys(this.makers).map(tab));
     this.#tabs.lastChild.hidden = !isRun && !log.earlier;
     this.#show(this.#current);

@@ -51,7 +51,7 @@ export function form(selector, act, ...children) {
     element.ariaBusy = null;
   });
   element.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter") return;
+    if (event.key !== "Enter" || event.target.matches("button")) return;
     if (event.ctrlKey || event.metaKey) {
       event.preventDefault();
       element.querySelector("button.primary")?.click();
