@@ -13,6 +13,6 @@ COPY deploy/app.py deploy/probe.py /app/
 ENV PATH=/opt/noeta/bin:$PATH NOETA_HOME=/var/lib/noeta
 USER 10001
 WORKDIR /workspace
-EXPOSE 7470 7472
+EXPOSE 7470 7471 7472
 ENTRYPOINT ["noeta"]
 CMD ["--help"]

@@ -11,7 +11,7 @@ x-noeta: &noeta
 x-store: &store
   <<: *noeta
   # Nothing encrypts this traffic. It stays on Compose's network and the host's loopback.
-  command: ["store", "--listen=0.0.0.0:7470", "--mesh"]
+  command: ["store", "--listen=0.0.0.0:7470", "--http=0.0.0.0:7471", "--mesh"]
   environment:
     NOETA_DB: postgresql://noeta:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/noeta
     NOETA_TOKEN: ${NOETA_TOKEN:?set it to a long random word}
@@ -45,11 +45,11 @@ services:
 
   store-a:
     <<: *store
-    ports: ["127.0.0.1:7470:7470"]
+    ports: ["127.0.0.1:7470:7470", "127.0.0.1:7471:7471"]
 
   store-b:
     <<: *store
-    ports: ["127.0.0.1:7480:7470"]
+    ports: ["127.0.0.1:7480:7470", "127.0.0.1:7481:7471"]
 
   runner:
     <<: *noeta

@@ -9,6 +9,7 @@ How to write a page's examples:
 - The other ```python blocks run in order, as one script that may use `await` at the top level.
   An exception fails the test, so `assert` what the text claims.
 - A ```sh block that starts with `grpcurl` is run too, with 127.0.0.1:7470 standing for the store.
+- So is one that starts with `curl`, with 127.0.0.1:7471 standing for its HTTP port.
 
 Check one page with `pytest tests/test_docs.py -k client.md`.
 """
@@ -61,6 +62,11 @@ def grpcurl_commands(page):
     return [block.content for block in blocks(page, "sh", "bash") if block.content.startswith("grpcurl")]
 
 
+def curl_commands(page):
+    shell = [block.content for block in blocks(page, "sh", "bash")]
+    return [text for text in shell if text.startswith("curl") and "127.0.0.1:7471" in text]
+
+
 def pages_with(examples):
     return pytest.mark.parametrize(
         "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
@@ -74,7 +80,7 @@ def address(page, tmp_path, monkeypatch):
         monkeypatch.chdir(cluster.workspace)
         for name, content in (files(README) | files(page)).items():
             Path(name).write_text(content, "utf-8")
-        cluster.store()
+        monkeypatch.setenv("DOCS_HTTP", cluster.store().expect(r"^console: http://(\S+)/")[1])
         cluster.runner("app.py")
         monkeypatch.setenv("NOETA_HOME", str(cluster.home))
         yield cluster.address
@@ -97,6 +103,14 @@ def test_grpcurl_commands_run(page, address, monkeypatch):
         (output,), (promised,) = outputs, re.findall(r'`("answer": ".+?")`', README.read_text("utf-8"))
         assert promised in output
         assert "TASK_STATUS_DONE" in output
+
+
+@pages_with(curl_commands)
+def test_curl_commands_run(page, address, monkeypatch):
+    for program in (require("curl"), sys.executable):
+        monkeypatch.setenv("PATH", str(Path(program).parent), prepend=os.pathsep)
+    for command in curl_commands(page):
+        output_of("bash", "-euo", "pipefail", "-c", command.replace("127.0.0.1:7471", "$DOCS_HTTP"))
 
 
 def test_the_readme_has_its_one_grpcurl_command():

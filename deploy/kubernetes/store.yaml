@@ -27,7 +27,7 @@ spec:
       containers:
         - name: store
           image: noeta
-          args: ["store", "--listen=0.0.0.0:7470", "--mesh"]
+          args: ["store", "--listen=0.0.0.0:7470", "--http=0.0.0.0:7471", "--mesh"]
           env:
             - name: NOETA_DB
               valueFrom:
@@ -37,6 +37,7 @@ spec:
                 secretKeyRef: {name: noeta, key: token}
           ports:
             - {name: grpc, containerPort: 7470}
+            - {name: http, containerPort: 7471}
           startupProbe:
             grpc: {port: 7470, service: liveness}
             periodSeconds: 2
@@ -76,6 +77,15 @@ spec:
   selector: {app: noeta-store}
   ports:
     - {name: grpc, port: 7470, targetPort: grpc, appProtocol: grpc}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: noeta-web
+spec:
+  selector: {app: noeta-store}
+  ports:
+    - {name: http, port: 7471, targetPort: http, appProtocol: http}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -30,6 +30,8 @@ async def serve_http(
     context = tls.context() if tls else None
     listener, host = listening_socket(listen, mesh or tls is not None, "--http")
     with listener:
+        # Connections inherit this. asyncio does not set it on a socket made with the default protocol.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address = f"{host}:{listener.getsockname()[1]}"
         called, stopping = asyncio.Event(), asyncio.Event()
         serving = asyncio.create_task(_serve_once_called(listener, store, context, called, stopping))

@@ -1,0 +1,56 @@
+"""The HTTP port of `noeta store` and `noeta serve`."""
+
+import ssl
+import sys
+
+import httpx2
+import pytest
+from mesh.test_tls import ours  # noqa: F401
+from support.processes import cluster  # noqa: F401
+from support.tools import output_of
+
+from noeta_client.connection import DEFAULT_ADDRESS, Target
+from noeta_client.home import token_path
+from noeta_server.cli.http_options import console_link, http_address
+from noeta_server.listening import StartupError
+from noeta_server.web import RunningWeb, serve_http
+
+
+def test_only_the_default_store_takes_the_default_port():
+    assert http_address(None, DEFAULT_ADDRESS) == "127.0.0.1:7471"
+    assert http_address(None, "127.0.0.1:9000") == "127.0.0.1:0"
+    assert http_address("Off", DEFAULT_ADDRESS) is None
+
+
+def test_the_link_keeps_a_deployments_token_out_of_its_log(home, capsys, monkeypatch):
+    token_path(home).write_text("own+\n")
+    local, public = (RunningWeb(f"{host}:1", "http://web") for host in ("127.0.0.1", "0.0.0.0"))
+    assert console_link(local, "own+", home) == "http://web/#token=own%2B"
+    assert console_link(local, "given", home) == console_link(public, "own+", home) == "http://web/"
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert console_link(public, "given", home) == "http://web/#token=given"
+
+
+async def test_an_open_or_taken_address_is_refused(web, server):
+    for listen, words in (("0.0.0.0:0", "unencrypted"), (web.address, "--http")):
+        with pytest.raises(StartupError, match=words):
+            async with serve_http(listen, Target(server.address)):
+                pass
+
+
+def test_a_store_starts_without_the_web_libraries():
+    modules = output_of(sys.executable, "-c", "import sys, noeta_server.cli.hosting; print(*sys.modules)")
+    assert {"noeta_server.web", "starlette", "uvicorn"} & set(modules.split()) == {"noeta_server.web"}
+
+
+def test_the_stores_tls_covers_http(cluster, ours):  # noqa: F811
+    store = cluster.store("--tls-cert", ours.cert, "--tls-key", ours.key, "--tls-client-ca", ours.ca)
+    url = store.expect(r"^console: (https://\S+/)$")[1] + "v1/tasks"
+    context = ssl.create_default_context(cafile=ours.ca)
+    options = {"headers": {"Authorization": f"Bearer {cluster.token}"}, "verify": context, "trust_env": False}
+    with pytest.raises(httpx2.TransportError):
+        httpx2.get(url, **options)
+    context.load_cert_chain(ours.cert, ours.key)
+    assert httpx2.get(url, **options).json() == {"tasks": []}
+    store.popen.terminate()
+    assert store.wait() == 0
