@@ -82,7 +82,7 @@ async def gated() -> str:
 
 
 async def fill(client: Client, size: int) -> None:
-    """Bring the store up to `size` waiting tasks. The oldest 100 wait for an approval, under their own agent."""
+    """Bring the store up to `size` waiting tasks, of which the oldest 100 wait for an approval."""
     async with Runner(
         [Agent("asker", ScriptedModel([call("gated")]), tools=[gated]), Agent("idle", ScriptedModel([]))]
     ):
