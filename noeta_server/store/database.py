@@ -20,8 +20,11 @@ class CannotOpen(Exception):
 class Database(Protocol):
     """Each call is one transaction, and raises Unavailable if the database fails it."""
 
-    async def write(self, work: Callable[[Connection], _T]) -> _T:
-        """Returns once the commit is durable. Only one call may be under way; `work` may be run again."""
+    async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
+        """Returns once the commit is durable. Only one call may be under way; `work` may be run again.
+
+        `alone` says that the store has nothing else to do meanwhile.
+        """
 
     async def read(
         self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs

@@ -75,7 +75,7 @@ class Postgres:
             hide_parameters=True,
         )
 
-    async def write(self, work: Callable[[Connection], _T]) -> _T:
+    async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
         return await _transact(self._writer, work)
 
     async def write_aside(self, work: Callable[[Connection], _T]) -> _T:

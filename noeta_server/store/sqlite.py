@@ -1,6 +1,7 @@
 """A SQLite file, which one store owns."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -21,6 +22,8 @@ _P = ParamSpec("_P")
 # Statements run on the event loop, so they must not wait long for another program's lock.
 _WRITE_WAIT_S = 0.05
 _READERS = 4
+# On a disk this quick, the hop to a thread and back costs about as much as the commit.
+_QUICK_COMMIT_S = 0.001
 _WRITER_PRAGMAS = ("synchronous=FULL", "fullfsync=ON", "cache_size=-32768", "journal_size_limit=67108864")
 
 
@@ -99,8 +102,14 @@ def _writing_connection(path: Path) -> Iterator[Connection]:
 class _Sqlite:
     def __init__(self, writer: Connection, committer: ThreadPoolExecutor, readers: AsyncEngine) -> None:
         self._writer, self._committer, self._readers = writer, committer, readers
+        self._commit_s = 0.0
 
-    async def write(self, work: Callable[[Connection], _T]) -> _T:
+    def _commit(self) -> None:
+        began = time.perf_counter()
+        self._writer.commit()
+        self._commit_s = time.perf_counter() - began
+
+    async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
         # Only the commit waits for the disk. Statements in a thread would trade the GIL on every row.
         db = self._writer
         try:
@@ -109,8 +118,10 @@ class _Sqlite:
             result = work(db)
             if db.connection.total_changes == changes:
                 db.commit()
+            elif alone and self._commit_s < _QUICK_COMMIT_S:
+                self._commit()
             else:
-                await asyncio.get_running_loop().run_in_executor(self._committer, db.commit)
+                await asyncio.get_running_loop().run_in_executor(self._committer, self._commit)
         except Exception as error:
             # After a failed commit only a new connection is sure to be outside any transaction.
             db.invalidate()

@@ -24,6 +24,9 @@ _T = TypeVar("_T")
 _Reply = tuple["asyncio.Future[Any]", object]
 
 _BATCH_OPERATIONS = 1000
+# For this long after writes have had to queue, the writer looks for more before it begins.
+_CROWDED_S = 0.01
+_GATHER_TURNS, _GATHER_OPERATIONS = 5, 50
 # How often waiting claims look for what no commit announces: due timers and expired leases.
 _POLL_S = 0.1
 
@@ -62,6 +65,8 @@ class Writer:
         self._claims: list[_WaitingClaim] = []
         self._stirred = asyncio.Event()
         self._poll_due = False
+        self._crowded_until = 0.0
+        self._last_ids: Sequence[str] = ()
         self._poll_s = min(_POLL_S, lease_s / 8)
         self._closed = False
         self._failing = False
@@ -136,6 +141,8 @@ class Writer:
         while self._operations or not self._closed:
             if not self._operations:
                 await self._stirred.wait()
+            if time.monotonic() < self._crowded_until:
+                await self._gather()
             self._stirred.clear()
             operations = self._operations[:_BATCH_OPERATIONS]
             del self._operations[:_BATCH_OPERATIONS]
@@ -144,8 +151,17 @@ class Writer:
             self._notice_outage()
             if operations or any(poll or claim.new or claim.expired for claim in self._claims):
                 await self._commit(operations, self._claims[:], poll)
+                if self._operations:
+                    self._crowded_until = time.monotonic() + _CROWDED_S
         for claim in self._claims:
             _reply(claim.future, _stopping())
+
+    async def _gather(self) -> None:
+        """Let in calls that have already arrived. gRPC hands over one every few turns of the loop."""
+        idle = 0
+        while idle < _GATHER_TURNS and 0 < (count := len(self._operations)) < _GATHER_OPERATIONS:
+            await asyncio.sleep(0)
+            idle = idle + 1 if len(self._operations) == count else 0
 
     def _notice_outage(self) -> None:
         """Runners could not renew while the database was down or this process was frozen."""
@@ -158,10 +174,13 @@ class Writer:
         wanted: dict[str, set[str]] = {}
         for operation in operations:
             wanted.setdefault(operation.namespace, set()).update(operation.task_ids)
+        # One task is taking step after step, with no other in between.
+        ids = operations[0].task_ids if len(operations) == 1 else ()
+        alone, self._last_ids = len(ids) == 1 and ids == self._last_ids, ids
         began = time.perf_counter()
         try:
             batch, replies = await self._database.write(
-                lambda db: self._apply(db, operations, wanted, waiting, poll)
+                lambda db: self._apply(db, operations, wanted, waiting, poll), alone=alone
             )
         except Unavailable as error:
             if not self._failing:
