@@ -11,7 +11,7 @@ from noeta_client.limits import MIB
 
 # Refusing these would cost runners their tasks, and so add to the load.
 _ALWAYS = ("Renew", "Release")
-_STREAMS = ("Watch", "WatchInboxes", "Claim")
+_STREAMS = ("Watch", "WatchInboxes", "Claim", "AppendStream")
 _READS = ("Get", "List", "Events", "Explain", "Verify", "Export", "Describe")
 
 
@@ -60,10 +60,10 @@ class _Pools:
         self.uploads = _Pool("uploads", limits.uploads, limits.write_bytes)
 
     def of(self, method: MethodDescriptor) -> _Pool:
-        if method.client_streaming:
-            return self.uploads
         if method.name in _STREAMS:
             return self.streams
+        if method.client_streaming:
+            return self.uploads
         return self.reads if method.name.startswith(_READS) else self.writes
 
 

@@ -52,6 +52,11 @@ class ClaimServiceStub:
                 request_serializer=noeta_dot_v1_dot_claim__service__pb2.AppendRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_claim__service__pb2.AppendResponse.FromString,
                 _registered_method=True)
+        self.AppendStream = channel.stream_stream(
+                '/noeta.v1.ClaimService/AppendStream',
+                request_serializer=noeta_dot_v1_dot_claim__service__pb2.AppendStreamRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_claim__service__pb2.AppendStreamResponse.FromString,
+                _registered_method=True)
         self.Renew = channel.unary_unary(
                 '/noeta.v1.ClaimService/Renew',
                 request_serializer=noeta_dot_v1_dot_claim__service__pb2.RenewRequest.SerializeToString,
@@ -107,6 +112,14 @@ class ClaimServiceServicer:
 
     def Append(self, request, context):
         """Appends to many logs. Each entry commits or fails by itself.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AppendStream(self, request_iterator, context):
+        """As Append, with one response for each request in turn. A message costs about half of what a call
+        does. If the stream breaks or stalls, send the unanswered request again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -171,6 +184,11 @@ def add_ClaimServiceServicer_to_server(servicer, server):
                     servicer.Append,
                     request_deserializer=noeta_dot_v1_dot_claim__service__pb2.AppendRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_claim__service__pb2.AppendResponse.SerializeToString,
+            ),
+            'AppendStream': grpc.stream_stream_rpc_method_handler(
+                    servicer.AppendStream,
+                    request_deserializer=noeta_dot_v1_dot_claim__service__pb2.AppendStreamRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_claim__service__pb2.AppendStreamResponse.SerializeToString,
             ),
             'Renew': grpc.unary_unary_rpc_method_handler(
                     servicer.Renew,
@@ -287,6 +305,33 @@ class ClaimService:
             '/noeta.v1.ClaimService/Append',
             noeta_dot_v1_dot_claim__service__pb2.AppendRequest.SerializeToString,
             noeta_dot_v1_dot_claim__service__pb2.AppendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AppendStream(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/noeta.v1.ClaimService/AppendStream',
+            noeta_dot_v1_dot_claim__service__pb2.AppendStreamRequest.SerializeToString,
+            noeta_dot_v1_dot_claim__service__pb2.AppendStreamResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,6 +44,10 @@ class ClaimServiceStub:
     """
     Append: _grpc.UnaryUnaryMultiCallable[_claim_service_pb2.AppendRequest, _claim_service_pb2.AppendResponse]
     """Appends to many logs. Each entry commits or fails by itself."""
+    AppendStream: _grpc.StreamStreamMultiCallable[_claim_service_pb2.AppendStreamRequest, _claim_service_pb2.AppendStreamResponse]
+    """As Append, with one response for each request in turn. A message costs about half of what a call
+    does. If the stream breaks or stalls, send the unanswered request again.
+    """
     Renew: _grpc.UnaryUnaryMultiCallable[_claim_service_pb2.RenewRequest, _claim_service_pb2.RenewResponse]
     """Extends leases, and shows that the runner is alive."""
     Release: _grpc.UnaryUnaryMultiCallable[_claim_service_pb2.ReleaseRequest, _claim_service_pb2.ReleaseResponse]
@@ -73,6 +77,10 @@ class ClaimServiceAsyncStub(ClaimServiceStub):
     """
     Append: _aio.UnaryUnaryMultiCallable[_claim_service_pb2.AppendRequest, _claim_service_pb2.AppendResponse]  # type: ignore[assignment]
     """Appends to many logs. Each entry commits or fails by itself."""
+    AppendStream: _aio.StreamStreamMultiCallable[_claim_service_pb2.AppendStreamRequest, _claim_service_pb2.AppendStreamResponse]  # type: ignore[assignment]
+    """As Append, with one response for each request in turn. A message costs about half of what a call
+    does. If the stream breaks or stalls, send the unanswered request again.
+    """
     Renew: _aio.UnaryUnaryMultiCallable[_claim_service_pb2.RenewRequest, _claim_service_pb2.RenewResponse]  # type: ignore[assignment]
     """Extends leases, and shows that the runner is alive."""
     Release: _aio.UnaryUnaryMultiCallable[_claim_service_pb2.ReleaseRequest, _claim_service_pb2.ReleaseResponse]  # type: ignore[assignment]
@@ -117,6 +125,16 @@ class ClaimServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_claim_service_pb2.AppendResponse, _abc.Awaitable[_claim_service_pb2.AppendResponse]]:
         """Appends to many logs. Each entry commits or fails by itself."""
+
+    @_abc_1.abstractmethod
+    def AppendStream(
+        self,
+        request_iterator: _MaybeAsyncIterator[_claim_service_pb2.AppendStreamRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_claim_service_pb2.AppendStreamResponse], _abc.AsyncIterator[_claim_service_pb2.AppendStreamResponse]]:
+        """As Append, with one response for each request in turn. A message costs about half of what a call
+        does. If the stream breaks or stalls, send the unanswered request again.
+        """
 
     @_abc_1.abstractmethod
     def Renew(

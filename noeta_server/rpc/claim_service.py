@@ -42,6 +42,16 @@ class ClaimService:
             response.results.insert(position, result)
         return response
 
+    async def AppendStream(
+        self, requests: AsyncIterator[pb.AppendStreamRequest], caller: Caller
+    ) -> AsyncIterator[pb.AppendStreamResponse]:
+        while True:
+            async with self._streams.until_closed():
+                request = await anext(requests, None)
+            if request is None:
+                return
+            yield pb.AppendStreamResponse(append=await self.Append(request.append, caller))
+
     async def Renew(self, request: pb.RenewRequest, caller: Caller) -> pb.RenewResponse:
         _check_leases(request)
         return await self._store.renew(caller, request)

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import deque
+from contextlib import ExitStack, closing
 
 from noeta_client import v1 as pb
 from noeta_client.errors import NoetaError
 from noeta_client.limits import MIB
-from noeta_server.runner.link import Link
+from noeta_server.runner.link import AppendStream, Link
 
 # With two, the runner works on one batch while the store commits the other.
 _IN_FLIGHT = 2
@@ -32,9 +33,11 @@ class Appender:
         return future
 
     async def run(self) -> None:
-        await asyncio.gather(*(self._send_forever() for _ in range(_IN_FLIGHT)))
+        with ExitStack() as stack:
+            streams = [stack.enter_context(closing(AppendStream(self._link))) for _ in range(_IN_FLIGHT)]
+            await asyncio.gather(*map(self._send_forever, streams))
 
-    async def _send_forever(self) -> None:
+    async def _send_forever(self, stream: AppendStream) -> None:
         while True:
             while not self._waiting:
                 self._ready.clear()
@@ -42,7 +45,7 @@ class Appender:
             request, futures = self._take_batch()
             self._sent += len(futures)
             try:
-                response = await self._link.call(self._link.claims.Append, request)
+                response = await stream.send(request)
                 self._link.set_clock(response.now)
                 results = response.results[:]
             except NoetaError as error:
@@ -54,16 +57,17 @@ class Appender:
             # Let those tasks take their next step, so that it joins the next batch.
             await asyncio.sleep(0)
 
-    def _take_batch(self) -> tuple[pb.AppendRequest, list[asyncio.Future[pb.AppendResult]]]:
+    def _take_batch(self) -> tuple[pb.AppendStreamRequest, list[asyncio.Future[pb.AppendResult]]]:
         # One batch holding every task would leave the runner and the store taking turns to idle.
         share = max(_MIN_SPLIT, -(-(len(self._waiting) + self._sent) // _IN_FLIGHT))
-        entries: list[pb.AppendEntry] = []
-        futures = []
+        request = pb.AppendStreamRequest()
+        entries = request.append.entries
+        futures: list[asyncio.Future[pb.AppendResult]] = []
         size = 0
-        while self._waiting and len(entries) < share and size < _BATCH_BYTES:
+        while self._waiting and len(futures) < share and size < _BATCH_BYTES:
             entry, future = self._waiting.popleft()
             if not future.cancelled():
                 size += entry.ByteSize()
                 entries.append(entry)
                 futures.append(future)
-        return pb.AppendRequest(entries=entries), futures
+        return request, futures

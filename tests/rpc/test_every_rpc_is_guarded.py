@@ -41,7 +41,7 @@ def may_call(role, method):
         return role in ("runner", "admin")
     if role == "runner":
         return name in ("Events", "Post", "PutBlob", "GetBlob")
-    return role != "read" or name.startswith(("Get", "List", "Watch", "Events"))
+    return role != "read" or name.startswith(("Get", "List", "Watch", "Events", "Explain"))
 
 
 def request_for(method, **fields):

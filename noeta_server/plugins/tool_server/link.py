@@ -3,11 +3,11 @@
 import asyncio
 
 import grpc
-from opentelemetry import propagate
 
 from noeta_client import v1 as pb
 from noeta_client.connection import Target
 from noeta_client.limits import BLOB_BYTES
+from noeta_client.tracing import with_trace
 from noeta_client.text import clip
 from noeta_client.v1.tool_service_pb2_grpc import ToolServiceStub
 
@@ -62,9 +62,7 @@ class ToolLink:
 
     async def call(self, request: pb.CallToolRequest, timeout: float | None) -> pb.CallToolResponse:
         """Send a call at most once. Cancelling this cancels the RPC."""
-        trace: dict[str, str] = {}
-        propagate.inject(trace)
-        metadata = (*self._target.metadata, *((key.lower(), value) for key, value in trace.items()))
+        metadata = with_trace(self._target.metadata)
         response: pb.CallToolResponse = await self._stub.CallTool(request, metadata=metadata, timeout=timeout)
         return response
 
