@@ -5,6 +5,7 @@ from msgspec import Raw
 from noeta_client import SyncClient, codec
 from noeta_client import v1 as pb
 from noeta_client.text import to_json
+from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token
 from noeta_server.cli.terminal import one_line, write
 
@@ -14,7 +15,7 @@ _NEEDS_SOMEONE = pb.FINDING_KIND_UNKNOWN_OUTCOME
 def show(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Say what a task is doing or waiting for, and what would move it."""
     with SyncClient(store, token=token) as client:
-        found = client.get(task)
+        found = client.get(resolve(client, task))
         findings = client.explain(found.id)
     if json:
         write(
