@@ -18,7 +18,7 @@ export function pause(ms, signal) {
 }
 
 // Runs `refresh` until `signal` aborts: on a timer, and at once after a "changed" event on the window.
-export async function poll(signal, refresh, report = () => {}) {
+export async function poll(signal, refresh, report = () => {}, leastGapMs = LEAST_GAP_MS) {
   const offline = document.getElementById("offline");
   let wake;
   addEventListener("changed", () => wake.abort(), { signal });
@@ -36,7 +36,7 @@ export async function poll(signal, refresh, report = () => {}) {
       if (error instanceof Unreachable) offline.hidden = false;
       else report(error.message);
     }
-    await pause(LEAST_GAP_MS, signal);
-    await pause(INTERVAL_MS - LEAST_GAP_MS, wake.signal);
+    await pause(leastGapMs, signal);
+    await pause(INTERVAL_MS - leastGapMs, wake.signal);
   }
 }

@@ -7,6 +7,9 @@ import { stringify } from "./json.js";
 import { poll } from "./polling.js";
 import { problem, taskLink, when } from "./widgets.js";
 
+// The store adds up a whole tree for each request, so a busy task must not ask at every event.
+const USAGE_GAP_MS = 5000;
+
 const terms = (pairs) => h("dl", pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]));
 
 function explanation({ id, findings = [] }) {
@@ -49,11 +52,11 @@ export const particulars = (task) =>
     ]),
   );
 
-function panel(signal, id, path, render) {
+function panel(signal, id, path, render, leastGapMs) {
   const place = h("div");
   const [error, report] = problem();
-  poll(signal, async () => sync(place, [{ id, ...(await get(taskPath(id, path), {}, signal)) }], stringify, render), report);
+  poll(signal, async () => sync(place, [{ id, ...(await get(taskPath(id, path), {}, signal)) }], stringify, render), report, leastGapMs);
   return h("div", place, error);
 }
 
-export const facts = (signal, id) => [panel(signal, id, "/explain", explanation), panel(signal, id, "/usage", spending)];
+export const facts = (signal, id) => [panel(signal, id, "/explain", explanation), panel(signal, id, "/usage", spending, USAGE_GAP_MS)];
