@@ -24,7 +24,8 @@ async def watch(call: Call) -> Response:
 
     async def frames() -> AsyncGenerator[bytes, None]:
         async with aclosing(call.stream(request)) as updates:
-            yield b"".join(server_sent(await anext(updates)))
+            # An ended task that was read to its end sends nothing.
+            yield b"".join(server_sent(await anext(updates, pb.WatchResponse())))
             try:
                 async for update in updates:
                     yield b"".join(server_sent(update))

@@ -37,6 +37,8 @@ async def test_a_watch_streams_text_closes_at_the_end_and_resumes(http, client, 
     resumed = await http.get(f"{path}?after=1", headers={"Last-Event-ID": "3"})
     ids = [int(line[4:]) for line in resumed.text.split("\n") if line.startswith("id: ")]
     assert ids == list(range(4, (await client.get(task)).last_seq + 1))
+    finished = await http.get(path, headers={"Last-Event-ID": str(ids[-1])})
+    assert (finished.status_code, finished.text) == (200, "")
 
 
 async def test_an_idle_watch_has_a_heartbeat_and_ends_when_its_token_is_revoked(http, client, task):
