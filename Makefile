@@ -5,16 +5,19 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # An editable install compiles only the libraries, and commands start slowly without bytecode.
 COMPILE := $(BIN)/python -m compileall -q noeta_client noeta_server
 
-.PHONY: help demo test lint format generate breaking baseline bench scaling pins
+.PHONY: help demo test test-long lint format generate breaking baseline bench scaling pins
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
 
 demo: .venv/.runtime ## Watch a task survive kill -9 of its runner; needs no key
 	@$(BIN)/noeta demo
 
 test: .venv/.dev ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not long" $(ARGS)
+
+test-long: .venv/.dev ## Run the exhaustive tests that `make test` leaves out
+	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
 
 lint: .venv/.dev breaking ## Check style, types, imports, the contract and its generated code
 	$(BIN)/ruff check

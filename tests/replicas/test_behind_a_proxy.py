@@ -6,6 +6,8 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from benchmarks.servers import free_ports
 from noeta_client import Client, NoetaError
 from tests.support.processes import open_cluster
@@ -52,6 +54,7 @@ async def until_routed(address):
                 await asyncio.sleep(0.02)
 
 
+@pytest.mark.long
 async def test_500_tasks_finish_while_a_store_is_killed_and_the_database_restarts(
     tmp_path, postgres, shared_url
 ):
