@@ -103,7 +103,8 @@ async def host_both(
             started = await asyncio.to_thread(runner.started)
             hosted = ", ".join(started.agents)
             line = f"noeta ready on {store.address} with a runner on {started.address} hosting {hosted}"
-            line += f"\nconsole: {console_link(web, store.token, settings.home)}" if web else ""
+            if web:
+                line += f"\nconsole: {console_link(web, store.token, settings.home, life.log_format)}"
             life.ready(line, store.address)
             await _outlast(life, runner)
         finally:

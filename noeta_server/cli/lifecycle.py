@@ -38,7 +38,7 @@ class Lifecycle:
     def __init__(
         self, lifeline: int | None, metrics: str | None = None, log_format: LogFormat = "text"
     ) -> None:
-        self._metrics, self._log_format = metrics, log_format
+        self._metrics, self.log_format = metrics, log_format
         self.stopping = asyncio.Event()
         self._lifeline = None if lifeline is None else Lifeline(lifeline)
         self._is_ready = self._asked_to_stop = False
@@ -46,7 +46,7 @@ class Lifecycle:
         self.on_stop: Callable[[], None] = lambda: None
 
     def run(self, server: Coroutine[Any, Any, None]) -> NoReturn:
-        configure_logging(self._log_format)
+        configure_logging(self.log_format)
         log.setLevel(logging.INFO)
         self._loop = uvloop.new_event_loop()
         self._server = self._loop.create_task(self._measured(server))
@@ -115,7 +115,7 @@ class Lifecycle:
         if self._lifeline and not self._is_ready:
             with suppress(ConnectionError):
                 self._lifeline.report(Started(error=message))
-        elif self._log_format == "json":
+        elif self.log_format == "json":
             log.error("%s", message)
         else:
             report_error(message)

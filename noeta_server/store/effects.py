@@ -12,7 +12,7 @@ from noeta_client.limits import ITEM_BYTES
 from noeta_client.text import clip
 from noeta_client.usage import add_usage
 from noeta_server.kernel.events import is_unknown
-from noeta_server.kernel.usage import usage_of
+from noeta_server.kernel.usage import DROPPED_REPLY, usage_of
 from noeta_server.kernel.waits import requests_opened
 from noeta_server.store import inbox, ledgers, lifecycle, outcomes, pending, snapshots
 from noeta_server.store.batch import Batch
@@ -79,7 +79,9 @@ def _listed_by(task: TaskRow, event: pb.Event) -> list[pb.PendingRequest]:
 
 def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
     for kind, event, listed in facts:
-        if kind == "model_replied":
+        if kind == "model_called":
+            _note_model(task, event.model_called.model)
+        elif kind == "model_replied":
             task.takeovers = 0
             task.last_usage = _count_usage(task, event)
         elif kind == "tool_finished":
@@ -96,6 +98,8 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
             inbox.take(batch, task, event.input_taken.through)
         elif kind == "extension_recorded":
             _count_usage(task, event)
+            if (spent := event.extension_recorded.core.spent).model and spent.purpose != DROPPED_REPLY:
+                _note_model(task, spent.model)
             workflow = event.extension_recorded.workflow
             if workflow.HasField("step_finished"):
                 task.takeovers = 0
@@ -107,6 +111,11 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
             ledgers.record(batch, task, event)
         if listed:
             pending.open_new(batch, task, listed)
+
+
+def _note_model(task: TaskRow, model: str) -> None:
+    if (name := model.encode()) != task.sole_model:
+        task.sole_model = name if task.sole_model is None else b""
 
 
 def _count_usage(task: TaskRow, event: pb.Event) -> bytes | None:

@@ -86,6 +86,8 @@ class TaskRow(msgspec.Struct, gc=False):
     stalled: bytes | None = None
     # How many of its calls have an unknown outcome, if any has.
     unknown_outcomes: int | None = None
+    # The one model that it has called; empty once it has called a second.
+    sole_model: bytes | None = None
 
     # Changed by an ordinary step. None is indexed.
     updated_at: float = 0.0

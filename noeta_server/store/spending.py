@@ -41,7 +41,6 @@ def stalled_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str
 
 
 def get_usage(db: Connection, namespace: str, task_id: str, prices: Prices) -> pb.GetUsageResponse:
-    """Reads the logs, so that appends need keep no totals by model for tasks without a budget."""
     top = read_task(db, namespace, task_id)
     totals: dict[str, pb.Usage] = defaultdict(pb.Usage)
     for task in _spenders(db, top):
@@ -70,6 +69,12 @@ def _spenders(db: Connection, top: TaskRow) -> Iterator[TaskRow]:
 
 
 def _bills(db: Connection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
+    """A row keeps only one total, so the log is read if the task has called several models."""
+    if not task.usage:
+        return
+    if task.sole_model:
+        yield task.sole_model.decode(), pb.Usage.FromString(task.usage)
+        return
     meter, after = Meter(), 0
     while page := logs.read_events(db, task, after).events:
         yield from filter(None, (meter.read(recorded.event) for recorded in page))

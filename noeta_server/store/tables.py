@@ -79,6 +79,7 @@ tasks = Table(
     Column("called", LargeBinary),
     Column("stalled", LargeBinary),
     Column("unknown_outcomes", BigInteger),
+    Column("sole_model", LargeBinary),
     _required("updated_at", Double),
     _required("last_seq", BigInteger),
     _required("inbox_taken", BigInteger),

@@ -317,6 +317,7 @@ def _create_tasks() -> None:
         sa.Column("called", sa.LargeBinary(), nullable=True),
         sa.Column("stalled", sa.LargeBinary(), nullable=True),
         sa.Column("unknown_outcomes", sa.BigInteger(), nullable=True),
+        sa.Column("sole_model", sa.LargeBinary(), nullable=True),
         sa.Column("updated_at", sa.Double(), nullable=False),
         sa.Column("last_seq", sa.BigInteger(), nullable=False),
         sa.Column("inbox_taken", sa.BigInteger(), nullable=False),
