@@ -103,8 +103,10 @@ async def host_both(
             started = await asyncio.to_thread(runner.started)
             hosted = ", ".join(started.agents)
             line = f"noeta ready on {store.address} with a runner on {started.address} hosting {hosted}"
-            if web:
-                line += f"\nconsole: {console_link(web, store.token, settings.home, life.log_format)}"
+            if web and life.log_format == "json":
+                log.info("console on %s", web.url)  # These logs are collected, so they get no token.
+            elif web:
+                line += f"\nconsole: {console_link(web, store.token, settings.home)}"
             life.ready(line, store.address)
             await _outlast(life, runner)
         finally:

@@ -32,9 +32,9 @@ def http_address(given: str | None, listen: str) -> str | None:
     return _DEFAULT_HTTP if listen == DEFAULT_ADDRESS else FREE_PORT
 
 
-def console_link(web: "RunningWeb", token: str, home: "Path", log_format: str) -> str:
+def console_link(web: "RunningWeb", token: str, home: "Path") -> str:
     """It signs in only where the output is unlikely to be a deployment's log."""
-    is_private = Target(web.address).is_local and token == saved_token(home) and log_format == "text"
+    is_private = Target(web.address).is_local and token == saved_token(home)
     if is_private or sys.stdout.isatty():
         return f"{web.url}/#token={quote(token, safe='')}"
     return f"{web.url}/"
