@@ -1,26 +1,44 @@
-"""Measure Noeta and its peers in turn on one workload, and print medians and ratios.
-
-run: every task is submitted at once, and the clock stops at the last result.
-solo: one task at a time.
-"""
+"""Measure Noeta and its peers in turn, and print medians and ratios. docs/performance.md has the method."""
 
 import argparse
 import json
 import subprocess
 import sys
+import tempfile
 from statistics import median
-from typing import Any
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 
-from benchmarks.driver import MODES
 from benchmarks.systems import SYSTEMS, Driver, Unavailable, prepare
 
-_DEFAULT_TASKS = {"run": 200, "solo": 30}
 
-Sample = dict[str, Any]
+class Trial(NamedTuple):
+    mode: str
+    tasks: int
+    rounds: int
+    peers: tuple[str, ...]
+    # The figures to show; the first is compared. With none, all are shown.
+    figures: tuple[str, ...] = ()
+    # It takes minutes, and so repeats its measurement in one start.
+    once: bool = False
+
+
+TRIALS = {
+    "run": Trial("run", 200, 10, tuple(SYSTEMS)),
+    "many": Trial("run", 2_000, 10, ("restate",), ("steps/s",)),
+    "solo": Trial("solo", 30, 10, ("restate",)),
+    "wake": Trial("wake", 100, 0, ("restate",)),
+    "crash": Trial("crash", 50, 10, ("restate",)),
+    "long": Trial("run", 1, 500, ("restate",), ("s", "disk/payload")),
+    "longer": Trial("run", 1, 5_000, (), ("s", "disk/payload")),
+    "crowded": Trial("crowded", 100_000, 10, (), once=True),
+    "read": Trial("read", 1, 25_000, (), once=True),
+}
+_BESIDE_THE_POINT = ("s", "disk/payload")
+Sample = dict[str, float]
 
 
 def count(text: str) -> int:
@@ -35,38 +53,39 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--peers", nargs="*", choices=peers, default=peers, help="all, unless given; may be empty"
     )
-    parser.add_argument("--modes", nargs="+", choices=list(MODES), default=list(MODES))
-    parser.add_argument("--tasks", type=count, help="200 for run and 30 for solo, unless given")
-    parser.add_argument("--rounds", type=count, default=10, help="tool calls in a task (%(default)s)")
+    parser.add_argument("--trials", nargs="+", choices=list(TRIALS), default=list(TRIALS))
+    parser.add_argument("--tasks", type=count, help="in place of each trial's own number")
+    parser.add_argument("--rounds", type=count, help="tool calls in a task, in place of each trial's own")
     parser.add_argument("--repeats", type=count, default=3, help="fresh starts of each system (%(default)s)")
     return parser.parse_args()
 
 
-def _sample(name: str, driver: Driver, mode: str, tasks: int, rounds: int) -> Sample:
-    command = [*driver.command, mode, str(tasks), str(rounds)]
-    result = subprocess.run(command, env=driver.env, capture_output=True, text=True)
+def _sample(name: str, driver: Driver, trial: Trial) -> Sample:
+    with tempfile.NamedTemporaryFile() as journal:
+        env = driver.env | ({"BENCH_JOURNAL": journal.name} if trial.mode == "crash" else {})
+        command = [*driver.command, trial.mode, str(trial.tasks), str(trial.rounds)]
+        result = subprocess.run(command, env=env, capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{name} failed:\n{result.stderr[-4000:]}")
     sample: Sample = json.loads(result.stdout.splitlines()[-1])
-    print(f"{mode}: {name}, {1 / sample['step_s']:,.0f} steps/s", file=sys.stderr)
-    return sample
+    hidden = _BESIDE_THE_POINT if trial.mode == "run" else ()
+    return {key: sample[key] for key in trial.figures or sample if trial.figures or key not in hidden}
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _table(title: str, samples: dict[str, list[Sample]]) -> Table:
-    figures = [Column(each, justify="right") for each in ("steps/s", "range", "ms/step", "Noeta's speed")]
-    table = Table("System", *figures, "CPU µs/step", title=title, box=box.MARKDOWN)
-    ours = median(sample["step_s"] for sample in samples["noeta"])
+    main = next(iter(samples["noeta"][0]))
+    table = Table("System", main, "Range", "Noeta's speed", "Also", title=title, box=box.MARKDOWN)
+    ours = median(sample[main] for sample in samples["noeta"])
     for name, taken in samples.items():
-        times = [sample["step_s"] for sample in taken]
-        used = [sample["cpu_s_per_step"] for sample in taken]
-        table.add_row(
-            name,
-            f"{1 / median(times):,.0f}",
-            f"{1 / max(times):,.0f}-{1 / min(times):,.0f}",
-            f"{median(times) * 1000:.3f}",
-            f"{median(times) / ours:.2f}x",
-            ", ".join(f"{process} {median(each[process] for each in used) * 1e6:.0f}" for process in used[0]),
-        )
+        values = [sample[main] for sample in taken]
+        speed = ours / median(values) if main.endswith("/s") else median(values) / ours
+        others = (f"{key} {_number(median(each[key] for each in taken))}" for key in taken[0] if key != main)
+        spread = f"{_number(min(values))}-{_number(max(values))}"
+        table.add_row(name, _number(median(values)), spread, f"{speed:.2f}x", ", ".join(others))
     return table
 
 
@@ -77,15 +96,17 @@ def main() -> None:
             drivers[name] = prepare(name)
         except Unavailable as why:
             print(f"Leaving out {name}: {why}.")
-    for mode in options.modes:
-        tasks = options.tasks or _DEFAULT_TASKS[mode]
-        samples: dict[str, list[Sample]] = {name: [] for name in drivers}
+    for label in options.trials:
+        trial = TRIALS[label]
+        trial = trial._replace(tasks=options.tasks or trial.tasks, rounds=options.rounds or trial.rounds)
+        samples: dict[str, list[Sample]] = {name: [] for name in drivers if name in ("noeta", *trial.peers)}
         # In turn, so that a slow spell of the machine falls on every system.
-        for _ in range(options.repeats):
-            for name, driver in drivers.items():
-                samples[name].append(_sample(name, driver, mode, tasks, options.rounds))
-        title = f"{mode}: {tasks} tasks of {options.rounds} rounds, median of {options.repeats}"
-        Console(width=120).print(_table(title, samples))
+        for _ in range(1 if trial.once else options.repeats):
+            for name, taken in samples.items():
+                taken.append(_sample(name, drivers[name], trial))
+        Console(width=180).print(
+            _table(f"{label}: {trial.tasks:,} tasks of {trial.rounds:,} rounds", samples)
+        )
 
 
 if __name__ == "__main__":

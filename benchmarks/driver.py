@@ -2,55 +2,113 @@
 
 import asyncio
 import json
+import math
+import random
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import uvloop
 
+from benchmarks import workload
 from benchmarks.servers import Servers
-from benchmarks.workload import steps
 
-# Runs one task of that many rounds, and returns the length of its conversation.
-RunTask = Callable[[int], Awaitable[int]]
-# Starts a system on the named database.
-System = Callable[[Servers, str], AbstractAsyncContextManager[RunTask]]
-
-_DEADLINE_S = 300
+Figures = dict[str, Any]
+_DEADLINE_S = 900
 
 
-async def _checked(run_task: RunTask, rounds: int) -> None:
-    if (messages := await run_task(rounds)) != steps(rounds) + 1:
+@dataclass
+class Subject:
+    """A system under test. Only the first member is needed for `run` and `solo`."""
+
+    servers: Servers
+    # Runs one task of that many rounds, and returns the length of its conversation.
+    run: Callable[[int], Awaitable[int]]
+    # Starts a task that waits for a person, and returns what `wake` needs.
+    park: Any = None
+    # Answers it, and returns time.monotonic() as its next step saw it.
+    wake: Any = None
+    # Sends SIGKILL to the process that runs tasks, and starts it again.
+    restart_worker: Any = None
+    disk_bytes: Callable[[], int] = lambda: 0
+    # Further modes that only this system has.
+    modes: dict[str, Any] = field(default_factory=dict)
+
+
+async def _checked(subject: Subject, rounds: int) -> None:
+    if (messages := await subject.run(rounds)) != workload.steps(rounds) + 1:
         raise RuntimeError(f"a task of {rounds} rounds ended with {messages} messages")
 
 
-async def _all_at_once(run_task: RunTask, tasks: int, rounds: int) -> float:
+async def run(subject: Subject, tasks: int, rounds: int) -> Figures:
+    """Every task at once."""
+    disk, before, began = subject.disk_bytes(), subject.servers.cpu_seconds(), time.perf_counter()
+    await asyncio.gather(*(_checked(subject, rounds) for _ in range(tasks)))
+    seconds, after, steps = (
+        time.perf_counter() - began,
+        subject.servers.cpu_seconds(),
+        tasks * workload.steps(rounds),
+    )
+    return {
+        "steps/s": steps / seconds,
+        "s": seconds,
+        "disk/payload": (subject.disk_bytes() - disk) / (tasks * workload.payload_bytes(rounds)),
+        **{f"{name} CPU µs/step": (after[name] - before[name]) / steps * 1e6 for name in after},
+    }
+
+
+async def solo(subject: Subject, tasks: int, rounds: int) -> Figures:
+    """One task at a time."""
+    times = []
+    for _ in range(tasks):
+        began = time.perf_counter()
+        await _checked(subject, rounds)
+        times.append(time.perf_counter() - began)
+    return {"ms/step": statistics.median(times) / workload.steps(rounds) * 1000}
+
+
+async def wake(subject: Subject, tasks: int, rounds: int) -> Figures:
+    """From answering a parked task until its next step starts."""
+    parked = [await subject.park() for _ in range(tasks)]
+    await asyncio.sleep(1)
+    times = []
+    for handle in parked:
+        await asyncio.sleep(random.uniform(0.02, 0.04))
+        began = time.monotonic()
+        times.append((await subject.wake(handle) - began) * 1000)
+    return {"median ms": statistics.median(times), "p99 ms": sorted(times)[math.ceil(0.99 * tasks) - 1]}
+
+
+async def crash(subject: Subject, tasks: int, rounds: int) -> Figures:
+    """From the worker's death, half-way through, until every task has finished."""
+    journal = Path(workload.JOURNAL or "")
+    journal.write_text("")
+    running = asyncio.gather(*(_checked(subject, rounds) for _ in range(tasks)))
+    while len(journal.read_text().splitlines()) < tasks * rounds // 2:
+        await subject.servers.pause()
     began = time.perf_counter()
-    await asyncio.gather(*(_checked(run_task, rounds) for _ in range(tasks)))
-    return (time.perf_counter() - began) / (tasks * steps(rounds))
+    subject.restart_worker()
+    await running
+    effects = journal.read_text().splitlines()
+    return {"s": time.perf_counter() - began, "tools run twice": len(effects) - len(set(effects))}
 
 
-async def _one_by_one(run_task: RunTask, tasks: int, rounds: int) -> float:
-    return statistics.median([await _all_at_once(run_task, 1, rounds) for _ in range(tasks)])
-
-
-# Each returns seconds per step.
-MODES = {"run": _all_at_once, "solo": _one_by_one}
+_MODES = {mode.__name__: mode for mode in (run, solo, wake, crash)}
+System = Callable[[Servers, str], AbstractAsyncContextManager[Subject]]
 
 
 async def _measure(system: System, database: str, mode: str, tasks: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory(prefix="noeta-bench-") as folder, Servers(Path(folder)) as servers:
-        async with asyncio.timeout(_DEADLINE_S), system(servers, database) as run_task:
-            await _all_at_once(run_task, tasks=4, rounds=2)
-            before = servers.cpu_seconds()
-            step_s = await MODES[mode](run_task, tasks, rounds)
-            after = servers.cpu_seconds()
-    cpu = {name: (after[name] - before[name]) / (tasks * steps(rounds)) for name in after}
-    print(json.dumps({"step_s": step_s, "cpu_s_per_step": cpu}), flush=True)
+        async with asyncio.timeout(_DEADLINE_S), system(servers, database) as subject:
+            await run(subject, tasks=4, rounds=2)
+            figures = await (_MODES | subject.modes)[mode](subject, tasks, rounds)
+    print(json.dumps(figures), flush=True)
 
 
 def drive(system: System) -> None:

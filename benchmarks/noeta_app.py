@@ -1,24 +1,43 @@
 """The workload as an agent. A task's first message starts with its number of rounds."""
 
-from benchmarks.workload import REPLY_BYTES, RESULT_BYTES, noise
-from noeta_server import Agent, tool
+import time
+
+from benchmarks.workload import JOURNAL, REPLY_BYTES, RESULT_BYTES, noise, slow_step
+from noeta_server import Agent, ToolContext, tool
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models import ScriptedModel, call
 
 
 @tool
-async def work() -> str:
+async def work(ctx: ToolContext) -> str:
     """Do one piece of work."""
+    if JOURNAL:
+        await slow_step(ctx.idempotency_key)
     return noise(RESULT_BYTES)
 
 
 def reply(request: ModelRequest) -> object:
     messages = request.messages
-    if messages[-1].content[0].tool_result.is_error:
+    if messages[-1].content[0].tool_result.is_error and not JOURNAL:
         raise RuntimeError(f"the tool failed: {messages[-1]}")
     if request.replies < int(messages[0].content[0].text.partition(" ")[0]):
         return [noise(REPLY_BYTES), call("work")]
     return f"{len(messages) + 1} {noise(REPLY_BYTES)}"
 
 
-bench = Agent("bench", model=ScriptedModel(reply), tools=[work])
+async def slow_reply(request: ModelRequest) -> object:
+    await slow_step()
+    return reply(request)
+
+
+@tool(approval=True)
+async def stamp() -> float:
+    return time.monotonic()
+
+
+def report(request: ModelRequest) -> object:
+    return request.messages[-1].content[0].tool_result.content[0].text if request.replies else call("stamp")
+
+
+bench = Agent("bench", model=ScriptedModel(slow_reply if JOURNAL else reply), tools=[work])
+parked = Agent("parked", model=ScriptedModel(report), tools=[stamp])

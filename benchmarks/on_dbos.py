@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, closing
 from dbos import DBOS
 
 from benchmarks import workload
-from benchmarks.driver import RunTask, drive
+from benchmarks.driver import Subject, drive
 from benchmarks.servers import Servers
 
 model_step = DBOS.step()(workload.model_step)
@@ -30,7 +30,7 @@ def converse(opening: dict[str, str], rounds: int) -> int:
 
 
 @asynccontextmanager
-async def dbos_system(servers: Servers, database: str) -> AsyncIterator[RunTask]:
+async def dbos_system(servers: Servers, database: str) -> AsyncIterator[Subject]:
     if database == "postgres":
         url, threads = await servers.start_postgres(), 2
     else:
@@ -58,7 +58,7 @@ async def dbos_system(servers: Servers, database: str) -> AsyncIterator[RunTask]
             return await loop.run_in_executor(waiting, handle.get_result)
 
         try:
-            yield run_task
+            yield Subject(servers, run_task)
         finally:
             DBOS.destroy()
 

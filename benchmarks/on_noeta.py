@@ -1,48 +1,130 @@
 """Noeta with default settings: `noeta store`, `noeta runner`, and the public client in this process."""
 
+import asyncio
 import os
+import pickle
+import sqlite3
 import sys
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
+from functools import partial
+from statistics import median
 
-from benchmarks.driver import RunTask, drive
+import grpc
+
+from benchmarks import bare_stream, driver
+from benchmarks.driver import Figures, Subject, drive
 from benchmarks.servers import LOOPBACK, Servers, free_ports
 from benchmarks.workload import MESSAGE_BYTES, noise
-from noeta_client import Client
+from noeta_client import Client, Outcome
+from noeta_client import v1 as pb
+from noeta_client.connection import find_target
+from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 
 _DEFAULT_MAX_TURNS = 200
-_NOETA = [sys.executable, "-m", "noeta_server"]
+NOETA = [sys.executable, "-m", "noeta_server"]
 
 
 async def start_store(servers: Servers, database: str = "sqlite") -> None:
     """Start a store, and point this process's environment at it."""
-    (port,) = free_ports(1)
+    port, http = free_ports(2)
     for name in [name for name in os.environ if name.startswith("NOETA_")]:
         del os.environ[name]
-    os.environ.update(NOETA_HOME=str(servers.folder / "home"), NOETA_STORE=f"{LOOPBACK}:{port}")
+    os.environ.update(
+        NOETA_HOME=str(servers.folder / "home"),
+        NOETA_STORE=f"{LOOPBACK}:{port}",
+        NOETA_HTTP=f"{LOOPBACK}:{http}",
+    )
     if database == "postgres":
         os.environ["NOETA_DB"] = await servers.start_postgres()
-    servers.start("store", [*_NOETA, "store", f"--listen={LOOPBACK}:{port}"])
+    servers.start("store", [*NOETA, "store", f"--listen={LOOPBACK}:{port}"])
     await servers.until_listening(port)
 
 
+async def create_waiting(client: Client, agent: str, count: int) -> None:
+    """Tasks that wait for their first message."""
+    for start in range(0, count, 500):
+        await asyncio.gather(*(client.create(agent) for _ in range(min(500, count - start))))
+
+
+async def _crowded(client: Client, subject: Subject, waiting: int, rounds: int) -> Figures:
+    async def measure() -> tuple[float, float]:
+        rate = median([(await driver.run(subject, 200, rounds))["steps/s"] for _ in range(7)])
+        return rate, (await driver.wake(subject, 100, rounds))["median ms"]
+
+    empty = await measure()
+    await create_waiting(client, "bench", waiting)
+    rate, wake = await measure()
+    return {
+        "steps/s": rate,
+        "when empty": empty[0],
+        "wake ms": wake,
+        "wake ms when empty": empty[1],
+        "store MB": subject.servers.memory_bytes("store") / 1e6,
+    }
+
+
+async def _read(client: Client, subject: Subject, tasks: int, rounds: int) -> Figures:
+    """Both streams are read by the same code, which parses each page."""
+    await subject.run(rounds)
+    [task], target, (port,) = await client.tasks(limit=1), find_target(), free_ports(1)
+    async with (
+        grpc.aio.insecure_channel(target.address) as ours,
+        grpc.aio.insecure_channel(f"{LOOPBACK}:{port}") as bare,
+    ):
+        events = partial(
+            StoreServiceStub(ours).Events, pb.EventsRequest(task_id=task.id), metadata=target.metadata
+        )
+        pages = subject.servers.folder / "pages"
+        pages.write_bytes(pickle.dumps([page.SerializeToString() async for page in events()]))
+        subject.servers.start("bare", [sys.executable, bare_stream.__file__, f"{LOOPBACK}:{port}", pages])
+        await subject.servers.until_listening(port)
+        floor = partial(
+            bare.unary_stream(bare_stream.METHOD, response_deserializer=pb.EventsResponse.FromString), b""
+        )
+        rates: dict[str, list[float]] = {"events/s": [], "bare stream": []}
+        for _ in range(7):
+            for found, stream in zip(rates.values(), (events, floor), strict=True):
+                began = time.perf_counter()
+                found.append(
+                    sum([len(each.page.events) async for each in stream()]) / (time.perf_counter() - began)
+                )
+    return {name: median(found) for name, found in rates.items()}
+
+
 @asynccontextmanager
-async def noeta(servers: Servers, database: str) -> AsyncIterator[RunTask]:
+async def noeta(servers: Servers, database: str) -> AsyncIterator[Subject]:
     await start_store(servers, database)
-    servers.start("runner", [*_NOETA, "runner", "benchmarks.noeta_app"])
+    servers.start("runner", [*NOETA, "runner", "benchmarks.noeta_app"])
 
     async with Client() as client:
 
-        async def run_task(rounds: int) -> int:
+        async def run(rounds: int) -> int:
             config = {"max_turns": rounds + 1} if rounds >= _DEFAULT_MAX_TURNS else None
             outcome = await client.run("bench", f"{rounds} {noise(MESSAGE_BYTES)}", config=config)
             if outcome.status != "done":
                 raise RuntimeError(f"a task ended {outcome.status}: {outcome.error}")
             return int(outcome.answer.partition(" ")[0])
 
+        async def wake(parked: Outcome) -> float:
+            await client.answer(parked.task_id, parked.pending[0].request_id, decision="allow")
+            return float((await client.wait(parked.task_id)).answer)
+
+        def disk_bytes() -> int:
+            """Without the write-ahead log."""
+            with closing(sqlite3.connect(servers.folder / "home" / "noeta.db")) as db:
+                return int(
+                    db.execute(
+                        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+                    ).fetchone()[0]
+                )
+
         while not await client.agents():
             await servers.pause()
-        yield run_task
+        modes = {"crowded": partial(_crowded, client), "read": partial(_read, client)}
+        park, restart = partial(client.run, "parked", "Go"), partial(servers.restart, "runner")
+        yield Subject(servers, run, park, wake, restart, disk_bytes if database == "sqlite" else int, modes)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ It is set up for speed: one partition, and Granian as the HTTP/2 server.
 
 import asyncio
 import os
+import sys
+import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,10 +14,11 @@ from typing import Any
 
 import aiohttp
 import restate
+import uvloop
 from granian.server.embed.asyncio import Server
 
 from benchmarks import workload
-from benchmarks.driver import RunTask, drive
+from benchmarks.driver import Subject, drive
 from benchmarks.servers import LOOPBACK, Servers, free_ports
 
 _CONFIG = """
@@ -32,15 +35,19 @@ admin.bind-address = "{host}:{admin}"
 admin.disable-web-ui = true
 """
 
-agent = restate.Workflow("Agent")
+agent, parked = restate.Workflow("Agent"), restate.Workflow("Parked")
 
 
 # The SDK would send a plain function to a thread.
 async def model_step(history: list, rounds: int) -> dict:
+    if workload.JOURNAL:
+        await workload.slow_step()
     return workload.model_step(history, rounds)
 
 
-async def tool_step(call: str) -> dict:
+async def tool_step(task: str, call: str) -> dict:
+    if workload.JOURNAL:
+        await workload.slow_step(f"{task} {call}")
     return workload.tool_step(call)
 
 
@@ -51,17 +58,42 @@ async def converse(ctx: restate.WorkflowContext, task: dict) -> int:
         history.append(await ctx.run_typed("model", model_step, history=history, rounds=task["rounds"]))
         if not (call := history[-1]["call"]):
             return len(history)
-        history.append(await ctx.run_typed("tool", tool_step, call=call))
+        history.append(await ctx.run_typed("tool", tool_step, task=ctx.key(), call=call))
+
+
+async def stamp() -> float:
+    return time.monotonic()
+
+
+@parked.main()
+async def wait(ctx: restate.WorkflowContext, _: dict) -> float:
+    await ctx.promise("go").value()
+    return await ctx.run_typed("stamp", stamp)
+
+
+@parked.handler()
+async def go(ctx: restate.WorkflowSharedContext, _: dict) -> None:
+    await ctx.promise("go").resolve(True)
+
+
+async def serve_worker(port: int) -> None:
+    worker = Server(restate.app([agent, parked]), LOOPBACK, port, interface="asginl", log_enabled=False)
+    try:
+        await worker.serve()
+    finally:
+        worker.stop()
 
 
 @asynccontextmanager
-async def restate_system(servers: Servers, database: str) -> AsyncIterator[RunTask]:
+async def restate_system(servers: Servers, database: str) -> AsyncIterator[Subject]:
     node, ingress, admin, endpoint = free_ports(4)
     config = servers.folder / "restate.toml"
     config.write_text(_CONFIG.format(host=LOOPBACK, node=node, ingress=ingress, admin=admin))
     servers.start("server", [os.environ["BENCH_RESTATE_SERVER"], "--no-logo", "--config-file", config])
-    worker = Server(restate.app([agent]), LOOPBACK, endpoint, interface="asginl", log_enabled=False)
-    serving = asyncio.create_task(worker.serve())
+    if workload.JOURNAL:  # Only a process of its own can be killed.
+        servers.start("worker", [sys.executable, "-m", "benchmarks.on_restate", endpoint])
+    else:
+        servers.callback(asyncio.create_task(serve_worker(endpoint)).cancel)
     for port in (ingress, admin, endpoint):
         await servers.until_listening(port)
 
@@ -77,14 +109,27 @@ async def restate_system(servers: Servers, database: str) -> AsyncIterator[RunTa
             task = {"opening": workload.opening(), "rounds": rounds}
             return await post(ingress, f"Agent/{uuid.uuid4().hex}/converse", task)
 
+        async def park() -> str:
+            await post(ingress, f"Parked/{(key := uuid.uuid4().hex)}/wait/send", {})
+            return key
+
+        async def wake(key: str) -> float:
+            await post(ingress, f"Parked/{key}/go", {})
+            async with http.get(
+                f"http://{LOOPBACK}:{ingress}/restate/workflow/Parked/{key}/attach"
+            ) as response:
+                return await response.json()
+
+        def disk_bytes() -> int:
+            """Its log included."""
+            return sum(path.stat().st_size for path in (servers.folder / "data").rglob("*") if path.is_file())
+
         # Leader election and the spread of a deployment both go on after their ports answer.
         await asyncio.sleep(2)
         await post(admin, "deployments", {"uri": f"http://{LOOPBACK}:{endpoint}"})
         await asyncio.sleep(0.5)
-        yield run_task
-    worker.stop()
-    serving.cancel()
+        yield Subject(servers, run_task, park, wake, lambda: servers.restart("worker"), disk_bytes)
 
 
 if __name__ == "__main__":
-    drive(restate_system)
+    uvloop.run(serve_worker(int(sys.argv[1]))) if len(sys.argv) == 2 else drive(restate_system)

@@ -13,7 +13,7 @@ from statistics import median
 
 import uvloop
 
-from benchmarks.on_noeta import start_store
+from benchmarks.on_noeta import create_waiting, start_store
 from benchmarks.servers import Servers
 from benchmarks.workload import noise
 from noeta_client import Client
@@ -88,8 +88,7 @@ async def fill(client: Client, size: int) -> None:
     ):
         present = len(await client.tasks(limit=None))
         await asyncio.gather(*(client.run("asker", "Go") for _ in range(present, 100)))
-        for start in range(max(present, 100), size, 500):
-            await asyncio.gather(*(client.create("idle") for _ in range(min(500, size - start))))
+        await create_waiting(client, "idle", size - max(present, 100))
 
 
 async def lists(client: Client, size: int) -> float:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
@@ -44,6 +44,15 @@ class Servers(ExitStack):
             )
         self._running[name] = process
         self.callback(_stop, process)
+
+    def restart(self, name: str) -> None:
+        process = self._running[name]
+        process.kill()
+        process.wait()
+        self.start(name, cast(Sequence[object], process.args))
+
+    def memory_bytes(self, name: str) -> int:
+        return int(psutil.Process(self._running[name].pid).memory_info().rss)
 
     async def pause(self) -> None:
         """Wait a moment for something to start, and fail with its log if a server has died."""

@@ -4,12 +4,15 @@ A 200 B message; then rounds of a model step (300 B and one call) and a tool ste
 step. No step has any latency, and each is durable before the next begins.
 """
 
+import asyncio
 import base64
 import os
 
 MESSAGE_BYTES = 200
 REPLY_BYTES = 300
 RESULT_BYTES = 1024
+# Set only in the crash trial, where each tool call is written here and every step takes 20 ms.
+JOURNAL = os.environ.get("BENCH_JOURNAL")
 
 
 def noise(size: int) -> str:
@@ -19,6 +22,18 @@ def noise(size: int) -> str:
 
 def steps(rounds: int) -> int:
     return 2 * rounds + 1
+
+
+def payload_bytes(rounds: int) -> int:
+    return MESSAGE_BYTES + REPLY_BYTES + rounds * (REPLY_BYTES + RESULT_BYTES)
+
+
+async def slow_step(effect: str = "") -> None:
+    """The effect comes first, so that a kill can fall between it and its result."""
+    if effect:
+        with open(JOURNAL or "", "a") as journal:
+            journal.write(effect + "\n")
+    await asyncio.sleep(0.02)
 
 
 # The same task for systems that have no agent loop of their own.

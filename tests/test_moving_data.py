@@ -165,9 +165,7 @@ async def test_a_bare_log_is_the_same_however_it_was_saved(client, host):
         again = await imported(client, variant)
         assert (again.task_id, again.tasks, again.skipped) == (done.task_id, 0, 1)
     with pytest.raises(InvalidRequest, match="line 1: the store has a different"):
-        await imported(
-            client, b"\n".join(lines).replace(b'"text":"a"', b'"text":"z"'), task_id=done.task_id
-        )
+        await imported(client, b"\n".join(lines).replace(b'"text":"a"', b'"text":"z"'), task_id=done.task_id)
     assert await say(client, done.task_id, "b") == "a|b"
     assert await problems(client) == []
 
