@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # An editable install compiles only the libraries, and commands start slowly without bytecode.
 COMPILE := $(BIN)/python -m compileall -q noeta_client noeta_server
 
-.PHONY: help demo test test-long lint format generate breaking baseline bench scaling pins
+.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -18,6 +18,9 @@ test: .venv/.dev ## Run the tests; ARGS goes to pytest
 
 test-long: .venv/.dev ## Run the exhaustive tests that `make test` leaves out
 	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
+
+simulate: .venv/.dev ## Simulate faults under SEEDS seeds (1000), starting at FIRST (0)
+	@$(BIN)/python -m tests.simulation.run $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST))
 
 lint: .venv/.dev breaking ## Check style, types, imports, the contract and its generated code
 	$(BIN)/ruff check

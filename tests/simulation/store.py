@@ -1,0 +1,127 @@
+"""The store's real transactions on in-memory SQLite, behind a network that cannot be trusted."""
+
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+
+from sqlalchemy import select
+
+from noeta_client import v1 as pb
+from noeta_client.errors import NoetaError
+from noeta_server.kernel.fold import fold
+from noeta_server.store import abandoned, logs, tables, verification
+from noeta_server.store.batch import Batch
+from noeta_server.store.rows import TaskRow
+from tests.simulation.world import suspend
+
+NAMESPACE = "default"
+LEASE_S = 3.0
+_RETRY_S = 0.5
+_COMMIT_S = 0.01
+_ASLEEP_OVER_ITEMS = select(tables.tasks.c.id).where(
+    tables.tasks.c.status == pb.TASK_STATUS_WAITING, tables.tasks.c.inbox_seq > tables.tasks.c.inbox_taken
+)
+
+
+class SimulatedStore:
+    def __init__(self, world, db, facts):
+        self.world, self.db, self.facts = world, db, facts
+        self._waiting = []
+
+    async def call(self, operation):
+        """Send `operation(batch)` until a reply comes back. Any copy may still arrive long after that."""
+        reply = await suspend(partial(self._exchange, operation))
+        if isinstance(reply, NoetaError):
+            raise reply
+        return reply
+
+    def _exchange(self, operation, process, resume):
+        answered = False
+
+        def receive(reply):
+            nonlocal answered
+            if not answered:
+                answered = True
+                resume(reply)
+
+        def send():
+            # A sender that has crashed sends no more, but what it sent is still on its way.
+            if not answered and process.running(self.world.now):
+                self._carry(partial(self._arrive, operation, receive))
+            if not answered and process.alive:
+                self.world.after(_RETRY_S, send)
+
+        send()
+
+    def _carry(self, deliver):
+        world = self.world
+        if world.fault(0.05):
+            self.facts.seen["lost message"] += 1
+            return
+        world.after(world.random.uniform(0, 2 * LEASE_S if world.fault(0.04) else 0.03), deliver)
+        if world.fault(0.05):
+            self.facts.seen["duplicated message"] += 1
+            world.after(world.random.uniform(0, world.random.choice([0.03, 2 * LEASE_S])), deliver)
+
+    def _arrive(self, operation, receive):
+        if not self._waiting:
+            self.world.after(_COMMIT_S, self._commit)
+        self._waiting.append((operation, receive))
+
+    def _commit(self):
+        """Whatever is waiting shares one transaction, as in the store's writer."""
+        waiting, self._waiting = self._waiting, []
+        with self.db.begin() as transaction:
+            batch = Batch(self.db, self.world.now, LEASE_S, takeovers_paused=False)
+            replies = [(receive, _attempt(operation, batch)) for operation, receive in waiting]
+            batch.flush()
+            if self.world.fault(0.02):
+                self.facts.seen["failed commit"] += 1
+                transaction.rollback()
+                return
+            for task in self.db.scalars(_ASLEEP_OVER_ITEMS).all() if batch.closings else ():
+                self.facts.broke("lost_wake_up", f"task {task} waits with unread items")
+        for receive, reply in replies:
+            self._carry(partial(receive, reply))
+
+    async def sweep(self):
+        """The janitor's round, in its separate transactions."""
+        while True:
+            await self.world.pause(2)
+            names = self.read(abandoned.due_for_review, self.world.now)
+            for task in await self.call(partial(abandoned.review, names=names)) if names else ():
+                state = fold(task.id, self.log(task))
+                name = task.namespace, task.id
+                await self.call(partial(abandoned.end, name=name, state=state, after_seq=task.last_seq))
+
+    def read(self, query, *args):
+        with self.db.begin():
+            return query(self.db, *args)
+
+    def tasks(self):
+        rows = self.read(lambda db: db.execute(select(tables.tasks).order_by(tables.tasks.c.key)).all())
+        return [TaskRow(*row) for row in rows]
+
+    def log(self, task):
+        return self.read(lambda db: list(logs.read_all(db, task)))
+
+    def verify(self):
+        """What `noeta verify` does. Its reads never wait here, so it runs in one go."""
+        with suppress(StopIteration):
+            self._verify().send(None)
+
+    async def _verify(self):
+        async def read(query, *args):
+            return self.read(query, *args)
+
+        database = SimpleNamespace(read=read)
+        async for progress in verification.verify(database, None, NAMESPACE, pb.VerifyRequest()):
+            for problem in progress.problems:
+                self.facts.broke(problem.rule, f"task {problem.task_id}: {problem.detail}")
+
+
+def _attempt(operation, batch):
+    try:
+        return operation(batch)
+    except NoetaError as refusal:
+        return refusal

@@ -1,0 +1,86 @@
+"""The simulation is worth only what it can catch, so each of these breaks the product on purpose."""
+
+from copy import deepcopy
+from unittest.mock import patch
+
+import pytest
+from msgspec.structs import replace
+
+from noeta_client import v1 as pb
+from noeta_server.kernel import calls
+from noeta_server.store import appends, effects, inbox, lifecycle
+from tests.simulation.run import simulate
+
+_LONG = pytest.mark.long
+
+
+def no_epoch_check(append, batch, namespace, entries):
+    (entry,) = deepcopy(entries)
+    task = batch.task(namespace, entry.task_id)
+    if entry.epoch != task.epoch and entry.after_seq == task.last_seq:
+        entry.epoch, entry.number = task.epoch, task.entry + 1
+    return append(batch, namespace, [entry])
+
+
+def no_repeat_or_seq_check(append, batch, namespace, entries):
+    (entry,) = deepcopy(entries)
+    task = batch.task(namespace, entry.task_id)
+    if entry.epoch == task.epoch and entry.number == task.entry:
+        entry.after_seq, task.entry = task.last_seq, task.entry - 1
+    return append(batch, namespace, [entry])
+
+
+def hand_back_ignores_the_inbox(wait, *args):
+    with patch.object(lifecycle, "wake"):
+        wait(*args)
+
+
+def unsafe_tools_restart(refusal, state, call, verdict):
+    return refusal(state, call, replace(verdict, retry_safe=True))
+
+
+def never_withheld_for(reason):
+    def bug(hindrance, *args):
+        result = hindrance(*args)
+        return None if result and result.withheld == reason else result
+
+    return bug
+
+
+def keys_are_forgotten(key_for, body, given):
+    return key_for(body, "")
+
+
+def parents_are_not_told(*_):
+    pass
+
+
+def planted(rule, *where_and_what, marks=()):
+    return pytest.param(rule, *where_and_what, id=rule, marks=marks)
+
+
+@pytest.mark.parametrize(
+    ("rule", "module", "name", "bug"),
+    [
+        planted("stale_write", appends, "append", no_epoch_check),
+        planted("append_misplaced", appends, "append", no_repeat_or_seq_check),
+        planted("second_result", appends, "append", no_repeat_or_seq_check, marks=_LONG),
+        planted("lost_wake_up", lifecycle, "wait", hand_back_ignores_the_inbox),
+        planted("unsafe_effect_twice", calls, "_refusal", unsafe_tools_restart),
+        planted("done_over_unread", appends, "_hindrance", never_withheld_for(pb.WITHHELD_UNREAD)),
+        planted(
+            "intent_after_cancel", appends, "_hindrance", never_withheld_for(pb.WITHHELD_CANCEL), marks=_LONG
+        ),
+        planted("post_twice", inbox, "_key_for", keys_are_forgotten, marks=_LONG),
+        planted("never_finished", effects, "tell_parent", parents_are_not_told, marks=_LONG),
+    ],
+)
+def test_a_planted_bug_breaks_its_rule(monkeypatch, rule, module, name, bug):
+    real = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *args: bug(real, *args))
+    for seed in range(40):
+        run = simulate(seed)
+        if rule in run.facts.broken:
+            assert f"FIRST={seed} " in run.report()
+            return
+    pytest.fail(f"No seed broke {rule}")

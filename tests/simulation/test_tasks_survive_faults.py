@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.run import simulate
+
+_FAULTS = {"crash", "freeze", "drain", "lost message", "duplicated message", "failed commit"}
+_HARD_CASES = {"fenced out", "unknown outcome", "expired approval", "WITHHELD_CANCEL", "WITHHELD_UNREAD"}
+_WORK = {"read", "write", "gated", "delegate", "background", "answer", "timer", "child_ended", "cancel"}
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [range(20), *(pytest.param(range(n, n + 100), marks=pytest.mark.long) for n in (20, 120, 220))],
+    ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}",
+)
+def test_every_promise_holds_under_faults(seeds):
+    seen = Counter()
+    for seed in seeds:
+        run = simulate(seed)
+        assert not run.facts.broken, run.report()
+        seen += run.facts.seen
+    assert not (_FAULTS | _HARD_CASES | _WORK) - set(seen)
+
+
+def test_a_seed_always_gives_the_same_history():
+    first, again, other = simulate(1), simulate(1), simulate(2)
+    assert (first.logs, first.facts.effects) == (again.logs, again.facts.effects)
+    assert first.logs != other.logs
+
+
+@pytest.mark.long
+def test_another_process_gives_the_same_history():
+    program = "from tests.simulation.run import simulate; print(simulate(1).logs)"
+    for hash_seed in "1", "2":
+        env = os.environ | {"PYTHONHASHSEED": hash_seed}
+        printed = subprocess.check_output(
+            [sys.executable, "-c", program], env=env, cwd=Path(__file__).parents[2], text=True
+        )
+        assert printed == f"{simulate(1).logs}\n"
