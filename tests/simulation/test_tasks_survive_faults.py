@@ -15,7 +15,7 @@ _WORK = {"read", "write", "gated", "delegate", "background", "answer", "timer", 
 
 @pytest.mark.parametrize(
     "seeds",
-    [range(20), *(pytest.param(range(n, n + 100), marks=pytest.mark.long) for n in (20, 120, 220))],
+    [range(20), *(pytest.param(range(n, n + 50), marks=pytest.mark.long) for n in range(20, 320, 50))],
     ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}",
 )
 def test_every_promise_holds_under_faults(seeds):
