@@ -20,6 +20,8 @@ class Proxy:
         self._changed = asyncio.Event()
         self.relays = set()
         self.seen = Counter()
+        # Set it to drop the server's next message and reset the connections.
+        self.lose_next_reply = False
 
     def reset(self):
         """End every connection with a TCP reset."""
@@ -78,6 +80,11 @@ class Proxy:
 
     async def _frame(self, reader):
         frame = await read_frame(reader)
+        if frame[3] == DATA and self.lose_next_reply:
+            self.lose_next_reply = False
+            self._count("lost")
+            self.reset()
+            raise ConnectionResetError
         self._count(frame[3])
         return frame
 

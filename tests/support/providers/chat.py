@@ -58,7 +58,7 @@ def events(body, reply):
         made.append(chunk(refusal="Not that."))
     reason = {"end": "tool_calls" if calls else "stop", "refusal": "stop"}.get(reply.stop, reply.stop)
     usage = {
-        "prompt_tokens": 35,
+        "prompt_tokens": reply.uncached + 25,
         "prompt_tokens_details": {"cached_tokens": 20, "cache_write_tokens": 5},
         "completion_tokens": 7,
         "completion_tokens_details": {"reasoning_tokens": 3},

@@ -82,7 +82,7 @@ def _unmarked(value):
 
 def events(body, reply):
     """The reply's events, and then its final ones."""
-    usage = {"input_tokens": 10, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 5}
+    usage = {"input_tokens": reply.uncached, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 5}
     message = {"model": body["model"], "usage": usage | {"output_tokens": 1}}
     made = [{"type": "message_start", "message": message}, {"type": "ping"}]
     for index, part in enumerate(reply.parts):

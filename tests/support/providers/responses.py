@@ -67,7 +67,7 @@ def events(body, reply):
             {"type": "message", "id": "msg", "content": [{"type": "refusal", "refusal": "Not that."}]}
         )
     usage = {
-        "input_tokens": 35,
+        "input_tokens": reply.uncached + 25,
         "input_tokens_details": {"cached_tokens": 20, "cache_write_tokens": 5},
         "output_tokens": 7,
         "output_tokens_details": {"reasoning_tokens": 3},

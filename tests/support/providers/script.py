@@ -25,6 +25,8 @@ class Reply:
     stop: str = "end"
     # In place of the final events: an "error" event, a clean "close", a "cut" connection, or "hang".
     end: str | None = None
+    # The input tokens reported beside 25 cached ones.
+    uncached: int = 10
 
 
 @dataclass

@@ -31,14 +31,18 @@ class Received:
 
 
 class MockProvider:
-    """Answers each valid request with the script's next entry. A refused request uses none."""
+    """Answers each valid request with the script's next entry. A refused request uses none.
 
-    def __init__(self):
+    With `respond`, the entry is what that function makes of the `Received`, in the request's own thread.
+    """
+
+    def __init__(self, respond=None):
+        self._respond = respond or self._next_entry
         self.requests, self.refusals = [], []
         # Set `release` to close a hanging stream. `hung_up` is set when its client leaves first.
         self.release, self.hung_up = threading.Event(), threading.Event()
         self._script, self._ids = deque(), itertools.count(1)
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.environment = {
@@ -76,15 +80,23 @@ class MockProvider:
         except (Refused, LookupError, TypeError, ValueError) as error:
             self.refusals.append(str(error) if isinstance(error, Refused) else repr(error))
             return Status(400, self.refusals[-1], "invalid_request_error")
-        entry = self._script.popleft() if self._script else Status(404, "The mock's script ran out.")
+        entry = self._respond(received)
         if isinstance(entry, Status | Raw):
             return entry
         reply = entry if isinstance(entry, Reply) else Reply(entry if isinstance(entry, list) else [entry])
         return replace(reply, parts=[self._with_id(part) for part in reply.parts])
 
+    def _next_entry(self, _received):
+        return self._script.popleft() if self._script else Status(404, "The mock's script ran out.")
+
     def _with_id(self, part):
         unnamed = isinstance(part, Call) and part.id is None
         return replace(part, id=f"mock_{next(self._ids)}") if unnamed else part
+
+
+class _Server(ThreadingHTTPServer):
+    # Past the default of 5, a burst of connections waits for TCP to resend.
+    request_queue_size = 256
 
 
 class _Handler(BaseHTTPRequestHandler):

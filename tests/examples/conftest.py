@@ -1,0 +1,33 @@
+import runpy
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.providers import MockProvider
+
+
+@pytest.fixture
+def examples():
+    return Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def load(examples):
+    """`load("folder/file.py")` runs an example's file afresh and gives its names."""
+    return lambda path: SimpleNamespace(**runpy.run_path(str(examples / path)))
+
+
+@pytest.fixture
+def provide(monkeypatch):
+    """`provide(respond)` starts a mock provider, which every model's name then leads to."""
+    with ExitStack() as stack:
+
+        def start(respond):
+            provider = stack.enter_context(MockProvider(respond))
+            for name, value in provider.environment.items():
+                monkeypatch.setenv(name, value)
+            return provider
+
+        yield start
