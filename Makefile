@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # An editable install compiles only the libraries, and commands start slowly without bytecode.
 COMPILE := $(BIN)/python -m compileall -q noeta_client noeta_server
 
-.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling pins
+.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling interfaces pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -50,6 +50,9 @@ bench: .venv/.dev ## Measure Noeta beside Restate and DBOS; ARGS=--help lists th
 
 scaling: .venv/.dev ## Time features at a small and a large size, and fail on a bad ratio
 	@$(BIN)/python -m benchmarks.scaling $(ARGS)
+
+interfaces: .venv/.dev ## Time features through both clients, HTTP and the command line
+	@$(BIN)/python -m benchmarks.interfaces $(ARGS)
 
 pins: $(BIN)/uv ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade takes newer versions
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.workload import JOURNAL, REPLY_BYTES, RESULT_BYTES, noise, slow_step
-from noeta_server import Agent, ToolContext, tool
+from noeta_server import Agent, ToolContext, WorkflowContext, tool, workflow
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models import ScriptedModel, call
 
@@ -41,3 +41,8 @@ def report(request: ModelRequest) -> object:
 
 bench = Agent("bench", model=ScriptedModel(slow_reply if JOURNAL else reply), tools=[work])
 parked = Agent("parked", model=ScriptedModel(report), tools=[stamp])
+
+
+@workflow
+async def wave(ctx: WorkflowContext, size: int) -> int:
+    return len(await ctx.wave("all", [ctx.task("bench", "0 ")] * size))

@@ -10,19 +10,24 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from statistics import median
+from typing import Any
+from unittest.mock import Mock
 
 import uvloop
 
 from benchmarks.on_noeta import create_waiting, start_store
 from benchmarks.servers import Servers
 from benchmarks.workload import noise
-from noeta_client import Client
+from noeta_client import Client, Outcome
+from noeta_client import v1 as pb
+from noeta_client.content import text_message
 from noeta_server import Agent, WorkflowContext, tool, workflow
 from noeta_server.kernel.request import ModelRequest
-from noeta_server.models import ScriptedModel, call
+from noeta_server.models import Model, ReplyStream, ScriptedModel, call
 from noeta_server.plugins import Compaction
 from noeta_server.runner import Runner
 from noeta_server.workflows import Workflow
+from tests.support.providers import APIS, MockProvider
 
 # From a client and a size to the seconds that the case took.
 Case = Callable[[Client, int], Awaitable[float]]
@@ -110,9 +115,109 @@ async def lists(client: Client, size: int) -> float:
     return median(times)
 
 
+def shaped(tools: list[Any], reply: Callable[[], object], latency_s: float = 0) -> Case:
+    """That many tasks at once, each of five rounds with these tools and this reply."""
+
+    async def script(request: ModelRequest) -> object:
+        await asyncio.sleep(latency_s)
+        return reply() if request.replies < 5 else "Done."
+
+    async def case(client: Client, tasks: int) -> float:
+        async with Runner([Agent("shaped", ScriptedModel(script), tools=tools)]):
+            started = time.perf_counter()
+            await asyncio.gather(*(_done(client.run("shaped", "Go")) for _ in range(tasks)))
+            return time.perf_counter() - started
+
+    return case
+
+
+async def _done(running: Awaitable[Outcome]) -> None:
+    if (outcome := await running).status != "done":
+        raise RuntimeError(f"a task gave {outcome}")
+
+
+def blocking(size: int = 200) -> str:
+    return noise(size)
+
+
+async def compaction(client: Client, rounds: int) -> float:
+    def reply(request: ModelRequest) -> object:
+        return (
+            [noise(300), call("work")] if request.purpose == "turn" and request.replies < rounds else "Done."
+        )
+
+    async with Runner([Agent("long", ScriptedModel(reply, context_window=8_000), tools=[work])]):
+        started = time.perf_counter()
+        await _done(client.run("long", "Go", config={"max_turns": rounds + 1}))
+        return time.perf_counter() - started
+
+
+class Streaming(Model):
+    """Writes a reply of that many pieces, as fast as the event loop turns."""
+
+    name = "streaming"
+
+    async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
+        pieces = int(request.messages[0].content[0].text)
+        for _ in range(pieces):
+            stream.write("word ")
+            await asyncio.sleep(0)
+        return pb.ModelResponse(message=text_message("word " * pieces))
+
+
+async def watched(client: Client, watchers: int, pieces: int) -> float:
+    """From a message until every watcher has seen the task end."""
+
+    async def watch(task_id: str, joined: asyncio.Event) -> None:
+        async for _ in client.watch(task_id, live_text=True):
+            joined.set()
+
+    async with Runner([Agent("streaming", Streaming())]):
+        task_id = await client.create("streaming", config={"one_shot": True})
+        joins = [asyncio.Event() for _ in range(watchers)]
+        watching = asyncio.gather(*(watch(task_id, joined) for joined in joins))
+        for joined in joins:
+            await joined.wait()
+        started = time.perf_counter()
+        await client.send(task_id, str(pieces))
+        await watching
+        return time.perf_counter() - started
+
+
+def adapter(api: str) -> Case:
+    """One call with that many messages, to a mock that answers at once. Only the caller's CPU is counted."""
+
+    async def case(client: Client, messages: int) -> float:
+        roles = (pb.ROLE_USER, pb.ROLE_ASSISTANT)
+        request = ModelRequest(
+            messages=[text_message(noise(600), role=roles[n % 2]) for n in range(messages + 1)]
+        )
+        with MockProvider() as provider:
+            model, times = provider.model(api), []
+            for _ in range(7):
+                provider.script("Done.")
+                started = time.thread_time()
+                await model.complete(request, Mock())
+                times.append(time.thread_time() - started)
+        return median(times)
+
+    return case
+
+
+_MANY_TOOLS = [tool(blocking, name=f"tool_{number}") for number in range(200)]
+
 # The case, its two sizes, and the most that the larger may cost as a multiple of the smaller.
 CASES: dict[str, tuple[Case, int, int, float]] = {
     "cold_pickup": (cold_pickup, 200, 20_000, 3),
+    "def_tools": (shaped([tool(blocking)], lambda: call("blocking")), 20, 200, 15),
+    "parallel_calls": (shaped([tool(blocking, read_only=True)], lambda: [call("blocking")] * 8), 20, 200, 15),
+    "many_tools": (shaped(_MANY_TOOLS, lambda: call("tool_7")), 20, 200, 15),
+    "large_results": (shaped([tool(blocking)], lambda: call("blocking", size=100_000)), 20, 200, 15),
+    "slow_model": (shaped([work], lambda: call("work"), latency_s=0.2), 20, 200, 2),
+    "compaction": (compaction, 200, 2_000, 15),
+    "watchers": (lambda client, size: watched(client, size, 100), 100, 1_000, 15),
+    "live_text": (lambda client, size: watched(client, 1, size), 5_000, 50_000, 15),
+    **{api: (adapter(api), 100, 1_000, 15) for api in APIS},
     "lists": (lists, 1_000, 100_000, 2),
     "tasks_in_a_wave": (lambda client, size: _timed_run(client, wide, size), 1_000, 10_000, 15),
     "waves_in_sequence": (lambda client, size: _timed_run(client, long, size), 100, 1_000, 15),
