@@ -143,12 +143,16 @@ Interface = Callable[[Use], Awaitable[bool]]
 def _interfaces(client: Client, sync: SyncClient, web: httpx2.AsyncClient) -> dict[str, Interface]:
     async def aio(use: Use) -> bool:
         result = use.call(client)
-        await result if inspect.isawaitable(result) else [each async for each in result]
+        if inspect.isawaitable(result):
+            await result
+        else:
+            async for _ in result:
+                pass
         return True
 
     async def blocking(use: Use) -> bool:
         if inspect.isgenerator(result := use.call(sync)):
-            [*result]
+            list(result)
         return True
 
     async def http(use: Use) -> bool:

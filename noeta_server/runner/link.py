@@ -25,6 +25,8 @@ _DEADLINE_S = 30.0
 # A proxy may say nothing when the store behind a stream dies. An append is safe to send again.
 _STREAM_PATIENCE_S = 2.0
 _STREAM_REST_S = 30.0
+# Under what a store admits by default, since a refusal costs a pause.
+_UPLOADS = 6
 
 
 class Link:
@@ -36,6 +38,7 @@ class Link:
         self._blobs = BlobServiceStub(self.channel)
         self._clock_offset = 0.0
         self._down = False
+        self._uploads = asyncio.Semaphore(_UPLOADS)
 
     def now(self) -> float:
         """The store's clock, never ahead of it."""
@@ -113,9 +116,9 @@ class Link:
         def requests() -> Iterator[pb.PutBlobRequest]:
             return (pb.PutBlobRequest(task_id=task_id, chunk=chunk) for chunk in chunks(data))
 
-        return (
-            await self.resend(lambda: self._blobs.PutBlob(requests(), metadata=self.target.metadata))
-        ).blob_id
+        async with self._uploads:
+            stored = await self.resend(lambda: self._blobs.PutBlob(requests(), metadata=self.target.metadata))
+        return stored.blob_id
 
     async def get_blob(self, blob_id: str) -> bytes:
         return await self.download(self._blobs.GetBlob, pb.GetBlobRequest(blob_id=blob_id))

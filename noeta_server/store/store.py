@@ -41,6 +41,7 @@ from noeta_server.store.logs import Page
 from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.rows import Caller
+from noeta_server.store.shared_reads import SharedReads
 from noeta_server.store.staging import Line
 from noeta_server.store.wakeups import Follower, Wakeups
 from noeta_server.store.writer import Writer
@@ -84,6 +85,7 @@ class Store:
         self.postgres: Postgres | None = None
         self._database = database
         self._read = database.read
+        self._read_shared = SharedReads(database).read
         self._writer = writer
 
     async def create(
@@ -192,7 +194,7 @@ class Store:
         self, caller: Caller, task_id: str, after: int = 0, through: int | None = None, fork_id: str = ""
     ) -> Page:
         """The next events after `after`: about 1 MiB of them or one larger event, and none at the end."""
-        return await self._read(logs.read_page, caller.namespace, task_id, after, through, fork_id)
+        return await self._read_shared(logs.read_page, caller.namespace, task_id, after, through, fork_id)
 
     async def outcome(
         self, caller: Caller, task_id: str, follower: Follower | None = None
@@ -202,7 +204,7 @@ class Store:
             if follower.outcome is not None or not follower.in_doubt:
                 return follower.outcome
             follower.in_doubt = False
-        return await self._read(outcomes.read_outcome, caller.namespace, task_id)
+        return await self._read_shared(outcomes.read_outcome, caller.namespace, task_id)
 
     async def get_task(self, caller: Caller, request: pb.GetTaskRequest) -> pb.GetTaskResponse:
         return await self._read(listings.get_task, caller.namespace, request)
