@@ -2,10 +2,13 @@
 
 from noeta_client import v1 as pb
 
+# Past any real count. Totals stop here, so that a provider's absurd figure cannot overflow a field.
+_MOST_TOKENS = 2**53
+
 
 def add_usage(total: pb.Usage, more: pb.Usage) -> None:
     for field, tokens in more.ListFields():
-        setattr(total, field.name, getattr(total, field.name) + tokens)
+        setattr(total, field.name, min(getattr(total, field.name) + tokens, _MOST_TOKENS))
 
 
 def tokens_in(usage: pb.Usage) -> int:

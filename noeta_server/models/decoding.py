@@ -9,6 +9,13 @@ from noeta_server.kernel.request import ModelRequest
 from noeta_server.models.base import ModelError, ReplyStream
 from noeta_server.models.encoding import Json, wire_name
 
+# Protobuf raises ValueError for a count out of range, and for text that UTF-8 cannot hold.
+_WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
+
+
+def _malformed(error: Exception) -> ModelError:
+    return ModelError(f"the stream held a malformed event ({type(error).__name__}: {error})", "transient")
+
 
 class Pieces:
     """Text that arrives in pieces, which may split a surrogate pair. With a stream, it is shown live."""
@@ -51,8 +58,15 @@ class Decoder(ABC):
     def take(self, event: Any) -> None:
         try:
             self.read(event)
-        except (LookupError, TypeError, AttributeError) as error:
-            raise ModelError(f"the stream held a malformed event ({error!r})", "transient") from None
+        except _WRONG_SHAPE as error:
+            raise _malformed(error) from None
+
+    def reply(self) -> pb.ModelResponse:
+        """Some of what the events held is first looked at here."""
+        try:
+            return self.finish()
+        except _WRONG_SHAPE as error:
+            raise _malformed(error) from None
 
     @abstractmethod
     def read(self, event: Json) -> None: ...

@@ -85,7 +85,7 @@ class RemoteModel(Model):
             async with aclosing(self._events(body, key)) as events:
                 async for event in events:
                     decoder.take(event)
-            response = decoder.finish()
+            response = decoder.reply()
         except ModelError as error:
             raise for_the_log(error, self.name, key) from None
         response.model = response.model or self.id

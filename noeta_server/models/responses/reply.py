@@ -9,6 +9,12 @@ from noeta_server.models.encoding import Json
 from noeta_server.models.faults import ended_early, provider_error, unusable_stop
 
 _UNFINISHED = ("max_output_tokens", "max_messages", "reasoning_deadline_exceeded")
+# What later requests repeat of each kind of item. Anything else there would have them all refused.
+_SENT_BACK: dict[str, dict[str, type]] = {
+    "function_call": {"id": str},
+    "reasoning": {"id": str, "summary": list},
+    "message": {"id": str, "phase": str},
+}
 
 
 class ResponsesDecoder(Decoder):
@@ -47,13 +53,17 @@ class ResponsesDecoder(Decoder):
             self._add(item)
 
     def _add(self, item: Json) -> None:
-        own = {key: item[key] for key in ("id", "phase", "summary") if item.get(key)}
+        fields = _SENT_BACK.get(item["type"], {})
+        own = {
+            key: item[key] for key, kind in fields.items() if item.get(key) and isinstance(item[key], kind)
+        }
         parts = item.get("content") or []
         match item["type"]:
             case "function_call":
                 self.add_call(item.get("call_id"), item.get("name"), item.get("arguments") or "", own)
             case "reasoning":
-                data = item.get("encrypted_content") or None
+                # Reasoning cannot be sent back without its id.
+                data = (item.get("encrypted_content") or None) if "id" in own else None
                 text = clean("\n\n".join(part["text"] for part in item.get("summary") or parts))
                 thinking = pb.Thinking(text=text, data=data, family=self.family)
                 self.add_block(own if data else None).thinking.CopyFrom(thinking)
