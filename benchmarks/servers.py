@@ -16,6 +16,8 @@ import psutil
 
 LOOPBACK = "127.0.0.1"
 POLL_S = 0.02
+# PostgreSQL refuses to run as root.
+POSTGRES_USER = "postgres" if os.geteuid() == 0 else None
 
 
 def free_ports(count: int) -> list[int]:
@@ -70,8 +72,7 @@ class Servers(ExitStack):
     async def start_postgres(self) -> str:
         """A new cluster with stock settings, and its URL."""
         programs, data, (port,) = postgres_programs(), self.folder / "postgres", free_ports(1)
-        # PostgreSQL refuses to run as root.
-        user = "postgres" if os.geteuid() == 0 else None
+        user = POSTGRES_USER
         data.mkdir(mode=0o700)
         if user:
             self.folder.chmod(0o711)

@@ -1,0 +1,1 @@
+"""Real stores and runners under load, killed (`make chaos`) or left alone (`make soak`)."""

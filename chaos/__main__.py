@@ -1,0 +1,133 @@
+"""`python -m chaos kill` and `python -m chaos soak`."""
+
+import argparse
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from benchmarks.servers import postgres_programs
+from chaos import evidence, faults, memory
+from chaos.checks import CHECKS, totals
+from chaos.cluster import Cluster
+from chaos.journal import Journal
+from chaos.load import Load
+from noeta_client import Client
+
+_PATIENCE_S = 120
+_PROGRESS_S = 30
+_LINES_SHOWN = 10
+
+Findings = dict[str, list[str]]
+
+
+def _positive(kind: type):
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) < float("inf"):
+            raise argparse.ArgumentTypeError("must be above zero")
+        return value
+
+    return number
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m chaos")
+    modes = parser.add_subparsers(dest="mode", required=True)
+    shown = {"formatter_class": argparse.ArgumentDefaultsHelpFormatter}
+    kill = modes.add_parser("kill", help="kill and freeze servers under load", **shown)
+    soak = modes.add_parser("soak", help="hold a load, and watch the servers' memory", **shown)
+    real = _positive(float)
+    kill.add_argument("--kills", type=_positive(int), default=1000, help="SIGKILLs of runners and stores")
+    kill.add_argument("--gap", type=real, default=0.3, help="mean seconds between kills")
+    soak.add_argument("--seconds", type=real, default=600, help="how long to hold the load")
+    for mode, lease in ((kill, 0.5), (soak, 10)):
+        mode.add_argument("--db", choices=["postgres", "sqlite"], default="postgres", help="the database")
+        mode.add_argument("--seed", type=int, default=1, help="fixes the order of faults and of jobs")
+        mode.add_argument("--rate", type=real, default=3, help="jobs started a second")
+        mode.add_argument("--lease", type=real, default=lease, help="the stores' lease, in seconds")
+        mode.add_argument("--heal", type=real, default=60, help="seconds that jobs get to end afterwards")
+    options = parser.parse_args()
+    if options.db == "postgres" and not postgres_programs():
+        parser.error("PostgreSQL's initdb is not installed: install it, or pass --db sqlite")
+    return options
+
+
+async def _kill(cluster: Cluster, options: argparse.Namespace, counts: Counter[str]) -> Findings:
+    plan = faults.schedule(options.seed, options.kills, [*cluster.members], database=options.db == "postgres")
+    inflicting = asyncio.create_task(faults.inflict(cluster, plan, options.gap, options.lease, counts))
+    # SIGTERM ends the faults early, and what was reached is still checked.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, inflicting.cancel)
+    with suppress(asyncio.CancelledError):
+        await inflicting
+    for member in cluster.members.values():
+        await cluster.until_ready(member)
+    return {}
+
+
+async def _soak(cluster: Cluster, options: argparse.Namespace, _: Counter[str]) -> Findings:
+    parts = await memory.sample(cluster, options.seconds)
+    for name, sizes in parts.items():
+        print(f"{name}, MiB in each fifth of the run:", *(f"{size:.1f}" for size in sizes))
+    return {"servers whose memory grew": memory.growing(parts)}
+
+
+async def _show_progress(load: Load, counts: Counter[str]) -> None:
+    while True:
+        await asyncio.sleep(_PROGRESS_S)
+        so_far = {**counts, "jobs ended": load.finished, "jobs open": len(load.open)}
+        print(", ".join(f"{name}: {count:,}" for name, count in so_far.items()), file=sys.stderr)
+
+
+async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int], Findings]:
+    async with AsyncExitStack() as stack:
+        cluster = stack.enter_context(Cluster(folder))
+        await cluster.open(options.db, options.lease)
+        patience = {"connect_timeout": _PATIENCE_S, "reconnect_timeout": _PATIENCE_S}
+        clients = [
+            await stack.enter_async_context(Client(address, token=cluster.token, **patience))
+            for address in cluster.addresses
+        ]
+        acknowledged, counts, began = Journal(folder / "acknowledged.jsonl"), Counter(), time.monotonic()
+        while not await clients[0].agents():
+            await cluster.pause()
+        load = Load(clients, acknowledged, options.seed)
+        background = [
+            asyncio.create_task(job) for job in (load.run(options.rate), _show_progress(load, counts))
+        ]
+        try:
+            findings = await (_kill if options.mode == "kill" else _soak)(cluster, options, counts)
+        finally:
+            for task in background:
+                task.cancel()
+        timing = {"seconds under load": round(time.monotonic() - began), "jobs open then": len(load.open)}
+        await load.drain(options.heal)
+        seen = await evidence.gather(clients[0], cluster.url, acknowledged, cluster.effects)
+        cluster.revive()
+    findings |= {name: list(check(seen)) for name, check in CHECKS.items()}
+    findings["servers that exited by themselves"] = [f"see {log}" for log in cluster.exits]
+    return {**dict(sorted(counts.items())), **timing, **totals(seen)}, findings
+
+
+def main() -> None:
+    # This process forks only to start PostgreSQL, which has no use for gRPC's fork handlers.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    options, folder = _options(), Path(tempfile.mkdtemp(prefix="noeta-chaos-"))
+    print(f"Logs and journals are in {folder}, which is kept unless every check passes.", file=sys.stderr)
+    counts, findings = asyncio.run(_run(options, folder))
+    for name, count in counts.items():
+        print(f"{name}: {count:,}")
+    for name, lines in findings.items():
+        print(f"{'FAIL' if lines else 'ok  '} {name}: {len(lines):,}", *lines[:_LINES_SHOWN], sep="\n     ")
+    if any(findings.values()):
+        sys.exit(1)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

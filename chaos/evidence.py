@@ -1,0 +1,52 @@
+"""Everything that the checks judge, gathered once the cluster has healed."""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+
+import asyncpg
+
+from chaos.journal import Entry, Journal
+from noeta_client import Client
+from noeta_client import v1 as pb
+
+# The contract shows neither an append's epoch nor an item that its task never read.
+_EPOCHS = "SELECT id, e.epoch FROM events e JOIN tasks t ON t.key = task_key ORDER BY task_key, e.last_seq"
+_UNREAD = "SELECT id, payload FROM inbox JOIN tasks t ON t.key = task_key WHERE payload IS NOT NULL"
+
+
+@dataclass
+class Evidence:
+    acknowledged: list[Entry]
+    effects: list[Entry]
+    tasks: dict[str, pb.Task]
+    logs: dict[str, list[pb.Recorded]]
+    # A task's id and an append's epoch, in the order of the logs.
+    epochs: list[tuple[str, int]]
+    unread: list[tuple[str, pb.InboxItem]]
+    # What `noeta verify` reports.
+    problems: list[pb.Problem]
+
+
+async def gather(client: Client, url: str, acknowledged: Journal, effects: Journal) -> Evidence:
+    tasks = {task.id: task for task in await client.tasks(limit=None)}
+    return Evidence(
+        acknowledged=acknowledged.read(),
+        effects=effects.read(),
+        tasks=tasks,
+        logs={task_id: await client.events(task_id) for task_id in tasks},
+        epochs=await _query(url, _EPOCHS),
+        unread=[(task_id, pb.InboxItem.FromString(item)) for task_id, item in await _query(url, _UNREAD)],
+        problems=[problem async for checked in client.verify() for problem in checked.problems],
+    )
+
+
+async def _query(url: str, statement: str) -> list[tuple]:
+    if url.startswith("sqlite:"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as file:
+            return file.execute(statement).fetchall()
+    connection = await asyncpg.connect(url)
+    try:
+        return [tuple(row) for row in await connection.fetch(statement)]
+    finally:
+        await connection.close()

@@ -1,0 +1,79 @@
+"""A steady stream of jobs through the public client, with a journal of all that a store acknowledged."""
+
+import asyncio
+import hashlib
+import itertools
+import random
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+
+from chaos.journal import Journal
+from noeta_client import Client, RequestClosed, TaskEnded
+from noeta_client import v1 as pb
+
+_AGENTS = ("worker", "desk", "lead", "chat", "pipeline")
+_MOST_OPEN_JOBS = 200
+
+
+def digest(recorded: pb.Recorded) -> str:
+    return hashlib.sha256(recorded.SerializeToString(deterministic=True)).hexdigest()[:16]
+
+
+class Load:
+    def __init__(self, clients: Sequence[Client], journal: Journal, seed: int) -> None:
+        self._clients, self._journal, self._random = clients, journal, random.Random(seed)
+        self.open: set[asyncio.Task[None]] = set()
+        self.finished = 0
+
+    async def run(self, rate: float) -> None:
+        """Start `rate` jobs a second until cancelled. The jobs go on."""
+        for number in itertools.count():
+            if len(self.open) < _MOST_OPEN_JOBS:
+                agent = self._random.choice(_AGENTS)
+                writer, reader = self._random.choices(self._clients, k=2)
+                job = asyncio.create_task(self._job(writer, reader, agent, f"{agent}-{number}"))
+                self.open.add(job)
+                job.add_done_callback(self.open.discard)
+            await asyncio.sleep(1 / rate)
+
+    async def drain(self, seconds: float) -> None:
+        if self.open:
+            await asyncio.wait(self.open, timeout=seconds)
+        for job in self.open:
+            job.cancel()
+        await asyncio.gather(*self.open, return_exceptions=True)
+
+    async def _job(self, writer: Client, reader: Client, agent: str, name: str) -> None:
+        try:
+            task_id = await writer.create(agent, name, config={"one_shot": agent != "chat"})
+            self._journal.add("create", task=task_id, name=name)
+            await asyncio.gather(self._watch(reader, task_id), self._post(writer, agent, task_id, name))
+            self.finished += 1
+        except asyncio.CancelledError:
+            self._journal.add("unfinished", name=name)
+            raise
+        except Exception as error:
+            self._journal.add("error", name=name, error=repr(error))
+
+    async def _watch(self, client: Client, task_id: str) -> None:
+        async for recorded in client.watch(task_id):
+            self._journal.add("event", task=task_id, seq=recorded.seq, digest=digest(recorded))
+
+    async def _post(self, client: Client, agent: str, task_id: str, name: str) -> None:
+        async def post(mark: str, sent: Awaitable[pb.Accepted]) -> None:
+            self._journal.add("post", task=task_id, seq=(await sent).inbox_seq, mark=mark)
+
+        # The store may end a task at its restart limit; the checks judge every ending.
+        with suppress(TaskEnded, RequestClosed):
+            if agent == "desk":
+                for request in (await client.wait(task_id)).pending:
+                    await post(request.request_id, client.answer(task_id, request.request_id, "allow"))
+            elif agent == "pipeline":
+                await post(f"<{name} go>", client.signal(task_id, "go", f"<{name} go>"))
+            elif agent == "chat":
+                for number, when in enumerate(("now", "next_turn", "next_turn")):
+                    text = f"<{name} says {number}>"
+                    await post(text, client.send(task_id, text, when=when))
+                    if number:
+                        await client.wait(task_id)
+                await post(f"<{name} leaves>", client.cancel(task_id, f"<{name} leaves>"))
