@@ -67,6 +67,7 @@ async def _kill(cluster: Cluster, options: argparse.Namespace, counts: Counter[s
         await inflicting
     for member in cluster.members.values():
         await cluster.until_ready(member)
+    counts["store starts refused with the database down"] = cluster.starts_without_database
     return {}
 
 

@@ -33,6 +33,8 @@ _PRELOADED = [
     "uvloop",
 ]
 _START_S = 60
+# A store that starts while its database is down says so and exits, as it should.
+_NO_DATABASE = "error: Cannot open the PostgreSQL database"
 
 
 def _noeta(arguments: list[str], environment: dict[str, str], log: Path) -> None:
@@ -88,6 +90,7 @@ class Cluster(Servers):
         self.members: dict[str, Member] = {}
         # The logs of the processes that ended without being killed.
         self.exits: list[Path] = []
+        self.starts_without_database = 0
 
     async def open(self, database: str, lease: float) -> None:
         _FORKS.set_forkserver_preload(_PRELOADED)
@@ -117,7 +120,10 @@ class Cluster(Servers):
         """Start again whatever has exited by itself, as a supervisor would."""
         for member in self.members.values():
             if not member.process.is_alive():
-                self.exits.append(member.log)
+                if member.log.read_text().startswith(_NO_DATABASE):
+                    self.starts_without_database += 1
+                else:
+                    self.exits.append(member.log)
                 member.start()
 
     async def until_ready(self, member: Member) -> None:
