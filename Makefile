@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # An editable install compiles only the libraries, and commands start slowly without bytecode.
 COMPILE := $(BIN)/python -m compileall -q noeta_client noeta_server
 
-.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling interfaces pins
+.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling interfaces chaos soak pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
@@ -53,6 +53,12 @@ scaling: .venv/.dev ## Time features at a small and a large size, and fail on a 
 
 interfaces: .venv/.dev ## Time features through both clients, HTTP and the command line
 	@$(BIN)/python -m benchmarks.interfaces $(ARGS)
+
+chaos: .venv/.dev ## Kill real servers 1,000 times under load, and check the guarantees
+	@$(BIN)/python -m chaos kill $(ARGS)
+
+soak: .venv/.dev ## Hold a load for ten minutes, and fail if a server's memory grows
+	@$(BIN)/python -m chaos soak $(ARGS)
 
 pins: $(BIN)/uv ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade takes newer versions
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \

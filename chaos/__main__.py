@@ -44,9 +44,9 @@ def _options() -> argparse.Namespace:
     soak = modes.add_parser("soak", help="hold a load, and watch the servers' memory", **shown)
     real = _positive(float)
     kill.add_argument("--kills", type=_positive(int), default=1000, help="SIGKILLs of runners and stores")
-    kill.add_argument("--gap", type=real, default=0.3, help="mean seconds between kills")
+    kill.add_argument("--gap", type=real, default=0.25, help="mean seconds between kills, starts aside")
     soak.add_argument("--seconds", type=real, default=600, help="how long to hold the load")
-    for mode, lease in ((kill, 0.5), (soak, 10)):
+    for mode, lease in ((kill, 1), (soak, 10)):
         mode.add_argument("--db", choices=["postgres", "sqlite"], default="postgres", help="the database")
         mode.add_argument("--seed", type=int, default=1, help="fixes the order of faults and of jobs")
         mode.add_argument("--rate", type=real, default=3, help="jobs started a second")
@@ -59,8 +59,8 @@ def _options() -> argparse.Namespace:
 
 
 async def _kill(cluster: Cluster, options: argparse.Namespace, counts: Counter[str]) -> Findings:
-    plan = faults.schedule(options.seed, options.kills, [*cluster.members], database=options.db == "postgres")
-    inflicting = asyncio.create_task(faults.inflict(cluster, plan, options.gap, options.lease, counts))
+    plan = faults.schedule(options.seed, options.kills, [*cluster.members], options.gap, options.lease)
+    inflicting = asyncio.create_task(faults.inflict(cluster, plan, options.gap, counts))
     # SIGTERM ends the faults early, and what was reached is still checked.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, inflicting.cancel)
     with suppress(asyncio.CancelledError):

@@ -13,6 +13,7 @@ from noeta_client.content import text_of
 from noeta_server.kernel.check import check_log
 
 ENDED = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED)
+_MODEL_CALL = "a model call"
 
 
 def _of(entries: list[Entry], kind: str) -> list[Entry]:
@@ -60,9 +61,22 @@ def broken_logs(seen: Evidence) -> Iterator[str]:
 
 
 def stale_appends(seen: Evidence) -> Iterator[str]:
-    for (task_id, before), (next_id, after) in pairwise(seen.epochs):
-        if task_id == next_id and after < before:
-            yield f"{task_id}: an append of epoch {after} follows one of epoch {before}"
+    """The store stamps an append with the task's epoch, so one from a lost claim would bear its successor's.
+
+    It shows as a result under a later epoch than its start, since a new holder starts the work again.
+    """
+    for task_id, log in seen.logs.items():
+        epochs = seen.epochs[task_id]
+        for before, after in pairwise(epochs):
+            if after < before:
+                yield f"{task_id}: an append of epoch {after} follows one of epoch {before}"
+        started: dict[str, int] = {}
+        for seq, name, is_result in _work(seen.tasks[task_id].title, log):
+            epoch = epochs[seq - 1]
+            if not is_result:
+                started[name] = epoch
+            elif started.get(name) != epoch:
+                yield f"{task_id}: {name} started in epoch {started.get(name)}, and ended in {epoch}"
 
 
 def repeated_effects(seen: Evidence) -> Iterator[str]:
@@ -80,31 +94,33 @@ def unrecorded_effects(seen: Evidence) -> Iterator[str]:
     starts: Counter[str] = Counter()
     effects = Counter(entry["name"] for entry in seen.effects)
     for task_id, log in seen.logs.items():
-        for name, succeeded in _calls(seen.tasks[task_id].title, log):
+        for _, name, succeeded in _work(seen.tasks[task_id].title, log):
             starts[name] += not succeeded
-            if succeeded and not effects[name]:
+            if succeeded and name != _MODEL_CALL and not effects[name]:
                 yield f"{task_id}: the log says that {name} succeeded, but it never happened"
     for name, count in effects.items():
         if count > starts[name]:
             yield f"{name} happened {count} times, but the log has {starts[name]} starts"
 
 
-def _calls(job: str, log: list[pb.Recorded]) -> Iterator[tuple[str, bool]]:
-    """An effect's name, with False for each of its starts and True for its success."""
+def _work(job: str, log: list[pb.Recorded]) -> Iterator[tuple[int, str, bool]]:
+    """The seq and name of each start (False) and success (True) of a model call, tool or step."""
     calls = set()
     for recorded in log:
-        event = recorded.event
+        seq, event = recorded.seq, recorded.event
         call, result = event.tool_started.call, event.tool_finished.result
         record = event.extension_recorded.workflow
-        if call.name and call.name != "delegate":
+        if event.HasField("model_called") or event.HasField("model_replied"):
+            yield seq, _MODEL_CALL, event.HasField("model_replied")
+        elif call.name and call.name != "delegate":
             calls.add(call.id)
-            yield json.loads(call.input_json)["name"], False
+            yield seq, json.loads(call.input_json)["name"], False
         elif result.call_id in calls and not result.is_error:
-            yield text_of(result.content), True
+            yield seq, text_of(result.content), True
         elif record.HasField("step_started"):
-            yield f"{job}/{record.step_started.name}", False
+            yield seq, f"{job}/{record.step_started.name}", False
         elif record.HasField("step_finished") and not record.step_finished.error:
-            yield json.loads(record.step_finished.result_json), True
+            yield seq, json.loads(record.step_finished.result_json), True
 
 
 def stuck_tasks(seen: Evidence) -> Iterator[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.servers import LOOPBACK, POSTGRES_USER, Servers, free_ports, postgres_programs
+from benchmarks.servers import LOOPBACK, POLL_S, POSTGRES_USER, Servers, free_ports, postgres_programs
 from chaos.journal import EFFECTS_VARIABLE, Journal
 from noeta_server.cli import main
 
@@ -131,7 +131,7 @@ class Cluster(Servers):
             async with asyncio.timeout(_START_S):
                 while not (member.ready and member.process.is_alive()):
                     self.revive()
-                    await self.pause()
+                    await asyncio.sleep(POLL_S)
         except TimeoutError:
             raise RuntimeError(f"{member.name} did not start: see {member.log.parent}") from None
 

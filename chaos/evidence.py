@@ -11,7 +11,7 @@ from noeta_client import Client
 from noeta_client import v1 as pb
 
 # The contract shows neither an append's epoch nor an item that its task never read.
-_EPOCHS = "SELECT id, e.epoch FROM events e JOIN tasks t ON t.key = task_key ORDER BY task_key, e.last_seq"
+_EPOCHS = "SELECT id, e.last_seq, e.epoch FROM events e JOIN tasks t ON t.key = task_key ORDER BY 1, 2"
 _UNREAD = "SELECT id, payload FROM inbox JOIN tasks t ON t.key = task_key WHERE payload IS NOT NULL"
 
 
@@ -21,8 +21,8 @@ class Evidence:
     effects: list[Entry]
     tasks: dict[str, pb.Task]
     logs: dict[str, list[pb.Recorded]]
-    # A task's id and an append's epoch, in the order of the logs.
-    epochs: list[tuple[str, int]]
+    # For each task, the epoch of each event in turn.
+    epochs: dict[str, list[int]]
     unread: list[tuple[str, pb.InboxItem]]
     # What `noeta verify` reports.
     problems: list[pb.Problem]
@@ -35,10 +35,18 @@ async def gather(client: Client, url: str, acknowledged: Journal, effects: Journ
         effects=effects.read(),
         tasks=tasks,
         logs={task_id: await client.events(task_id) for task_id in tasks},
-        epochs=await _query(url, _EPOCHS),
+        epochs=await _epochs(url),
         unread=[(task_id, pb.InboxItem.FromString(item)) for task_id, item in await _query(url, _UNREAD)],
         problems=[problem async for checked in client.verify() for problem in checked.problems],
     )
+
+
+async def _epochs(url: str) -> dict[str, list[int]]:
+    epochs: dict[str, list[int]] = {}
+    for task_id, last_seq, epoch in await _query(url, _EPOCHS):
+        so_far = epochs.setdefault(task_id, [])
+        so_far += [epoch] * (last_seq - len(so_far))
+    return epochs
 
 
 async def _query(url: str, statement: str) -> list[tuple]:

@@ -2,67 +2,76 @@
 
 import asyncio
 import random
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from chaos.cluster import Cluster
+from chaos.cluster import Cluster, Member
 
-_KILLS_PER_FREEZE = 8
-_KILLS_PER_DATABASE_CRASH = 40
+_KILLS_PER_FREEZE = 10
+_GAPS_PER_DATABASE_CRASH = 80
 # Takeovers pause for a lease after a store starts, so stores must outlive runners for tasks to move.
-_WEIGHTS = {"runner": 2, "store": 1}
+_WEIGHTS = {"runner": 6, "store": 1}
 
 
 class Fault(NamedTuple):
-    action: str
-    target: str
-    # In gaps before a kill, and in leases for a freeze.
-    length: float = 0
+    # How long the server is left alone first, once it is ready.
+    after_s: float
+    # Zero for a kill.
+    frozen_s: float = 0
 
 
-def schedule(seed: int, kills: int, members: Sequence[str], *, database: bool) -> Iterator[Fault]:
+def schedule(
+    seed: int, kills: int, members: Sequence[str], gap: float, lease: float
+) -> dict[str, list[Fault]]:
+    """Each member's faults. They run side by side, so that several members are often down at once."""
     chance = random.Random(seed)
-    weights = [_WEIGHTS[name.partition("-")[0]] for name in members]
+    weights = {name: _WEIGHTS[name.partition("-")[0]] for name in members}
+    plan: dict[str, list[Fault]] = {name: [] for name in members}
     for number in range(kills):
+        (name,) = chance.choices(members, list(weights.values()))
+        life = chance.expovariate(weights[name] / sum(weights.values()) / gap)
         if number % _KILLS_PER_FREEZE == 1:
-            yield Fault("freeze", chance.choice(members), chance.uniform(1.5, 4))
-        if database and number % _KILLS_PER_DATABASE_CRASH == 4:
-            yield Fault("crash", "database")
-        yield Fault("kill", chance.choices(members, weights)[0], chance.uniform(0.2, 1.8))
+            plan[name].append(Fault(life / 2, chance.uniform(1.2, 2.5) * lease))
+        plan[name].append(Fault(life))
+    return plan
 
 
-async def inflict(
-    cluster: Cluster, faults: Iterator[Fault], gap: float, lease: float, done: Counter[str]
-) -> None:
-    """Counts each fault in `done` as it happens. Everything is thawed when this ends."""
-    frozen: dict[str, asyncio.Task[None]] = {}
-    async with asyncio.TaskGroup() as background:
-        for action, target, length in faults:
-            began = time.monotonic()
-            if action == "crash":
-                done["database crashes"] += 1
-                await _uninterrupted(cluster.crash_database)
-                continue
-            # A freeze is left to end, since it is the thawed process that may try a stale append.
-            member = cluster.members[target]
-            if target in frozen:
-                await frozen.pop(target)
-            await cluster.until_ready(member)
-            if action == "freeze":
-                frozen[target] = background.create_task(member.freeze(length * lease))
-            else:
-                await asyncio.sleep(began + length * gap - time.monotonic())
-                cluster.revive()
-                member.kill()
-                member.start()
-            done[f"{member.role} {action}s"] += 1
-
-
-async def _uninterrupted(work: Callable) -> None:
-    running = asyncio.create_task(work())
+async def inflict(cluster: Cluster, plan: dict[str, list[Fault]], gap: float, done: Counter[str]) -> None:
+    """Counts each fault in `done` as it happens. Nothing is left frozen, nor the database down."""
+    over = asyncio.Event()
+    crashing = asyncio.create_task(_crash_database(cluster, gap * _GAPS_PER_DATABASE_CRASH, over, done))
     try:
-        await asyncio.shield(running)
+        async with asyncio.TaskGroup() as lanes:
+            for name, faults in plan.items():
+                lanes.create_task(_harm(cluster, cluster.members[name], faults, done))
     finally:
-        await running
+        over.set()
+        await crashing
+
+
+async def _harm(cluster: Cluster, member: Member, faults: list[Fault], done: Counter[str]) -> None:
+    for after_s, frozen_s in faults:
+        await cluster.until_ready(member)
+        await asyncio.sleep(after_s)
+        await cluster.until_ready(member)
+        if frozen_s:
+            done[f"{member.role} freezes"] += 1
+            await member.freeze(frozen_s)
+        else:
+            done[f"{member.role} kills"] += 1
+            member.kill()
+            member.start()
+
+
+async def _crash_database(cluster: Cluster, period: float, over: asyncio.Event, done: Counter[str]) -> None:
+    # The first comes early, so that a short run has one.
+    pause = period / 20
+    while cluster.url.startswith("postgresql:"):
+        try:
+            await asyncio.wait_for(over.wait(), pause)
+            return
+        except TimeoutError:
+            done["database crashes"] += 1
+            await cluster.crash_database()
+            pause = period

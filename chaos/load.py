@@ -11,8 +11,8 @@ from chaos.journal import Journal
 from noeta_client import Client, RequestClosed, TaskEnded
 from noeta_client import v1 as pb
 
-_AGENTS = ("worker", "desk", "lead", "chat", "pipeline")
-_MOST_OPEN_JOBS = 200
+AGENTS = ("worker", "desk", "lead", "chat", "pipeline")
+_MOST_OPEN_JOBS = 30
 
 
 def digest(recorded: pb.Recorded) -> str:
@@ -29,12 +29,15 @@ class Load:
         """Start `rate` jobs a second until cancelled. The jobs go on."""
         for number in itertools.count():
             if len(self.open) < _MOST_OPEN_JOBS:
-                agent = self._random.choice(_AGENTS)
-                writer, reader = self._random.choices(self._clients, k=2)
-                job = asyncio.create_task(self._job(writer, reader, agent, f"{agent}-{number}"))
-                self.open.add(job)
-                job.add_done_callback(self.open.discard)
+                agent = self._random.choice(AGENTS)
+                self.start(agent, f"{agent}-{number}")
             await asyncio.sleep(1 / rate)
+
+    def start(self, agent: str, name: str) -> None:
+        writer, reader = self._random.choices(self._clients, k=2)
+        job = asyncio.create_task(self._job(writer, reader, agent, name))
+        self.open.add(job)
+        job.add_done_callback(self.open.discard)
 
     async def drain(self, seconds: float) -> None:
         if self.open:
