@@ -44,7 +44,7 @@ def _options() -> argparse.Namespace:
     soak = modes.add_parser("soak", help="hold a load, and watch the servers' memory", **shown)
     real = _positive(float)
     kill.add_argument("--kills", type=_positive(int), default=1000, help="SIGKILLs of runners and stores")
-    kill.add_argument("--gap", type=real, default=0.25, help="mean seconds between kills, starts aside")
+    kill.add_argument("--gap", type=real, default=0.3, help="mean seconds between kills, starts aside")
     soak.add_argument("--seconds", type=real, default=600, help="how long to hold the load")
     for mode, lease in ((kill, 1), (soak, 10)):
         mode.add_argument("--db", choices=["postgres", "sqlite"], default="postgres", help="the database")

@@ -21,6 +21,8 @@ _FORKS = multiprocessing.get_context("forkserver")
 _PRELOADED = [
     "chaos.app",
     "chaos.cluster",
+    "encodings.idna",
+    "grpc._channel",
     "noeta_server.cli.commands",
     "noeta_server.cli.hosting",
     "noeta_server.cli.servers",

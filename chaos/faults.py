@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from chaos.cluster import Cluster, Member
 
-_KILLS_PER_FREEZE = 10
-_GAPS_PER_DATABASE_CRASH = 80
+_KILLS_PER_FREEZE = 16
+_GAPS_PER_DATABASE_CRASH = 160
 # Takeovers pause for a lease after a store starts, so stores must outlive runners for tasks to move.
-_WEIGHTS = {"runner": 6, "store": 1}
+_WEIGHTS = {"runner": 11, "store": 1}
+# As shares of the mean. Short lives end amid claims and first steps, and long ones let tasks finish.
+_LIVES = {"runner": (0.2, 0.4, 0.4, 0.6, 0.6, 3.8), "store": (0.2, 1, 1.8)}
 
 
 class Fault(NamedTuple):
@@ -30,7 +32,13 @@ def schedule(
     plan: dict[str, list[Fault]] = {name: [] for name in members}
     for number in range(kills):
         (name,) = chance.choices(members, list(weights.values()))
-        life = chance.expovariate(weights[name] / sum(weights.values()) / gap)
+        life = (
+            gap
+            * sum(weights.values())
+            / weights[name]
+            * chance.choice(_LIVES[name.partition("-")[0]])
+            * chance.uniform(0.5, 1.5)
+        )
         if number % _KILLS_PER_FREEZE == 1:
             plan[name].append(Fault(life / 2, chance.uniform(1.2, 2.5) * lease))
         plan[name].append(Fault(life))
@@ -66,7 +74,7 @@ async def _harm(cluster: Cluster, member: Member, faults: list[Fault], done: Cou
 
 async def _crash_database(cluster: Cluster, period: float, over: asyncio.Event, done: Counter[str]) -> None:
     # The first comes early, so that a short run has one.
-    pause = period / 20
+    pause = period / 40
     while cluster.url.startswith("postgresql:"):
         try:
             await asyncio.wait_for(over.wait(), pause)

@@ -12,7 +12,7 @@ from noeta_client import Client, RequestClosed, TaskEnded
 from noeta_client import v1 as pb
 
 AGENTS = ("worker", "desk", "lead", "chat", "pipeline")
-_MOST_OPEN_JOBS = 30
+_MOST_OPEN_JOBS = 12
 
 
 def digest(recorded: pb.Recorded) -> str:
