@@ -108,8 +108,10 @@ async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int
                 task.cancel()
         timing = {"seconds under load": round(time.monotonic() - began), "jobs open then": len(load.open)}
         await load.drain(options.heal)
-        seen = await evidence.gather(clients[0], cluster.url, acknowledged, cluster.effects)
         cluster.revive()
+        # Tasks that are late must stand still, or the journals and the logs would be of different moments.
+        cluster.stop_runners()
+        seen = await evidence.gather(clients[0], cluster.url, acknowledged, cluster.effects)
     findings |= {name: list(check(seen)) for name, check in CHECKS.items()}
     findings["servers that exited by themselves"] = [f"see {log}" for log in cluster.exits]
     return {**dict(sorted(counts.items())), **timing, **totals(seen)}, findings

@@ -35,9 +35,9 @@ def lost_writes(seen: Evidence) -> Iterator[str]:
     items = defaultdict(list)
     for task_id, log in seen.logs.items():
         items[task_id] = [item for each in log for item in each.event.input_taken.items]
-    # Only an ending by the store can come before a post is read.
+    # Of the endings, only one by the store can come before a post is read.
     for task_id, item in seen.unread:
-        if at_restart_limit(seen.tasks[task_id]):
+        if seen.tasks[task_id].status not in ENDED or at_restart_limit(seen.tasks[task_id]):
             items[task_id].append(item)
     for entry in _of(seen.acknowledged, "post"):
         mark = entry["mark"].encode()

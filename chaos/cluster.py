@@ -128,6 +128,11 @@ class Cluster(Servers):
                     self.exits.append(member.log)
                 member.start()
 
+    def stop_runners(self) -> None:
+        for member in self.members.values():
+            if member.role == "runner":
+                member.kill()
+
     async def until_ready(self, member: Member) -> None:
         try:
             async with asyncio.timeout(_START_S):

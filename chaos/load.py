@@ -13,6 +13,7 @@ from noeta_client import v1 as pb
 
 AGENTS = ("worker", "desk", "lead", "chat", "pipeline")
 _MOST_OPEN_JOBS = 12
+_POLL_S = 0.2
 
 
 def digest(recorded: pb.Recorded) -> str:
@@ -40,8 +41,11 @@ class Load:
         job.add_done_callback(self.open.discard)
 
     async def drain(self, seconds: float) -> None:
-        if self.open:
-            await asyncio.wait(self.open, timeout=seconds)
+        """Wait at most so long for every task to end, even a child that has outlived its parent."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.open or await self._clients[0].tasks(statuses=("ready", "running", "waiting")):
+                    await asyncio.sleep(_POLL_S)
         for job in self.open:
             job.cancel()
         await asyncio.gather(*self.open, return_exceptions=True)
