@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Protocol
 
 from noeta_client import v1 as pb
@@ -17,6 +18,8 @@ from noeta_server.runner.snapshots import MIN_EVENTS, Snapshots, is_due
 _CACHE_BYTES = 128 * MIB
 _TASK_BYTES = 16 * 1024
 _EVENT_BYTES = 2 * 1024
+# A runner never hears that a task went on elsewhere, so one that is quick to fold again is kept only briefly.
+_SHORT_LOG_S = 30.0
 
 
 class Closeable(Protocol):
@@ -47,6 +50,8 @@ class Pickup:
         self._link = link
         self._cache: OrderedDict[str, tuple[Folded, int]] = OrderedDict()
         self._bytes = 0
+        # When each task with a short log is to be forgotten, soonest first.
+        self._expiries: OrderedDict[str, float] = OrderedDict()
         self.snapshots = Snapshots(link)
 
     async def load(self, claimed: pb.ClaimedTask, folding: Folding) -> Folded:
@@ -103,6 +108,11 @@ class Pickup:
         size = _TASK_BYTES + (folded.state.seq * _EVENT_BYTES if folded.kept else 2 * folded.hasher.size)
         self._cache[folded.state.task_id] = folded, size
         self._bytes += size
+        now = monotonic()
+        if folded.state.seq <= MIN_EVENTS:
+            self._expiries[folded.state.task_id] = now + _SHORT_LOG_S
+        while self._expiries and next(iter(self._expiries.values())) < now:
+            self._evict(next(iter(self._expiries)))
         # The newest stays however large, or each of its wakes would fold it again.
         while self._bytes > _CACHE_BYTES and len(self._cache) > 1:
             self._evict(next(iter(self._cache)))
@@ -118,6 +128,7 @@ class Pickup:
     def _take(self, task_id: str) -> Folded | None:
         folded, size = self._cache.pop(task_id, (None, 0))
         self._bytes -= size
+        self._expiries.pop(task_id, None)
         return folded
 
 
