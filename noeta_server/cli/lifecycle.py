@@ -23,6 +23,7 @@ from noeta_server.telemetry.metrics import serve_metrics
 
 # How long a server whose parent was killed may spend on the steps in flight.
 _ORPHAN_GRACE_S = 3.0
+_COLLECT_S = 30.0
 # How long a cancelled server may spend on cleaning up.
 _ABORT_WAIT_S = 1.0
 
@@ -77,11 +78,17 @@ class Lifecycle:
         # What start-up made lives for good, so later collections need not scan it.
         gc.collect()
         gc.freeze()
+        self._loop.call_later(_COLLECT_S, self._collect)
         self._is_ready = True
         if self._lifeline:
             self._lifeline.report(Started(address, list(agents)))
         else:
             write(line)
+
+    def _collect(self) -> None:
+        """The collector counts objects, so a few cycles could hold large messages for hours."""
+        gc.collect()
+        self._loop.call_later(_COLLECT_S, self._collect)
 
     def stop_with_parent(self) -> None:
         if self._lifeline:
