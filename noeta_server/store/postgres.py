@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import asyncpg
 from sqlalchemy import Connection, exc
@@ -43,16 +43,22 @@ _FAILURES = (
 )
 
 
+class _Pool(NamedTuple):
+    engine: AsyncEngine
+    # Callers queue here. SQLAlchemy's own queue wakes nobody when a connection fails to open.
+    turns: asyncio.Semaphore
+
+
 class Postgres:
     def __init__(self, dsn: str, *, pooled: bool) -> None:
         self._dsn = dsn
         # Behind a pooler in transaction mode, sessions keep nothing: no prepared statement and no LISTEN.
         self.pooled = pooled
-        self._writer = self._engine(1, "READ COMMITTED")
-        self._readers = self._engine(_READERS, "REPEATABLE READ")
-        self._aside = self._engine(1, "READ COMMITTED")
+        self._writer = self._pool(1, "READ COMMITTED")
+        self._readers = self._pool(_READERS, "REPEATABLE READ")
+        self._aside = self._pool(1, "READ COMMITTED")
 
-    def _engine(self, size: int, isolation: str) -> AsyncEngine:
+    def _pool(self, size: int, isolation: str) -> _Pool:
         options: dict[str, Any] = {"dsn": self._dsn, "timeout": _CONNECT_S, "command_timeout": _STATEMENT_S}
         if self.pooled:
             options |= {
@@ -65,15 +71,15 @@ class Postgres:
                 "server_settings": _SESSION,
                 "prepared_statement_cache_size": 500,
             }
-        return create_async_engine(
+        engine = create_async_engine(
             "postgresql+asyncpg://",
             connect_args=options,
             isolation_level=isolation,
             pool_size=size,
             max_overflow=0,
-            pool_timeout=None,
             hide_parameters=True,
         )
+        return _Pool(engine, asyncio.Semaphore(size))
 
     async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
         return await _transact(self._writer, work)
@@ -107,15 +113,15 @@ class Postgres:
             raise unavailable(_cause(error)) from None
 
     async def close(self) -> None:
-        for engine in (self._writer, self._readers, self._aside):
-            await engine.dispose()
+        for pool in (self._writer, self._readers, self._aside):
+            await pool.engine.dispose()
 
 
-async def _transact(engine: AsyncEngine, work: Callable[[Connection], _T]) -> _T:
+async def _transact(pool: _Pool, work: Callable[[Connection], _T]) -> _T:
     races = 0
     while True:
         try:
-            async with engine.begin() as db:
+            async with pool.turns, pool.engine.begin() as db:
                 return await db.run_sync(work)
         except _FAILURES as error:
             state = _sqlstate(error)
@@ -126,7 +132,7 @@ async def _transact(engine: AsyncEngine, work: Callable[[Connection], _T]) -> _T
             if state and state not in _RACES and not state.startswith(_OUTAGES):
                 raise
             if state not in _RACES:
-                await engine.dispose()  # Its other connections are as dead as this one.
+                await pool.engine.dispose()  # Its other connections are as dead as this one.
             raise unavailable(_cause(error)) from error
 
 

@@ -5,15 +5,16 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from noeta_client import Client
+from noeta_client import Client, Unavailable
 from noeta_client import v1 as pb
 from noeta_server import Agent, workflow
 from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.runner import Runner, RunnerSettings
 from noeta_server.serving import StartupError
+from noeta_server.store import open_store
 from tests.support.agents import Gate, Stalling
-from tests.support.stores import Clock
+from tests.support.stores import ME, Clock
 
 TOKEN = "one-token-for-both"
 
@@ -103,3 +104,16 @@ async def test_a_database_that_cannot_be_used_is_one_line_without_the_password(p
                 pass
         assert "hunter2" not in str(refusal.value) and "\n" not in str(refusal.value)
     assert postgres.sql("SELECT version_num FROM noeta_version", newer) == "9999"
+
+
+async def test_reads_that_queue_while_the_database_is_down_all_get_an_answer(postgres, postgres_url):
+    async with open_store(postgres_url) as store:
+        postgres.control("stop")
+        try:
+            for _ in range(3):
+                reads = [store.list_agents(ME, pb.ListAgentsRequest()) for _ in range(50)]
+                failures = await asyncio.gather(*reads, return_exceptions=True)
+                assert all(isinstance(failure, Unavailable) for failure in failures)
+        finally:
+            postgres.control("start")
+        assert not (await store.list_agents(ME, pb.ListAgentsRequest())).agents
