@@ -6,6 +6,7 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.waits import budget_message, turn_result
 from noeta_server.store import logs, pending, spending
 from noeta_server.store.rows import TaskRow, read_task
+from noeta_server.store.tables import tasks
 
 _MOST_PENDING = 1000
 
@@ -32,7 +33,11 @@ def read_outcome(db: Connection, namespace: str, task_id: str) -> pb.Outcome | N
         return None
     if not task.open_requests and not task.children:
         return _from_log(db, task) if task.turn_closed or task.stalled else None
-    asked, over_budget = pending.open_in(namespace, task), spending.why_stalled(db, task)
+    # A cancelled task's requests close when it ends, and need nobody until then.
+    asked, over_budget = (
+        pending.open_in(namespace, task).where(~tasks.c.cancelled),
+        spending.why_stalled(db, task),
+    )
     if task.turn_closed:
         outcome = _from_log(db, task)
     elif over_budget or db.scalar(pending.blocking(asked).limit(1)) is not None:
