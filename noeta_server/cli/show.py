@@ -4,6 +4,7 @@ from msgspec import Raw
 
 from noeta_client import SyncClient, codec
 from noeta_client import v1 as pb
+from noeta_client.statuses import status_word
 from noeta_client.text import to_json
 from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token
@@ -24,7 +25,7 @@ def show(task: TaskId, json: Json = False, store: Store = None, token: Token = N
             )
         )
         return
-    status = pb.TaskStatus.Name(found.status).removeprefix("TASK_STATUS_").lower()
+    status = status_word(found.status)
     write(f"{found.id}  {one_line(found.agent)}  {status}  {found.last_seq} events")
     for label, text in (("asked", found.title), ("answer", found.answer), ("parent", found.parent_id)):
         if text:

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 from noeta_client import SyncClient, codec
 from noeta_client import v1 as pb
+from noeta_client.statuses import status_word
 from noeta_client.text import to_json
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
@@ -52,7 +53,7 @@ def tasks(
 
 
 def _task_row(task: pb.Task) -> list[str]:
-    status = pb.TaskStatus.Name(task.status).removeprefix("TASK_STATUS_").lower()
+    status = status_word(task.status)
     if task.status == pb.TASK_STATUS_WAITING and task.waiting_on:
         status += f" ({pb.WaitOn.Name(task.waiting_on).removeprefix('WAIT_ON_').lower()})"
     updated = f"{datetime.fromtimestamp(task.updated_at):%m-%d %H:%M}"

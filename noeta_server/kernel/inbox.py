@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
+from noeta_client.statuses import status_word
 from noeta_server.kernel import turns
 from noeta_server.kernel.config import apply_signal
 from noeta_server.kernel.conversation import Entry
@@ -60,7 +61,7 @@ def _child_ended(state: TaskState, item: pb.InboxItem) -> None:
     if child is None:
         return
     if child.background:
-        status = pb.TaskStatus.Name(ended.status).removeprefix("TASK_STATUS_").lower()
+        status = status_word(ended.status)
         report = f"Background task {ended.child_id} ended ({status}):\n{ended.answer or ended.error}"
         turns.receive(state, Entry(text_message(report, pb.ORIGIN_AGENT)), now=True)
     call = state.history.calls.get(child.call_id)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_client.statuses import status_word
 from noeta_server.context import Park, ToolContext
 from noeta_server.kernel.reducers import Record
 from noeta_server.kernel.state import TaskState
@@ -19,7 +20,7 @@ class _Delegate(FunctionTool[..., Any]):
             raise ToolError("The sub-agent's result was lost.")
         [child] = settled
         done = child.status == pb.TASK_STATUS_DONE
-        status = pb.TaskStatus.Name(child.status).removeprefix("TASK_STATUS_").lower()
+        status = status_word(child.status)
         text = child.answer if done else f"The sub-agent ended {status}: {child.error}"
         blocks = [pb.Block(text=text), pb.Block(text=f"\n[task {child.child_id}]")]
         return ToolOutput(blocks, not done, {"child_id": child.child_id, "tool_calls": child.tool_calls})

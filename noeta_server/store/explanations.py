@@ -7,6 +7,7 @@ from sqlalchemy import Connection, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
+from noeta_client.statuses import status_word
 from noeta_client.text import clip, from_json
 from noeta_server.store import hosts, lifecycle, logs, pending, spending
 from noeta_server.store.rows import TaskRow, read_task
@@ -70,7 +71,7 @@ class _Explainer:
 
     def _said(self, task: TaskRow) -> Iterator[_Said]:
         if task.ended:
-            status = pb.TaskStatus.Name(task.status).removeprefix("TASK_STATUS_").lower()
+            status = status_word(task.status)
             cause = f": {task.error.decode()}" if task.error else "."
             remedy = "" if status == "done" else f"noeta fork {task.id} goes on from where it stopped"
             yield pb.FINDING_KIND_ENDED, f"It ended {status} {self._ago(task.updated_at)}{cause}", remedy

@@ -13,6 +13,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from noeta_client import v1 as pb
 from noeta_client.keys import derive
+from noeta_client.statuses import status_word
 from noeta_server.kernel.state import TaskState
 from noeta_server.tools.base import ToolOutput
 
@@ -32,7 +33,7 @@ class Spans:
         with self._span(f"invoke_{kind}", info.name, attributes, parent=self._parent(state)) as span:
             yield
             if state.ended is not None:
-                status = pb.TaskStatus.Name(state.ended.status).removeprefix("TASK_STATUS_").lower()
+                status = status_word(state.ended.status)
                 span.set_attribute("noeta.task.status", status)
                 if state.ended.status == pb.TASK_STATUS_FAILED:
                     _fail(span, "task_failed")
