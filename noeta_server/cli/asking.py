@@ -1,6 +1,7 @@
 """Shows approvals and questions, and reads a person's answers to them."""
 
 import re
+import select
 import sys
 import termios
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # Keywords of the client's `answer`.
 Reply = dict[str, Any]
 
+_SIGNAL_CHECK_S = 0.1
 _DECISION = re.compile(r"(y|yes|n|no|a|always)[.!]?|(yes|no|always|[yna](?=[,:]))[\s,:.]+(.*)", re.IGNORECASE)
 
 
@@ -101,6 +103,9 @@ def _ask_question(request: pb.PendingRequest, question: "Question") -> str:
 def _read(prompt: str) -> str:
     while True:
         note(prompt, "yellow", end="")
+        # Python would not notice a Ctrl-C that came just before a blocking read.
+        while not select.select([sys.stdin], [], [], _SIGNAL_CHECK_S)[0]:
+            pass
         if not (line := sys.stdin.readline()):
             note("")
             raise EOFError

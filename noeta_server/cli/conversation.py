@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,11 +51,9 @@ def run(
     with open_session(store, token) as session:
         task = _Start(session, agent, app, config).create(text, images)
         follower = Follower(session.client, task, as_json=json)
-        try:
-            outcome = follower.until_outcome()
-        except KeyboardInterrupt:
-            session.client.cancel(task, reason="interrupted at the terminal")
-            outcome = follower.until_outcome()
+        outcome = follower.until_outcome(
+            partial(session.client.cancel, task, reason="interrupted at the terminal")
+        )
         raise Exit(ExitCode.of(outcome))
 
 
@@ -89,11 +88,7 @@ def chat(
             task, images = start.create(first, images), []
         follower = Follower(session.client, task, as_json=json)
         while True:
-            try:
-                outcome = follower.until_outcome()
-            except KeyboardInterrupt:
-                session.client.cancel(task, turn_only=True)
-                outcome = follower.until_outcome()
+            outcome = follower.until_outcome(partial(session.client.cancel, task, turn_only=True))
             if outcome.status != "waiting" or outcome.pending or (text := next(messages, None)) is None:
                 raise Exit(ExitCode.of(outcome))
             session.client.send(task, text, images=images)

@@ -1,10 +1,14 @@
 """Follows one task to each outcome, asking for approvals and answers on the way when there is a terminal."""
 
+import signal
 import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from noeta_client import Outcome, SyncClient
 from noeta_client import v1 as pb
-from noeta_client.errors import AlreadyAnswered, RequestClosed, TaskEnded, Unavailable
+from noeta_client.errors import AlreadyAnswered, NoetaError, RequestClosed, TaskEnded, Unavailable
 from noeta_server.cli.asking import ask
 from noeta_server.cli.terminal import note, report_error, write_json
 from noeta_server.cli.transcript import Transcript
@@ -16,13 +20,48 @@ class Follower:
         self._task_id = task_id
         self._as_json = as_json
         self._transcript = Transcript(after)
+        self._stop: Callable[[], object] | None = None
 
-    def until_outcome(self) -> Outcome:
-        outcome = self._follow()
-        while outcome.pending and sys.stdin.isatty() and self._settle(outcome.pending[0]):
-            outcome = self._follow()
+    def until_outcome(self, stop: Callable[[], object] | None = None) -> Outcome:
+        """With `stop`, the first Ctrl-C calls it and the following goes on; the next one leaves."""
+        self._stop = stop
+        while True:
+            with self._stopping_aside() as interrupts:
+                outcome = self._follow()
+            if not interrupts and not (
+                outcome.pending and sys.stdin.isatty() and self._settle(outcome.pending[0])
+            ):
+                break
         self._conclude(outcome)
         return outcome
+
+    @contextmanager
+    def _stopping_aside(self) -> Iterator[list[threading.Thread]]:
+        """A KeyboardInterrupt could land while gRPC holds a lock, and the call that stops would then hang."""
+        interrupts: list[threading.Thread] = []
+
+        def on_interrupt(*_: object) -> None:
+            signal.signal(signal.SIGINT, before)
+            interrupts.append(threading.Thread(target=self._stop_once, daemon=True))
+            interrupts[0].start()
+
+        before = signal.getsignal(signal.SIGINT)
+        if self._stop and before is signal.default_int_handler:
+            signal.signal(signal.SIGINT, on_interrupt)
+        try:
+            yield interrupts
+        finally:
+            signal.signal(signal.SIGINT, before)
+        for thread in interrupts:
+            thread.join()
+
+    def _stop_once(self) -> None:
+        stop, self._stop = self._stop, None
+        try:
+            if stop:
+                stop()
+        except NoetaError as error:
+            report_error(str(error))
 
     def _follow(self) -> Outcome:
         if self._as_json:
@@ -38,9 +77,17 @@ class Follower:
         if request.task_id != self._task_id:
             note(f"from subtask {request.task_id}")
         try:
-            self._client.answer(request.task_id, request.request_id, **ask(request))
+            reply = ask(request)
         except EOFError:
             return False
+        except KeyboardInterrupt:
+            if self._stop is None:
+                raise
+            self._stop_once()
+            return True
+        try:
+            with self._stopping_aside():
+                self._client.answer(request.task_id, request.request_id, **reply)
         except (AlreadyAnswered, RequestClosed, TaskEnded) as settled_elsewhere:
             note(str(settled_elsewhere), "yellow")
         return True

@@ -73,23 +73,19 @@ async def host_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> 
         stack.enter_context(traced_as_configured())
         runner = await stack.enter_async_context(Runner(agents, settings))
 
-        async def drain_when_asked() -> None:
-            await life.stopping.wait()
-            runner.drain()
+        loop = asyncio.get_running_loop()
 
-        def announce_drain() -> None:
+        def drain() -> None:
+            # Queued ahead of the line, so that no step starts after it has been printed.
+            loop.call_soon_threadsafe(runner.drain)
             if held := runner.describe().claims:
                 log.info("draining (tasks held: %d); signal again to stop at once", held)
 
-        life.on_stop = announce_drain
-        draining = asyncio.create_task(drain_when_asked())
+        life.when_stopping(drain)
         life.ready(
             f"noeta runner ready on {runner.address} hosting {', '.join(names)}", runner.address, names
         )
-        try:
-            await runner.wait()
-        finally:
-            draining.cancel()
+        await runner.wait()
 
 
 async def host_both(

@@ -42,9 +42,8 @@ class Lifecycle:
         self._metrics, self.log_format = metrics, log_format
         self.stopping = asyncio.Event()
         self._lifeline = None if lifeline is None else Lifeline(lifeline)
-        self._is_ready = self._asked_to_stop = False
-        # Called on a thread of its own when `stopping` is due.
-        self.on_stop: Callable[[], None] = lambda: None
+        self._is_ready = False
+        self._stop_due = threading.Event()
 
     def run(self, server: Coroutine[Any, Any, None]) -> NoReturn:
         configure_logging(self.log_format)
@@ -90,6 +89,10 @@ class Lifecycle:
         gc.collect()
         self._loop.call_later(_COLLECT_S, self._collect)
 
+    def when_stopping(self, action: Callable[[], None]) -> None:
+        """Call it on a thread of its own."""
+        _in_thread(self._stop_due.wait, action)
+
     def stop_with_parent(self) -> None:
         if self._lifeline:
             _in_thread(self._lifeline.wait_until_cut, self._on_orphaned)
@@ -99,20 +102,19 @@ class Lifecycle:
         _in_thread(wait, self._stop)
 
     def _on_signal(self, *_: object) -> None:
-        if self._asked_to_stop or not self._is_ready:
+        if self._stop_due.is_set() or not self._is_ready:
             self._abort()
         else:
             self._stop()
 
     def _on_orphaned(self) -> None:
-        if not self._asked_to_stop:
+        if not self._stop_due.is_set():
             self._stop()
             threading.Timer(_ORPHAN_GRACE_S, self._abort).start()
 
     def _stop(self) -> None:
-        self._asked_to_stop = True
         self._loop.call_soon_threadsafe(self.stopping.set)
-        _in_thread(self.on_stop)
+        self._stop_due.set()
 
     def _abort(self) -> None:
         self._loop.call_soon_threadsafe(self._server.cancel)

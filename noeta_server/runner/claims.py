@@ -31,10 +31,12 @@ class Claims:
         self.held: dict[str, ClaimedLog] = {}
         # Set whenever a claim ends.
         self.freed = asyncio.Event()
+        self._draining = False
         self._drivers: set[asyncio.Task[None]] = set()
 
     def start(self, claimed: pb.ClaimedTask) -> None:
         log = ClaimedLog(claimed, self._link, self.appender)
+        log.draining = self._draining
         # A task can be claimed again before the reply to its hand-back has arrived.
         earlier = self.held.get(log.task_id)
         self.held[log.task_id] = log
@@ -70,6 +72,7 @@ class Claims:
                 _abandon(log)
 
     def drain(self) -> None:
+        self._draining = True
         for log in self.held.values():
             log.draining = True
             log.stirred.set()

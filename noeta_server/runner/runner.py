@@ -53,6 +53,7 @@ class Runner:
     def drain(self) -> None:
         """Claim no more; record the steps in flight; give every claim back."""
         self._draining.set()
+        self._claims.drain()
 
     async def wait(self) -> None:
         """Return once drained, or raise what stopped the runner."""
@@ -121,7 +122,6 @@ class Runner:
         finally:
             claiming.cancel()
             drained.cancel()
-        claims.drain()
         await self._release_unheard()
         while claims.held:
             claims.freed.clear()

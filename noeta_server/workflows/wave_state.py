@@ -5,15 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from noeta_client import v1 as pb
+from noeta_client.statuses import status_word
 from noeta_server.workflows.results import TaskResult
 
 # What makes two tasks the same work.
 Work = tuple[str, str, bytes]
-_STATUS = {
-    pb.TASK_STATUS_DONE: "done",
-    pb.TASK_STATUS_FAILED: "failed",
-    pb.TASK_STATUS_CANCELLED: "cancelled",
-}
 
 
 def work_of(task: pb.PlannedTask) -> Work:
@@ -122,7 +118,9 @@ class Wave:
             self.waiting[task.index] = task
             return
         ended = task.ended or pb.ChildEnded()
-        result = TaskResult(task.child_id, _STATUS[settled.status], ended.answer, ended.error, task.attempt)
+        result = TaskResult(
+            task.child_id, status_word(settled.status), ended.answer, ended.error, task.attempt
+        )
         self.results[task.index] = result
         self.counts[result.status] += 1
         if result.status != "done":
