@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from google.protobuf.message import Message
@@ -10,7 +10,8 @@ from google.protobuf.message import Message
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB
+from noeta_client.limits import BLOB_BYTES, MIB
+from noeta_client.sizes import check_bytes, chunks
 
 # Images past this total travel as blobs, which keeps them out of every read of the log.
 _INLINE_IMAGE_BYTES = MIB
@@ -69,12 +70,12 @@ def check_blob(data: bytes) -> None:
 
 
 def check_size(request: Message) -> None:
-    if (size := request.ByteSize()) > ITEM_BYTES:
-        raise TooLarge(
-            f"The request is {size:,} bytes and the limit is {ITEM_BYTES // MIB} MiB; "
-            "send less, or put it in a file that the agent can read"
-        )
+    check_bytes(request.ByteSize(), "The request")
 
 
 def _random_key() -> str:
     return os.urandom(16).hex()
+
+
+def upload(data: bytes, task_id: str) -> Iterator[pb.PutBlobRequest]:
+    return (pb.PutBlobRequest(task_id=task_id, chunk=chunk) for chunk in chunks(data))

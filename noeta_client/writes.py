@@ -1,12 +1,11 @@
 """Operations that create tasks and post to them. Each request has a key, so resending it is safe."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from noeta_client import reads, requests
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins, to_builtins
-from noeta_client.limits import CHUNK_BYTES
 from noeta_client.outcome import Outcome
 from noeta_client.session import FINISH, Cursor, Session, Steps
 
@@ -177,15 +176,10 @@ def set_budget(
 def put_blob(session: Session, data: bytes, *, task_id: str | None = None) -> Steps[str]:
     """Store up to 64 MiB and return its id, the SHA-256 of the bytes."""
     requests.check_blob(data)
-    first = from_builtins({"task_id": task_id}, pb.PutBlobRequest)
-    first.chunk = data[:CHUNK_BYTES]
-
-    def chunks() -> Iterator[pb.PutBlobRequest]:
-        yield first
-        for start in range(CHUNK_BYTES, len(data), CHUNK_BYTES):
-            yield pb.PutBlobRequest(chunk=data[start : start + CHUNK_BYTES])
-
-    response: pb.PutBlobResponse = yield from session.call(session.blobs.PutBlob, chunks)
+    task_id = from_builtins({"task_id": task_id}, pb.PutBlobRequest).task_id
+    response: pb.PutBlobResponse = yield from session.call(
+        session.blobs.PutBlob, lambda: requests.upload(data, task_id)
+    )
     return response.blob_id
 
 

@@ -1,7 +1,8 @@
 """Define agents, tools and workflows for a Noeta runner to host."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from noeta_server.lazy import lazy_names
 
 if TYPE_CHECKING:
     from noeta_server.agent import Agent
@@ -35,9 +36,4 @@ _MODULES = {
     "WorkflowContext": "workflows",
     "workflow": "workflows",
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES)

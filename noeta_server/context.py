@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from noeta_client import codec, keys
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_client.errors import TooLarge
-from noeta_client.limits import ITEM_BYTES, MIB
+from noeta_client.sizes import check_bytes
 from noeta_client.text import checked_json, clean, to_json
 from noeta_server.kernel import events
 from noeta_server.kernel.questions import read_questions
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
     from noeta_server.kernel.state import TaskState
     from noeta_server.models import Model
     from noeta_server.runner.run import AgentRun
+
+_USE_A_BLOB = "store it with put_blob"
 
 
 class SpawnRefused(Exception):
@@ -138,7 +139,7 @@ class TaskView:
 
     def post(self, body: pb.InboxBody, task_id: str = "") -> None:
         """Post to this task, or to another of its tree."""
-        _check_size(body.ByteSize())
+        check_bytes(body.ByteSize(), "the post", _USE_A_BLOB)
         self.held_posts.append(pb.NewPost(task_id=task_id or self.task_id, body=body))
 
     def send(self, text: str, task_id: str = "", *, now: bool = True) -> None:
@@ -192,7 +193,7 @@ class TaskView:
             history_from=history_from,
             by_model=True,
         )
-        _check_size(child.ByteSize())
+        check_bytes(child.ByteSize(), "the child", _USE_A_BLOB)
         await self._run.spawn(child, self._call_id(), background=background)
         return child.task_id
 
@@ -219,7 +220,7 @@ class TaskView:
         return keys.derive(self.task_id, "hook", str(self.task.spawns))
 
     def _hold(self, event: pb.Event) -> None:
-        _check_size(event.ByteSize())
+        check_bytes(event.ByteSize(), "the record", _USE_A_BLOB)
         self.held_events.append(event)
 
     def _hold_between_calls(self, event: pb.Event) -> None:
@@ -270,8 +271,3 @@ class ToolContext(TaskView):
         self._spawned += 1
         parks = self.task.history.calls[self.call_id].parks
         return keys.derive(self.task_id, self.call_id, str(parks), str(self._spawned))
-
-
-def _check_size(size: int) -> None:
-    if size > ITEM_BYTES:
-        raise TooLarge(f"{size} bytes is over the limit of {ITEM_BYTES // MIB} MiB; store it with put_blob")

@@ -4,12 +4,22 @@ from noeta_client import v1 as pb
 from noeta_client.text import from_json, to_json
 
 DEFAULT_MAX_TURNS = 200
+_PROVIDERS = ("anthropic", "openai", "openai-chat")
 _CHANGEABLE: dict[str, tuple[type, str]] = {
     "model": (str, "a string"),
     "effort": (str, "a string"),
     "max_turns": (int, "a whole number from 1"),
     "output_schema": (dict, "a JSON Schema object"),
 }
+
+
+def split_model(name: str) -> tuple[str, str]:
+    """The provider and the id in a name such as "anthropic:claude-sonnet-5-6", or else ValueError."""
+    provider, _, id = (part.strip() for part in name.partition(":"))
+    if provider.lower() not in _PROVIDERS or not id or "://" in id:
+        forms = ", ".join(f"{known}:ID" for known in _PROVIDERS)
+        raise ValueError(f"unknown model {name!r}: it must be one of {forms}, and cannot name a host")
+    return provider.lower(), id
 
 
 def apply_signal(config: pb.TaskConfig, data_json: str) -> pb.TaskConfig:

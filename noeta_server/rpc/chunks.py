@@ -1,11 +1,11 @@
-"""Blobs and snapshots, which travel in chunks."""
+"""Receiving blobs and snapshots, which travel in chunks."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import BLOB_BYTES, CHUNK_BYTES, MIB
+from noeta_client.limits import BLOB_BYTES, MIB
 
 _Upload = TypeVar("_Upload", pb.PutBlobRequest, pb.PutSnapshotRequest)
 
@@ -22,9 +22,3 @@ async def gather(requests: AsyncIterator[_Upload], what: str) -> tuple[_Upload, 
             return first, bytes(data)
         data += request.chunk
     raise TooLarge(f"The {what} is past the limit of {BLOB_BYTES // MIB} MiB")
-
-
-def split(data: bytes) -> Iterator[bytes]:
-    """At least one chunk, even of nothing."""
-    for start in range(0, len(data) or 1, CHUNK_BYTES):
-        yield data[start : start + CHUNK_BYTES]

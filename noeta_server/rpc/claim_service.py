@@ -4,7 +4,9 @@ from collections.abc import AsyncIterator
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
-from noeta_server.rpc import chunks, streams
+from noeta_client.sizes import chunks
+from noeta_server.rpc import streams
+from noeta_server.rpc.chunks import gather
 from noeta_server.rpc.entries import check_lease, check_registration, check_runner, refuse_entries
 from noeta_server.rpc.fields import check_count, check_name
 from noeta_server.rpc.live import LiveHub
@@ -80,7 +82,7 @@ class ClaimService:
     async def PutSnapshot(
         self, requests: AsyncIterator[pb.PutSnapshotRequest], caller: Caller
     ) -> pb.PutSnapshotResponse:
-        first, data = await chunks.gather(requests, "snapshot")
+        first, data = await gather(requests, "snapshot")
         check_lease(first.lease)
         check_name(first.version, "version", required=True)
         check_count(first.seq, "seq")
@@ -93,7 +95,7 @@ class ClaimService:
         check_name(request.version, "version", required=True)
         if found := await self._store.get_snapshot(caller, request):
             seq, data = found
-            for chunk in chunks.split(data):
+            for chunk in chunks(data):
                 yield pb.GetSnapshotResponse(seq=seq, chunk=chunk)
 
 

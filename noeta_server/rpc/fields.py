@@ -4,7 +4,8 @@ from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.message import Message
 
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import ITEM_BYTES, MIB, NAME_BYTES
+from noeta_client.limits import ITEM_BYTES, NAME_BYTES
+from noeta_client.sizes import check_bytes
 from noeta_client.text import checked_json
 
 # Databases hold signed 64-bit integers.
@@ -33,11 +34,7 @@ def check_enum(value: int, enum: EnumDescriptor, field: str) -> None:
 
 
 def check_size(message: Message, field: str, limit: int = ITEM_BYTES) -> None:
-    if (size := message.ByteSize()) > limit:
-        raise TooLarge(
-            f"{field} is {size:,} bytes and the limit is {limit // MIB} MiB; "
-            "split it, or put the content in a file that a tool can read"
-        )
+    check_bytes(message.ByteSize(), field, limit=limit)
 
 
 def json_field(text: str, field: str, *, object_only: bool = False) -> str:

@@ -7,11 +7,10 @@ from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB
 from noeta_client.text import clip
-from noeta_server.kernel.config import apply_signal
+from noeta_server.kernel.config import apply_signal, split_model
 from noeta_server.rpc.fields import check_count, check_enum, check_name, check_size, json_field
 from noeta_server.schemas import validator
 
-_PROVIDERS = ("anthropic", "openai", "openai-chat")
 # What every provider accepts. Another type would be refused on each later turn as well.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _RESERVED_KEYS = ("child:", "timer:", "answer:")
@@ -74,7 +73,7 @@ def check_history(request: pb.CreateRequest | pb.NewChild) -> None:
 def prepare_config(config: pb.TaskConfig) -> None:
     check_size(config, "config")
     if config.HasField("model"):
-        _check_model(config.model)
+        config.model = _checked_model(config.model)
     check_name(config.effort, "config.effort")
     if "\0" in config.cwd:
         raise InvalidRequest("config.cwd may not contain a NUL character")
@@ -119,12 +118,12 @@ def prepare_signal(signal: pb.External) -> None:
             raise InvalidRequest(str(error)) from None
 
 
-def _check_model(model: str) -> None:
+def _checked_model(model: str) -> str:
     check_name(model, "config.model")
-    provider, _, name = model.partition(":")
-    if provider not in _PROVIDERS or not name.strip() or "://" in name:
-        forms = ", ".join(f"{known}:ID" for known in _PROVIDERS)
-        raise InvalidRequest(f"config.model is {model!r}; it must be one of {forms}, and cannot name a host")
+    try:
+        return ":".join(split_model(model))
+    except ValueError as error:
+        raise InvalidRequest(f"config.model names an {error}") from None
 
 
 def _check_key(key: str) -> None:

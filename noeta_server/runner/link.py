@@ -13,7 +13,7 @@ import grpc
 from noeta_client import v1 as pb
 from noeta_client.connection import RETRYABLE, Target, aio_channel, backoff, translate
 from noeta_client.errors import NoetaError
-from noeta_client.limits import CHUNK_BYTES
+from noeta_client.requests import upload
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
@@ -113,11 +113,10 @@ class Link:
             await self.resend(lambda: self._store.Post(request, metadata=self.target.metadata).read())
 
     async def put_blob(self, task_id: str, data: bytes) -> str:
-        def requests() -> Iterator[pb.PutBlobRequest]:
-            return (pb.PutBlobRequest(task_id=task_id, chunk=chunk) for chunk in chunks(data))
-
         async with self._uploads:
-            stored = await self.resend(lambda: self._blobs.PutBlob(requests(), metadata=self.target.metadata))
+            stored = await self.resend(
+                lambda: self._blobs.PutBlob(upload(data, task_id), metadata=self.target.metadata)
+            )
         return stored.blob_id
 
     async def get_blob(self, blob_id: str) -> bytes:
@@ -158,8 +157,3 @@ class AppendStream:
         if self._call is not None:
             self._call.cancel()
             self._call = None
-
-
-def chunks(data: bytes) -> Iterator[bytes]:
-    """At least one, so that an empty upload is still a message."""
-    return (data[start : start + CHUNK_BYTES] for start in range(0, len(data) or 1, CHUNK_BYTES))

@@ -10,11 +10,12 @@ from pathlib import Path
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, NoetaError
 from noeta_client.limits import BLOB_BYTES
+from noeta_client.sizes import chunks
 from noeta_server import kernel
 from noeta_server.kernel import snapshot
 from noeta_server.kernel.reducers import Folding
 from noeta_server.kernel.state import TaskState
-from noeta_server.runner.link import Link, chunks
+from noeta_server.runner.link import Link
 
 _log = logging.getLogger(__name__)
 # A shorter log folds about as quickly as a snapshot is fetched.

@@ -1,8 +1,8 @@
 """What an agent can do: the `@tool` decorator and the built-in tools."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from noeta_server.lazy import lazy_names
 from noeta_server.tools.base import BadArguments, Tool, ToolError, ToolOutput, tool
 
 if TYPE_CHECKING:
@@ -31,9 +31,4 @@ _MODULES = {
     "search": "tools.reading",
     "write": "tools.writing",
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"noeta_server.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -11,7 +11,8 @@ import msgspec
 
 from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_client.limits import ITEM_BYTES, MIB, WAVE_TASKS
+from noeta_client.limits import WAVE_TASKS
+from noeta_client.sizes import check_bytes
 from noeta_client.text import checked_json, clean, clip, to_json
 from noeta_server.agent import Agent, check_name
 from noeta_server.workflows.results import Approval, TaskResult, WaveResults
@@ -71,7 +72,7 @@ class WorkflowContext:
     ) -> Approval:
         """Wait for a person to allow or deny. They are shown `data`; a timeout denies."""
         shown = checked_json(to_json(data or {}))
-        _check_size(len(shown.encode()), "the approval's data")
+        check_bytes(len(shown.encode()), "the approval's data")
         request = Approve(clip(clean(prompt), _PROMPT_CHARS), shown, timeout and _seconds(timeout, "timeout"))
         approval: Approval = await self._call(request)
         return approval
@@ -107,7 +108,7 @@ class WorkflowContext:
             input=clean(text),
             config=codec.from_builtins(config, pb.TaskConfig) if config else None,
         )
-        _check_size(planned.ByteSize(), f"the task for {name}")
+        check_bytes(planned.ByteSize(), f"the task for {name}")
         return Task(self, planned)
 
     async def wave(
@@ -166,8 +167,3 @@ def _seconds(value: float, what: str) -> float:
     if not 0 <= value < 1e10:
         raise ValueError(f"{what} must be a number of seconds from 0, not {value}")
     return float(value)
-
-
-def _check_size(size: int, what: str) -> None:
-    if size > ITEM_BYTES:
-        raise ValueError(f"{what} is over the limit of {ITEM_BYTES // MIB} MiB")
