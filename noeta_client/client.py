@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
@@ -17,6 +18,7 @@ from noeta_client.connection import aio_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
 from noeta_client.tls import Tls
 from noeta_client.tracing import with_trace
+from noeta_client.watchdog import UNGUARDED, Guard, Silence, Watchdog
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -25,12 +27,13 @@ _T = TypeVar("_T")
 class _Driver:
     """Runs one operation, and owns the call that it has open."""
 
-    __slots__ = ("_call", "_operation", "_session")
+    __slots__ = ("_call", "_guard", "_operation", "_session")
 
     def __init__(self, session: Session, operation: Any) -> None:
         self._session = session
         self._operation = operation
         self._call: Any = None
+        self._guard = UNGUARDED
 
     async def advance(self) -> tuple[bool, Any]:
         """Run to the next item or to the end. Returns whether it has ended, and the item or result."""
@@ -51,12 +54,29 @@ class _Driver:
         if isinstance(step, steps.Call | steps.Open):
             self._session.check_open()
             self._call = step.method(step.request, metadata=with_trace(self._session.target.metadata))
+        if isinstance(step, steps.Open):
+            self._guard = self._session.guard(step.method, self._call)
         if isinstance(step, steps.Open | steps.Read):
-            response = await self._call.read()
-            return None if response is grpc.aio.EOF else response
+            return await self._read()
         if isinstance(step, steps.Pause):
             return await asyncio.sleep(step.seconds)
-        return await (self._call if isinstance(step, steps.Call) else self._call.code())
+        if isinstance(step, steps.Call):
+            return await self._call
+        with suppress(Silence), self._guard:
+            await self._call.code()
+        return None
+
+    async def _read(self) -> Any:
+        task: Any = asyncio.current_task()
+        cancels = task.cancelling()
+        with self._guard:
+            try:
+                response = await self._call.read()
+            except asyncio.CancelledError:
+                # gRPC reports the watchdog's cut in the same way as a cancel of the reader's own task.
+                if task.cancelling() > cancels or not (isinstance(self._guard, Guard) and self._guard.is_cut):
+                    raise
+        return None if response is grpc.aio.EOF else response
 
     def close(self) -> None:
         if self._call is not None and not self._call.done():
@@ -108,7 +128,8 @@ class Client:
         connect_timeout: float = CONNECT_TIMEOUT_S,
         reconnect_timeout: float = RECONNECT_TIMEOUT_S,
     ) -> None:
-        self._session = Session(address, token, connect_timeout, reconnect_timeout, tls=tls)
+        watchdog = Watchdog(lambda seconds, sweep: asyncio.get_running_loop().call_later(seconds, sweep))
+        self._session = Session(address, token, connect_timeout, reconnect_timeout, watchdog, tls=tls)
         self._channel: grpc.aio.Channel | None = None
 
     @property
@@ -125,7 +146,7 @@ class Client:
 
     async def close(self) -> None:
         """Cancels the calls in flight. Their tasks go on."""
-        self._session.closed = True
+        self._session.close()
         if self._channel is not None:
             await self._channel.close()
 

@@ -16,3 +16,5 @@ RESULT_CHARS = 50_000
 TREE_DEPTH = 5
 TREE_SPAWNS = 200
 WAVE_TASKS = 100_000
+# The longest that a store leaves a following stream without a message.
+HEARTBEAT_S = 15.0

@@ -6,6 +6,7 @@ sends back its result or throws in its grpc.RpcError.
 
 import time
 from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -18,6 +19,7 @@ from noeta_client.v1.admin_service_pb2_grpc import AdminServiceStub
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.schedule_service_pb2_grpc import ScheduleServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
+from noeta_client.watchdog import UNGUARDED, Guard, Watchdog
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -77,6 +79,7 @@ class Session:
         token: str | None,
         connect_timeout: float,
         reconnect_timeout: float,
+        watchdog: Watchdog,
         *,
         home_token: bool = True,
         tls: Tls | None = None,
@@ -85,6 +88,7 @@ class Session:
         self.home_token = home_token
         self.connect_timeout = connect_timeout
         self.reconnect_timeout = reconnect_timeout
+        self._watchdog = watchdog
         self.reached = False
         self.closed = False
 
@@ -93,6 +97,16 @@ class Session:
         self.blobs: Any = BlobServiceStub(channel)
         self.schedules: Any = ScheduleServiceStub(channel)
         self.admin: Any = AdminServiceStub(channel)
+        # Other streams have no heartbeats, and may rightly be quiet for long.
+        self._guarded = (self.store.Create, self.store.Post, self.store.Watch)
+
+    def guard(self, method: Any, call: Any) -> AbstractContextManager[None]:
+        """What to enter around each wait on a stream."""
+        return Guard(self._watchdog, call) if method in self._guarded else UNGUARDED
+
+    def close(self) -> None:
+        self.closed = True
+        self._watchdog.close()
 
     def check_open(self) -> None:
         if self.closed:

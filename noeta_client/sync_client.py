@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import wraps
+from threading import Timer
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 import grpc
@@ -17,6 +19,7 @@ from noeta_client.connection import sync_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
 from noeta_client.tls import Tls
 from noeta_client.tracing import with_trace
+from noeta_client.watchdog import UNGUARDED, Silence, Watchdog
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -25,6 +28,7 @@ _T = TypeVar("_T")
 def _drive(session: Session, operation: Any) -> Generator[Any, None, Any]:
     """Yields what the operation emits, and returns its result."""
     stream: Any = None
+    guard = UNGUARDED
     try:
         step = next(operation)
         while True:
@@ -36,11 +40,13 @@ def _drive(session: Session, operation: Any) -> Generator[Any, None, Any]:
                     session.check_open()
                     result = step.method(step.request, metadata=with_trace(session.target.metadata))
                 if isinstance(step, steps.Open):
-                    stream = result
+                    stream, guard = result, session.guard(step.method, result)
                 if isinstance(step, steps.Open | steps.Read):
-                    result = next(stream, None)
+                    with guard:
+                        result = next(stream, None)
                 elif isinstance(step, steps.Finish):
-                    stream.code()
+                    with suppress(Silence), guard:
+                        stream.code()
                 elif isinstance(step, steps.Pause):
                     time.sleep(step.seconds)
             except grpc.RpcError as failure:
@@ -52,6 +58,13 @@ def _drive(session: Session, operation: Any) -> Generator[Any, None, Any]:
     finally:
         if stream is not None:
             stream.cancel()
+
+
+def _call_later(seconds: float, function: Callable[[], None]) -> Timer:
+    timer = Timer(seconds, function)
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 def _method(
@@ -91,9 +104,10 @@ class SyncClient:
         reconnect_timeout: float = RECONNECT_TIMEOUT_S,
         channel: grpc.Channel | None = None,
     ) -> None:
+        watchdog = Watchdog(_call_later)
         # Nothing says where a caller's channel leads, so it never gets the home's token.
         self._session = Session(
-            address, token, connect_timeout, reconnect_timeout, home_token=channel is None, tls=tls
+            address, token, connect_timeout, reconnect_timeout, watchdog, home_token=channel is None, tls=tls
         )
         self._own_channel = None if channel else sync_channel(self._session.target)
         self._session.attach(channel or self._own_channel)
@@ -104,7 +118,7 @@ class SyncClient:
 
     def close(self) -> None:
         """Ends the calls in flight. Their tasks go on."""
-        self._session.closed = True
+        self._session.close()
         if self._own_channel is not None:
             self._own_channel.close()
 
