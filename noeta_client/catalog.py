@@ -1,16 +1,16 @@
 """The catalog: a run as a `run` stream and a `task:<id>` stream for each task, derived from their logs."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict
 
+from noeta_client import catalog_sources as sources
 from noeta_client import reads
 from noeta_client import v1 as pb
 from noeta_client.catalog_entries import Named, Translator
+from noeta_client.catalog_sources import Log, Place
 from noeta_client.codec import to_builtins
 from noeta_client.session import Session, Steps
-
-Log = Sequence[pb.Recorded]
 
 _VERSION = 1
 _SEQ_KEYS = {"StreamInvalidated": "fromSeq", "ContextCompacted": "keepFrom"}
@@ -26,9 +26,11 @@ class Entry(TypedDict):
 def catalog(session: Session, task_id: str) -> Steps[list[Entry]]:
     """A run's stream and then each of its tasks', as they stand. An agent's task has just its own."""
     log = yield from reads.events(session, task_id)
-    logs = {task_id: log}
+    logs: dict[str, Log] = {task_id: log}
     for attempt in attempts_of(log):
         logs[attempt.child_id] = yield from reads.events(session, attempt.child_id)
+    for heir in [log_id for log_id, each in logs.items() if sources.voids_inherited(each)]:
+        yield from sources.read_sources(session, heir, logs)
     is_run = any(_workflow_records(log))
     if not is_run and not any(recorded.event.HasField("model_called") for recorded in log):
         # Until its first tick, nothing in a log says that it is a run's.
@@ -38,18 +40,21 @@ def catalog(session: Session, task_id: str) -> Steps[list[Entry]]:
 
 
 def catalog_of(task_id: str, logs: Mapping[str, Log], *, is_run: bool) -> list[Entry]:
-    """`logs` holds the task's own log, and that of each child that `attempts_of` finds in it."""
+    """`logs` holds the task's own log, and that of each child that `attempts_of` finds in it.
+
+    The logs that these continue are needed only to place an entry that a fork inherited and then voided.
+    """
     log = logs[task_id]
     if not is_run:
-        return _extend([], f"task:{task_id}", _task(task_id, log, 1, False))
+        return _Stream(f"task:{task_id}", logs).add(task_id, _task(task_id, log, 1, False)).entries
     settled = (record.wave_task_settled for record in _workflow_records(log))
     retried = {each.attempt.child_id for each in settled if each.will_retry}
-    streams = {"run": _extend([], "run", _run(task_id, log))}
+    streams = {"run": _Stream("run", logs).add(task_id, _run(task_id, log))}
     for attempt in attempts_of(log):
         name, child_id = f"task:{attempt.task_id}", attempt.child_id
         named = _task(child_id, logs[child_id], attempt.attempt, child_id in retried)
-        _extend(streams.setdefault(name, []), name, named)
-    return [entry for stream in streams.values() for entry in stream]
+        streams.setdefault(name, _Stream(name, logs)).add(child_id, named)
+    return [entry for stream in streams.values() for entry in stream.entries]
 
 
 def attempts_of(log: Log) -> list[pb.TaskAttempt]:
@@ -98,21 +103,50 @@ def _after_creation(
         yield seq, (f"{subject}Cancelled", {"reason": ended.error})
 
 
-def _extend(entries: list[Entry], stream: str, named: Iterator[tuple[int, Named]]) -> list[Entry]:
-    """Number one log's entries on from the stream's last, and turn its seqs into the stream's."""
-    first = len(entries) + 1
-    log_seqs: list[int] = []
-    plan: list[Any] = []
-    for log_seq, (name, payload) in named:
-        if name == "WavePlanned":
-            if payload.pop("offset"):
-                plan += payload["tasks"]
-                continue
-            plan = payload["tasks"]
-        if (key := _SEQ_KEYS.get(name)) and key in payload:
-            payload[key] = first + bisect_left(log_seqs, payload[key])
-        log_seqs.append(log_seq)
-        entries.append(
-            Entry(stream=stream, seq=len(entries) + 1, type=name, payload={"v": _VERSION} | payload)
-        )
-    return entries
+class _Stream:
+    """Numbers the entries of one or more logs, and turns the logs' seqs into its own."""
+
+    def __init__(self, name: str, logs: Mapping[str, Log]) -> None:
+        self._name, self._logs = name, logs
+        self.entries: list[Entry] = []
+        # For each log, the seq here of its first entry, and the seq there of every entry.
+        self._spans: dict[str, tuple[int, list[int]]] = {}
+
+    def add(self, task_id: str, named: Iterator[tuple[int, Named]]) -> "_Stream":
+        log_seqs: list[int] = []
+        self._spans[task_id] = len(self.entries) + 1, log_seqs
+        plan: list[Any] = []
+        for log_seq, (name, payload) in named:
+            if name == "WavePlanned":
+                if payload.pop("offset"):
+                    plan += payload["tasks"]
+                    continue
+                plan = payload["tasks"]
+            if name == "StreamInvalidated" and payload["fromSeq"] == sources.INHERITED:
+                payload |= self._inherited(task_id, log_seq)
+            elif (key := _SEQ_KEYS.get(name)) and key in payload:
+                payload[key] = self._seq_of(Place(task_id, payload[key]))
+            log_seqs.append(log_seq)
+            seq = len(self.entries) + 1
+            self.entries.append(
+                Entry(stream=self._name, seq=seq, type=name, payload={"v": _VERSION} | payload)
+            )
+        return self
+
+    def _seq_of(self, place: Place) -> int:
+        first, log_seqs = self._spans[place.task_id]
+        return first + bisect_left(log_seqs, place.seq)
+
+    def _inherited(self, task_id: str, log_seq: int) -> dict[str, Any]:
+        """Where an invalidation points when the first entry that it voids came from a source."""
+        void = sources.first_void(task_id, self._logs).get(log_seq)
+        if void and void.task_id in self._spans:
+            return {"fromSeq": self._seq_of(void)}
+        # It came before all of this stream, so the whole of the work here is void with it.
+        places = sources.places_of_work(task_id, self._logs)
+        pointers = {"fromSeq": self._seq_of(next(each for each in places if each.task_id in self._spans))}
+        if void is None:
+            return pointers
+        before = self._logs[void.task_id][: void.seq]
+        source = _Stream("run", {void.task_id: before}).add(void.task_id, _run(void.task_id, before))
+        return pointers | {"sourceId": void.task_id, "sourceSeq": source._seq_of(void)}

@@ -65,11 +65,15 @@ def events(
     request = from_builtins(
         {"task_id": task_id, "after_seq": after, "through_seq": through}, pb.EventsRequest
     )
+    return read_log(session, request)
+
+
+def read_log(session: Session, request: pb.EventsRequest) -> Steps[list[pb.Recorded]]:
     cursor = Cursor(session, session.store.Events, request)
     found: list[pb.Recorded] = []
     while (response := (yield from cursor.read(may_end=True))) is not None:
         found.extend(response.page.events)
-        request.after_seq = found[-1].seq if found else after
+        request.after_seq = found[-1].seq if found else request.after_seq
     return found
 
 
