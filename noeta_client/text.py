@@ -2,10 +2,12 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import msgspec
 
+from noeta_client import non_finite
 from noeta_client.limits import JSON_DEPTH
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -36,11 +38,30 @@ def clip(text: str, chars: int) -> str:
 
 
 def to_json(value: object) -> str:
-    """Compact JSON text, for a `_json` field."""
+    """Compact JSON text, for a `_json` field. NaN and infinities become strings, such as "-Infinity"."""
+    return _written(value, lambda name, _: name)
+
+
+def to_exact_json(value: object) -> str:
+    """As `to_json`, for a value that a program reads back: NaN or an infinity raises ValueError."""
+    return _written(value, _refuse)
+
+
+def _refuse(name: str, path: str) -> NoReturn:
+    raise ValueError(f"{clip(clean(path), 200)} is {name}, which JSON cannot hold; use None or a string")
+
+
+def _written(value: object, on_non_finite: Callable[[str, str], object]) -> str:
     try:
-        return msgspec.json.encode(value).decode()
+        text = msgspec.json.encode(value).decode()
     except UnicodeEncodeError:
-        return clean(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":")))
+        finite = non_finite.replaced(value, on_non_finite)
+        return clean(json.dumps(finite, ensure_ascii=False, separators=(",", ":")))
+    if "null" in text and non_finite.may_hold(value):
+        changed = msgspec.json.encode(non_finite.replaced(value, on_non_finite)).decode()
+        # After a false alarm the first text stands, since it has every digit of any raw JSON.
+        return changed if changed.count("null") < text.count("null") else text
+    return text
 
 
 def from_json(text: str, default: Any = None) -> Any:

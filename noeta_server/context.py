@@ -11,7 +11,7 @@ from noeta_client import codec, keys
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.sizes import check_bytes
-from noeta_client.text import checked_json, clean, to_json
+from noeta_client.text import checked_json, clean, to_exact_json, to_json
 from noeta_server.kernel import events
 from noeta_server.kernel.questions import read_questions
 
@@ -116,7 +116,7 @@ class TaskView:
         """Add a record for `reduce`. A message joins the conversation; `replace` swaps earlier results."""
         if isinstance(message, str):
             message = text_message(message, pb.ORIGIN_SYSTEM)
-        data_json = "" if data is None else checked_json(to_json(data))
+        data_json = "" if data is None else checked_json(to_exact_json(data))
         record = pb.PluginRecord(extension=self.owner, kind=kind, data_json=data_json)
         self._hold(
             pb.Event(extension_recorded=pb.ExtensionRecorded(plugin=record, message=message, replace=replace))
@@ -188,7 +188,7 @@ class TaskView:
         child = pb.NewChild(
             task_id=self._child_id(),
             agent=agent,
-            config=codec.decode(to_json(config or {}), pb.TaskConfig),
+            config=codec.decode(to_exact_json(config or {}), pb.TaskConfig),
             say=pb.Say(message=text_message(text, pb.ORIGIN_AGENT), when=pb.WHEN_NEXT_TURN),
             history_from=history_from,
             by_model=True,

@@ -71,8 +71,6 @@ EXTENSION = "ExtensionRecorded"
 PLUGIN = "PluginRecord"
 PROMPTS = "Prompts"
 
-NON_FINITE = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
-
 # Keeps each fraction as it was written; a float would round it.
 parse_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 

@@ -8,11 +8,12 @@ import msgspec
 from google.protobuf.descriptor import FieldDescriptor as Types
 from google.protobuf.message import Message
 
+from noeta_client import non_finite
 from noeta_client.codec import form as forms
 from noeta_client.codec.form import Field, Form, form_of
 from noeta_client.errors import InvalidRequest
 from noeta_client.limits import JSON_DEPTH
-from noeta_client.text import checked_json, clean, clean_escapes, clip, to_json
+from noeta_client.text import checked_json, clean, clean_escapes, clip, to_exact_json
 
 _M = TypeVar("_M", bound=Message)
 
@@ -163,7 +164,7 @@ def _text(given: object) -> str:
 
 def _json_text(given: object) -> str:
     try:
-        return checked_json(to_json(given))
+        return checked_json(to_exact_json(given))
     except RecursionError:
         raise _Fault(_TOO_DEEP) from None
     except (TypeError, ValueError) as error:
@@ -200,7 +201,7 @@ def _number(given: Any) -> float:
     if type(given) is msgspec.Raw:
         return float(bytes(given))
     is_number = isinstance(given, int | float) and not isinstance(given, bool)
-    if not (is_number or given in forms.NON_FINITE.values()):
+    if not (is_number or given in non_finite.NAMES.values()):
         raise _expected("a number", given)
     try:
         return float(given)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from google.protobuf.message import Message
 
+from noeta_client import non_finite
 from noeta_client.codec import form as forms
 from noeta_client.codec.form import Field, Form, form_of
 from noeta_client.errors import InvalidRequest
@@ -81,7 +82,7 @@ def _one(held: Any, field: Field, parse: _Parse) -> Any:
     if isinstance(held, bytes):
         return base64.b64encode(held).decode()
     if isinstance(held, float) and not math.isfinite(held):
-        return forms.NON_FINITE[str(held)]
+        return non_finite.NAMES[str(held)]
     return held
 
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_client.text import to_exact_json
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models.base import Model, ModelError, ReplyStream
 from noeta_server.models.decoding import Decoder
@@ -62,6 +63,8 @@ class RemoteModel(Model):
             counts = name in ("max_tokens", "context_window") and value is not None
             if counts and not (isinstance(value, int) and value > 0):
                 raise ValueError(f"{name} must be a positive number of tokens, not {value!r}")
+        # A NaN in it would go out as null.
+        to_exact_json({"extra_body": dict(options.get("extra_body", {}))})
         self.id, self.name = id, f"{self.provider}:{id}"
         self.context_window = options.get("context_window", self.default_window())
         self.max_tokens = options.get("max_tokens")

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from noeta_client import codec
+from noeta_client import codec, non_finite
 from noeta_client import v1 as pb
 from noeta_client.limits import WAVE_TASKS
 from noeta_client.sizes import check_bytes
@@ -89,8 +89,9 @@ class WorkflowContext:
     ) -> Any:
         """Call a def or async def once, and return its result as JSON gives it back. Raises StepFailed."""
         check_name(name)
-        digest = hashlib.sha256(msgspec.json.encode([args, kwargs], order="deterministic")).hexdigest()[:32]
-        step = Step(name, digest, functools.partial(function, *args, **kwargs), retry_safe, timeout)
+        step = Step(
+            name, _digest([args, kwargs]), functools.partial(function, *args, **kwargs), retry_safe, timeout
+        )
         outer, self._step = self._step, step
         try:
             return await self._call(step)
@@ -152,6 +153,16 @@ class WorkflowContext:
         )
         results: WaveResults = await self._call(RunWave(name, planned, policy))
         return results
+
+
+def _digest(arguments: object) -> str:
+    text = msgspec.json.encode(arguments, order="deterministic")
+    if b"null" in text and non_finite.may_hold(arguments):
+        # Otherwise an edit from None to an infinity, or between two of them, would reuse the old result.
+        names: list[str] = []
+        non_finite.replaced(arguments, lambda name, path: names.append(f"{path}={name}"), "deterministic")
+        text += " ".join(names).encode()
+    return hashlib.sha256(text).hexdigest()[:32]
 
 
 def _successes(quorum: int | float, size: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any, overload
 
 import msgspec
 
-from noeta_client.text import clean, to_json
+from noeta_client.text import clean, to_exact_json
 from noeta_server.agent import check_name
 from noeta_server.workflows.context import WorkflowContext
 
@@ -40,7 +40,7 @@ class Workflow:
         """An input that is not typed `str` is read as JSON, and such an answer is written as JSON."""
         given = text if self._input_type is str else msgspec.json.decode(text, type=self._input_type)
         answer = await (self._function(context, given) if self.takes_input else self._function(context))
-        return clean(answer) if isinstance(answer, str) else "" if answer is None else to_json(answer)
+        return clean(answer) if isinstance(answer, str) else "" if answer is None else to_exact_json(answer)
 
 
 @overload

@@ -9,7 +9,7 @@ from typing import Any
 from noeta_client import v1 as pb
 from noeta_client.keys import derive
 from noeta_client.limits import ITEM_BYTES, MIB
-from noeta_client.text import checked_json, clean, clip, from_json, to_json
+from noeta_client.text import checked_json, clean, clip, from_json, to_exact_json
 from noeta_server.kernel.calls import MAX_RESTARTS
 from noeta_server.kernel.events import ERROR_CHARS
 from noeta_server.stops import Interrupted
@@ -72,14 +72,23 @@ class Step:
                     if inspect.iscoroutinefunction(self.function)
                     else await in_thread(self.function)
                 )
-                text = checked_json(to_json(await value if inspect.isawaitable(value) else value))
+                value = await value if inspect.isawaitable(value) else value
         except (Exception, SystemExit) as error:
             if limit.expired():
                 return _unknown(f"it timed out after {self.timeout:g} s")
             return pb.StepFinished(error=clip(clean(f"{type(error).__name__}: {error}"), ERROR_CHARS))
-        if len(text.encode()) > ITEM_BYTES:
-            return pb.StepFinished(error=f"it ran, but its result is over {ITEM_BYTES // MIB} MiB")
-        return pb.StepFinished(result_json=text)
+        return _finished(value)
+
+
+def _finished(value: object) -> pb.StepFinished:
+    try:
+        text = checked_json(to_exact_json(value))
+    except Exception as error:
+        fault = f"it ran, but its result cannot be written as JSON: {error}"
+        return pb.StepFinished(error=clip(clean(fault), ERROR_CHARS))
+    if len(text.encode()) > ITEM_BYTES:
+        return pb.StepFinished(error=f"it ran, but its result is over {ITEM_BYTES // MIB} MiB")
+    return pb.StepFinished(result_json=text)
 
 
 def _unknown(cause: str) -> pb.StepFinished:
