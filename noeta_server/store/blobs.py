@@ -9,7 +9,7 @@ from noeta_client.errors import BlobNotFound
 from noeta_client.limits import MIB
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
-from noeta_server.store.statements import Statement, arg, insert_into
+from noeta_server.store.statements import Lookup, Statement, arg, insert_into
 from noeta_server.store.tables import blob_chunks, blob_uses, blobs, hidden_logs, origins
 
 # Part of the stored format.
@@ -19,11 +19,18 @@ _INSERT, _INSERT_CHUNK, _TIE = insert_into(blobs), insert_into(blob_chunks), ins
 _UNTIE = Statement(delete(blob_uses).where(blob_uses.c.task_key == arg(0), blob_uses.c.blob_id == arg(1)))
 _SIZE = Statement(select(blobs.c.size).where(blobs.c.namespace == arg(0), blobs.c.id == arg(1)))
 _NAMED = blobs.c.namespace == arg(0), blobs.c.id == arg(1)
-_HOLD = Statement(select(blobs.c.size).where(*_NAMED).with_for_update(read=True, key_share=True))
-_RENEW = Statement(update(blobs).values(created_at=arg(2)).where(*_NAMED))
-_USED = Statement(
-    select(blob_uses.c.blob_id).where(blob_uses.c.task_key == arg(0)).order_by(blob_uses.c.blob_id)
+_HOLD = Lookup(
+    lambda ids: (
+        select(blobs.c.id)
+        .where(blobs.c.namespace == arg(0), blobs.c.id.in_(ids))
+        .order_by(blobs.c.id)
+        .with_for_update(read=True, key_share=True)
+    ),
+    fixed=1,
 )
+_RENEW = Statement(update(blobs).values(created_at=arg(2)).where(*_NAMED))
+# A log's key, and the id of a blob that it uses.
+USES = Lookup(lambda keys: select(blob_uses).where(blob_uses.c.task_key.in_(keys)).order_by(*blob_uses.c))
 _UNUSED_AT_ONCE = 20
 _CHUNK = Statement(
     select(blob_chunks.c.data).where(
@@ -33,7 +40,7 @@ _CHUNK = Statement(
 
 
 def put(batch: Batch, namespace: str, blob_id: str, data: bytes, task_id: str) -> None:
-    if hold(batch, namespace, blob_id):
+    if hold(batch, namespace, [blob_id]):
         batch.write(_RENEW, (namespace, blob_id, batch.now))
     else:
         batch.write(_INSERT, (namespace, blob_id, len(data), batch.now))
@@ -44,17 +51,16 @@ def put(batch: Batch, namespace: str, blob_id: str, data: bytes, task_id: str) -
         tie(batch, task, [blob_id])
 
 
-def hold(batch: Batch, namespace: str, blob_id: str) -> bool:
-    """Whether it exists. If so, nobody else can drop it during this transaction."""
-    return bool(_HOLD.rows(batch.reading(blobs), namespace, blob_id))
+def hold(batch: Batch, namespace: str, ids: Iterable[str]) -> set[str]:
+    """Those that exist. Nobody else can drop them during this transaction."""
+    return {blob_id for (blob_id,) in _HOLD.rows(batch.reading(blobs), sorted(ids), namespace)}
 
 
 def named_in(batch: Batch, namespace: str, say: pb.Say) -> set[str]:
     """The blobs of a message's images. A missing one would fail every later turn, so it is refused."""
     ids = {block.image.blob_id for block in say.message.content if block.HasField("image")} - {""}
-    for blob_id in ids:
-        if not hold(batch, namespace, blob_id):
-            raise _missing(blob_id)
+    if ids and (missing := ids - hold(batch, namespace, ids)):
+        raise _missing(min(missing))
     return ids
 
 
@@ -88,8 +94,8 @@ def read_span(db: Connection, namespace: str, blob_id: str, start: int, end: int
     return bytes(_CHUNK.first(db, namespace, blob_id, base)[0][start - base : end - base])
 
 
-def used_by(db: Connection, key: int) -> list[str]:
-    return [blob_id for (blob_id,) in _USED.rows(db, key)]
+def used_by(db: Connection, keys: Sequence[int]) -> set[str]:
+    return {blob_id for _, blob_id in USES.rows(db, keys)}
 
 
 def unused(db: Connection, uploaded_by: float) -> list[tuple[str, str]]:

@@ -1,37 +1,58 @@
 """Deleting whole trees. What a fork still needs of a log stays, hidden, until the last such fork goes."""
 
-import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, or_, select, update
+from sqlalchemy import Connection, Delete, bindparam, delete, exists, func, insert, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, TaskLive, UnreadableLog
 from noeta_server.store import blobs, forks, logs, retired, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
-from noeta_server.store.statements import MOST_IDS
+from noeta_server.store.statements import MOST_IDS, Lookup, arg
 from noeta_server.store.tables import blob_uses, events, hidden_logs, origins, tasks
 
 _T = TypeVar("_T")
 
-_OF_A_TASK = (
-    tables.inbox.c.task_key,
-    tables.requests.c.task_key,
-    tables.refusals.c.task_key,
-    tables.snapshots.c.task_key,
-    origins.c.key,
-    tasks.c.key,
-)
-_OF_A_LOG = (events.c.task_key, blob_uses.c.task_key, tables.forks.c.task_key, hidden_logs.c.key)
+_KEYS = bindparam("keys", expanding=True, type_=tasks.c.key.type)
+_OF_A_TASK = [
+    delete(column.table).where(column.in_(_KEYS))
+    for column in (
+        tables.inbox.c.task_key,
+        tables.requests.c.task_key,
+        tables.refusals.c.task_key,
+        tables.snapshots.c.task_key,
+        origins.c.key,
+        tasks.c.key,
+    )
+]
+_OF_A_LOG = [
+    delete(column.table).where(column.in_(_KEYS))
+    for column in (events.c.task_key, blob_uses.c.task_key, tables.forks.c.task_key, hidden_logs.c.key)
+]
 _ROOTS_AT_ONCE = 50
 
+_HIDDEN = Lookup(lambda keys: select(hidden_logs).where(hidden_logs.c.key.in_(keys)))
+_LINK = tables.forks.c
+_NEEDED = Lookup(
+    lambda keys: (
+        select(_LINK.source_key, func.max(_LINK.through))
+        .where(_LINK.source_key.in_(keys))
+        .group_by(_LINK.source_key)
+    )
+)
+_NAMES = select(tasks.c.key, tasks.c.id).where(tasks.c.namespace == arg(0))
+_MEMBERS = Lookup(
+    lambda ids: _NAMES.where(tasks.c.id.in_(ids)).union_all(_NAMES.where(tasks.c.root_id.in_(ids))), 1
+)
 
-def in_tree(namespace: str, root_id: str) -> ColumnElement[bool]:
-    return (tasks.c.namespace == namespace) & or_(tasks.c.id == root_id, tasks.c.root_id == root_id)
+
+def members_of(db: Connection, namespace: str, root_ids: Sequence[str]) -> dict[int, str]:
+    """The id of each task in these trees, by key."""
+    return dict(_MEMBERS.rows(db, root_ids, namespace))
 
 
 def delete_tree(batch: Batch, namespace: str, root_id: str) -> int:
@@ -72,10 +93,10 @@ def expire_trees(batch: Batch, roots: Iterable[tuple[int, str, str]], before: fl
 
 def _locked_tree(batch: Batch, root: TaskRow) -> list[TaskRow]:
     batch.flush()
-    members = batch.db.scalars(select(tasks.c.id).where(in_tree(root.namespace, root.id))).all()
+    members = members_of(batch.db, root.namespace, [root.id]).values()
     batch.load(root.namespace, members)
     tree = [batch.task(root.namespace, task_id) for task_id in members]
-    if batch.db.scalar(select(func.count()).where(in_tree(root.namespace, root.id))) != len(tree):
+    if len(members_of(batch.db, root.namespace, [root.id])) != len(tree):
         raise TaskLive(f"The tree of task {root.id} is still growing; wait for it to end")
     rowless = origins.c.namespace == root.namespace, ~exists().where(tasks.c.key == origins.c.key)
     for ids in _some_at_a_time(task.id for task in tree if task.children):
@@ -88,40 +109,44 @@ def _remove(batch: Batch, tree: Sequence[TaskRow]) -> None:
     db, namespace = batch.db, tree[0].namespace
     retired.note(batch, tree)
     batch.forget(tree)
-    for some in _some_at_a_time(tree):
-        for column in _OF_A_TASK:
-            db.execute(delete(column.table).where(column.in_([task.key for task in some])))
-        hidden = [{"key": t.key, "namespace": namespace, "id": t.id, "last_seq": t.last_seq} for t in some]
-        db.execute(insert(hidden_logs), hidden)
-    freed = _shed(db, [task.key for task in tree])
+    keys = [task.key for task in tree]
+    _delete(db, _OF_A_TASK, keys)
+    for task in tree:
+        forks.hide(batch, task)
+    freed = _shed(batch.reading(hidden_logs), keys)
     # A blob that was uploaded again since then is about to be used.
     uploaded_by = max(task.updated_at for task in tree)
     for ids in _some_at_a_time(freed):
         blobs.drop_unused(batch, namespace, ids, uploaded_by)
 
 
-def _shed(db: Connection, keys: Iterable[int]) -> set[str]:
+def _shed(db: Connection, keys: Sequence[int]) -> set[str]:
     """Cut these hidden logs, and those behind them, to what forks need. Returns the blobs let go."""
     freed: set[str] = set()
-    # Newest first, so that a source is seldom looked at before its forks have gone.
-    queue = sorted(-key for key in keys)
-    while queue:
-        key = -heapq.heappop(queue)
-        row = db.execute(select(hidden_logs).where(hidden_logs.c.key == key)).first()
-        if row is None:
-            continue
-        needed = db.scalar(select(func.max(tables.forks.c.through)).where(tables.forks.c.source_key == key))
-        if needed is not None:
-            # A damaged log stays whole, since it is too late to refuse.
-            with suppress(UnreadableLog):
-                _cut(db, forks.stand_in(*row), needed)
-            continue
-        if source := forks.source_of(db, key):
-            heapq.heappush(queue, -source[0])
-        freed.update(blobs.used_by(db, key))
-        for column in _OF_A_LOG:
-            db.execute(delete(column.table).where(column == key))
+    kept: dict[int, tuple[TaskRow, int]] = {}
+    while keys:
+        needed, unneeded = dict(_NEEDED.rows(db, keys)), []
+        for row in _HIDDEN.rows(db, keys):
+            if (key := row[0]) in needed:
+                kept[key] = forks.stand_in(*row), needed[key]
+            else:
+                kept.pop(key, None)
+                unneeded.append(key)
+        # Their sources are looked at next, or again.
+        keys = sorted({source for source, _ in forks.sources_of(db, unneeded).values()})
+        freed |= blobs.used_by(db, unneeded)
+        _delete(db, _OF_A_LOG, unneeded)
+    for log, through in kept.values():
+        # A damaged log stays whole, since it is too late to refuse.
+        with suppress(UnreadableLog):
+            _cut(db, log, through)
     return freed
+
+
+def _delete(db: Connection, statements: Sequence[Delete], keys: Iterable[int]) -> None:
+    for some in _some_at_a_time(keys):
+        for statement in statements:
+            db.execute(statement, {"keys": some})
 
 
 def _cut(db: Connection, log: TaskRow, through: int) -> None:

@@ -1,15 +1,17 @@
 """Which log each fork continues. Links are by key, since a deleted task's id can be used again."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import Connection, select
 
 from noeta_client.errors import InvalidRequest
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow, read_task
-from noeta_server.store.statements import Statement, arg, insert_into
+from noeta_server.store.statements import Lookup, Statement, arg, insert_into
 from noeta_server.store.tables import forks, hidden_logs
 
-_LINK = insert_into(forks)
-_SOURCE = Statement(select(forks.c.source_key, forks.c.through).where(forks.c.task_key == arg(0)))
+_LINK, _HIDE = insert_into(forks), insert_into(hidden_logs)
+_LINKS = Lookup(lambda keys: select(forks).where(forks.c.task_key.in_(keys)))
 _HIDDEN = Statement(
     select(hidden_logs.c.key, hidden_logs.c.last_seq).where(
         hidden_logs.c.namespace == arg(0), hidden_logs.c.id == arg(1)
@@ -21,10 +23,13 @@ def link(batch: Batch, key: int, source_key: int, through: int) -> None:
     batch.write(_LINK, (key, source_key, through))
 
 
-def source_of(db: Connection, key: int) -> tuple[int, int] | None:
-    """The key of the log that this one continues, and the last event of it that counts."""
-    row = _SOURCE.first(db, key)
-    return None if row is None else (row[0], row[1])
+def hide(batch: Batch, log: TaskRow) -> None:
+    batch.write(_HIDE, (log.key, log.namespace, log.id, log.last_seq))
+
+
+def sources_of(db: Connection, keys: Sequence[int]) -> dict[int, tuple[int, int]]:
+    """For each of these logs that continues another: that one's key, and the last event of it that counts."""
+    return {key: (source_key, through) for key, source_key, through in _LINKS.rows(db, keys)}
 
 
 def stand_in(key: int, namespace: str, task_id: str, last_seq: int) -> TaskRow:
@@ -36,7 +41,7 @@ def hidden_behind(db: Connection, namespace: str, task_id: str, key: int) -> Tas
     """The hidden log of that id, if it is the log with this key or one that it continues."""
     lengths = {row[0]: row[1] for row in _HIDDEN.rows(db, namespace, task_id)}
     while lengths and key not in lengths:
-        if (source := source_of(db, key)) is None:
+        if (source := sources_of(db, [key]).get(key)) is None:
             return None
         key = source[0]
     return stand_in(key, namespace, task_id, lengths[key]) if lengths else None
@@ -53,5 +58,6 @@ def read_for(db: Connection, namespace: str, task_id: str, fork_id: str) -> Task
 
 def check_distinct(batch: Batch, namespace: str, task_id: str, source_key: int) -> None:
     """Logs name their sources by id, so one history cannot hold an id twice."""
+    batch.reading(hidden_logs)
     if hidden_behind(batch.reading(forks), namespace, task_id, source_key):
         raise InvalidRequest(f"That history includes a deleted task with the id {task_id}; use a new key")

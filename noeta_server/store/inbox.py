@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from google.protobuf.message import Message
-from sqlalchemy import Connection, func, null, select, update
+from sqlalchemy import func, null, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.errors import (
@@ -113,10 +113,6 @@ def deliver(batch: Batch, task: TaskRow | None, body: pb.InboxBody, key: str) ->
 
 def _key_for(body: pb.InboxBody, given: str) -> str:
     return f"answer:{body.answer.request_id}" if body.HasField("answer") else given
-
-
-def has_key(db: Connection, task: TaskRow, key: str) -> bool:
-    return bool(_BY_KEY.rows(db, task.key, key.encode()))
 
 
 def _earlier(batch: Batch, task: TaskRow, key: str) -> _Earlier | None:

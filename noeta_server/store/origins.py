@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, select, update
 
 from noeta_client.errors import UnreadableLog
 from noeta_server.store.batch import Batch
@@ -13,12 +13,6 @@ from noeta_server.store.tables import origins
 _INSERT = insert_into(origins)
 _HERE = origins.c.namespace == arg(0)
 _FIND = Statement(select(origins).where(_HERE, origins.c.id == arg(1)))
-_OFFSPRING = Statement(
-    select(
-        select(func.count()).where(_HERE, origins.c.parent_id == arg(1)).scalar_subquery(),
-        select(func.count()).where(_HERE, origins.c.spawned_in == arg(1)).scalar_subquery(),
-    )
-)
 _RAISE_FLOOR = Statement(update(origins).values(epoch_floor=arg(1)).where(origins.c.key == arg(0)))
 
 
@@ -41,11 +35,13 @@ def add(batch: Batch, origin: Origin) -> None:
     batch.write(_INSERT, origin)
 
 
-def record(batch: Batch, task: TaskRow, *, by_model: bool = False) -> None:
+def record(batch: Batch, task: TaskRow, *, by_model: bool = False) -> Origin:
     """Keep the origin of a task that has just been created."""
     root = task.root_id if by_model else None
     place = task.parent_id, task.lineage, root, task.budgets
-    add(batch, Origin(task.key, task.namespace, task.id, task.digest, *place, task.epoch))
+    origin = Origin(task.key, task.namespace, task.id, task.digest, *place, task.epoch)
+    add(batch, origin)
+    return origin
 
 
 def find(db: Connection, namespace: str, task_id: str) -> Origin | None:
@@ -58,12 +54,6 @@ def check_unused(batch: Batch, namespace: str, task_id: str) -> None:
     # If another store has just made both, the duplicate row fails this transaction, and it starts again.
     if (namespace, task_id) in batch.rowless and not any(select_tasks(batch.db, namespace, [task_id])):
         raise UnreadableLog(f"Task {task_id} exists, but its row is missing; run `noeta verify --repair`")
-
-
-def offspring(db: Connection, origin: Origin) -> tuple[int, int]:
-    """Its children, and the tasks that models have spawned in the tree of which it is the root."""
-    children, spawns = _OFFSPRING.first(db, origin.namespace, origin.id)
-    return children, spawns
 
 
 def raise_floor(batch: Batch, task: TaskRow) -> None:

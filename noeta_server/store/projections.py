@@ -1,9 +1,9 @@
 """Comparing a task's stored rows with those that its log gives, and putting them right."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
@@ -11,10 +11,10 @@ from noeta_client.text import clip
 from noeta_server.kernel.check import Violation
 from noeta_server.store import effects, origins, snapshots, tables
 from noeta_server.store.batch import Batch
-from noeta_server.store.inbox import has_key
 from noeta_server.store.replay import Replay
 from noeta_server.store.rows import TaskRow, select_tasks
-from noeta_server.store.statements import Args, Statement, arg, insert_into
+from noeta_server.store.statements import Args, Lookup, Statement, arg, insert_into
+from noeta_server.store.stepping import Window
 from noeta_server.store.tables import events, inbox, refusals, requests, tasks
 
 # A lost row may have granted claims that never wrote. No task is claimed this often between two appends.
@@ -25,33 +25,43 @@ _SHOWN_REQUESTS = 5
 _HISTORY_OF_CLAIMS = ("claim_number", "takeovers", "entry", "withheld", "refused_at", "review_at")
 _CLAIM = ("status", "waiting_on", "wake_at", "due_at", "runner_id")
 
-_ROW = Statement(select(tasks).where(tasks.c.key == arg(0)))
-_REQUESTS = Statement(
-    select(*list(requests.c)[1:]).where(requests.c.task_key == arg(0)).order_by(requests.c.key)
+_REQUESTS = Lookup(
+    lambda keys: select(*list(requests.c)[1:]).where(requests.c.task_key.in_(keys)).order_by(requests.c.key)
 )
 _ADD_REQUEST = insert_into(requests, skip=1)
 _DROP_REQUEST = Statement(
     delete(requests).where(requests.c.task_key == arg(0), requests.c.request_id == arg(1))
 )
-_REFUSED = Statement(select(refusals.c.task_key).where(refusals.c.task_key == arg(0)).limit(1))
+_REFUSED = Lookup(lambda keys: select(refusals.c.task_key).where(refusals.c.task_key.in_(keys)).distinct())
+_POSTED = Lookup(
+    lambda keys: select(inbox.c.dedupe_key).where(inbox.c.task_key == arg(0), inbox.c.dedupe_key.in_(keys)), 1
+)
+_OWN, _BELOW = tables.origins.c, tables.origins.alias("below").c
+# A task's children, and the tasks that models have spawned in the tree of which it is the root.
+_COUNTS = [
+    select(func.count()).where(_BELOW.namespace == _OWN.namespace, link == _OWN.id).scalar_subquery()
+    for link in (_BELOW.parent_id, _BELOW.spawned_in)
+]
+_OFFSPRING = Lookup(lambda keys: select(_OWN.key, *_COUNTS).where(_OWN.key.in_(keys)))
 
 
 class Comparison:
-    """The rows that a task has and those that it should have. `replay` has read all that `db` holds."""
+    """The rows that a task has and those that it should have. `replay` has read to the window's end.
 
-    def __init__(self, db: Connection, replay: Replay) -> None:
-        key = replay.origin.key
-        row = _ROW.first(db, key)
-        self.stored = None if row is None else TaskRow(*row)
-        self.wanted = _wanted(db, replay, self.stored)
-        have, want = (
-            {row[1]: tuple(row) for row in _REQUESTS.rows(each, key)} for each in (db, replay.batch.db)
-        )
+    `find_unposted` completes it.
+    """
+
+    def __init__(self, window: Window, replay: Replay) -> None:
+        key, self._ending = replay.origin.key, replay.ending
+        self.stored = window.task(key)
+        self.wanted = _wanted(window, replay, self.stored)
+        derived = _REQUESTS.rows(replay.batch.reading(requests), [key])
+        have, want = ({row[1]: row for row in rows} for rows in (window.rows(_REQUESTS, key), derived))
         # By request id: the row that it should have, if any.
         self.requests: dict[bytes, Args | None] = {
             name: want.get(name) for name in want | have if want.get(name) != have.get(name)
         }
-        self.unposted = _unposted(db, self.wanted)
+        self.unposted = ""
 
     def differences(self) -> list[Violation]:
         found = []
@@ -67,16 +77,37 @@ class Comparison:
             found.append(Violation(0, "post_missing", self.unposted))
         return found
 
+    def write_requests(self, batch: Batch) -> None:
+        for request_id in self.requests:
+            batch.write(_DROP_REQUEST, (self.wanted.key, request_id))
+        for row in filter(None, self.requests.values()):
+            batch.write(_ADD_REQUEST, row)
 
-def _unposted(db: Connection, task: TaskRow) -> str:
+    def post_missing(self, batch: Batch) -> None:
+        task = self.wanted
+        if self.unposted and self._ending is not None:
+            effects.tell_parent(batch, task, self._ending)
+        elif self.unposted:
+            effects.cancel_orphan(batch, batch.task(task.namespace, task.id))
+
+
+def find_unposted(db: Connection, namespace: str, comparisons: Sequence[Comparison]) -> None:
     """The end of a task is not posted to a relative whose row is missing at the time."""
-    for row in select_tasks(db, task.namespace, [task.parent_id] if task.parent_id else []):
+    families: dict[str, list[Comparison]] = {}
+    for each in comparisons:
+        if each.wanted.parent_id:
+            families.setdefault(each.wanted.parent_id, []).append(each)
+    for row in select_tasks(db, namespace, families):
         parent = TaskRow(*row)
-        if parent.ended and not task.ended and not task.cancelled:
-            return "its parent has ended, but it has not been cancelled"
-        if task.ended and not parent.ended and not has_key(db, parent, effects.report_key(task)):
-            return "it has ended, but its parent has not been told"
-    return ""
+        children = families[parent.id]
+        if parent.ended:
+            for child in children:
+                if not child.wanted.ended and not child.wanted.cancelled:
+                    child.unposted = "its parent has ended, but it has not been cancelled"
+            continue
+        ended = {effects.report_key(each.wanted).encode(): each for each in children if each.wanted.ended}
+        for key in ended.keys() - {key for (key,) in _POSTED.rows(db, list(ended), parent.key)}:
+            ended[key].unposted = "it has ended, but its parent has not been told"
 
 
 def _fields(stored: TaskRow, wanted: TaskRow) -> Iterator[str]:
@@ -90,10 +121,12 @@ def _shown(value: object) -> str:
     return clip(repr(value).removeprefix("b"), _SHOWN_CHARS)
 
 
-def _wanted(db: Connection, replay: Replay, stored: TaskRow | None) -> TaskRow:
+def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
     """The derived row, with as much of the stored claim as agrees with the log."""
     task, origin = replace(replay.task), replay.origin
-    task.children, task.spawns = origins.offspring(db, origin)
+    # The task may have been deleted since its origin was read.
+    for _, children, spawns in window.rows(_OFFSPRING, task.key):
+        task.children, task.spawns = children, spawns
     task.epoch = max(task.epoch, origin.epoch_floor)
     task.updated_at, task.review_at = max(replay.logged_at, replay.posted_at), None
     if stored is not None and stored.epoch >= task.epoch:
@@ -105,7 +138,7 @@ def _wanted(db: Connection, replay: Replay, stored: TaskRow | None) -> TaskRow:
             task.stalled = None
     elif not task.ended:
         task.epoch += _EPOCH_LEAP
-        if task.status == pb.TASK_STATUS_READY and _REFUSED.rows(db, task.key):
+        if task.status == pb.TASK_STATUS_READY and window.rows(_REFUSED, task.key):
             task.refused_at = task.review_at = task.updated_at
     # The clock may have been set back between the two.
     if stored is not None and stored.updated_at in (replay.logged_at, replay.posted_at or None):
@@ -134,23 +167,19 @@ def rebuild(batch: Batch, replay: Replay) -> list[Violation]:
     """
     for table in (tasks, events, inbox, requests, tables.origins):
         db = batch.reading(table)
-    while not replay.step(db):
+    window = Window(db, [replay.origin.key])
+    while not replay.step(window):
         pass
     if not replay.derivable:
         raise UnreadableLog(f"The log of task {replay.origin.id} is too damaged to rebuild its row from")
-    rows = Comparison(db, replay)
+    rows = Comparison(window, replay)
+    find_unposted(db, replay.origin.namespace, [rows])
     found, task, stored = rows.differences(), rows.wanted, rows.stored
-    for request_id in rows.requests:
-        batch.write(_DROP_REQUEST, (task.key, request_id))
-    for row in filter(None, rows.requests.values()):
-        batch.write(_ADD_REQUEST, row)
+    rows.write_requests(batch)
     if stored != task:
         batch.overwrite(task)
         origins.raise_floor(batch, task)
         if stored is None or stored.last_seq != task.last_seq:
             snapshots.drop(batch, task)
-    if rows.unposted and replay.ending is not None:
-        effects.tell_parent(batch, task, replay.ending)
-    elif rows.unposted:
-        effects.cancel_orphan(batch, batch.task(task.namespace, task.id))
+    rows.post_missing(batch)
     return found

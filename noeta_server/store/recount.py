@@ -4,10 +4,10 @@ from sqlalchemy import Connection, func, select
 
 from noeta_client.errors import UnreadableLog
 from noeta_server.kernel.usage import Meter
-from noeta_server.store import ledgers, logs
+from noeta_server.store import ledgers
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
-from noeta_server.store.stepping import LOG
+from noeta_server.store.stepping import LOG, WINDOW_TASKS, Window, events_in
 from noeta_server.store.tables import events, origins
 
 _LOG_END = select(func.max(events.c.last_seq)).where(events.c.task_key == origins.c.key).scalar_subquery()
@@ -25,36 +25,46 @@ class Recount:
     def __init__(self, owner: TaskRow) -> None:
         self._owner = owner
         self._places: dict[int, tuple[int, Meter]] = {}
-        self._backlog: list[tuple[int, int]] | None = None
+        self._ends: dict[int, int] | None = None
+        # The logs that are not read to those ends yet, the next one last.
+        self._backlog: list[int] = []
 
     def step(self, db: Connection) -> bool:
         """Returns whether the ledger now counts all that `db` holds. Raises UnreadableLog."""
-        if self._backlog is None:
-            self._backlog = self._log_ends(db)
-        if self._backlog:
-            if not self._read_towards(db, *self._backlog[-1]):
-                self._backlog.pop()
+        if self._ends is not None and self._backlog:
+            self._read_some(db, self._ends)
             return False
-        for key, end in self._log_ends(db):
-            while self._read_towards(db, key, end):
-                pass
-        return True
+        first = self._ends is None
+        self._ends = self._log_ends(db)
+        behind = (
+            key for key, end in self._ends.items() if key not in self._places or self._places[key][0] < end
+        )
+        self._backlog = sorted(behind, reverse=True)
+        while self._backlog and not first:
+            self._read_some(db, self._ends)
+        return not self._backlog
 
-    def _log_ends(self, db: Connection) -> list[tuple[int, int]]:
+    def _log_ends(self, db: Connection) -> dict[int, int]:
         owner, path = self._owner, self._owner.budgets or ""
-        return list(_COVERED.rows(db, owner.namespace, owner.key, path, path + chr(0x10FFFF), len(path)))
+        return dict(_COVERED.rows(db, owner.namespace, owner.key, path, path + chr(0x10FFFF), len(path)))
 
-    def _read_towards(self, db: Connection, key: int, end: int) -> bool:
-        """Read a page, and return whether more is left."""
+    def _read_some(self, db: Connection, ends: dict[int, int]) -> None:
+        backlog = self._backlog
+        window = Window(
+            db, backlog[-1:] if backlog[-1] in self._places else backlog[: -WINDOW_TASKS - 1 : -1]
+        )
+        del backlog[-len(window.keys) :]
+        backlog += [key for key in window.keys if self._read_page(window, key) < ends[key]]
+
+    def _read_page(self, window: Window, key: int) -> int:
+        """Returns the seq that it has reached."""
         after, meter = self._places.get(key) or (0, Meter())
-        if after >= end:
-            return False
-        rows, _ = LOG.read(db, key, after)
-        page = logs.decode(self._owner, [(version, payload) for _, version, _, _, payload in rows]).events
+        rows, _ = window.read(LOG, key, after)
+        page = events_in(self._owner, rows)
         if not rows or len(page) != rows[-1][0] - after:
             raise UnreadableLog("A descendant's log has a gap")
         for recorded in page:
             if billed := meter.read(recorded.event):
                 ledgers.charge(self._owner, *billed)
         self._places[key] = rows[-1][0], meter
-        return bool(rows[-1][0] < end)
+        return int(rows[-1][0])

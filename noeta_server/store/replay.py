@@ -1,51 +1,32 @@
 """Deriving a task's rows from its log and inbox, by running the store's own effects on a scratch database."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import islice
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, UnreadableLog
 from noeta_server.kernel.check import LogChecker, Violation
-from noeta_server.store import (
-    creation,
-    effects,
-    inbox,
-    ledgers,
-    lifecycle,
-    logs,
-    pending,
-    tables,
-)
+from noeta_server.store import creation, effects, inbox, ledgers, lifecycle, logs, pending
 from noeta_server.store.batch import Batch
 from noeta_server.store.origins import Origin
 from noeta_server.store.recount import Recount
 from noeta_server.store.rows import TaskRow
-from noeta_server.store.stepping import INBOX, LOG
+from noeta_server.store.stepping import INBOX, LOG, Window
 
 _MOST_VIOLATIONS = 90
 
 
-@contextmanager
-def scratch_database() -> Iterator[Connection]:
-    """Holds one replay at a time. It is in memory, and nothing in it is ever committed."""
-    engine = create_engine("sqlite://")
-    try:
-        tables.metadata.create_all(engine)
-        with engine.connect() as scratch:
-            yield scratch
-    finally:
-        engine.dispose()
-
-
 class Replay:
-    """One task's replay. It can go on in a later transaction, since logs and inboxes only grow."""
+    """One task's replay. It can go on in a later transaction, since logs and inboxes only grow.
+
+    A scratch database holds one replay at a time, and nothing in it is ever committed.
+    """
 
     def __init__(self, scratch: Connection, origin: Origin) -> None:
-        scratch.rollback()
+        scratch.connection.rollback()
         self.origin = origin
         self.batch = Batch(scratch, 0.0, 0.0, takeovers_paused=True)
         # Stands in until TaskCreated has been read.
@@ -61,23 +42,25 @@ class Replay:
         self._after = 0
         self._recount: Recount | None = None
 
-    def step(self, db: Connection) -> bool:
-        """Replay a little more. Returns whether that was all that `db` holds."""
-        rows, done = LOG.read(db, self.task.key, self._after)
+    def step(self, window: Window) -> bool:
+        """Replay a little more. Returns whether that was all that the window's snapshot holds."""
+        rows, done = window.read(LOG, self.task.key, self._after)
         for row in rows:
             self._append(*row)
         if done and not self._after:
             self._fail(0, "no_log", "the task has no events")
         if done and self.derivable:
-            rows, done = INBOX.read(db, self.task.key, self.task.inbox_seq)
+            rows, done = window.read(INBOX, self.task.key, self.task.inbox_seq)
             for seq, payload in rows:
                 self._unread(seq, payload)
         if done and self.derivable and self._recount is not None:
             try:
-                done = self._recount.step(db)
+                done = self._recount.step(window.db)
             except UnreadableLog:
                 self._fail(0, "unreadable", "its budget counts a descendant whose log is damaged")
-        self.batch.flush()
+        if not done:
+            # Only to bound memory: whoever reads a scratch table has the batch write it first.
+            self.batch.flush()
         return done
 
     def _note(self, violations: Iterable[Violation]) -> None:

@@ -2,30 +2,48 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from google.protobuf.message import Message
-from sqlalchemy import insert, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
 from noeta_client.keys import derive
 from noeta_server.kernel.check import LogChecker
-from noeta_server.store import blobs, effects, forks, inbox, ledgers, logs, origins, tables
+from noeta_server.store import blobs, effects, forks, ledgers, logs, origins, tables
 from noeta_server.store.batch import Batch
+from noeta_server.store.origins import Origin
 from noeta_server.store.rows import path_step
+from noeta_server.store.statements import insert_into
+
+_ADD_POST = insert_into(tables.inbox)
+
+
+@dataclass
+class Earlier:
+    """The logs that a file has had so far."""
+
+    # The id and length of each, in the order of their keys.
+    logs: list[tuple[str, int]] = field(default_factory=list)
+    # Of those that are not hidden, by id.
+    origins: dict[str, Origin] = field(default_factory=dict)
 
 
 class StagedLog:
-    def __init__(self, batch: Batch, namespace: str, key: int, head: pb.ArchivedTask, *, bare: bool) -> None:
-        self._batch, self._head, self._bare = batch, head, bare
-        self.task = forks.stand_in(key, namespace, head.id, 0)
+    def __init__(
+        self, batch: Batch, namespace: str, earlier: Earlier, head: pb.ArchivedTask, *, bare: bool
+    ) -> None:
+        self._batch, self._earlier, self._head, self._bare = batch, earlier, head, bare
+        self.task = forks.stand_in(len(earlier.logs) + 1, namespace, head.id, 0)
         self.created = pb.TaskCreated()
         # Of a bare log: the blobs that it names, and whether an image needs each.
         self.named_blobs: dict[str, bool] = {}
         self._checker, self._hash = LogChecker(), hashlib.sha256()
         self._posted = 0
+        # Hashed, since a key may be as long as its line.
+        self._post_keys: set[bytes] = set()
         for blob_id in head.blob_ids:
-            blobs.size_of(batch.db, namespace, blob_id)
+            blobs.size_of(batch.reading(tables.blobs), namespace, blob_id)
         blobs.tie(batch, self.task, head.blob_ids)
 
     def add_event(self, recorded: pb.Recorded) -> None:
@@ -57,17 +75,14 @@ class StagedLog:
             fits = self._posted < post.seq <= task.inbox_taken
         if self._head.hidden or not fits:
             raise InvalidRequest(f"inbox item {post.seq} is out of place")
-        if post.dedupe_key and inbox.has_key(self._batch.db, task, post.dedupe_key):
+        key = post.dedupe_key.encode()
+        hashed = hashlib.sha256(key).digest()
+        if key and hashed in self._post_keys:
             raise InvalidRequest(f"the key {post.dedupe_key!r} is used twice")
         self._posted, task.inbox_seq = post.seq, task.inbox_seq + unread
-        row = {
-            "task_key": task.key,
-            "seq": post.seq,
-            "dedupe_key": post.dedupe_key.encode() or None,
-            "digest": post.digest or None,
-            "payload": post.item.SerializeToString() if unread else None,
-        }
-        self._batch.db.execute(insert(tables.inbox), row)
+        self._post_keys.add(hashed)
+        payload = post.item.SerializeToString() if unread else None
+        self._batch.write(_ADD_POST, (task.key, post.seq, key or None, post.digest or None, payload))
 
     def close(self) -> None:
         task, created = self.task, self.created
@@ -79,31 +94,27 @@ class StagedLog:
         if not self._bare and (created.history_from or self._head.source):
             self._link_source()
         if self._head.hidden:
-            row = {"key": task.key, "namespace": task.namespace, "id": task.id, "last_seq": task.last_seq}
-            self._batch.db.execute(insert(tables.hidden_logs), row)
+            forks.hide(self._batch, task)
         else:
             self._add_origin()
+        self._earlier.logs.append((task.id, task.last_seq))
 
     def _link_source(self) -> None:
-        db, task, created, key = self._batch.db, self.task, self.created, self._head.source
-        events, through = tables.events.c, created.history_through
-        names = [
-            db.scalar(select(table.c.id).where(table.c.key == key))
-            for table in (tables.origins, tables.hidden_logs)
-        ]
-        reaches = select(events.last_seq).where(events.task_key == key, events.last_seq == through)
-        if created.history_from not in names or created.history_from == task.id or not db.scalar(reaches):
+        task, created, key, earlier = self.task, self.created, self._head.source, self._earlier.logs
+        source_id, length = earlier[key - 1] if 0 < key <= len(earlier) else (None, 0)
+        through = created.history_through
+        if created.history_from != source_id or source_id == task.id or through > length:
             raise InvalidRequest(f"the log that task {task.id} continues does not come before it")
         forks.check_distinct(self._batch, task.namespace, task.id, key)
         forks.link(self._batch, task.key, key, through)
 
     def _add_origin(self) -> None:
-        db, task, created, head = self._batch.db, self.task, self.created, self._head
-        if origins.find(db, task.namespace, task.id):
+        known, task, created, head = self._earlier.origins, self.task, self.created, self._head
+        if task.id in known:
             raise InvalidRequest(f"task {task.id} is in the file twice")
         inherited = None
         if created.parent_id:
-            parent = origins.find(db, task.namespace, created.parent_id)
+            parent = known.get(created.parent_id)
             if parent is None:
                 tree = created.root_id or created.parent_id
                 raise InvalidRequest(f"this task's parent is missing; use `noeta export {tree}` for its tree")
@@ -113,13 +124,13 @@ class StagedLog:
             raise InvalidRequest(f"the root_id of task {task.id} is not the root of its tree")
         task.digest, task.epoch = head.digest or None, head.epoch
         ledgers.start(task, created.config, inherited)
-        origins.record(self._batch, task, by_model=head.by_model)
+        known[task.id] = origins.record(self._batch, task, by_model=head.by_model)
 
 
 def _blobs_in(message: Message) -> Iterator[tuple[str, bool]]:
     if isinstance(message, pb.Image | pb.ToolResult) and message.blob_id:
         yield message.blob_id, isinstance(message, pb.Image)
-    for field, value in message.ListFields():
-        for each in value if field.is_repeated else [value]:
+    for described, value in message.ListFields():
+        for each in value if described.is_repeated else [value]:
             if isinstance(each, Message):
                 yield from _blobs_in(each)

@@ -9,13 +9,19 @@ from sqlalchemy import Connection, Table, insert, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, NoetaError
-from noeta_client.limits import BLOB_BYTES
-from noeta_server.store import blobs, origins, projections, tables
+from noeta_client.limits import BLOB_BYTES, MIB
+from noeta_server.store import blobs, projections, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.cron import next_firing
 from noeta_server.store.exporting import VERSION
-from noeta_server.store.replay import Replay, scratch_database
-from noeta_server.store.staged_log import StagedLog
+from noeta_server.store.origins import Origin
+from noeta_server.store.replay import Replay
+from noeta_server.store.scratch import scratch_database
+from noeta_server.store.staged_log import Earlier, StagedLog
+from noeta_server.store.stepping import Window, windows
+
+# Rows wait in memory until their lines come to this much. A line counts as more than its content.
+_UNWRITTEN_BYTES, _LINE_BYTES = MIB, 256
 
 # A line's number, and what it holds.
 Line = tuple[int, pb.ArchiveLine | pb.Recorded]
@@ -44,6 +50,7 @@ class Staged:
     namespace: str
     # The line at which each log starts.
     starts: list[int] = field(default_factory=list)
+    earlier: Earlier = field(default_factory=Earlier)
     # The file's only log, if it is a bare one.
     bare: StagedLog | None = None
 
@@ -56,32 +63,47 @@ def stage(staged: Staged, lines: Iterable[Line], bare_id: str) -> None:
             reader.read(number, line)
     with at_line(number):
         reader.finish()
+    origins = {origin.key: origin for origin in staged.earlier.origins.values()}
     with scratch_database() as scratch:
-        for key, start in enumerate(staged.starts, 1):
-            with at_line(start):
-                _build_rows(staged, scratch, key)
+        for window in windows(staged.db, list(origins)):
+            _build_rows(staged, scratch, window, [origins[key] for key in window.keys])
 
 
-def _build_rows(staged: Staged, scratch: Connection, key: int) -> None:
-    row = staged.db.execute(select(tables.origins).where(tables.origins.c.key == key)).first()
-    if row is None:
-        return
-    replay = Replay(scratch, origins.Origin(*row))
-    while not replay.step(staged.db):
+def _build_rows(staged: Staged, scratch: Connection, window: Window, origins: Iterable[Origin]) -> None:
+    batch, built = _batch_on(staged.db), []
+    for origin in origins:
+        with at_line(staged.starts[origin.key - 1]):
+            rows = _derive(scratch, window, origin)
+        batch.add(rows.wanted)
+        rows.write_requests(batch)
+        built.append(rows)
+    batch.flush()
+    projections.find_unposted(staged.db, staged.namespace, built)
+    for rows in built:
+        batch.now = rows.wanted.updated_at
+        rows.post_missing(batch)
+    batch.flush()
+
+
+def _derive(scratch: Connection, window: Window, origin: Origin) -> projections.Comparison:
+    replay = Replay(scratch, origin)
+    while not replay.step(window):
         pass
     if replay.violations:
-        raise InvalidRequest(f"task {row.id}: {replay.violations[0].detail}")
-    batch = Batch(staged.db, max(replay.logged_at, replay.posted_at), 0.0, takeovers_paused=True)
-    projections.rebuild(batch, replay)
-    batch.flush()
+        raise InvalidRequest(f"task {origin.id}: {replay.violations[0].detail}")
+    return projections.Comparison(window, replay)
+
+
+def _batch_on(db: Connection) -> Batch:
+    return Batch(db, 0.0, 0.0, takeovers_paused=True)
 
 
 class _Reader:
     def __init__(self, staged: Staged, bare_id: str) -> None:
         self._staged, self._bare_id = staged, bare_id
         # Blobs are dated from long ago, so that they go with their last task.
-        self._batch = Batch(staged.db, 0.0, 0.0, takeovers_paused=True)
-        self._count = 0
+        self._batch = _batch_on(staged.db)
+        self._count = self._unwritten = 0
         self._ended = False
         self._log: StagedLog | None = None
         self._blob_id, self._blob = "", bytearray()
@@ -99,8 +121,11 @@ class _Reader:
             raise InvalidRequest("a bare log may hold only events")
         elif self._count:
             self._other(number, line)
-        self._batch.flush()
         self._count += 1
+        self._unwritten += line.ByteSize() + _LINE_BYTES
+        if self._unwritten > _UNWRITTEN_BYTES:
+            self._batch.flush()
+            self._unwritten = 0
 
     def finish(self) -> None:
         if not self._count:
@@ -108,6 +133,7 @@ class _Reader:
         if not (self._staged.bare or self._ended):
             raise InvalidRequest("the export stops here, without its end line; it has been cut short")
         self._close_log()
+        self._batch.flush()
 
     def _begin(self, number: int, line: pb.ArchiveLine | pb.Recorded) -> None:
         if isinstance(line, pb.Recorded):
@@ -142,7 +168,7 @@ class _Reader:
     def _start_log(self, number: int, head: pb.ArchivedTask, *, bare: bool = False) -> StagedLog:
         staged = self._staged
         staged.starts.append(number)
-        self._log = StagedLog(self._batch, staged.namespace, len(staged.starts), head, bare=bare)
+        self._log = StagedLog(self._batch, staged.namespace, staged.earlier, head, bare=bare)
         return self._log
 
     def _open_log(self) -> StagedLog:
@@ -154,7 +180,6 @@ class _Reader:
         if self._log is not None:
             with at_line(self._staged.starts[-1]):
                 self._log.close()
-            self._batch.flush()
             self._log = None
 
     def _add_piece(self, piece: pb.ArchivedBlob) -> None:

@@ -1,9 +1,10 @@
-"""Checking many tasks while the store serves: one at a time, in short transactions."""
+"""Checking many tasks while the store serves: a few at a time, in short transactions."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 
 from sqlalchemy import Connection, select
 
@@ -14,12 +15,17 @@ from noeta_server.store import origins, projections, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.database import Database
 from noeta_server.store.origins import Origin
-from noeta_server.store.replay import Replay, scratch_database
+from noeta_server.store.replay import Replay
 from noeta_server.store.rows import no_such_task
+from noeta_server.store.scratch import scratch_database
+from noeta_server.store.stepping import WINDOW_TASKS, Window
 from noeta_server.store.writer import Writer
 
-_TASKS_AT_ONCE = 200
+_TASKS_AT_ONCE = 512
 _PROGRESS_S = 0.5
+
+# A task's key and id, and its origin unless that is lost.
+_Listed = tuple[int, str, Origin | None]
 
 
 async def verify(
@@ -27,16 +33,14 @@ async def verify(
 ) -> AsyncIterator[pb.VerifyResponse]:
     progress, sent_at, after = pb.VerifyResponse(), time.monotonic(), request.resume_after
     with scratch_database() as scratch:
+        checks = _Checks(database, writer if request.repair else None, scratch)
         while listed := await database.read(_next_tasks, namespace, request.task_id, after):
-            for after, task_id, origin in listed:
-                if origin is None:
+            async for (after, task_id, _), check in checks.run(listed):
+                if check is None:
                     detail = "the task has a row, but nothing to rebuild it from; restore a backup"
                     progress.problems.add(task_id=task_id, rule="origin_missing", detail=detail)
-                else:
-                    check = _Check(scratch, origin)
-                    await check.run(database, writer if request.repair else None)
-                    if check.is_clean or await database.read(_exists, origin):
-                        check.report(progress)
+                elif check.is_clean or await database.read(_exists, check.origin):
+                    check.report(progress)
                 progress.tasks += 1
                 progress.resume_after = after
                 if progress.problems or time.monotonic() - sent_at > _PROGRESS_S:
@@ -47,11 +51,9 @@ async def verify(
     yield progress
 
 
-def _next_tasks(
-    db: Connection, namespace: str, task_id: str, after: int
-) -> list[tuple[int, str, Origin | None]]:
-    """The key and id of each, oldest first, so that a parent is rebuilt before its children."""
-    found: dict[int, tuple[int, str, Origin | None]] = {}
+def _next_tasks(db: Connection, namespace: str, task_id: str, after: int) -> list[_Listed]:
+    """Oldest first, so that a parent is rebuilt before its children."""
+    found: dict[int, _Listed] = {}
     for table in (tables.tasks, tables.origins):
         is_origins = table is tables.origins
         query = select(table) if is_origins else select(table.c.key, table.c.id)
@@ -69,41 +71,88 @@ def _exists(db: Connection, origin: Origin) -> bool:
     return found is not None and found.key == origin.key
 
 
+class _Checks:
+    """Short logs share a read. One that needs more, or a repair, is finished before the next is begun."""
+
+    def __init__(self, database: Database, writer: Writer | None, scratch: Connection) -> None:
+        self._database, self._writer, self._scratch = database, writer, scratch
+        self._reach = WINDOW_TASKS
+
+    async def run(self, listed: Sequence[_Listed]) -> AsyncIterator[tuple[_Listed, "_Check | None"]]:
+        done = 0
+        while done < len(listed):
+            start, some = done, listed[done : done + self._reach]
+            run = [origin for _, _, origin in takewhile(lambda each: each[2], some) if origin]
+            checks: Sequence[_Check | None] = await self._database.read(self._begin, run) if run else [None]
+            for each, check in zip(some, checks, strict=False):
+                if check is not None:
+                    await check.finish(self._database, self._writer)
+                done += 1
+                yield each, check
+                if check is not None and check.sent_for_repair:
+                    # A repair uses the scratch database, and may change what is right for later tasks.
+                    break
+            # Where most tasks need more, little is read ahead in vain.
+            self._reach = min(2 * (done - start), WINDOW_TASKS)
+
+    def _begin(self, db: Connection, run: Sequence[Origin]) -> list["_Check"]:
+        window = Window(db, [origin.key for origin in run])
+        checks: list[_Check] = []
+        for origin in run[: len(window.keys)]:
+            if checks:
+                checks[-1].resumable = False
+            checks.append(check := _Check(self._scratch, origin))
+            if not check.step(window):
+                break
+        projections.find_unposted(db, run[0].namespace, [check.rows for check in checks if check.rows])
+        return checks
+
+
 class _Check:
     def __init__(self, scratch: Connection, origin: Origin) -> None:
-        self._scratch = scratch
+        self.origin, self._scratch = origin, scratch
         self._replay = Replay(scratch, origin)
+        self.rows: projections.Comparison | None = None
         self._differences: list[Violation] = []
-        self._tried = self._repaired = False
+        self._done = self.sent_for_repair = self._repaired = False
+        # Whether the scratch database still holds this replay, and no repair has tried it.
+        self.resumable = True
 
     @property
     def is_clean(self) -> bool:
         return not (self._differences or self._replay.violations)
 
-    async def run(self, database: Database, writer: Writer | None) -> None:
-        while not await database.read(self._step):
-            pass
+    def step(self, window: Window) -> bool:
+        """The rows are compared in the snapshot that shows the log's end."""
+        self._done = self._replay.step(window)
+        if self._done and self._replay.derivable:
+            self.rows = projections.Comparison(window, self._replay)
+        return self._done
+
+    async def finish(self, database: Database, writer: Writer | None) -> None:
+        while not self._done:
+            await database.read(self._step_alone)
+        self._differences = self.rows.differences() if self.rows else []
         if self._differences and writer is not None:
+            self.sent_for_repair = True
             with suppress(UnreadableLog):
                 self._differences = await writer.submit(self._repair)
                 self._repaired = True
 
-    def _step(self, db: Connection) -> bool:
-        """The rows are compared in the snapshot that shows the log's end."""
-        done = self._replay.step(db)
-        if done and self._replay.derivable:
-            self._differences = projections.Comparison(db, self._replay).differences()
-        return done
+    def _step_alone(self, db: Connection) -> None:
+        self.step(Window(db, [self.origin.key]))
+        if self.rows:
+            projections.find_unposted(db, self.origin.namespace, [self.rows])
 
     def _repair(self, batch: Batch) -> list[Violation]:
-        origin = self._replay.origin
+        origin = self.origin
         batch.load(origin.namespace, [origin.id])
         if not _exists(batch.db, origin):
             return []
-        if self._tried:
-            # The first try may have read events that were then rolled back.
-            self._replay = Replay(self._scratch, self._replay.origin)
-        self._tried = True
+        if not self.resumable:
+            self._replay = Replay(self._scratch, origin)
+        # This try may read events that are then rolled back.
+        self.resumable = False
         return projections.rebuild(batch, self._replay)
 
     def report(self, progress: pb.VerifyResponse) -> None:
