@@ -1,21 +1,38 @@
 """Reads the JSON and the files that arguments name."""
 
+import json
 import mimetypes
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from noeta_client import v1 as pb
-from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB
-from noeta_client.text import checked_json, clean, from_json
+from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, JSON_DEPTH, MIB
+from noeta_client.text import clean, clip
 from noeta_server.cli.exits import CommandError
 
 
 def json_value(text: str, source: str) -> Any:
     try:
-        return from_json(checked_json(clean(text)))
+        # People write these by hand, and this parser gives a fault's line and shows repeated keys.
+        return json.loads(clean(text), object_pairs_hook=_once_each, parse_constant=_refuse)
     except ValueError as error:
         raise CommandError(f"{source} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise CommandError(f"{source} is nested more than {JSON_DEPTH} levels deep") from None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {clip(key, 80)!r} is given twice in one object; keep one")
+        found[key] = value
+    return found
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"it has {constant}, which JSON cannot hold")
 
 
 def read_schema(path: Path) -> dict[str, Any]:
