@@ -27,11 +27,14 @@ _ADDRESS = re.compile(r"(\[[\w:.%]+\]|[\w.-]+):([0-9]{1,5})")
 _TOKEN = re.compile(r"[!-~]*")
 _PADDING = "\ufeff \t\r\n"
 # How gRPC words a stream that a proxy or a dying peer cut, under the code INTERNAL or UNKNOWN.
-_CUT = re.compile(r"RST_STREAM|GOAWAY|stream removed|socket closed|connection reset|http2 header", re.I)
+# grpc.aio says "from Core" in place of the true status when an upload ends in the middle of a write.
+_CUT = re.compile(
+    r"RST_STREAM|GOAWAY|stream removed|socket closed|connection reset|http2 header|error from Core", re.I
+)
 # A port that was open, but where no HTTP/2 session came about.
 _NEVER_CONNECTED = "failed to connect to all addresses"
 _HANDSHAKE = re.compile(
-    r"ssl|tls|handshake|certificate|verification|socket closed|reset by peer|end of tcp", re.I
+    r"ssl|tls|handshake|certificate|verification|socket closed|reset by peer|broken pipe|end of tcp", re.I
 )
 _OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),

@@ -124,6 +124,15 @@ async def test_a_large_image_travels_as_a_blob_and_a_small_one_inline(desk, clie
     assert await client.get_blob(uploaded.image.blob_id, offset=MIB - 1, length=2) == b"\xff\x00"
 
 
+async def test_an_upload_that_is_refused_in_the_middle_of_a_write_gets_its_reason(server):
+    data = bytes(20 * MIB)
+    async with Client(server.address, token="wrong", connect_timeout=60) as stranger:
+        # gRPC loses the status of about one such call in five.
+        for _ in range(20):
+            with pytest.raises(BadToken):
+                await stranger.put_blob(data)
+
+
 async def test_text_and_json_come_back_exactly(desk, client):
     data = {"id": 9007199254740993, "n": 3, "half": "\ud83d"}
     task_id = await client.create("desk", "a\0b\ud83d", config=data)

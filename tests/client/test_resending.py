@@ -95,6 +95,7 @@ def test_run_is_one_call(store):
     [
         (StatusCode.UNAVAILABLE, "Socket closed"),
         (StatusCode.INTERNAL, "Received RST_STREAM with error code 2"),
+        (StatusCode.INTERNAL, "Internal error from Core"),
         (StatusCode.UNKNOWN, "Stream removed"),
         (StatusCode.RESOURCE_EXHAUSTED, "busy"),
         (StatusCode.OK, ""),

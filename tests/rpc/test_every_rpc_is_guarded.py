@@ -51,10 +51,11 @@ def request_for(method, **fields):
 
 
 async def attempt(channel, method, token, request):
-    """The status and what was sent back. On the wire, every shape of call is a pair of streams."""
+    """The status and what was sent back. On the wire, a call of any shape can be one request."""
     metadata = [("authorization", f"Bearer {token}")] if token else []
     path = f"/{method.containing_service.full_name}/{method.name}"
-    call = channel.stream_stream(path)(iter([request.SerializeToString()]), metadata=metadata)
+    # As a stream of requests, a refusal that overtook the write would be reported as INTERNAL.
+    call = channel.unary_stream(path)(request.SerializeToString(), metadata=metadata)
     try:
         endless = method.name.startswith("Watch")
         return StatusCode.OK, await call.read() if endless else b"".join(await collect(call))
