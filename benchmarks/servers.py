@@ -21,10 +21,14 @@ POSTGRES_USER = "postgres" if os.geteuid() == 0 else None
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        return [
-            held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
-        ]
+    return [_reserved_port() for _ in range(count)]
+
+
+def _reserved_port() -> int:
+    """A port left in TIME_WAIT: for a minute the kernel picks it for nobody, but a server may ask for it."""
+    with socket.create_server((LOOPBACK, 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return int(listener.getsockname()[1])
 
 
 def postgres_programs() -> Path | None:

@@ -67,7 +67,8 @@ async def _kill(cluster: Cluster, options: argparse.Namespace, counts: Counter[s
         await inflicting
     for member in cluster.members.values():
         await cluster.until_ready(member)
-    counts["store starts refused with the database down"] = cluster.starts_without_database
+    counts["store starts refused with the database down"] = cluster.refused_starts["store"]
+    counts["runner starts refused with the store down"] = cluster.refused_starts["runner"]
     return {}
 
 

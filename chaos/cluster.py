@@ -7,6 +7,7 @@ import secrets
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,8 +36,11 @@ _PRELOADED = [
     "uvloop",
 ]
 _START_S = 60
-# A store that starts while its database is down says so and exits, as it should.
-_NO_DATABASE = "error: Cannot open the PostgreSQL database"
+# A server that starts while what it needs is down says so and exits, as it should.
+_REFUSED_STARTS = {
+    "store": ("error: Cannot open the PostgreSQL database",),
+    "runner": ("error: Cannot reach the store", "error: The store's database failed"),
+}
 
 
 def _noeta(arguments: list[str], environment: dict[str, str], log: Path) -> None:
@@ -92,7 +96,7 @@ class Cluster(Servers):
         self.members: dict[str, Member] = {}
         # The logs of the processes that ended without being killed.
         self.exits: list[Path] = []
-        self.starts_without_database = 0
+        self.refused_starts: Counter[str] = Counter()
 
     async def open(self, database: str, lease: float) -> None:
         _FORKS.set_forkserver_preload(_PRELOADED)
@@ -122,8 +126,8 @@ class Cluster(Servers):
         """Start again whatever has exited by itself, as a supervisor would."""
         for member in self.members.values():
             if not member.process.is_alive():
-                if member.log.read_text().startswith(_NO_DATABASE):
-                    self.starts_without_database += 1
+                if member.log.read_text().startswith(_REFUSED_STARTS[member.role]):
+                    self.refused_starts[member.role] += 1
                 else:
                     self.exits.append(member.log)
                 member.start()

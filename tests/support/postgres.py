@@ -96,11 +96,12 @@ def pgbouncer(cluster):
         "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nserver_login_retry = 1\n"
         "log_connections = 0\nlog_disconnections = 0\n"
     )
-    with subprocess.Popen(
-        [program, config], user=USER, cwd=cluster.folder, stderr=subprocess.PIPE, text=True
-    ) as process:
+    options = {"user": USER, "cwd": cluster.folder, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([program, config], **options) as process, ThreadPoolExecutor(1) as reader:
         try:
             assert any("process up" in line for line in process.stderr)
+            # It warns of every client while the database is down, and a full pipe would freeze it.
+            reader.submit(process.stderr.read)
             yield port
         finally:
             process.kill()

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from benchmarks.servers import free_ports
 from noeta_client import SyncClient
 from noeta_client.home import token_path
 
@@ -89,7 +90,9 @@ class Cluster:
 
     def store(self, *flags) -> Process:
         """Start the store: on a free port at first, and on the same one after that."""
-        store = self.start("store", "--listen", self.address or "127.0.0.1:0", *flags).ready()
+        store = self.start(
+            "store", "--listen", self.address or f"127.0.0.1:{free_ports(1)[0]}", *flags
+        ).ready()
         self.address = store.address
         return store
 
