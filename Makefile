@@ -17,7 +17,7 @@ test: .venv/.dev ## Run the tests; ARGS goes to pytest
 	$(BIN)/pytest -n 2 --dist worksteal -m "not long" $(ARGS)
 
 test-long: .venv/.dev ## Run the exhaustive tests that `make test` leaves out
-	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m long --timeout 600 $(ARGS)
 
 simulate: .venv/.dev ## Simulate faults under SEEDS seeds (1000), starting at FIRST (0)
 	@$(BIN)/python -m tests.simulation.run $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST))

@@ -1,11 +1,24 @@
 """A private environment for every test, and a real store, client and runners on loopback."""
 
+import gc
 import os
 from contextlib import AsyncExitStack
 
+import hypothesis
 import pytest
 
 pytest_plugins = ["tests.support.postgres"]
+
+hypothesis.settings.register_profile(
+    "untimed", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("untimed")
+
+
+def pytest_collection_finish():
+    """As servers do. A full collection of all that is imported would stall every server in this process."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -63,7 +63,8 @@ async def test_it_says_who_holds_a_task_and_what_it_is_doing(client, host):
 async def test_it_says_when_a_runner_is_lost_and_none_can_take_over(client, host, store_settings):
     gate = Gate()
     agent = Agent("a", ScriptedModel([call("hold"), "Hm."]), tools=[gate.tool])
-    runner = await host(agent)
+    # With room for more it would have a poll waiting, which could outlive it and win the task back.
+    runner = await host(agent, concurrency=1)
     assert "--queue 'far away'" in (await told(client, await client.create("a", "Go", queue="far away")))[0]
     task_id = await client.create("a", "Go")
     await gate.entered.wait()

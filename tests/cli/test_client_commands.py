@@ -101,7 +101,8 @@ def test_text_from_models_tools_and_users_stays_text(served):
 
 def test_the_start_of_an_id_is_enough(served):
     client = served.client()
-    task = client.create("echo", "first")
+    # Not `echo`, whose cancelled tasks another test lists from this same store.
+    task = client.create("mirror", "first")
     client.wait(task)
     assert resolve(client, f" {task[:12].upper()}\n") == task
     assert served.run("cancel", task[:12]).stdout == f"asked {task} to stop\n"

@@ -7,6 +7,8 @@ from noeta_client import v1 as pb
 from noeta_client.text import from_json
 
 TASKS = 50
+# Short enough to wait out, and long enough that a busy machine does not cost a live runner its lease.
+LEASE_S = 3
 ONE_SHOT = {"one_shot": True}
 
 
@@ -54,7 +56,7 @@ def test_fifty_tasks_finish_after_the_runner_and_then_the_store_are_killed(clust
 
 
 def test_a_frozen_runner_that_thaws_after_a_takeover_cannot_append(cluster, journal, app):
-    cluster.store("--lease", "1")
+    cluster.store("--lease", LEASE_S)
     frozen, client = cluster.runner(app), cluster.client()
     journal.hold("pay")
     task = client.create("shop", "go", config=ONE_SHOT)
@@ -79,7 +81,8 @@ def test_a_frozen_runner_that_thaws_after_a_takeover_cannot_append(cluster, jour
 
 def outlast_a_lease(cluster, journal, app, client):
     """Return once a lease that was last renewed after this call began has expired and been taken over."""
-    victim = cluster.runner(app, "--queue", "clock")
+    # With room for more, its waiting poll would win the task back for a second lease.
+    victim = cluster.runner(app, "--queue", "clock", "--concurrency", "1")
     journal.hold("block", "pay", "model0")
     calls = len(journal.of("model0")) + 1
     client.create("shop", "go", config=ONE_SHOT, queue="clock")
@@ -90,7 +93,7 @@ def outlast_a_lease(cluster, journal, app, client):
 
 
 def test_a_tool_that_blocks_its_loop_for_longer_than_the_lease_starts_once(cluster, journal, app):
-    cluster.store("--lease", "1")
+    cluster.store("--lease", LEASE_S)
     cluster.runner(app)
     client = cluster.client()
     journal.hold("block")
@@ -106,7 +109,7 @@ def test_a_tool_that_blocks_its_loop_for_longer_than_the_lease_starts_once(clust
 
 
 def test_sigterm_keeps_the_lease_and_records_the_running_tool(cluster, journal, app):
-    cluster.store("--lease", "1")
+    cluster.store("--lease", LEASE_S)
     runner, client = cluster.runner(app), cluster.client()
     journal.hold("pay")
     task = client.create("shop", "go", config=ONE_SHOT)

@@ -61,8 +61,10 @@ def page(browser, site):
         assert not errors
 
 
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
+def press(page, name):
+    # A form ignores presses until its last one is answered, and the events of that one may show first.
+    expect(page.locator("form[aria-busy]")).to_have_count(0)
+    page.get_by_role("button", name=name, exact=True).click()
 
 
 def press_tab(page, name):
@@ -173,8 +175,11 @@ def test_a_long_task_opens_at_its_end(page, site):
 
 
 def test_the_list_is_filtered_paged_and_walked_by_keys(page, site):
-    oldest, *_ = [site.client.create("rambler", queue="unserved") for _ in range(51)]
+    agents = ["rambler", "rambler", "counter", *["rambler"] * 49]
+    oldest, second, _, *rest = [site.client.create(agent, queue="unserved") for agent in agents]
     page.get_by_label("Agent").fill("rambler")
+    # The whole list has fifty rows too, and a filter that lands later goes back to the first page.
+    expect(page.locator("tbody tr")).to_contain_text([*reversed(rest), second])
     expect(page.locator("tbody tr")).to_have_count(50)
     press(page, "Next page")
     expect(page.locator("tbody tr").first).to_contain_text(oldest)

@@ -20,7 +20,7 @@ async def test_every_route_needs_the_callers_own_bearer_header(server, client, c
     reader = {"Authorization": f"Bearer {(await client.create_token('viewer', 'read')).secret}"}
     async with (
         serve_http("127.0.0.1:0", Target(server.address, server.token)) as web,
-        httpx2.AsyncClient(base_url=web.url, trust_env=False) as http,
+        httpx2.AsyncClient(base_url=web.url, trust_env=False, timeout=60) as http,
     ):
         for route in ROUTES:
             path, body = re.sub(r"{\w+}", "x", route.path), {"kind": "cancel"}

@@ -48,6 +48,8 @@ def test_the_stores_tls_covers_http(cluster, ours):  # noqa: F811
     url = store.expect(r"^console: (https://\S+/)$")[1] + "v1/tasks"
     context = ssl.create_default_context(cafile=ours.ca)
     options = {"headers": {"Authorization": f"Bearer {cluster.token}"}, "verify": context, "trust_env": False}
+    # The first request waits for the web libraries to load.
+    options["timeout"] = 60
     with pytest.raises(httpx2.TransportError):
         httpx2.get(url, **options)
     context.load_cert_chain(ours.cert, ours.key)

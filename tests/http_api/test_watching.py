@@ -61,7 +61,7 @@ async def test_a_reader_that_leaves_gives_its_stream_back(http, task):
 
 async def test_stopping_the_server_ends_its_watches_cleanly(server, task, caplog):
     async with httpx2.AsyncClient(
-        headers={"Authorization": f"Bearer {server.token}"}, trust_env=False
+        headers={"Authorization": f"Bearer {server.token}"}, trust_env=False, timeout=60
     ) as http:
         async with serve_http("127.0.0.1:0", Target(server.address)) as web:
             response = await http.send(

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 from support.agents import Gate
 from support.proxy import DATA, GOAWAY, PING, SETTINGS, open_proxy, read_frame
+from support.stores import Clock
 from support.wire import notice
 
 from noeta_client import Client
@@ -45,18 +46,22 @@ async def test_heartbeats_keep_a_quiet_watch_from_looking_idle(server, wire, mon
     assert proxy.seen["connection"] == 1
 
 
-@pytest.mark.parametrize("store_settings", [{"lease_s": 1.0}])
-async def test_broken_streams_lose_no_lease(server, client, host):
-    gate = Gate()
+@pytest.mark.parametrize("store_settings", [{"lease_s": 0.6, "clock": Clock()}])
+async def test_broken_streams_lose_no_lease(server, client, host, store_settings):
+    gate, clock = Gate(), store_settings["clock"]
     agent = Agent("desk", tools=[gate.tool], model=ScriptedModel([call("hold"), "Done."]))
     async with open_proxy(server.address, max_age_s=0.25) as proxy:
         await host(agent, address=proxy.address)
         running = asyncio.ensure_future(client.run("desk", "Go"))
         await gate.entered.wait()
         rival = await host(agent)
-        proxy.reset()
-        # Two channels, so these cuts take longer than a lease.
-        await proxy.until(lambda seen: seen["cut"] >= 10)
+        # Two and a half leases. The clock moves on only once both runners have been heard from again.
+        for _ in range(5):
+            proxy.reset()
+            clock.now += 0.3
+            while any(runner.seen_at < clock.now for runner in await client.runners()):
+                pass
+        await proxy.until(lambda seen: seen["cut"])
         assert rival.describe().claims == 0
         gate.open()
         outcome = await running

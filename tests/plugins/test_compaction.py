@@ -187,6 +187,7 @@ async def test_thinking_whose_prefix_changed_is_left_out(client, host, monkeypat
             await host(agent([], Compaction()) if change == "tools" else agent([fetch], window[change]))
         await client.wait(task_id)
         await client.send(task_id, "/compact" if change == "summary" else "More")
+        await client.wait(task_id)
         await client.send(task_id, "And more")
         assert (await client.wait(task_id)).answer == "Two."
         assert provider.refusals == []

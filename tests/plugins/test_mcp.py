@@ -149,8 +149,10 @@ async def test_a_call_lost_in_flight_is_not_sent_again(start, options, tmp_path)
 
 
 async def test_a_call_that_times_out_leaves_the_server_usable(start):
-    use = await start(McpServer("s", command=COMMAND, approval=False, timeout=2))
+    use = await start(plugin := McpServer("s", command=COMMAND, approval=False, timeout=1))
     assert json.loads((await use("s__hang")).meta_json) == {"outcome": "unknown"}
+    for tool in plugin.tools:
+        tool.timeout = None
     assert text(await use("s__successor", n=1)) == "2"
 
 

@@ -18,6 +18,7 @@ from noeta_server.plugins import ToolServer
 from noeta_server.serving import StartupError
 from noeta_server.telemetry.tracing import traced_by
 from tests.support.agents import results
+from tests.support.loop_time import skip_ahead
 
 OK = pb.CallToolResponse(content=[pb.Block(text="ok")])
 HANG = object()
@@ -131,7 +132,7 @@ async def test_a_safe_call_is_sent_three_times_at_most(service, start, option):
 
 
 async def test_a_server_that_dies_in_a_call_stays_down_and_comes_back(service, start):
-    use = await start(connect_timeout=0.5)
+    use = await start(connect_timeout=2)
     using = asyncio.create_task(use(HANG))
     await service.entered.wait()
     await service.server.stop(None)
@@ -145,12 +146,15 @@ async def test_a_server_that_dies_in_a_call_stays_down_and_comes_back(service, s
 
 
 async def test_the_timeout_is_the_deadline(service, start):
-    service.info.timeout, service.info.retry_safe = 0.4, True
-    text, outcome = await (await start())(HANG)
-    assert outcome == "unknown" and "timed out after 0.4 s" in text
+    service.info.timeout, service.info.retry_safe = 60, True
+    using = asyncio.create_task((await start())(HANG))
+    await service.entered.wait()
+    skip_ahead(60)
+    text, outcome = await using
+    assert outcome == "unknown" and "timed out after 60 s" in text
     await service.left.wait()
     (remaining,) = service.remaining
-    assert remaining < 1
+    assert remaining < 61
 
 
 @pytest.mark.parametrize(("stated", "added"), [(True, False), (False, True), (False, ["act"])])

@@ -54,11 +54,13 @@ async def test_live_text_a_cancel_and_a_descendants_request_cross_between_stores
         "parent", ScriptedModel([call("delegate", agent="child", task="Go"), "Done."]), subagents=[child]
     )
     await pair.host(1, Agent("teller", model), parent)
-    task_id = await here.create("teller", "A story")
+    task_id = await here.create("teller")
     async for update in here.watch(task_id, live_text=True):
         if isinstance(update, pb.LiveText):
             assert update.text == "Once \0 upon"
             await here.cancel(task_id)
+        elif update.seq == 1:
+            await here.send(task_id, "A story")
     assert model.interrupted.is_set()
     outcome = await here.run("parent", "Go")
     await here.answer(outcome.pending[0].task_id, outcome.pending[0].request_id, decision="allow")

@@ -116,9 +116,13 @@ async def test_a_stalled_watcher_holds_up_nobody_loses_only_live_text_and_resume
 async def test_a_runner_hears_of_unread_items_and_then_of_new_ones(wire):
     task = await wire.claim_new(text="hi")
     stream = wire.claims.WatchInboxes(pb.WatchInboxesRequest(runner=RUNNER))
-    assert list((await stream.read()).words) == [pb.InboxWord(task_id=task.task_id, last_seq=1)]
+    first = await stream.read()
+    assert list(first.words) == [pb.InboxWord(task_id=task.task_id, last_seq=1)]
     await wire.post(task.task_id, body={"cancel": {}})
-    assert list((await stream.read()).words) == [pb.InboxWord(task_id=task.task_id, last_seq=2, cancel_seq=2)]
+    # The store's own poll may say the first word again.
+    while (second := await stream.read()) == first:
+        pass
+    assert list(second.words) == [pb.InboxWord(task_id=task.task_id, last_seq=2, cancel_seq=2)]
 
 
 async def test_a_claim_with_nothing_ready_comes_back_empty(wire):

@@ -169,8 +169,10 @@ async def test_a_repeated_answer_succeeds_and_each_wrong_one_has_its_own_error(c
     assert payments.made == [5]
 
 
-async def test_an_approval_that_nobody_gives_is_denied_at_its_deadline(client, start, payments):
-    model, task_id = await start([PAY, "Gave up."], approval_timeout=0.1, **ONE_SHOT)
+async def test_an_approval_that_nobody_gives_is_denied_at_its_deadline(client, start, payments, clock):
+    model, task_id = await start([PAY, "Gave up."], approval_timeout=60, **ONE_SHOT)
+    await asked(client, task_id)
+    clock.ahead = 60
     assert (await until(client, task_id, "TaskEnded")).event.task_ended.answer == "Gave up."
     item = await until_taken(client, task_id, "answer")
     assert (item.by, item.body.answer.decision) == ("deadline", pb.DECISION_DENY)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 DATA, SETTINGS, PING, GOAWAY = 0, 4, 6, 7
 _FRAME_HEADER = 9
+_IDLE_TICKS = 20
 
 
 class Proxy:
@@ -57,13 +58,13 @@ class Proxy:
 
     async def _join(self, from_caller, to_caller):
         from_server, to_server = await asyncio.open_connection(*self._upstream)
-        async with asyncio.timeout(self._max_age_s), asyncio.timeout(self._idle_s) as idle:
+        busy = asyncio.Event()
+        async with asyncio.timeout(self._max_age_s):
 
             async def pump(read, writer):
                 with suppress(ConnectionError, asyncio.IncompleteReadError):
                     while data := await read():
-                        if self._idle_s and not idle.expired():
-                            idle.reschedule(asyncio.get_running_loop().time() + self._idle_s)
+                        busy.set()
                         writer.write(data)
                         await writer.drain()
 
@@ -71,12 +72,23 @@ class Proxy:
                 asyncio.create_task(pump(lambda: from_caller.read(65536), to_server)),
                 asyncio.create_task(pump(lambda: self._frame(from_server), to_caller)),
             ]
+            if self._idle_s:
+                pumps.append(asyncio.create_task(self._until_idle(busy)))
             try:
                 await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 for each in pumps:
                     each.cancel()
                 to_server.close()
+
+    async def _until_idle(self, busy):
+        """Counts ticks, so that a stall of this process, which is also the server, is not taken for quiet."""
+        quiet = 0
+        while quiet < _IDLE_TICKS:
+            busy.clear()
+            await asyncio.sleep(self._idle_s / _IDLE_TICKS)
+            quiet = 0 if busy.is_set() else quiet + 1
+        self._count("cut")
 
     async def _frame(self, reader):
         frame = await read_frame(reader)

@@ -10,6 +10,8 @@ from noeta_server.telemetry.metrics import serve_metrics
 from tests.support.agents import Gate, reply
 from tests.support.scraping import scrape
 
+HOUR = 3600
+
 
 @pytest.fixture
 def address():
@@ -25,7 +27,8 @@ def skipped():
 
 @pytest.fixture
 def store_settings(address, skipped):
-    return {"clock": lambda: time.time() + sum(skipped)}
+    # No renewal falls within a test, where it could save a lease that has just been made to run out.
+    return {"clock": lambda: time.time() + sum(skipped), "lease_s": HOUR}
 
 
 async def test_a_queue_ages_until_a_runner_takes_it(address, skipped, client, host):
@@ -54,7 +57,7 @@ async def test_a_lost_lease_is_counted_on_both_sides(address, skipped, client, h
     await gate.entered.wait()
     assert (await asyncio.to_thread(scrape, address))["noeta_claims_held",] == 1
     await host(agent)
-    skipped.append(120)
+    skipped.append(2 * HOUR)
     assert (await client.wait(task_id)).answer == "Done."
     gate.open()
     first.drain()

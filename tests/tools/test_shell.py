@@ -13,6 +13,7 @@ from noeta_server.plugins import Allow, Plugin
 from noeta_server.tools import Shell
 from tests.support.agents import results, spoken, until
 from tests.support.logs import names
+from tests.support.loop_time import skip_ahead
 from tests.support.processes import cluster
 
 __all__ = ["cluster"]
@@ -107,14 +108,16 @@ async def test_a_command_that_cannot_start_says_why(run):
 @pytest.mark.parametrize(
     ("command", "timeout", "text"),
     [
-        (LINGER, 1, "[The command was killed: it timed out after 1 s.]\nbegun\n"),
+        (LINGER, 60, "[The command was killed: it timed out after 60 s.]\nbegun\n"),
         (LINGER.removesuffix("wait"), None, "begun\n"),
     ],
 )
 async def test_nothing_outlives_a_call(run, tmp_path, command, timeout, text):
     life = Life(tmp_path)
-    result, _ = await asyncio.gather(run(command, timeout=timeout), life.begun())
-    assert result[0] == text
+    running = asyncio.create_task(run(command, timeout=timeout))
+    await life.begun()
+    skip_ahead(timeout or 0)
+    assert (await running)[0] == text
     await life.ended()
 
 
