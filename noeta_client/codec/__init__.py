@@ -3,7 +3,7 @@
 `form` says where that form departs from the descriptors. `writing` and `reading` walk it.
 """
 
-from noeta_client.codec.reading import decode, from_builtins
+from noeta_client.codec.reading import decode, from_builtins, parse
 from noeta_client.codec.writing import encode, to_builtins
 
-__all__ = ["decode", "encode", "from_builtins", "to_builtins"]
+__all__ = ["decode", "encode", "from_builtins", "parse", "to_builtins"]

@@ -101,9 +101,8 @@ class Form:
     tag: str | None
     own_tag: str | None
     oneof: str
-    # The cases of the tagged oneof, by tag and by field name.
+    # The cases of the tagged oneof, by tag.
     cases: dict[str, Field]
-    tags: dict[str, str]
 
 
 @cache
@@ -124,7 +123,6 @@ def form_of(descriptor: Any) -> Form:
         own_tag=_OWN_TAGS.get(name),
         oneof=oneof,
         cases=cases,
-        tags={field.name: tag for tag, field in cases.items()},
     )
 
 

@@ -1,7 +1,8 @@
 """From the JSON form to messages. The walk checks every value, and gathers a constructor's arguments."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,12 +11,14 @@ from google.protobuf.message import Message
 
 from noeta_client import non_finite
 from noeta_client.codec import form as forms
-from noeta_client.codec.form import Field, Form, form_of
+from noeta_client.codec.form import Field, form_of
 from noeta_client.errors import InvalidRequest
 from noeta_client.limits import JSON_DEPTH
 from noeta_client.text import checked_json, clean, clean_escapes, clip, to_exact_json
 
 _M = TypeVar("_M", bound=Message)
+# Takes a value, and how deep in messages it is.
+_Convert = Callable[[Any, int], Any]
 
 _TOO_DEEP = f"JSON is nested more than {JSON_DEPTH} levels deep"
 # Tool results can nest without end, and protobuf parses only 100 levels.
@@ -43,126 +46,168 @@ class _Fault(Exception):
 
     path = ""
 
+    def under(self, step: str) -> "_Fault":
+        self.path = step + self.path
+        return self
+
 
 def decode(data: bytes | str, kind: type[_M]) -> _M:
     """Read JSON text as a message, or raise InvalidRequest with the place and the fault."""
+    return from_builtins(parse(data, kind), kind)
+
+
+def parse(data: bytes | str, kind: type[Message]) -> Any:
+    """The first half of `decode`, for a caller that must see the value to know its kind."""
     name = kind.DESCRIPTOR.name
     try:
         text = clean(data) if isinstance(data, str) else data.decode()
-        value = forms.parse_exactly(clean_escapes(text.removeprefix("\ufeff")))
+        return forms.parse_exactly(clean_escapes(text.removeprefix("\ufeff")))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InvalidRequest(f"Cannot read {name}: {error}") from None
     except RecursionError:
         raise InvalidRequest(f"Cannot read {name}: {_TOO_DEEP}") from None
-    return from_builtins(value, kind)
 
 
 def from_builtins(value: object, kind: type[_M]) -> _M:
     """As `decode`, from dicts, lists and scalars. A ready message may stand in for any nested one."""
     try:
-        return kind(**_object(value, kind.DESCRIPTOR, 0))
+        return kind(**_reader(kind.DESCRIPTOR).read(value, -1))
     except _Fault as fault:
         raise InvalidRequest(f"{kind.DESCRIPTOR.name}{fault.path}: {fault}") from None
 
 
-def _object(value: object, descriptor: Any, depth: int) -> dict[str, Any]:
-    if not isinstance(value, dict | Mapping):
-        raise _expected("an object", value)
-    if depth > _MESSAGE_DEPTH:
-        raise _Fault(f"messages are nested more than {_MESSAGE_DEPTH} levels deep")
-    form = form_of(descriptor)
-    if form.name == forms.PROMPTS:
-        return {"texts": _field(value, form.fields[0], depth)}
-    if form.own_tag and value.get("type", form.own_tag) != form.own_tag:
-        raise _unknown("type", value["type"], [form.own_tag])
-    arguments = _case(value, form, form.tag, depth) if form.tag else {}
-    chosen: dict[str, str] = {}
-    for field in form.fields:
-        given = value.get(field.key)
-        if given is not None:
-            if field.oneof and chosen.setdefault(field.oneof, field.key) != field.key:
-                raise _Fault(f"give {chosen[field.oneof]!r} or {field.key!r}, not both")
-            arguments[field.name] = _at(field.key, given, field, depth)
-        elif field.default:
-            arguments[field.name] = _one(field.default, field, depth)
-        elif field.required and not (field.key in value and (field.enum or field.is_json)):
-            raise _Fault(f"{field.key!r} is missing")
-    if form.name == forms.CONFIG and len(value) > len(arguments):
-        typed = {field.key for field in form.fields}
-        if extra := {key: item for key, item in value.items() if key not in typed}:
-            arguments["extra_json"] = _json_text(extra)
-    return arguments
+class _Reader:
+    """Reads messages of one type. Types can hold themselves, so it looks at its fields on first use."""
+
+    def __init__(self, descriptor: Any) -> None:
+        self._form = form_of(descriptor)
+        self._descriptor = descriptor
+
+    @cached_property
+    def _fields(self) -> list[tuple[str, _Convert, Field]]:
+        return [(field.key, _for_field(field), field) for field in self._form.fields]
+
+    @cached_property
+    def _cases(self) -> dict[str, tuple[str, _Convert, str | None]]:
+        """By tag: the field's name, its converter, and its value's key unless that sits beside the tag."""
+        is_record = forms.is_record(self._form)
+        return {
+            tag: (field.name, _for_one(field), "data" if is_record else None if field.message else field.key)
+            for tag, field in self._form.cases.items()
+        }
+
+    def read(self, value: Any, depth: int) -> Any:
+        """`depth` is that of the message which holds this one."""
+        if type(value) is not dict and not isinstance(value, Mapping):
+            if depth >= 0 and isinstance(value, Message) and value.DESCRIPTOR is self._descriptor:
+                return value
+            raise _expected("an object", value)
+        depth += 1
+        if depth > _MESSAGE_DEPTH:
+            raise _Fault(f"messages are nested more than {_MESSAGE_DEPTH} levels deep")
+        form = self._form
+        if form.name == forms.PROMPTS:
+            return {"texts": self._fields[0][1](value, depth)}
+        if form.own_tag and value.get("type", form.own_tag) != form.own_tag:
+            raise _unknown("type", value["type"], [form.own_tag])
+        arguments = self._case(value, form.tag, depth) if form.tag else {}
+        chosen: dict[str, str] = {}
+        for key, convert, field in self._fields:
+            given = value.get(key)
+            if given is not None:
+                if field.oneof and chosen.setdefault(field.oneof, key) != key:
+                    raise _Fault(f"give {chosen[field.oneof]!r} or {key!r}, not both")
+                try:
+                    arguments[field.name] = convert(given, depth)
+                except _Fault as fault:
+                    raise fault.under(f".{key}") from None
+            elif field.default:
+                arguments[field.name] = convert(field.default, depth)
+            elif field.required and not (key in value and (field.enum or field.is_json)):
+                raise _Fault(f"{key!r} is missing")
+        if form.name == forms.CONFIG and len(value) > len(arguments):
+            typed = {field.key for field in form.fields}
+            if extra := {key: item for key, item in value.items() if key not in typed}:
+                arguments["extra_json"] = _json_text(extra, depth)
+        return arguments
+
+    def _case(self, value: Mapping[str, Any], tag_key: str, depth: int) -> dict[str, Any]:
+        tag, cases = value.get(tag_key), self._cases
+        if not isinstance(tag, str):
+            raise _Fault(f"{tag_key!r} is missing, or is not a string")
+        if tag not in cases and self._form.name != forms.EXTENSION:
+            raise _unknown(tag_key, tag, cases)
+        name, convert, key = cases.get(tag) or cases["plugin"]
+        if key is None:
+            return {name: convert(value, depth)}
+        given = value.get(key)
+        try:
+            return {name: convert({} if given is None and forms.is_record(self._form) else given, depth)}
+        except _Fault as fault:
+            raise fault.under(f".{key}") from None
 
 
-def _case(value: Mapping[str, Any], form: Form, key: str, depth: int) -> dict[str, Any]:
-    tag = value.get(key)
-    if not isinstance(tag, str):
-        raise _Fault(f"{key!r} is missing, or is not a string")
-    field = form.cases.get(tag, form.cases["plugin"] if form.name == forms.EXTENSION else None)
-    if field is None:
-        raise _unknown(key, tag, form.cases)
-    if forms.is_record(form):
-        data = value.get("data")
-        return {field.name: _at("data", {} if data is None else data, field, depth)}
-    if field.message:
-        return {field.name: _object(value, field.message, depth + 1)}
-    return {field.name: _at(field.key, value.get(field.key), field, depth)}
+_reader = cache(_Reader)
 
 
-def _at(key: str, given: object, field: Field, depth: int) -> Any:
-    try:
-        return _field(given, field, depth)
-    except _Fault as fault:
-        fault.path = f".{key}{fault.path}"
-        raise
-
-
-def _field(given: object, field: Field, depth: int) -> Any:
-    if not field.repeated:
-        return _one(given, field, depth)
+def _for_field(field: Field) -> _Convert:
     if field.map_value:
-        if not isinstance(given, Mapping):
-            raise _expected("an object", given)
-        return {_text(key): _at(clip(repr(key), 60), v, field.map_value, depth) for key, v in given.items()}
-    if not isinstance(given, list | tuple):
+        return partial(_map, _for_one(field.map_value))
+    return partial(_array, _for_one(field)) if field.repeated else _for_one(field)
+
+
+def _for_one(field: Field) -> _Convert:
+    if field.is_json:
+        return _json_text
+    if field.message:
+        return _reader(field.message).read
+    if field.enum:
+        return partial(_enum, forms.enum_numbers(field.enum))
+    if field.type in _RANGES:
+        return partial(_integer, _RANGES[field.type])
+    return {Types.TYPE_STRING: _text, Types.TYPE_BOOL: _boolean, Types.TYPE_BYTES: _bytes}.get(
+        field.type, _number
+    )
+
+
+def _map(one: _Convert, given: object, depth: int) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise _expected("an object", given)
+    entries = {}
+    for key, item in given.items():
+        name = _text(key, depth)
+        try:
+            entries[name] = one(item, depth)
+        except _Fault as fault:
+            raise fault.under(f".{clip(repr(key), 60)}") from None
+    return entries
+
+
+def _array(one: _Convert, given: object, depth: int) -> list[Any]:
+    if not isinstance(given, (list, tuple)):
         raise _expected("an array", given)
     items: list[Any] = []
     try:
         for item in given:
-            items.append(_one(item, field, depth))
+            items.append(one(item, depth))
     except _Fault as fault:
-        fault.path = f"[{len(items)}]{fault.path}"
-        raise
+        raise fault.under(f"[{len(items)}]") from None
     return items
 
 
-def _one(given: object, field: Field, depth: int) -> Any:
-    if field.is_json:
-        return _json_text(given)
-    if field.type == Types.TYPE_STRING:
-        return _text(given)
-    if field.message:
-        if isinstance(given, Message) and given.DESCRIPTOR is field.message:
-            return given
-        return _object(given, field.message, depth + 1)
-    if field.enum:
-        return _enum(given, field.enum)
-    if field.type == Types.TYPE_BOOL:
-        if not isinstance(given, bool):
-            raise _expected("true or false", given)
-        return given
-    if field.type == Types.TYPE_BYTES:
-        return _bytes(given)
-    return _integer(given, _RANGES[field.type]) if field.type in _RANGES else _number(given)
+def _boolean(given: object, _: int) -> bool:
+    if not isinstance(given, bool):
+        raise _expected("true or false", given)
+    return given
 
 
-def _text(given: object) -> str:
+def _text(given: object, _: int) -> str:
     if not isinstance(given, str):
         raise _expected("a string", given)
     return clean(given)
 
 
-def _json_text(given: object) -> str:
+def _json_text(given: object, _: int) -> str:
     try:
         return checked_json(to_exact_json(given))
     except RecursionError:
@@ -171,25 +216,24 @@ def _json_text(given: object) -> str:
         raise _Fault(str(error)) from None
 
 
-def _enum(given: object, enum: Any) -> int:
+def _enum(numbers: dict[str, int], given: object, depth: int) -> int:
     """A number stands for a value that this version has no name for."""
     if type(given) is int:
-        return _integer(given, _RANGES[Types.TYPE_INT32])
-    numbers = forms.enum_numbers(enum)
-    number = numbers.get(_text(given).lower())
+        return _integer(_RANGES[Types.TYPE_INT32], given, depth)
+    number = numbers.get(_text(given, depth).lower())
     if number is None:
         raise _unknown("value", given, numbers)
     return number
 
 
-def _bytes(given: object) -> bytes:
+def _bytes(given: object, depth: int) -> bytes:
     try:
-        return base64.b64decode(_text(given), validate=True)
+        return base64.b64decode(_text(given, depth), validate=True)
     except ValueError:
         raise _Fault("expected base64 text") from None
 
 
-def _integer(given: object, allowed: range) -> int:
+def _integer(allowed: range, given: object, _: int) -> int:
     if type(given) is not int:
         raise _expected("an integer", given)
     if given not in allowed:
@@ -197,7 +241,7 @@ def _integer(given: object, allowed: range) -> int:
     return given
 
 
-def _number(given: Any) -> float:
+def _number(given: Any, _: int) -> float:
     if type(given) is msgspec.Raw:
         return float(bytes(given))
     is_number = isinstance(given, int | float) and not isinstance(given, bool)

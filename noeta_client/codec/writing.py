@@ -1,11 +1,13 @@
-"""From messages to the JSON form."""
+"""From messages to the JSON form. What to do for each field is worked out once."""
 
 import base64
 import math
 from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 import msgspec
+from google.protobuf.descriptor import FieldDescriptor as Types
 from google.protobuf.message import Message
 
 from noeta_client import non_finite
@@ -14,46 +16,79 @@ from noeta_client.codec.form import Field, Form, form_of
 from noeta_client.errors import InvalidRequest
 
 _Parse = Callable[[str], Any]
+# None stands for a value that is written as it is held.
+_Convert = Callable[[Any], Any] | None
 
 
 def encode(message: Message) -> bytes:
     """One line of compact JSON."""
-    return msgspec.json.encode(_object(message, forms.parse_exactly))
+    return msgspec.json.encode(_writer(message.DESCRIPTOR, forms.parse_exactly).write(message))
 
 
 def to_builtins(message: Message) -> dict[str, Any]:
     """The JSON form as dicts, lists and scalars."""
-    return _object(message, msgspec.json.decode)
+    return _writer(message.DESCRIPTOR, msgspec.json.decode).write(message)
 
 
-def _object(message: Any, parse: _Parse) -> dict[str, Any]:
-    form = form_of(message.DESCRIPTOR)
-    if form.name == forms.PROMPTS:
-        return dict(sorted(message.texts.items()))
-    written = _case(message, form, parse) if form.tag else {"type": form.own_tag} if form.own_tag else {}
-    for field in form.fields:
-        held = getattr(message, field.name)
-        is_set = message.HasField(field.name) if field.has_presence else bool(held)
-        if is_set or field.always or field.default is not None:
-            value = _field(held, field, parse)
-            if field.always or (value is not None and value != field.default):
-                written[field.key] = value
-    if form.name == forms.CONFIG and message.extra_json:
-        written |= _extra_keys(message.extra_json, form, parse)
-    return written
+class _Writer:
+    """Writes messages of one type. Types can hold themselves, so it looks at its fields on first use."""
+
+    def __init__(self, descriptor: Any, parse: _Parse) -> None:
+        self._form, self._parse = form_of(descriptor), parse
+
+    @cached_property
+    def _fields(self) -> list[tuple[str, str, _Convert, bool, bool, object]]:
+        return [
+            (each.name, each.key, _for_field(each, self._parse), each.always, each.has_presence, each.default)
+            for each in self._form.fields
+        ]
+
+    @cached_property
+    def _cases(self) -> dict[str, tuple[str, _Convert, str | None]]:
+        """By field name: the tag, the converter, and the key for the value unless it sits beside the tag."""
+        form = self._form
+        return {
+            each.name: (
+                tag,
+                _for_one(each, self._parse),
+                "data" if forms.is_record(form) else None if each.message else each.key,
+            )
+            for tag, each in form.cases.items()
+        }
+
+    def write(self, message: Any) -> dict[str, Any]:
+        form = self._form
+        if form.name == forms.PROMPTS:
+            return dict(sorted(message.texts.items()))
+        written = (
+            self._case(message, form.tag) if form.tag else {"type": form.own_tag} if form.own_tag else {}
+        )
+        for name, key, convert, always, has_presence, default in self._fields:
+            if always:
+                held = getattr(message, name)
+                written[key] = convert(held) if convert else held
+            elif default is not None or (message.HasField(name) if has_presence else getattr(message, name)):
+                held = getattr(message, name)
+                value = convert(held) if convert else held
+                if value is not None and value != default:
+                    written[key] = value
+        if form.name == forms.CONFIG and message.extra_json:
+            written |= _extra_keys(message.extra_json, form, self._parse)
+        return written
+
+    def _case(self, message: Any, tag_key: str) -> dict[str, Any]:
+        form = self._form
+        name = message.WhichOneof(form.oneof)
+        if name is None:
+            raise InvalidRequest(f"This {form.name} has no {form.oneof}, or one that needs a newer Noeta")
+        tag, convert, key = self._cases[name]
+        held = getattr(message, name)
+        value = convert(held) if convert else held
+        # A plugin's record brings an "extension" of its own, which takes the tag's place.
+        return {tag_key: tag, key: value} if key else {tag_key: tag, **value}
 
 
-def _case(message: Any, form: Form, parse: _Parse) -> dict[str, Any]:
-    name = message.WhichOneof(form.oneof)
-    if name is None or form.tag is None:
-        raise InvalidRequest(f"This {form.name} has no {form.oneof}, or one that needs a newer Noeta")
-    tag = form.tags[name]
-    field = form.cases[tag]
-    value = _one(getattr(message, name), field, parse)
-    if forms.is_record(form):
-        return {form.tag: tag, "data": value}
-    # A plugin's record brings an "extension" of its own, which takes the tag's place.
-    return {form.tag: tag, **value} if field.message else {form.tag: tag, field.key: value}
+_writer = cache(_Writer)
 
 
 def _extra_keys(text: str, form: Form, parse: _Parse) -> dict[str, Any]:
@@ -64,26 +99,29 @@ def _extra_keys(text: str, form: Form, parse: _Parse) -> dict[str, Any]:
     return {key: value for key, value in extra.items() if key not in typed}
 
 
-def _field(held: Any, field: Field, parse: _Parse) -> Any:
+def _for_field(field: Field, parse: _Parse) -> _Convert:
+    one = _for_one(field.map_value or field, parse)
     if field.map_value:
-        return {str(key): _one(held[key], field.map_value, parse) for key in sorted(held)}
+        return lambda held: {str(key): one(held[key]) if one else held[key] for key in sorted(held)}
     if field.repeated:
-        return [_one(item, field, parse) for item in held]
-    return _one(held, field, parse)
+        # A slice is much quicker than the container's own iterator.
+        return lambda held: list(map(one, held[:])) if one else held[:]
+    return one
 
 
-def _one(held: Any, field: Field, parse: _Parse) -> Any:
+def _for_one(field: Field, parse: _Parse) -> _Convert:
     if field.message:
-        return _object(held, parse)
+        return _writer(field.message, parse).write
     if field.is_json:
-        return _inline(held, field.name, parse) if held else None
+        return lambda held: _inline(held, field.name, parse) if held else None
     if field.enum:
-        return forms.enum_names(field.enum).get(held, held)
-    if isinstance(held, bytes):
-        return base64.b64encode(held).decode()
-    if isinstance(held, float) and not math.isfinite(held):
-        return non_finite.NAMES[str(held)]
-    return held
+        names = forms.enum_names(field.enum)
+        return lambda held: names.get(held, held)
+    if field.type == Types.TYPE_BYTES:
+        return lambda held: base64.b64encode(held).decode()
+    if field.type in (Types.TYPE_DOUBLE, Types.TYPE_FLOAT):
+        return lambda held: held if math.isfinite(held) else non_finite.NAMES[str(held)]
+    return None
 
 
 def _inline(text: str, name: str, parse: _Parse) -> Any:

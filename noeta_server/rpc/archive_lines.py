@@ -16,6 +16,7 @@ from noeta_server.store.staging import Line, at_line
 _LINE_BYTES = 32 * MIB
 # Leaves room in 64 bits for every later claim.
 _MOST_EPOCH = 2**62
+_LINE_KINDS = frozenset(pb.ArchiveLine.DESCRIPTOR.fields_by_name)
 
 
 def read_lines(path: Path) -> Iterator[Line]:
@@ -31,27 +32,32 @@ def _read(raw: bytes) -> pb.ArchiveLine | pb.Recorded | None:
     if len(raw) > _LINE_BYTES:
         raise InvalidRequest(f"it is longer than {_LINE_BYTES // MIB} MiB")
     try:
-        text = raw.decode("utf-8-sig").strip()
+        text = raw.decode().removeprefix("\ufeff").strip()
     except UnicodeDecodeError:
         raise InvalidRequest("it is not UTF-8; save the file as UTF-8") from None
     if not text:
         return None
-    line = codec.decode(text, pb.ArchiveLine)
-    if line.WhichOneof("line"):
-        _check_line(line)
-        return line
-    recorded = codec.decode(text, pb.Recorded)
+    value = codec.parse(text, pb.ArchiveLine)
+    if not isinstance(value, dict) or not _LINE_KINDS.isdisjoint(value):
+        line = codec.from_builtins(value, pb.ArchiveLine)
+        if line.WhichOneof("line"):
+            _check_line(line)
+            return line
+    recorded = codec.from_builtins(value, pb.Recorded)
     _check_event(recorded)
     return recorded
 
 
 def _check_event(recorded: pb.Recorded) -> None:
     _check_time(recorded.at, "at")
-    check_size(recorded.event, "the event", ITEM_BYTES + ENVELOPE_BYTES)
-    for item in recorded.event.input_taken.items:
-        _check_time(item.at, "items.at")
-    if recorded.event.HasField("task_created"):
-        created = recorded.event.task_created
+    event = recorded.event
+    check_size(event, "the event", ITEM_BYTES + ENVELOPE_BYTES)
+    kind = event.WhichOneof("type")
+    if kind == "input_taken":
+        for item in event.input_taken.items:
+            _check_time(item.at, "items.at")
+    elif kind == "task_created":
+        created = event.task_created
         check_name(created.agent, "agent", required=True)
         check_count(created.history_through, "history_through")
         for name in ("parent_id", "root_id", "history_from", "queue", "dedupe_key"):
