@@ -17,6 +17,14 @@ from noeta_server.store.rows import TaskRow
 from noeta_server.store.stepping import INBOX, LOG, Window
 
 _MOST_VIOLATIONS = 90
+# Past a break of one of these, the log cannot say what the rows should be.
+_FATAL_RULES = ("gap", "created_first", "after_end", "inbox_order")
+
+
+class _Alone(Batch):
+    def find(self, namespace: str, task_id: str) -> TaskRow | None:
+        """A replay has no rows but its task's own, so there is no need to look for relatives."""
+        return self._tasks.get((namespace, task_id))
 
 
 class Replay:
@@ -28,7 +36,7 @@ class Replay:
     def __init__(self, scratch: Connection, origin: Origin) -> None:
         scratch.connection.rollback()
         self.origin = origin
-        self.batch = Batch(scratch, 0.0, 0.0, takeovers_paused=True)
+        self.batch = _Alone(scratch, 0.0, 0.0, takeovers_paused=True)
         # Stands in until TaskCreated has been read.
         self.task = TaskRow(origin.key, origin.namespace, origin.id, "", "", False, 0.0)
         self.violations: list[Violation] = []
@@ -84,10 +92,9 @@ class Replay:
         if epoch < self.task.epoch:
             self._note([Violation(first, "epoch_order", f"epoch {epoch} wrote after {self.task.epoch}")])
         for recorded in page:
-            broken = self._checker.feed(recorded)
-            self._note(broken)
-            if any(each.rule in ("gap", "created_first", "after_end", "inbox_order") for each in broken):
-                self.derivable = False
+            if broken := self._checker.feed(recorded):
+                self._note(broken)
+                self.derivable = self.derivable and not any(each.rule in _FATAL_RULES for each in broken)
             if self.derivable:
                 self._apply(recorded, closes=recorded.seq == last_seq and not withheld)
         self.events += len(page)
@@ -96,11 +103,13 @@ class Replay:
 
     def _apply(self, recorded: pb.Recorded, *, closes: bool) -> None:
         batch, task, event = self.batch, self.task, recorded.event
-        for item in event.input_taken.items:
-            if item.seq > task.inbox_seq:
-                self._post(item)
+        kind = event.WhichOneof("type")
+        if kind == "input_taken":
+            for item in event.input_taken.items:
+                if item.seq > task.inbox_seq:
+                    self._post(item)
         batch.now = self.logged_at = recorded.at
-        if event.HasField("task_created"):
+        if kind == "task_created":
             return self._create(event.task_created)
         try:
             facts = effects.survey(task, [event], may_end=True)

@@ -1,30 +1,44 @@
 """Throwaway SQLite databases with the store's tables, for replays and for staging imports."""
 
+import atexit
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, NullPool, create_engine
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.schema import CreateIndex, CreateTable, ExecutableDDLElement
+from sqlalchemy import Connection, NullPool, StaticPool, create_engine
 
 from noeta_server.store.tables import metadata
+
+_PATH: ContextVar[Path | None] = ContextVar("scratch_path")
+
+
+@cache
+def _template() -> sqlite3.Connection:
+    """Copying the empty tables is far quicker than creating them."""
+    template = sqlite3.connect(":memory:", check_same_thread=False)
+    atexit.register(template.close)
+    metadata.create_all(create_engine("sqlite://", poolclass=StaticPool, creator=lambda: template))
+    return template
+
+
+def _connect() -> sqlite3.Connection:
+    connection = sqlite3.connect(_PATH.get() or ":memory:", check_same_thread=False)
+    # Nothing reads it after a crash.
+    connection.execute("PRAGMA synchronous=OFF")
+    _template().backup(connection)
+    return connection
+
+
+# One for every path, since an engine compiles each statement anew.
+_ENGINE = create_engine("sqlite://", poolclass=NullPool, creator=_connect)
 
 
 @contextmanager
 def scratch_database(path: Path | None = None) -> Iterator[Connection]:
-    """In memory, or in a new file. Nothing reads it after a crash, so it never waits for the disk."""
-    url = URL.create("sqlite", database=str(path or ":memory:"))
-    with create_engine(url, poolclass=NullPool, connect_args={"check_same_thread": False}).connect() as db:
-        db.connection.executescript(f"PRAGMA synchronous=OFF; BEGIN; {_schema()}; COMMIT")
+    """In memory, or in a new file."""
+    _PATH.set(path)
+    with _ENGINE.connect() as db:
         yield db
-
-
-@cache
-def _schema() -> str:
-    """Compiling it takes ten times as long as running it."""
-    tables = metadata.tables.values()
-    steps: list[ExecutableDDLElement] = [CreateTable(table) for table in tables]
-    steps += [CreateIndex(index) for table in tables for index in table.indexes]
-    return ";".join(str(step.compile(dialect=sqlite.dialect())) for step in steps)

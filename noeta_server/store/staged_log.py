@@ -39,6 +39,9 @@ class StagedLog:
         # Of a bare log: the blobs that it names, and whether an image needs each.
         self.named_blobs: dict[str, bool] = {}
         self._checker, self._hash = LogChecker(), hashlib.sha256()
+        # Events of one time, which will share a row as those of one append do.
+        self._row: list[pb.Event] = []
+        self._row_at = 0.0
         self._posted = 0
         # Hashed, since a key may be as long as its line.
         self._post_keys: set[bytes] = set()
@@ -52,20 +55,32 @@ class StagedLog:
             raise InvalidRequest("a task's events must come before its posts")
         if broken := self._checker.feed(recorded):
             raise InvalidRequest(f"{broken[0].rule}: {broken[0].detail}")
-        if event.HasField("task_created"):
+        kind = event.WhichOneof("type")
+        if kind == "task_created":
             event.task_created.namespace = "" if task.namespace == "default" else task.namespace
             self.created = event.task_created
         else:
-            task.inbox_seq = max(task.inbox_seq, event.input_taken.through)
+            if kind == "input_taken":
+                task.inbox_seq = max(task.inbox_seq, event.input_taken.through)
             effects.survey(task, [event], may_end=True)
             task.inbox_taken = task.inbox_seq
         if self._bare:
             self._hash.update(recorded.SerializeToString(deterministic=True))
             for blob_id, needed in _blobs_in(event):
                 self.named_blobs[blob_id] = needed or self.named_blobs.get(blob_id, False)
-        self._batch.now = recorded.at
-        logs.write(self._batch, task, [event])
-        self._batch.now = 0.0
+        if recorded.at != self._row_at:
+            self.write_row()
+        self._row.append(event)
+        self._row_at = recorded.at
+        # A wait takes effect only at the end of a row.
+        if kind in ("task_created", "waiting"):
+            self.write_row()
+
+    def write_row(self) -> None:
+        if self._row:
+            self._batch.now = self._row_at
+            logs.write(self._batch, self.task, self._row)
+            self._batch.now, self._row = 0.0, []
 
     def add_post(self, post: pb.ArchivedPost) -> None:
         task, unread = self.task, post.HasField("item")
@@ -85,6 +100,7 @@ class StagedLog:
         self._batch.write(_ADD_POST, (task.key, post.seq, key or None, post.digest or None, payload))
 
     def close(self) -> None:
+        self.write_row()
         task, created = self.task, self.created
         if not task.last_seq:
             raise InvalidRequest(f"task {task.id} has no events")

@@ -124,6 +124,8 @@ class _Reader:
         self._count += 1
         self._unwritten += line.ByteSize() + _LINE_BYTES
         if self._unwritten > _UNWRITTEN_BYTES:
+            if self._log is not None:
+                self._log.write_row()
             self._batch.flush()
             self._unwritten = 0
 
