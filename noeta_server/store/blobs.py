@@ -39,7 +39,7 @@ _CHUNK = Statement(
 )
 
 
-def put(batch: Batch, namespace: str, blob_id: str, data: bytes, task_id: str) -> None:
+def put(batch: Batch, namespace: str, blob_id: str, data: bytes | bytearray, task_id: str) -> None:
     if hold(batch, namespace, [blob_id]):
         batch.write(_RENEW, (namespace, blob_id, batch.now))
     else:

@@ -12,7 +12,7 @@ from noeta_client.errors import InvalidRequest, TaskLive, UnreadableLog
 from noeta_server.store import blobs, forks, logs, retired, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
-from noeta_server.store.statements import MOST_IDS, Lookup, arg
+from noeta_server.store.statements import MOST_IDS, Lookup, arg, unindexed
 from noeta_server.store.tables import blob_uses, events, hidden_logs, origins, tasks
 
 _T = TypeVar("_T")
@@ -44,7 +44,7 @@ _NEEDED = Lookup(
         .group_by(_LINK.source_key)
     )
 )
-_NAMES = select(tasks.c.key, tasks.c.id).where(tasks.c.namespace == arg(0))
+_NAMES = select(tasks.c.key, tasks.c.id).where(unindexed(tasks.c.namespace) == arg(0))
 _MEMBERS = Lookup(
     lambda ids: _NAMES.where(tasks.c.id.in_(ids)).union_all(_NAMES.where(tasks.c.root_id.in_(ids))), 1
 )

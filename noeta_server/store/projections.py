@@ -26,7 +26,11 @@ _HISTORY_OF_CLAIMS = ("claim_number", "takeovers", "entry", "withheld", "refused
 _CLAIM = ("status", "waiting_on", "wake_at", "due_at", "runner_id")
 
 _REQUESTS = Lookup(
-    lambda keys: select(*list(requests.c)[1:]).where(requests.c.task_key.in_(keys)).order_by(requests.c.key)
+    lambda keys: (
+        select(*list(requests.c)[1:])
+        .where(requests.c.task_key.in_(keys))
+        .order_by(requests.c.task_key, requests.c.key)
+    )
 )
 _ADD_REQUEST = insert_into(requests, skip=1)
 _DROP_REQUEST = Statement(

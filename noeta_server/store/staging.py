@@ -192,7 +192,7 @@ class _Reader:
         if len(self._blob) >= piece.size:
             if hashlib.sha256(self._blob).hexdigest() != piece.id:
                 raise InvalidRequest(f"the bytes of blob {piece.id} do not have that hash")
-            blobs.put(self._batch, self._staged.namespace, piece.id, bytes(self._blob), "")
+            blobs.put(self._batch, self._staged.namespace, piece.id, self._blob, "")
             self._blob_id, self._blob = "", bytearray()
 
     def _add_schedule(self, schedule: pb.Schedule) -> None:

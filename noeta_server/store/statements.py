@@ -10,6 +10,7 @@ from sqlalchemy import (
     BindParameter,
     ClauseElement,
     Column,
+    ColumnElement,
     Connection,
     Dialect,
     FromClause,
@@ -30,6 +31,11 @@ MOST_IDS = 512
 def arg(position: int) -> BindParameter[Any]:
     """Stands for one of the arguments that the statement is run with."""
     return bindparam(f"arg_{position}", None)
+
+
+def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
+    """For a test that most rows pass. With no statistics, SQLite would prefer its index to a better one."""
+    return column.concat("")
 
 
 class Statement:

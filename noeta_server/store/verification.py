@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Table, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
@@ -18,6 +18,7 @@ from noeta_server.store.origins import Origin
 from noeta_server.store.replay import Replay
 from noeta_server.store.rows import no_such_task
 from noeta_server.store.scratch import scratch_database
+from noeta_server.store.statements import Statement, arg, unindexed
 from noeta_server.store.stepping import WINDOW_TASKS, Window
 from noeta_server.store.writer import Writer
 
@@ -26,6 +27,21 @@ _PROGRESS_S = 0.5
 
 # A task's key and id, and its origin unless that is lost.
 _Listed = tuple[int, str, Origin | None]
+
+
+def _listings(table: Table, *columns: str) -> tuple[Statement, Statement]:
+    """The next tasks after a key: any, and the one with an id."""
+    c = table.c
+    query = (
+        select(*c[columns])
+        .where(unindexed(c.namespace) == arg(0), c.key > arg(1))
+        .order_by(c.key)
+        .limit(_TASKS_AT_ONCE)
+    )
+    return Statement(query), Statement(query.where(c.id == arg(2)))
+
+
+_ROWS, _ORIGINS = _listings(tables.tasks, "key", "id"), _listings(tables.origins, *Origin._fields)
 
 
 async def verify(
@@ -46,6 +62,8 @@ async def verify(
                 if progress.problems or time.monotonic() - sent_at > _PROGRESS_S:
                     yield progress
                     progress, sent_at = pb.VerifyResponse(resume_after=after), time.monotonic()
+            if len(listed) < _TASKS_AT_ONCE:
+                break
     if request.task_id and not after:
         raise no_such_task(request.task_id)
     yield progress
@@ -53,15 +71,10 @@ async def verify(
 
 def _next_tasks(db: Connection, namespace: str, task_id: str, after: int) -> list[_Listed]:
     """Oldest first, so that a parent is rebuilt before its children."""
-    found: dict[int, _Listed] = {}
-    for table in (tables.tasks, tables.origins):
-        is_origins = table is tables.origins
-        query = select(table) if is_origins else select(table.c.key, table.c.id)
-        query = query.where(table.c.namespace == namespace, table.c.key > after)
-        if task_id:
-            query = query.where(table.c.id == task_id)
-        for row in db.execute(query.order_by(table.c.key).limit(_TASKS_AT_ONCE)).all():
-            found[row.key] = row.key, row.id, Origin(*row) if is_origins else None
+    which, args = (1, (namespace, after, task_id)) if task_id else (0, (namespace, after))
+    found: dict[int, _Listed] = {row[0]: (row[0], row[1], None) for row in _ROWS[which].rows(db, *args)}
+    for origin in map(Origin._make, _ORIGINS[which].rows(db, *args)):
+        found[origin.key] = origin.key, origin.id, origin
     return [found[key] for key in sorted(found)[:_TASKS_AT_ONCE]]
 
 
