@@ -6,6 +6,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+import asyncpg
 import pytest
 
 from noeta_server import Agent, workflow
@@ -31,15 +32,18 @@ def store_settings(request):
 
 
 @pytest.fixture
-def sql(request, store_settings, home):
+def sql(store_settings, home):
     def on_sqlite(statement):
         with closing(sqlite3.connect(home / "noeta.db", isolation_level=None)) as db:
             db.execute(statement)
 
-    if not store_settings:
-        return lambda statement: asyncio.to_thread(on_sqlite, statement)
-    postgres, name = request.getfixturevalue("postgres"), store_settings["db_url"].rpartition("/")[2]
-    return lambda statement: asyncio.to_thread(postgres.sql, statement, name)
+    async def on_postgres(statement):
+        # Not with psql: a child that is forked while gRPC's threads are busy may crash.
+        db = await asyncpg.connect(store_settings["db_url"])
+        await db.execute(statement)
+        await db.close()
+
+    return on_postgres if store_settings else lambda statement: asyncio.to_thread(on_sqlite, statement)
 
 
 @pytest.fixture
