@@ -45,7 +45,7 @@ class ScriptedModel(Model):
         else:
             raise ModelError(f"the script ran out: it has no reply number {request.replies + 1}")
         response = _response(reply)
-        for block in response.message.content:
+        for block in response.message.content[:]:
             if text := block.text:
                 stream.write(text)
             elif block.HasField("thinking") and block.thinking.text:

@@ -4,9 +4,13 @@ import asyncio
 from collections import deque
 from contextlib import ExitStack, closing
 
+import msgspec
+from google.protobuf.message import Message
+
 from noeta_client import v1 as pb
 from noeta_client.errors import NoetaError
 from noeta_client.limits import MIB
+from noeta_server import packed
 from noeta_server.runner.link import AppendStream, Link
 
 # With two, the runner works on one batch while the store commits the other.
@@ -15,17 +19,30 @@ _BATCH_BYTES = 2 * MIB
 _MIN_SPLIT = 16
 
 
+class Entry(msgspec.Struct, gc=False):
+    """An AppendEntry, with its events encoded."""
+
+    task_id: str
+    epoch: int
+    number: int
+    after_seq: int
+    results: list[bytes]
+    intent: list[bytes]
+    # An AppendEntry with any of the fields that few steps use.
+    rest: bytes = b""
+
+
 class Appender:
     """Sends whatever is waiting, and never waits on a timer for more."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._loop = asyncio.get_running_loop()
-        self._waiting: deque[tuple[pb.AppendEntry, asyncio.Future[pb.AppendResult]]] = deque()
+        self._waiting: deque[tuple[Entry, asyncio.Future[pb.AppendResult]]] = deque()
         self._sent = 0
         self._ready = asyncio.Event()
 
-    def submit(self, entry: pb.AppendEntry) -> asyncio.Future[pb.AppendResult]:
+    def submit(self, entry: Entry) -> asyncio.Future[pb.AppendResult]:
         future: asyncio.Future[pb.AppendResult] = self._loop.create_future()
         if not self._waiting:
             self._ready.set()
@@ -57,17 +74,32 @@ class Appender:
             # Let those tasks take their next step, so that it joins the next batch.
             await asyncio.sleep(0)
 
-    def _take_batch(self) -> tuple[pb.AppendStreamRequest, list[asyncio.Future[pb.AppendResult]]]:
+    def _take_batch(self) -> tuple[Message, list[asyncio.Future[pb.AppendResult]]]:
+        waiting = self._waiting
         # One batch holding every task would leave the runner and the store taking turns to idle.
-        share = max(_MIN_SPLIT, -(-(len(self._waiting) + self._sent) // _IN_FLIGHT))
-        request = pb.AppendStreamRequest()
-        entries = request.append.entries
+        share = max(_MIN_SPLIT, -(-(len(waiting) + self._sent) // _IN_FLIGHT))
+        request = packed.AppendStreamRequest()
+        add = request.append.entries.add
         futures: list[asyncio.Future[pb.AppendResult]] = []
         size = 0
-        while self._waiting and len(futures) < share and size < _BATCH_BYTES:
-            entry, future = self._waiting.popleft()
-            if not future.cancelled():
-                size += entry.ByteSize()
-                entries.append(entry)
-                futures.append(future)
+        while waiting and len(futures) < share and size < _BATCH_BYTES:
+            entry, future = waiting.popleft()
+            if future.cancelled():
+                continue
+            added = add(
+                task_id=entry.task_id,
+                epoch=entry.epoch,
+                number=entry.number,
+                after_seq=entry.after_seq,
+                results=entry.results,
+                intent=entry.intent,
+            )
+            if entry.rest:
+                added.MergeFromString(entry.rest)
+            for event in entry.results:
+                size += len(event)
+            for event in entry.intent:
+                size += len(event)
+            size += len(entry.rest)
+            futures.append(future)
         return request, futures

@@ -1,5 +1,6 @@
 """What the tasks of one runner share, and what it needs from each thing that it hosts."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -25,5 +26,5 @@ class Program(Protocol):
     info: pb.AgentInfo
     folding: Folding
 
-    async def drive(self, host: Host, log: ClaimedLog, folded: Folded) -> None:
+    def drive(self, host: Host, log: ClaimedLog, folded: Folded) -> Awaitable[None]:
         """Advance the task until it gives its claim back, or until `log.draining`."""

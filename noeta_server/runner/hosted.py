@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import linecache
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -111,8 +111,8 @@ class HostedAgent:
     def _select(self, loaded: Collection[str]) -> tuple[ToolSpec, ...]:
         return tuple(tool.spec for _, tool in self.tools.values() if not tool.deferred or tool.name in loaded)
 
-    async def drive(self, host: Host, log: ClaimedLog, folded: Folded) -> None:
-        await drive(AgentRun(host, self, log, folded.hasher))
+    def drive(self, host: Host, log: ClaimedLog, folded: Folded) -> Awaitable[None]:
+        return drive(AgentRun(host, self, log, folded.hasher))
 
 
 def _check_unique(what: str, names: Iterable[str]) -> None:

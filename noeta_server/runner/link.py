@@ -17,6 +17,7 @@ from noeta_client.requests import upload
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
+from noeta_server import packed
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ _STREAM_PATIENCE_S = 2.0
 _STREAM_REST_S = 30.0
 # Under what a store admits by default, since a refusal costs a pause.
 _UPLOADS = 6
+_APPEND_STREAM = "/noeta.v1.ClaimService/AppendStream"
 
 
 class Link:
@@ -34,6 +36,9 @@ class Link:
         self.target = target
         self.channel = aio_channel(target)
         self.claims = ClaimServiceStub(self.channel)
+        self.append_stream = self.channel.stream_stream(
+            _APPEND_STREAM, packed.AppendStreamRequest.SerializeToString, pb.AppendStreamResponse.FromString
+        )
         self._store = StoreServiceStub(self.channel)
         self._blobs = BlobServiceStub(self.channel)
         self._clock_offset = 0.0
@@ -139,10 +144,11 @@ class AppendStream:
         self._call: Any = None
         self._broke_at = -math.inf
 
-    async def send(self, request: pb.AppendStreamRequest) -> pb.AppendResponse:
+    async def send(self, request: Any) -> pb.AppendResponse:
+        """`request` is a packed AppendStreamRequest."""
         link = self._link
         if self._call is None and time.monotonic() - self._broke_at > _STREAM_REST_S:
-            self._call = link.claims.AppendStream(metadata=link.target.metadata)
+            self._call = link.append_stream(metadata=link.target.metadata)
         if self._call is not None:
             with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, TimeoutError):
                 async with asyncio.timeout(_STREAM_PATIENCE_S):
@@ -151,7 +157,9 @@ class AppendStream:
                         return cast(pb.AppendResponse, response.append)
             self.close()
             self._broke_at = time.monotonic()
-        return await link.call(link.claims.Append, request.append)
+        return await link.call(
+            link.claims.Append, pb.AppendRequest.FromString(request.append.SerializeToString())
+        )
 
     def close(self) -> None:
         if self._call is not None:

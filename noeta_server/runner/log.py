@@ -13,7 +13,7 @@ from noeta_client.tracing import current_traceparent
 from noeta_server.kernel.events import input_taken
 from noeta_server.kernel.reducers import Folding
 from noeta_server.kernel.state import TaskState
-from noeta_server.runner.appender import Appender
+from noeta_server.runner.appender import Appender, Entry
 from noeta_server.runner.link import Link
 from noeta_server.stops import Interrupted
 from noeta_server.telemetry import tracing
@@ -21,6 +21,7 @@ from noeta_server.telemetry import tracing
 _T = TypeVar("_T")
 # Work that takes longer than this stops sharing its append with the previous step's result.
 _PROMPT_S = 0.02
+_encode = pb.Event.SerializeToString
 
 
 class ClaimedLog:
@@ -39,7 +40,7 @@ class ClaimedLog:
         self.held = True
         self.draining = False
         self.committing = False
-        self.staged: list[pb.Event] = []
+        self.staged: list[bytes] = []
         self.posts: list[pb.NewPost] = []
         self.unread: list[pb.InboxItem] = claimed.unread.items[:]
         # The newest inbox seq heard of, which may be past `unread`.
@@ -62,7 +63,7 @@ class ClaimedLog:
         apply, state = self.folding.apply, self.state
         for event in results:
             apply(state, event)
-            self.staged.append(event)
+            self.staged.append(event.SerializeToString())
 
     async def commit(
         self,
@@ -74,22 +75,18 @@ class ClaimedLog:
     ) -> pb.AppendResult:
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
         self._number += 1
-        entry = pb.AppendEntry(
-            task_id=self.task_id,
-            epoch=self.epoch,
-            number=self._number,
-            after_seq=self.committed,
-            results=self.staged,
-            intent=intent,
+        entry = Entry(
+            self.task_id, self.epoch, self._number, self.committed, self.staged, [*map(_encode, intent)]
         )
-        if children or keep_claim or self.posts:
-            entry.MergeFrom(pb.AppendEntry(children=children, keep_claim=keep_claim, posts=self.posts))
+        if children or keep_claim or side_call or self.posts:
+            rest = pb.AppendEntry(
+                children=children, keep_claim=keep_claim, posts=self.posts, side_call=side_call
+            )
             self.posts = []
             if tracing.spans:
-                for child in entry.children:
+                for child in rest.children:
                     child.traceparent = current_traceparent()
-        if side_call:
-            entry.side_call = side_call
+            entry.rest = rest.SerializeToString()
         self.staged = []
         self.committing = True
         try:

@@ -1,6 +1,8 @@
 """The agent loop: decide, commit, act. Recovery is this same loop on a freshly folded log."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.decide import decide
@@ -17,6 +19,8 @@ from noeta_server.runner.tool_step import resume_tool, run_tools
 from noeta_server.runner.vetting import vet
 from noeta_server.stops import CannotRun, Interrupted
 
+_FINISHED = Phase.FINISHED
+
 
 async def drive(run: AgentRun) -> None:
     log = run.log
@@ -25,11 +29,13 @@ async def drive(run: AgentRun) -> None:
         await _begin(run)
         while log.held and not log.draining:
             try:
-                await _review(run)
+                if state.turn.phase is _FINISHED:
+                    await _review(run)
                 if run.jobs.running or log.posts or log.inbox_last > state.inbox_through:
                     await _catch_up(run)
                     await _review(run)
-                await _perform(run, decide(state, run.verdicts, now(), run.partial))
+                step = decide(state, run.verdicts, now(), run.partial)
+                await _PERFORM[type(step)](run, step)
             except Interrupted:
                 await log.settle()
             except OverBudget as spent:
@@ -94,29 +100,22 @@ async def _catch_up(run: AgentRun) -> None:
     await run.log.catch_up(partial(take_input, run) if run.agent.hooks["on_input"] else None)
 
 
-async def _perform(run: AgentRun, step: Step) -> None:
+async def _record(run: AgentRun, step: Record) -> None:
+    run.partial = None
+    run.log.stage(step.events)
+    run.log.posts += step.posts
+
+
+async def _post(run: AgentRun, step: Post) -> None:
+    run.log.posts += step.posts
+
+
+async def _yield(run: AgentRun, step: Yield) -> None:
     log = run.log
-    match step:
-        case CallModel():
-            run.partial = None
-            await call_model(run)
-        case Vet():
-            run.verdicts[step.call.id] = await vet(run, step.call)
-        case StartTools():
-            await run_tools(run, step.verdicts)
-        case Resume():
-            await resume_tool(run, step.call)
-        case Record():
-            run.partial = None
-            log.stage(step.events)
-            log.posts += step.posts
-        case Post():
-            log.posts += step.posts
-        case Yield():
-            keep = bool(run.jobs.running) and step.event.HasField("waiting")
-            result = await log.commit((step.event,), keep_claim=keep)
-            if log.held and not result.withheld:
-                await _wait_on_claim(run, step.event.waiting)
+    keep = bool(run.jobs.running) and step.event.HasField("waiting")
+    result = await log.commit((step.event,), keep_claim=keep)
+    if log.held and not result.withheld:
+        await _wait_on_claim(run, step.event.waiting)
 
 
 async def _wait_for_budget(run: AgentRun, why: str) -> None:
@@ -126,7 +125,7 @@ async def _wait_for_budget(run: AgentRun, why: str) -> None:
     if log.inbox_last > log.state.inbox_through or run.jobs.any_finished():
         await _catch_up(run)
     else:
-        await _perform(run, Yield(for_budget(why)))
+        await _yield(run, Yield(for_budget(why)))
 
 
 async def _wait_on_claim(run: AgentRun, waiting: pb.Waiting) -> None:
@@ -135,3 +134,14 @@ async def _wait_on_claim(run: AgentRun, waiting: pb.Waiting) -> None:
     await log.wait_until(
         lambda: log.inbox_last > log.state.inbox_through or run.jobs.any_finished(), timeout_s
     )
+
+
+_PERFORM: dict[type[Step], Callable[[AgentRun, Any], Awaitable[None]]] = {
+    CallModel: call_model,
+    Vet: vet,
+    StartTools: run_tools,
+    Resume: resume_tool,
+    Record: _record,
+    Post: _post,
+    Yield: _yield,
+}

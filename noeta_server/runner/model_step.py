@@ -6,6 +6,7 @@ from noeta_client.text import clean, clip
 from noeta_server.kernel import events
 from noeta_server.kernel.replies import reply_events
 from noeta_server.kernel.request import ModelRequest
+from noeta_server.kernel.steps import CallModel
 from noeta_server.models.base import Model, ModelError
 from noeta_server.runner.budgets import check_budget
 from noeta_server.runner.hooks import run_turn_hooks
@@ -18,8 +19,8 @@ from noeta_server.stops import Interrupted
 _MAX_OVERFLOWS = 2
 
 
-async def call_model(run: AgentRun) -> None:
-    log = run.log
+async def call_model(run: AgentRun, _: CallModel) -> None:
+    log, run.partial = run.log, None
     state = log.state
     if run.agent.hooks["before_model"] and not await run_turn_hooks(run, "before_model"):
         return

@@ -1,14 +1,14 @@
 """The tool step: commit ToolStarted, run the calls, stage each result as it comes."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost
 from noeta_server.context import Park, SpawnRefused, TaskView, ToolContext
 from noeta_server.kernel import events
 from noeta_server.kernel.state import Call
-from noeta_server.kernel.steps import Verdict
+from noeta_server.kernel.steps import Resume, StartTools, Verdict
 from noeta_server.runner.hooks import HookFailed, call_hook
 from noeta_server.runner.results import finished_event
 from noeta_server.runner.run import AgentRun
@@ -19,8 +19,8 @@ from noeta_server.tools.base import BadArguments, ToolError, ToolOutput, to_bloc
 _log = discreet_logger(__name__)
 
 
-async def run_tools(run: AgentRun, verdicts: Sequence[Verdict]) -> None:
-    log = run.log
+async def run_tools(run: AgentRun, step: StartTools) -> None:
+    log, verdicts = run.log, step.verdicts
     intent = []
     for verdict in verdicts:
         event = pb.Event()
@@ -43,8 +43,9 @@ async def run_tools(run: AgentRun, verdicts: Sequence[Verdict]) -> None:
         await _run_together(run, [(calls[verdict.use.id], verdict) for verdict in verdicts])
 
 
-async def resume_tool(run: AgentRun, call: Call) -> None:
+async def resume_tool(run: AgentRun, step: Resume) -> None:
     """Make the result of a parked call, from what it waited for."""
+    call = step.call
     with run.log:
         context, outcome = await _perform(run, call, None)
     _stage(run, *await _conclude(run, call, context, outcome))
@@ -86,6 +87,8 @@ async def _perform(
         work = tool.run(context, verdict.arguments) if verdict else tool.resume(context, context.settled())
         timed = work if tool.timeout is None else _within(tool.timeout, work)
         value = await (tracing.spans.tool(call.use.name, call.id, timed) if tracing.spans else timed)
+        if isinstance(value, str):
+            return context, ToolOutput(value)
         return context, value if isinstance(value, ToolOutput | Park) else ToolOutput(to_blocks(value))
     except (ToolError, BadArguments, SpawnRefused) as error:
         return context, ToolOutput(str(error), is_error=True)

@@ -5,7 +5,7 @@ from noeta_client.errors import ClaimLost
 from noeta_client.text import checked_json, clean, clip, to_json
 from noeta_server.context import ToolContext
 from noeta_server.kernel.state import Call
-from noeta_server.kernel.steps import Verdict
+from noeta_server.kernel.steps import Verdict, Vet
 from noeta_server.plugins.base import Allow, Ask, Deny, Rewrite
 from noeta_server.runner.hooks import HookFailed, call_hook
 from noeta_server.runner.run import AgentRun
@@ -16,16 +16,13 @@ _PROMPT_CHARS = 2_000
 _SHOW_CHARS = 100_000
 
 
-async def vet(run: AgentRun, call: Call) -> Verdict:
+async def vet(run: AgentRun, step: Vet) -> None:
+    call = step.call
     use = call.use
     owner, tool = run.agent.tools.get(use.name) or ("", None)
-    if tool is None:
-        known = ", ".join(spec.name for spec in run.request().tools) or "none"
-        return Verdict(
-            use, refusal=f"There is no tool named {clip(use.name, 100)!r}. The tools are: {known}."
-        )
-    if use.HasField("invalid_input"):
-        return Verdict(use, refusal=f"The arguments were not a complete JSON object: {use.invalid_input}")
+    if tool is None or use.HasField("invalid_input"):
+        run.verdicts[call.id] = Verdict(use, refusal=_unusable(run, use, tool))
+        return
     verdict = Verdict(use, tool.read_only, tool.retry_safe or tool.read_only)
     if tool.approval:
         verdict.ask = f"Allow {tool.name}?"
@@ -38,7 +35,14 @@ async def vet(run: AgentRun, call: Call) -> Verdict:
         verdict.refusal = str(error)
     if verdict.ask and not verdict.refusal and _undecided(run, call):
         await _preview(run, tool, ToolContext(run, owner, call.id), verdict)
-    return verdict
+    run.verdicts[call.id] = verdict
+
+
+def _unusable(run: AgentRun, use: pb.ToolUse, tool: Tool | None) -> str:
+    if tool is not None:
+        return f"The arguments were not a complete JSON object: {use.invalid_input}"
+    known = ", ".join(spec.name for spec in run.request().tools) or "none"
+    return f"There is no tool named {clip(use.name, 100)!r}. The tools are: {known}."
 
 
 def _undecided(run: AgentRun, call: Call) -> bool:

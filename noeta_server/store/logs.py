@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_client.limits import MIB
+from noeta_server import packed
 from noeta_server.store import forks
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
@@ -44,13 +45,15 @@ def write(
     batch: Batch, task: TaskRow, new: Iterable[pb.Event], entry: int = 0, withheld: bytes | None = None
 ) -> None:
     """Add events to the end of a log. `entry` and `withheld` let a repeat be given the first result."""
-    page, seq, now = pb.EventPage(), task.last_seq, batch.now
+    page, seq, now = packed.EventPage(), task.last_seq, batch.now
     add = page.events.add
     for event in new:
         seq += 1
-        add(seq=seq, at=now, event=event)
+        add(seq=seq, at=now, event=event.SerializeToString())
     payload = page.SerializeToString()
-    for last_seq, part in ((seq, payload),) if len(payload) <= PAGE_BYTES else _split(page):
+    for last_seq, part in (
+        ((seq, payload),) if len(payload) <= PAGE_BYTES else _split(pb.EventPage.FromString(payload))
+    ):
         batch.write(_INSERT, (task.key, last_seq, FORMAT, task.epoch, entry, withheld, part))
     task.last_seq, task.updated_at = seq, now
 
