@@ -11,7 +11,7 @@ from noeta_client.limits import MIB
 
 # Refusing these would cost runners their tasks, and so add to the load.
 _ALWAYS = ("Renew", "Release")
-_STREAMS = ("Watch", "WatchInboxes", "Claim", "AppendStream")
+_STREAMS = ("Watch", "WatchInboxes", "Claim", "ClaimStream", "AppendStream")
 _READS = ("Get", "List", "Events", "Explain", "Verify", "Export", "Describe")
 
 

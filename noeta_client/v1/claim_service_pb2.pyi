@@ -245,6 +245,50 @@ class ClaimResponse(_message.Message):
 Global___ClaimResponse: _TypeAlias = ClaimResponse  # noqa: Y015
 
 @_typing.final
+class ClaimStreamRequest(_message.Message):
+    """One Claim of a stream."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLAIM_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def claim(self) -> Global___ClaimRequest: ...
+    def __init__(
+        self,
+        *,
+        claim: Global___ClaimRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimStreamRequest: _TypeAlias = ClaimStreamRequest  # noqa: Y015
+
+@_typing.final
+class ClaimStreamResponse(_message.Message):
+    """Its tasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLAIM_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def claim(self) -> Global___ClaimResponse: ...
+    def __init__(
+        self,
+        *,
+        claim: Global___ClaimResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClaimStreamResponse: _TypeAlias = ClaimStreamResponse  # noqa: Y015
+
+@_typing.final
 class ClaimedTask(_message.Message):
     """A task that the runner now holds. The store gives a runner at most one task at a time that has
     been taken over twice with no new result, so that a task that kills its runner is found out.

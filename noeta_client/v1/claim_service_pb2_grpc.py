@@ -47,6 +47,11 @@ class ClaimServiceStub:
                 request_serializer=noeta_dot_v1_dot_claim__service__pb2.ClaimRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_claim__service__pb2.ClaimResponse.FromString,
                 _registered_method=True)
+        self.ClaimStream = channel.stream_stream(
+                '/noeta.v1.ClaimService/ClaimStream',
+                request_serializer=noeta_dot_v1_dot_claim__service__pb2.ClaimStreamRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_claim__service__pb2.ClaimStreamResponse.FromString,
+                _registered_method=True)
         self.Append = channel.unary_unary(
                 '/noeta.v1.ClaimService/Append',
                 request_serializer=noeta_dot_v1_dot_claim__service__pb2.AppendRequest.SerializeToString,
@@ -105,6 +110,14 @@ class ClaimServiceServicer:
     def Claim(self, request, context):
         """Takes ready tasks, oldest first, waiting for one if need be. CLAIM_LOST: a newer incarnation
         has registered.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClaimStream(self, request_iterator, context):
+        """As Claim, with one response for each request in turn. A message does not queue behind a burst of
+        clients' calls, as a new call would. If the stream breaks, send the unanswered request again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -179,6 +192,11 @@ def add_ClaimServiceServicer_to_server(servicer, server):
                     servicer.Claim,
                     request_deserializer=noeta_dot_v1_dot_claim__service__pb2.ClaimRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_claim__service__pb2.ClaimResponse.SerializeToString,
+            ),
+            'ClaimStream': grpc.stream_stream_rpc_method_handler(
+                    servicer.ClaimStream,
+                    request_deserializer=noeta_dot_v1_dot_claim__service__pb2.ClaimStreamRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_claim__service__pb2.ClaimStreamResponse.SerializeToString,
             ),
             'Append': grpc.unary_unary_rpc_method_handler(
                     servicer.Append,
@@ -278,6 +296,33 @@ class ClaimService:
             '/noeta.v1.ClaimService/Claim',
             noeta_dot_v1_dot_claim__service__pb2.ClaimRequest.SerializeToString,
             noeta_dot_v1_dot_claim__service__pb2.ClaimResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClaimStream(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/noeta.v1.ClaimService/ClaimStream',
+            noeta_dot_v1_dot_claim__service__pb2.ClaimStreamRequest.SerializeToString,
+            noeta_dot_v1_dot_claim__service__pb2.ClaimStreamResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,10 @@ class ClaimServiceStub:
     """Takes ready tasks, oldest first, waiting for one if need be. CLAIM_LOST: a newer incarnation
     has registered.
     """
+    ClaimStream: _grpc.StreamStreamMultiCallable[_claim_service_pb2.ClaimStreamRequest, _claim_service_pb2.ClaimStreamResponse]
+    """As Claim, with one response for each request in turn. A message does not queue behind a burst of
+    clients' calls, as a new call would. If the stream breaks, send the unanswered request again.
+    """
     Append: _grpc.UnaryUnaryMultiCallable[_claim_service_pb2.AppendRequest, _claim_service_pb2.AppendResponse]
     """Appends to many logs. Each entry commits or fails by itself."""
     AppendStream: _grpc.StreamStreamMultiCallable[_claim_service_pb2.AppendStreamRequest, _claim_service_pb2.AppendStreamResponse]
@@ -74,6 +78,10 @@ class ClaimServiceAsyncStub(ClaimServiceStub):
     Claim: _aio.UnaryUnaryMultiCallable[_claim_service_pb2.ClaimRequest, _claim_service_pb2.ClaimResponse]  # type: ignore[assignment]
     """Takes ready tasks, oldest first, waiting for one if need be. CLAIM_LOST: a newer incarnation
     has registered.
+    """
+    ClaimStream: _aio.StreamStreamMultiCallable[_claim_service_pb2.ClaimStreamRequest, _claim_service_pb2.ClaimStreamResponse]  # type: ignore[assignment]
+    """As Claim, with one response for each request in turn. A message does not queue behind a burst of
+    clients' calls, as a new call would. If the stream breaks, send the unanswered request again.
     """
     Append: _aio.UnaryUnaryMultiCallable[_claim_service_pb2.AppendRequest, _claim_service_pb2.AppendResponse]  # type: ignore[assignment]
     """Appends to many logs. Each entry commits or fails by itself."""
@@ -116,6 +124,16 @@ class ClaimServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_claim_service_pb2.ClaimResponse, _abc.Awaitable[_claim_service_pb2.ClaimResponse]]:
         """Takes ready tasks, oldest first, waiting for one if need be. CLAIM_LOST: a newer incarnation
         has registered.
+        """
+
+    @_abc_1.abstractmethod
+    def ClaimStream(
+        self,
+        request_iterator: _MaybeAsyncIterator[_claim_service_pb2.ClaimStreamRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_claim_service_pb2.ClaimStreamResponse], _abc.AsyncIterator[_claim_service_pb2.ClaimStreamResponse]]:
+        """As Claim, with one response for each request in turn. A message does not queue behind a burst of
+        clients' calls, as a new call would. If the stream breaks, send the unanswered request again.
         """
 
     @_abc_1.abstractmethod

@@ -1,6 +1,7 @@
 """ClaimService: what runners call."""
 
 from collections.abc import AsyncIterator
+from typing import TypeVar
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
@@ -12,6 +13,7 @@ from noeta_server.rpc.fields import check_count, check_name
 from noeta_server.rpc.live import LiveHub
 from noeta_server.store import Caller, Store
 
+_Request = TypeVar("_Request")
 _LONGEST_WAIT_S = 20.0
 
 
@@ -44,15 +46,21 @@ class ClaimService:
             response.results.insert(position, result)
         return response
 
+    async def ClaimStream(
+        self, requests: AsyncIterator[pb.ClaimStreamRequest], caller: Caller
+    ) -> AsyncIterator[pb.ClaimStreamResponse]:
+        while request := await self._next(requests):
+            yield pb.ClaimStreamResponse(claim=await self.Claim(request.claim, caller))
+
     async def AppendStream(
         self, requests: AsyncIterator[pb.AppendStreamRequest], caller: Caller
     ) -> AsyncIterator[pb.AppendStreamResponse]:
-        while True:
-            async with self._streams.until_closed():
-                request = await anext(requests, None)
-            if request is None:
-                return
+        while request := await self._next(requests):
             yield pb.AppendStreamResponse(append=await self.Append(request.append, caller))
+
+    async def _next(self, requests: AsyncIterator[_Request]) -> _Request | None:
+        async with self._streams.until_closed():
+            return await anext(requests, None)
 
     async def Renew(self, request: pb.RenewRequest, caller: Caller) -> pb.RenewResponse:
         _check_leases(request)

@@ -34,6 +34,7 @@ _ALLOWED = {
     "ClaimService.Register": _RUNNERS,
     "ClaimService.Claim": _RUNNERS,
     "ClaimService.Append": _RUNNERS,
+    "ClaimService.ClaimStream": _RUNNERS,
     "ClaimService.AppendStream": _RUNNERS,
     "ClaimService.Renew": _RUNNERS,
     "ClaimService.Release": _RUNNERS,

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from noeta_client.errors import Unavailable
+from noeta_client.limits import HEARTBEAT_S as HEARTBEAT_S
 
-HEARTBEAT_S = 15.0
 _STOPPING = "The store is stopping; call again"
 
 

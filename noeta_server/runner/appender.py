@@ -11,7 +11,8 @@ from noeta_client import v1 as pb
 from noeta_client.errors import NoetaError
 from noeta_client.limits import MIB
 from noeta_server import packed
-from noeta_server.runner.link import AppendStream, Link
+from noeta_server.runner.exchange import Exchange
+from noeta_server.runner.link import Link
 
 # With two, the runner works on one batch while the store commits the other.
 _IN_FLIGHT = 2
@@ -50,11 +51,14 @@ class Appender:
         return future
 
     async def run(self) -> None:
+        link = self._link
         with ExitStack() as stack:
-            streams = [stack.enter_context(closing(AppendStream(self._link))) for _ in range(_IN_FLIGHT)]
+            streams = [
+                stack.enter_context(closing(Exchange(link, link.append_stream))) for _ in range(_IN_FLIGHT)
+            ]
             await asyncio.gather(*map(self._send_forever, streams))
 
-    async def _send_forever(self, stream: AppendStream) -> None:
+    async def _send_forever(self, stream: Exchange) -> None:
         while True:
             while not self._waiting:
                 self._ready.clear()
@@ -62,7 +66,7 @@ class Appender:
             request, futures = self._take_batch()
             self._sent += len(futures)
             try:
-                response = await stream.send(request)
+                response = await stream.append(request)
                 self._link.set_clock(response.now)
                 results = response.results[:]
             except NoetaError as error:

@@ -94,8 +94,11 @@ class Claims:
             await asyncio.wait([driver])
         current_task.set((log.task_id, ""))
         try:
-            with ExitStack() as span:
-                await self._advance(log, claimed, span)
+            if log.draining:
+                await self.release([log.lease()])
+            else:
+                with ExitStack() as span:
+                    await self._advance(log, claimed, span)
         except ClaimLost:
             _count_loss()
             _log.warning("task %s was taken over by another runner", log.task_id)

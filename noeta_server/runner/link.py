@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import grpc
 
@@ -23,9 +23,6 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 # Longer than the longest poll. It bounds the wait on a connection that died without a word.
 _DEADLINE_S = 30.0
-# A proxy may say nothing when the store behind a stream dies. An append is safe to send again.
-_STREAM_PATIENCE_S = 2.0
-_STREAM_REST_S = 30.0
 # Under what a store admits by default, since a refusal costs a pause.
 _UPLOADS = 6
 _APPEND_STREAM = "/noeta.v1.ClaimService/AppendStream"
@@ -134,34 +131,3 @@ class Link:
             )
 
         return await self.resend(attempt)
-
-
-class AppendStream:
-    """Appends one batch at a time: on a stream while that works, and as plain calls after it has broken."""
-
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._call: Any = None
-        self._broke_at = -math.inf
-
-    async def send(self, request: Any) -> pb.AppendResponse:
-        """`request` is a packed AppendStreamRequest."""
-        link = self._link
-        if self._call is None and time.monotonic() - self._broke_at > _STREAM_REST_S:
-            self._call = link.append_stream(metadata=link.target.metadata)
-        if self._call is not None:
-            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError, TimeoutError):
-                async with asyncio.timeout(_STREAM_PATIENCE_S):
-                    await self._call.write(request)
-                    if (response := await self._call.read()) is not grpc.aio.EOF:
-                        return cast(pb.AppendResponse, response.append)
-            self.close()
-            self._broke_at = time.monotonic()
-        return await link.call(
-            link.claims.Append, pb.AppendRequest.FromString(request.append.SerializeToString())
-        )
-
-    def close(self) -> None:
-        if self._call is not None:
-            self._call.cancel()
-            self._call = None

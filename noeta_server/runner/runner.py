@@ -15,6 +15,7 @@ from noeta_client.errors import Unavailable
 from noeta_client.home import home as default_home
 from noeta_server.agent import Agent
 from noeta_server.runner.claims import Claims
+from noeta_server.runner.exchange import Exchange
 from noeta_server.runner.host import Host
 from noeta_server.runner.hosted import host_all
 from noeta_server.runner.identity import take_slot
@@ -129,15 +130,16 @@ class Runner:
 
     async def _claim_forever(self) -> None:
         claims, link = self._claims, self._link
-        for number in itertools.count(1):
-            self._claim_number = number
-            while (free := self._settings.concurrency - len(claims.held)) <= 0:
-                claims.freed.clear()
-                await claims.freed.wait()
-            response = await link.call(link.claims.Claim, self._claim_request(free, _POLL_S))
-            link.set_clock(response.now)
-            for claimed in response.tasks:
-                claims.start(claimed)
+        with contextlib.closing(Exchange(link, link.claims.ClaimStream)) as exchange:
+            for number in itertools.count(1):
+                self._claim_number = number
+                while (free := self._settings.concurrency - len(claims.held)) <= 0:
+                    claims.freed.clear()
+                    await claims.freed.wait()
+                response = await exchange.claim(self._claim_request(free, _POLL_S))
+                link.set_clock(response.now)
+                for claimed in response.tasks:
+                    claims.start(claimed)
 
     def _claim_request(self, max_tasks: int, wait_s: float) -> pb.ClaimRequest:
         runner = self._registration.runner
