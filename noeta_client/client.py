@@ -14,6 +14,7 @@ from noeta_client import schedules as scheduling
 from noeta_client import session as steps
 from noeta_client import tokens as access
 from noeta_client import v1 as pb
+from noeta_client.batches import Batches
 from noeta_client.connection import aio_channel
 from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
 from noeta_client.tls import Tls
@@ -27,10 +28,11 @@ _T = TypeVar("_T")
 class _Driver:
     """Runs one operation, and owns the call that it has open."""
 
-    __slots__ = ("_call", "_guard", "_operation", "_session")
+    __slots__ = ("_batches", "_call", "_guard", "_operation", "_session")
 
-    def __init__(self, session: Session, operation: Any) -> None:
+    def __init__(self, session: Session, batches: Batches, operation: Any) -> None:
         self._session = session
+        self._batches = batches
         self._operation = operation
         self._call: Any = None
         self._guard = UNGUARDED
@@ -51,6 +53,10 @@ class _Driver:
         return False, step.item
 
     async def _perform(self, step: steps.Step) -> Any:
+        if isinstance(step, steps.Open) and step.method is self._session.store.Create:
+            self._call, self._guard = self._batches.join(step.request), UNGUARDED
+            if accepted := await self._call.read():
+                return accepted
         if isinstance(step, steps.Call | steps.Open):
             self._session.check_open()
             self._call = step.method(step.request, metadata=with_trace(self._session.target.metadata))
@@ -88,11 +94,7 @@ def _method(
 ) -> Callable[Concatenate["Client", _P], Coroutine[Any, Any, _T]]:
     @wraps(operation)
     async def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> Any:
-        driver = _Driver(self._session, operation(self._connected(), *args, **kwargs))
-        try:
-            return (await driver.advance())[1]
-        finally:
-            driver.close()
+        return await self._perform(operation(self._connected(), *args, **kwargs))
 
     return method
 
@@ -102,7 +104,7 @@ def _stream(
 ) -> Callable[Concatenate["Client", _P], AsyncGenerator[_T, None]]:
     @wraps(operation)
     async def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> AsyncGenerator[_T, None]:
-        driver = _Driver(self._session, operation(self._connected(), *args, **kwargs))
+        driver = _Driver(self._session, self._batches, operation(self._connected(), *args, **kwargs))
         try:
             while not (reached := await driver.advance())[0]:
                 yield reached[1]
@@ -130,6 +132,7 @@ class Client:
     ) -> None:
         watchdog = Watchdog(lambda seconds, sweep: asyncio.get_running_loop().call_later(seconds, sweep))
         self._session = Session(address, token, connect_timeout, reconnect_timeout, watchdog, tls=tls)
+        self._batches = Batches(self._session, self._perform)
         self._channel: grpc.aio.Channel | None = None
 
     @property
@@ -143,6 +146,13 @@ class Client:
             self._channel = aio_channel(self._session.target)
             self._session.attach(self._channel)
         return self._session
+
+    async def _perform(self, operation: Steps[Any]) -> Any:
+        driver = _Driver(self._session, self._batches, operation)
+        try:
+            return (await driver.advance())[1]
+        finally:
+            driver.close()
 
     async def close(self) -> None:
         """Cancels the calls in flight. Their tasks go on."""

@@ -98,7 +98,7 @@ class Session:
         self.schedules: Any = ScheduleServiceStub(channel)
         self.admin: Any = AdminServiceStub(channel)
         # Other streams have no heartbeats, and may rightly be quiet for long.
-        self._guarded = (self.store.Create, self.store.Post, self.store.Watch)
+        self._guarded = (self.store.Create, self.store.CreateBatch, self.store.Post, self.store.Watch)
 
     def guard(self, method: Any, call: Any) -> AbstractContextManager[None]:
         """What to enter around each wait on a stream."""

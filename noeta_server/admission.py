@@ -33,20 +33,20 @@ class _Pool:
         self.empty = asyncio.Event()
         self.empty.set()
 
-    def take(self, size: int) -> None:
-        if self._count >= self._most:
+    def take(self, count: int, size: int) -> None:
+        if self._count + count > self._most:
             raise Overloaded(f"The server is at its limit of {self._most} {self._what}; try again shortly")
         # A request alone is always let in, or one past the bound could never be served.
         if self._count and self._bytes + size > self._most_bytes:
             raise Overloaded(
                 f"The server is at its limit of {self._most_bytes} bytes of {self._what}; try again shortly"
             )
-        self._count += 1
+        self._count += count
         self._bytes += size
         self.empty.clear()
 
-    def give_back(self, size: int) -> None:
-        self._count -= 1
+    def give_back(self, count: int, size: int) -> None:
+        self._count -= count
         self._bytes -= size
         if not self._count:
             self.empty.set()
@@ -101,32 +101,35 @@ class Ticket:
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._held: dict[_Pool, int] = {}
+        self._held: dict[_Pool, tuple[int, int]] = {}
 
     def __enter__(self) -> "Ticket":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for pool, size in self._held.items():
-            pool.give_back(size)
+        for pool, held in self._held.items():
+            pool.give_back(*held)
 
-    def admit(self, size: int, follows: bool) -> None:
-        """A write that `follows` its task takes its stream now, so that a refusal has written nothing."""
+    def admit(self, size: int, count: int, following: int) -> None:
+        """A batch counts as its requests.
+
+        Writes that are `following` their tasks take their streams now, so that a refusal has written nothing.
+        """
         gate = self._gate
         if gate.pool is None:
             return
         if gate.admission.closed:
             raise Unavailable("The server is stopping; call again")
-        self._take(gate.pool, size)
-        if follows and gate.pool is gate.pools.writes:
-            self._take(gate.pools.streams, 0)
+        self._take(gate.pool, count, size)
+        if following and gate.pool is gate.pools.writes:
+            self._take(gate.pools.streams, following, 0)
 
     def answered(self) -> None:
         """A write's first response acknowledges it, though its stream may stay open."""
         writes = self._gate.pools.writes
         if writes in self._held:
-            writes.give_back(self._held.pop(writes))
+            writes.give_back(*self._held.pop(writes))
 
-    def _take(self, pool: _Pool, size: int) -> None:
-        pool.take(size)
-        self._held[pool] = size
+    def _take(self, pool: _Pool, count: int, size: int) -> None:
+        pool.take(count, size)
+        self._held[pool] = count, size

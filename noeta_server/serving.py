@@ -127,7 +127,7 @@ class _Method:
         self._door = door_for(authenticate, method)
         self._request = message_factory.GetMessageClass(method.input_type)
         self._streamed_request = method.client_streaming
-        self._creates = method.name == "Create"
+        self._creates = method.name.startswith("Create")
 
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
         make, behaviour = {
@@ -167,7 +167,9 @@ class _Method:
         if context.time_remaining() == 0:
             # gRPC's own cancellation may come only after the write has begun.
             raise Unavailable("The call's deadline passed before it began")
-        ticket.admit(0 if self._streamed_request else len(received), bool(getattr(request, "follow", 0)))
+        parts = getattr(request, "creates", (request,))
+        following = sum(bool(getattr(part, "follow", 0)) for part in parts)
+        ticket.admit(0 if self._streamed_request else len(received), len(parts), following)
         return self._run(request, caller)
 
     def _parse(self, data: bytes) -> Any:

@@ -41,6 +41,11 @@ class StoreServiceStub:
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.CreateRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.CreateResponse.FromString,
                 _registered_method=True)
+        self.CreateBatch = channel.unary_stream(
+                '/noeta.v1.StoreService/CreateBatch',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.CreateBatchRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.CreateBatchResponse.FromString,
+                _registered_method=True)
         self.Post = channel.unary_stream(
                 '/noeta.v1.StoreService/Post',
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.PostRequest.SerializeToString,
@@ -101,6 +106,14 @@ class StoreServiceServicer:
     def Create(self, request, context):
         """Creates a task. The first response is `accepted`; `follow` decides what comes after it.
         A W3C `traceparent` in the metadata is kept in TaskCreated; a malformed one is ignored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateBatch(self, request, context):
+        """As many Create calls at once, for much less than they would cost. Each succeeds or fails by
+        itself, and the stream closes after the last has closed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -184,6 +197,11 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.CreateRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.CreateResponse.SerializeToString,
             ),
+            'CreateBatch': grpc.unary_stream_rpc_method_handler(
+                    servicer.CreateBatch,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.CreateBatchRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.CreateBatchResponse.SerializeToString,
+            ),
             'Post': grpc.unary_stream_rpc_method_handler(
                     servicer.Post,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.PostRequest.FromString,
@@ -264,6 +282,33 @@ class StoreService:
             '/noeta.v1.StoreService/Create',
             noeta_dot_v1_dot_store__service__pb2.CreateRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.CreateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/noeta.v1.StoreService/CreateBatch',
+            noeta_dot_v1_dot_store__service__pb2.CreateBatchRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.CreateBatchResponse.FromString,
             options,
             channel_credentials,
             insecure,

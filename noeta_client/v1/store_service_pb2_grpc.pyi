@@ -39,6 +39,10 @@ class StoreServiceStub:
     """Creates a task. The first response is `accepted`; `follow` decides what comes after it.
     A W3C `traceparent` in the metadata is kept in TaskCreated; a malformed one is ignored.
     """
+    CreateBatch: _grpc.UnaryStreamMultiCallable[_store_service_pb2.CreateBatchRequest, _store_service_pb2.CreateBatchResponse]
+    """As many Create calls at once, for much less than they would cost. Each succeeds or fails by
+    itself, and the stream closes after the last has closed.
+    """
     Post: _grpc.UnaryStreamMultiCallable[_store_service_pb2.PostRequest, _store_service_pb2.PostResponse]
     """Adds an item to a task's inbox. Responses are as for Create."""
     Events: _grpc.UnaryStreamMultiCallable[_store_service_pb2.EventsRequest, _store_service_pb2.EventsResponse]
@@ -70,6 +74,10 @@ class StoreServiceAsyncStub(StoreServiceStub):
     Create: _aio.UnaryStreamMultiCallable[_store_service_pb2.CreateRequest, _store_service_pb2.CreateResponse]  # type: ignore[assignment]
     """Creates a task. The first response is `accepted`; `follow` decides what comes after it.
     A W3C `traceparent` in the metadata is kept in TaskCreated; a malformed one is ignored.
+    """
+    CreateBatch: _aio.UnaryStreamMultiCallable[_store_service_pb2.CreateBatchRequest, _store_service_pb2.CreateBatchResponse]  # type: ignore[assignment]
+    """As many Create calls at once, for much less than they would cost. Each succeeds or fails by
+    itself, and the stream closes after the last has closed.
     """
     Post: _aio.UnaryStreamMultiCallable[_store_service_pb2.PostRequest, _store_service_pb2.PostResponse]  # type: ignore[assignment]
     """Adds an item to a task's inbox. Responses are as for Create."""
@@ -105,6 +113,16 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_store_service_pb2.CreateResponse], _abc.AsyncIterator[_store_service_pb2.CreateResponse]]:
         """Creates a task. The first response is `accepted`; `follow` decides what comes after it.
         A W3C `traceparent` in the metadata is kept in TaskCreated; a malformed one is ignored.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateBatch(
+        self,
+        request: _store_service_pb2.CreateBatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_store_service_pb2.CreateBatchResponse], _abc.AsyncIterator[_store_service_pb2.CreateBatchResponse]]:
+        """As many Create calls at once, for much less than they would cost. Each succeeds or fails by
+        itself, and the stream closes after the last has closed.
         """
 
     @_abc_1.abstractmethod

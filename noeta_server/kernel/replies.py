@@ -76,7 +76,8 @@ def _give_up(state: TaskState, dropped: pb.ModelResponse) -> list[pb.Event]:
 
 def _repair_calls(state: TaskState, message: pb.Message, *, cut: bool) -> bool:
     """Give each call a unique id and an object as its input. Return whether there are any."""
-    used, fresh = state.history.call_ids, set[str]()
+    used = state.history.call_ids
+    fresh: set[str] = set()
     for block in message.content[:]:
         if not block.HasField("tool_use"):
             continue

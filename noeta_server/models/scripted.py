@@ -11,6 +11,7 @@ from noeta_server.models.base import Model, ModelError, ReplyStream
 Reply = str | pb.Block | Sequence[str | pb.Block] | pb.ModelResponse
 Script = Sequence[Reply] | Callable[[ModelRequest], Reply | Awaitable[Reply]]
 
+_READY = (str, list)
 _BYTES_PER_TOKEN = 4
 _SUMMARY = "The earlier conversation was left out by a scripted model."
 
@@ -37,7 +38,7 @@ class ScriptedModel(Model):
         script = self._script
         if callable(script):
             made = script(request)
-            reply = await made if inspect.isawaitable(made) else made
+            reply = made if isinstance(made, _READY) or not inspect.isawaitable(made) else await made
         elif request.purpose != "turn":
             reply = _SUMMARY
         elif request.replies < len(script):
@@ -76,7 +77,7 @@ def _response(reply: Reply) -> pb.ModelResponse:
         if isinstance(part, str):
             message.content.add().text = clean(part)
         elif isinstance(part, pb.Block):
-            message.content.append(part)
+            message.content.add().CopyFrom(part)
             if part.HasField("tool_use"):
                 stop = pb.STOP_REASON_TOOL_USE
         else:

@@ -14,6 +14,7 @@ _READERS = Role.READ | _CLIENTS
 
 _ALLOWED = {
     "StoreService.Create": _CLIENTS,
+    "StoreService.CreateBatch": _CLIENTS,
     "StoreService.Post": _CLIENTS | _RUNNERS,
     "StoreService.SetBudget": _CLIENTS,
     "StoreService.Events": _READERS | _RUNNERS,

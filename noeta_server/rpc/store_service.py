@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from noeta_client import v1 as pb
+from noeta_server.rpc.batches import check_batch, merged
 from noeta_server.rpc.cursor import Following
 from noeta_server.rpc.entries import check_wake
 from noeta_server.rpc.fields import check_count, check_enum, check_name
@@ -27,6 +28,12 @@ class StoreService:
             return await self._store.create(caller, request, follower, traceparent)
 
         return self._following.stream(pb.CreateResponse, request, caller, write)
+
+    def CreateBatch(
+        self, request: pb.CreateBatchRequest, caller: Caller
+    ) -> AsyncIterator[pb.CreateBatchResponse]:
+        check_batch(request)
+        return merged([self.Create(create, caller) for create in request.creates])
 
     def Post(self, request: pb.PostRequest, caller: Caller) -> AsyncIterator[pb.PostResponse]:
         if caller.role is Role.RUNNER:

@@ -22,10 +22,12 @@ async def finished_event(context: ToolContext, call: Call, output: ToolOutput) -
     if output.is_error:
         result.is_error = True
     if isinstance(output.content, str):
-        result.content.add(text=clean(output.content))
+        result.content.add().text = clean(output.content)
+        size = len(output.content)
     else:
         result.content.extend(output.content)
-    if result.ByteSize() > PIECE_CHARS:
+        size = result.ByteSize()
+    if size > PIECE_CHARS:
         await _move_to_blobs(context, result)
     if output.meta:
         finished.meta_json = _meta_json(output.meta)

@@ -50,17 +50,7 @@ class Statement:
     def rows(self, db: Connection, *args: Any) -> Sequence[Any]:
         """Rows are read by position."""
         sql, arrange = self._compiled.get(db.dialect.name) or self._compile(db.dialect)
-        cursor = db.connection.cursor()
-        try:
-            # SQLAlchemy would describe the result's columns anew each time, at several times the cost.
-            cursor.execute(sql, arrange(args))
-            return cursor.fetchall()
-        except db.dialect.loaded_dbapi.Error as error:
-            raise DBAPIError.instance(
-                sql, None, error, db.dialect.loaded_dbapi.Error, dialect=db.dialect
-            ) from error
-        finally:
-            cursor.close()
+        return _execute(db, sql, [arrange(args)], fetch=True)
 
     def first(self, db: Connection, *args: Any) -> Any:
         rows = self.rows(db, *args)
@@ -71,13 +61,30 @@ class Statement:
             self._as_set.run(db, [tuple(zip(*each, strict=True))])
             return
         sql, arrange = self._compiled.get(db.dialect.name) or self._compile(db.dialect)
-        db.exec_driver_sql(sql, list(map(arrange, each)))
+        _execute(db, sql, list(map(arrange, each)), fetch=False)
 
     def _compile(self, dialect: Dialect) -> tuple[str, Callable[[Args], Args]]:
         compiled = self._clause.compile(dialect=dialect)
         assert isinstance(compiled, SQLCompiler) and compiled.positiontup is not None
         self._compiled[dialect.name] = found = str(compiled), _arranger(compiled.positiontup, compiled.params)
         return found
+
+
+def _execute(db: Connection, sql: str, each: list[Args], *, fetch: bool) -> Sequence[Any]:
+    """On the driver's own cursor: SQLAlchemy's preparations cost more than a short statement does."""
+    cursor = db.connection.cursor()
+    try:
+        if len(each) == 1:
+            cursor.execute(sql, each[0])
+        else:
+            cursor.executemany(sql, each)
+        return cursor.fetchall() if fetch else ()
+    except db.dialect.loaded_dbapi.Error as error:
+        raise DBAPIError.instance(
+            sql, None, error, db.dialect.loaded_dbapi.Error, dialect=db.dialect
+        ) from error
+    finally:
+        cursor.close()
 
 
 def _arranger(names: Sequence[str], values: dict[str, Any]) -> Callable[[Args], Args]:

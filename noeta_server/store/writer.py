@@ -27,6 +27,7 @@ _BATCH_OPERATIONS = 1000
 # For this long after writes have had to queue, the writer looks for more before it begins.
 _CROWDED_S = 0.01
 _GATHER_TURNS, _GATHER_OPERATIONS = 5, 50
+_REPLY_TURNS = 3
 # How often waiting claims look for what no commit announces: due timers and expired leases.
 _POLL_S = 0.1
 
@@ -153,6 +154,9 @@ class Writer:
                 await self._commit(operations, self._claims[:], poll)
                 if self._operations:
                     self._crowded_until = time.monotonic() + _CROWDED_S
+                    # The next transaction would hold up the replies, and with them the work that they start.
+                    for _ in range(_REPLY_TURNS):
+                        await asyncio.sleep(0)
         for claim in self._claims:
             _reply(claim.future, _stopping())
 

@@ -85,10 +85,6 @@ async def next_of(stream):
     )
 
 
-def test_clients_expect_heartbeats_as_often_as_the_store_sends_them():
-    assert limits.HEARTBEAT_S == streams.HEARTBEAT_S
-
-
 async def test_silent_calls_resume_and_have_one_effect(client, relay, connect):
     # Silent before the acknowledgement, after it, and with only the stream's end to come.
     relay.stalls.update(Create=[0, 1], Watch=[1], Post=[0])

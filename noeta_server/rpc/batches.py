@@ -1,0 +1,68 @@
+"""CreateBatch: many Create streams on one call."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+
+from noeta_client import v1 as pb
+from noeta_client.errors import InvalidRequest, NoetaError, TooLarge
+from noeta_client.limits import BATCH_CREATES, MIB
+
+# An update is at most an item and its envelope, so a response stays under 4 MiB.
+_RESPONSE_BYTES = MIB // 2
+
+
+def check_batch(request: pb.CreateBatchRequest) -> None:
+    if len(request.creates) > BATCH_CREATES:
+        raise TooLarge(f"creates has {len(request.creates):,} requests and the limit is {BATCH_CREATES:,}")
+    if any(create.follow == pb.FOLLOW_EVENTS for create in request.creates):
+        raise InvalidRequest("A batch cannot follow events; call Create, or Watch the tasks that it makes")
+
+
+async def merged(
+    creates: Sequence[AsyncIterator[pb.CreateResponse]],
+) -> AsyncIterator[pb.CreateBatchResponse]:
+    """Each response carries the updates that are ready, or none in place of the streams' heartbeats."""
+    ready: deque[tuple[int, pb.CreateResponse | NoetaError]] = deque()
+    ended: list[asyncio.Task[None]] = []
+    stirred = asyncio.Event()
+
+    async def forward(index: int, responses: AsyncIterator[pb.CreateResponse]) -> None:
+        try:
+            async for response in responses:
+                ready.append((index, response))
+                stirred.set()
+        except NoetaError as refusal:
+            ready.append((index, refusal))
+
+    def on_end(task: asyncio.Task[None]) -> None:
+        ended.append(task)
+        stirred.set()
+
+    running = {asyncio.create_task(forward(*each)) for each in enumerate(creates)}
+    for task in running:
+        task.add_done_callback(on_end)
+    try:
+        while running:
+            await stirred.wait()
+            stirred.clear()
+            while ended:
+                running.remove(ended[-1])
+                ended.pop().result()
+            while ready:
+                yield _next_response(ready)
+    finally:
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+
+def _next_response(ready: deque[tuple[int, pb.CreateResponse | NoetaError]]) -> pb.CreateBatchResponse:
+    response, size = pb.CreateBatchResponse(), 0
+    while ready and size < _RESPONSE_BYTES:
+        index, update = ready.popleft()
+        if isinstance(update, NoetaError):
+            size += response.updates.add(index=index, failure=update.failure()).ByteSize()
+        elif not update.HasField("heartbeat"):
+            size += response.updates.add(index=index, response=update).ByteSize()
+    return response
