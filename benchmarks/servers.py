@@ -18,6 +18,8 @@ LOOPBACK = "127.0.0.1"
 POLL_S = 0.02
 # PostgreSQL refuses to run as root.
 POSTGRES_USER = "postgres" if os.geteuid() == 0 else None
+# Popen's own `user` would fork, which can crash beside gRPC's threads.
+AS_POSTGRES = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"] if POSTGRES_USER else []
 
 
 def free_ports(count: int) -> list[int]:
@@ -76,15 +78,15 @@ class Servers(ExitStack):
     async def start_postgres(self) -> str:
         """A new cluster with stock settings, and its URL."""
         programs, data, (port,) = postgres_programs(), self.folder / "postgres", free_ports(1)
-        user = POSTGRES_USER
         data.mkdir(mode=0o700)
-        if user:
+        if POSTGRES_USER:
             self.folder.chmod(0o711)
-            shutil.chown(data, user)
+            shutil.chown(data, POSTGRES_USER)
         initdb = [f"{programs}/initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", str(data)]
-        subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, cwd=self.folder, user=user)
+        subprocess.run([*AS_POSTGRES, *initdb], check=True, stdout=subprocess.DEVNULL, cwd=self.folder)
         self.start(
-            "postgres", [f"{programs}/postgres", "-D", data, "-h", LOOPBACK, "-p", port, "-k", ""], user=user
+            "postgres",
+            [*AS_POSTGRES, f"{programs}/postgres", "-D", data, "-h", LOOPBACK, "-p", port, "-k", ""],
         )
         url = f"postgresql://postgres@{LOOPBACK}:{port}/postgres"
         while subprocess.run([f"{programs}/pg_isready", "--quiet", "--dbname", url]).returncode:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.servers import LOOPBACK, POLL_S, POSTGRES_USER, Servers, free_ports, postgres_programs
+from benchmarks.servers import LOOPBACK, POLL_S, Servers, free_ports, postgres_programs
 from chaos.journal import EFFECTS_VARIABLE, Journal
 from noeta_server.cli import main
 
@@ -161,5 +161,5 @@ class Cluster(Servers):
             while (await asyncio.to_thread(subprocess.run, probe)).returncode:
                 # It refuses to start while a dying process still holds its shared memory.
                 if self._running["postgres"].poll() is not None:
-                    self.start("postgres", server.args, user=POSTGRES_USER)
+                    self.start("postgres", server.args)
                 await asyncio.sleep(0.1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from google.protobuf.descriptor import MethodDescriptor
 
+from noeta_client import v1 as pb
 from noeta_client.errors import Overloaded, Unavailable
 from noeta_client.limits import MIB
 
@@ -124,11 +125,19 @@ class Ticket:
         if following and gate.pool is gate.pools.writes:
             self._take(gate.pools.streams, following, 0)
 
-    def answered(self) -> None:
+    def answered(self, response: object) -> None:
         """A write's first response acknowledges it, though its stream may stay open."""
-        writes = self._gate.pools.writes
-        if writes in self._held:
-            writes.give_back(*self._held.pop(writes))
+        pools = self._gate.pools
+        if pools.writes in self._held:
+            pools.writes.give_back(*self._held.pop(pools.writes))
+        # One slow task must not keep the places of its whole batch.
+        if isinstance(response, pb.CreateBatchResponse) and pools.streams in self._held:
+            held = self._held[pools.streams][0]
+            ended = sum(
+                each.HasField("failure") or each.response.HasField("outcome") for each in response.updates
+            )
+            pools.streams.give_back(min(ended, held), 0)
+            self._held[pools.streams] = max(held - ended, 0), 0
 
     def _take(self, pool: _Pool, count: int, size: int) -> None:
         pool.take(count, size)

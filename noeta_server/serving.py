@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -136,8 +137,8 @@ class _Method:
             (False, True): (grpc.unary_stream_rpc_method_handler, self._stream),
             (True, True): (grpc.stream_stream_rpc_method_handler, self._stream),
         }[self._streamed_request, self._method.server_streaming]
-        response = message_factory.GetMessageClass(self._method.output_type)
-        return make(behaviour, response_serializer=response.SerializeToString)
+        # A response may be a packed twin of its type.
+        return make(behaviour, response_serializer=methodcaller("SerializeToString"))
 
     async def _respond(self, received: Any, context: _Context) -> Any:
         try:
@@ -155,7 +156,7 @@ class _Method:
                     aclosing(self._start(received, context, ticket, caller)) as responses,
                 ):
                     async for response in responses:
-                        ticket.answered()
+                        ticket.answered(response)
                         await context.write(response)
         except Exception as error:
             await self._fail(error, context)

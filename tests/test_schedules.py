@@ -73,7 +73,7 @@ async def test_each_firing_makes_one_task(store, clock):
     assert not await tasks_at(store, clock, "2030-01-01T08:59:59Z")
     (task,) = await tasks_at(store, clock, "2030-01-01T09:00Z")
     assert (task.agent, task.queue, task.title, task.one_shot) == ("reporter", "night", "Report", True)
-    created = (await store.read_page(USER, task.id))[0].events[0].event.task_created
+    created = (await store.read_page(USER, task.id)).page.events[0].event.task_created
     assert (created.config.max_turns, created.dedupe_key) == (3, f"schedule:report:{clock.now:.0f}")
     assert (await only(store)).last_task_id == task.id
     assert len(await tasks_at(store, clock, "2030-01-01T10:00:01Z")) == 2

@@ -218,6 +218,8 @@ def _json_text(given: object, _: int) -> str:
 
 def _enum(numbers: dict[str, int], given: object, depth: int) -> int:
     """A number stands for a value that this version has no name for."""
+    if given is None:  # In an array; any other null has already been taken as unset.
+        return 0
     if type(given) is int:
         return _integer(_RANGES[Types.TYPE_INT32], given, depth)
     number = numbers.get(_text(given, depth).lower())

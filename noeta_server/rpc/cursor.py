@@ -106,14 +106,14 @@ class _Cursor:
     async def _next_page(self, outcome: pb.Outcome | None) -> tuple[pb.EventPage, bool]:
         """The page, and whether another follows it."""
         through = None if outcome is None else outcome.last_seq
-        page, last_seq, ended = await self._store.read_page(self._caller, self._task_id, self._after, through)
+        task, page, _ = await self._store.read_page(self._caller, self._task_id, self._after, through)
         self._after += len(page.events)
         if self.backlog is not None:
             for recorded in page.events:
                 if recorded.event.HasField("model_replied"):
                     self._replied_seq = recorded.seq
-        more = self._after < (through or last_seq)
-        self.finished = ended and not more and not self._to_outcome
+        more = self._after < (through or task.last_seq)
+        self.finished = task.ended and not more and not self._to_outcome
         return page, more
 
     def _live_text(self) -> list[_Update]:

@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 
 from noeta_client import v1 as pb
+from noeta_client.limits import MIB
+from noeta_server import packed
 from noeta_server.rpc.batches import check_batch, merged
 from noeta_server.rpc.cursor import Following
 from noeta_server.rpc.entries import check_wake
@@ -12,6 +14,8 @@ from noeta_server.store import Caller, Follower, Role, Store
 from noeta_server.telemetry.incoming import callers_traceparent
 
 _LARGEST_PAGE = 1000
+# Twice what a watch holds, since watches are many and may stall for long.
+_READ_BYTES = 2 * MIB
 
 
 class StoreService:
@@ -56,14 +60,14 @@ class StoreService:
         check_name(request.fork_id, "fork_id")
         after, through = request.after_seq, request.through_seq if request.HasField("through_seq") else None
         while True:
-            page, last_seq, _ = await self._store.read_page(
-                caller, request.task_id, after, through, request.fork_id
+            read = await self._store.read_page(
+                caller, request.task_id, after, through, request.fork_id, _READ_BYTES
             )
-            if page.events:
-                yield pb.EventsResponse(page=page)
+            if read.page.events:
+                yield packed.EventsResponse(page=read.encoded())
             # The first read fixes the end, so that a log that keeps growing cannot keep the stream open.
-            through = last_seq if through is None else min(through, last_seq)
-            after += len(page.events)
+            through = read.task.last_seq if through is None else min(through, read.task.last_seq)
+            after += len(read.page.events)
             if after >= through:
                 return
 

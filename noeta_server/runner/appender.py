@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from contextlib import ExitStack, closing
+from typing import Any
 
 import msgspec
 from google.protobuf.message import Message
@@ -31,6 +32,20 @@ class Entry(msgspec.Struct, gc=False):
     intent: list[bytes]
     # An AppendEntry with any of the fields that few steps use.
     rest: bytes = b""
+
+    def add_to(self, entries: Any) -> int:
+        """Add it to those of a packed AppendRequest, and return about how many bytes it takes."""
+        added = entries.add(
+            task_id=self.task_id,
+            epoch=self.epoch,
+            number=self.number,
+            after_seq=self.after_seq,
+            results=self.results,
+            intent=self.intent,
+        )
+        if self.rest:
+            added.MergeFromString(self.rest)
+        return sum(map(len, self.results + self.intent), len(self.rest))
 
 
 class Appender:
@@ -83,27 +98,12 @@ class Appender:
         # One batch holding every task would leave the runner and the store taking turns to idle.
         share = max(_MIN_SPLIT, -(-(len(waiting) + self._sent) // _IN_FLIGHT))
         request = packed.AppendStreamRequest()
-        add = request.append.entries.add
+        entries = request.append.entries
         futures: list[asyncio.Future[pb.AppendResult]] = []
         size = 0
         while waiting and len(futures) < share and size < _BATCH_BYTES:
             entry, future = waiting.popleft()
-            if future.cancelled():
-                continue
-            added = add(
-                task_id=entry.task_id,
-                epoch=entry.epoch,
-                number=entry.number,
-                after_seq=entry.after_seq,
-                results=entry.results,
-                intent=entry.intent,
-            )
-            if entry.rest:
-                added.MergeFromString(entry.rest)
-            for event in entry.results:
-                size += len(event)
-            for event in entry.intent:
-                size += len(event)
-            size += len(entry.rest)
-            futures.append(future)
+            if not future.cancelled():
+                size += entry.add_to(entries)
+                futures.append(future)
         return request, futures

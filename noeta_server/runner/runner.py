@@ -140,6 +140,9 @@ class Runner:
                 link.set_clock(response.now)
                 for claimed in response.tasks:
                     claims.start(claimed)
+                # Their first appends go ahead of the next claim: a turn for them, and one for the appender.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
 
     def _claim_request(self, max_tasks: int, wait_s: float) -> pb.ClaimRequest:
         runner = self._registration.runner

@@ -69,9 +69,7 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
     if number < known.claim_number:
         return pb.ClaimResponse(now=batch.now)
     given: list[TaskRow] = []
-    if number > known.claim_number:
-        runners.note_claim(batch, namespace, request)
-    elif new:
+    if new and number == known.claim_number:
         held = runners.held_tasks(batch, namespace, runner.id)
         given = [task for task in held if task.claim_number == number]
         for task in given:
@@ -80,6 +78,9 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
         given = _choose(batch, namespace, request, _due_for(namespace, known.registration))
         for task in given:
             lifecycle.grant(batch, task, runner.id, number)
+    # A runner asks again as soon as it has a task. Noting that at once would put a commit ahead of its first.
+    if number > known.claim_number and (given or not new or request.wait_seconds <= 0):
+        runners.note_claim(batch, namespace, request)
     return _describe(batch, given) if given else None
 
 

@@ -10,7 +10,7 @@ from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
 from noeta_client.keys import derive
 from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
 from noeta_client.tracing import checked_traceparent
-from noeta_server.store import blobs, budgets, forks, inbox, ledgers, lifecycle, logs, origins, retired
+from noeta_server.store import blobs, budgets, forks, inbox, ledgers, lifecycle, logs, origins, pages, retired
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import Caller, TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -75,7 +75,7 @@ def plan_children(
     spawns = sum(child.by_model for child in children)
     if spawns and batch.task(namespace, parent.tree_id).spawns + spawns > TREE_SPAWNS:
         raise InvalidRequest(f"Models may spawn only {TREE_SPAWNS} tasks in one tree")
-    first = logs.read_events(batch.reading(events), parent, 0, 1).events[0].event.task_created
+    first = pages.read_events(batch.reading(events), parent, 0, 1).events[0].event.task_created
     inherited = first.config
     planned = []
     for child in children:

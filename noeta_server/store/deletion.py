@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Delete, bindparam, delete, exists, func, inse
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, TaskLive, UnreadableLog
-from noeta_server.store import blobs, forks, logs, retired, tables
+from noeta_server.store import blobs, forks, pages, retired, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import MOST_IDS, Lookup, arg, unindexed
@@ -154,7 +154,7 @@ def _cut(db: Connection, log: TaskRow, through: int) -> None:
         return
     rest = events.c.task_key == log.key, events.c.last_seq >= through
     edge = db.execute(select(events).where(*rest).order_by(events.c.last_seq).limit(1)).one()._asdict()
-    page = logs.decode(log, [(edge["format"], edge["payload"])])
+    page = pages.decode(log, [(edge["format"], edge["payload"])])
     del page.events[len(page.events) - (edge["last_seq"] - through) :]
     db.execute(delete(events).where(*rest))
     db.execute(insert(events), edge | {"last_seq": through, "payload": page.SerializeToString()})

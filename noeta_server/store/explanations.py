@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_client.statuses import status_word
 from noeta_client.text import clip, from_json
-from noeta_server.store import hosts, lifecycle, logs, pending, spending
+from noeta_server.store import hosts, lifecycle, pages, pending, spending
 from noeta_server.store.rows import TaskRow, read_task
 from noeta_server.store.tables import tasks
 
@@ -184,7 +184,7 @@ class _Explainer:
         found: list[pb.Recorded] = []
         after = max(task.last_seq - (1 if task.status == pb.TASK_STATUS_WAITING else _TAIL_EVENTS), 0)
         try:
-            while page := logs.read_events(self._db, task, after).events:
+            while page := pages.read_events(self._db, task, after).events:
                 found += page
                 after = page[-1].seq
         except UnreadableLog:

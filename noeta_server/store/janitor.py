@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.kernel.fold import apply
 from noeta_server.kernel.state import TaskState
-from noeta_server.store import abandoned, blobs, deletion, logs, pending, runners, schedules, spending
+from noeta_server.store import abandoned, blobs, deletion, pages, pending, runners, schedules, spending
 from noeta_server.store.database import Database
 from noeta_server.store.rows import TaskRow, select_tasks
 from noeta_server.store.wakeups import Wakeups
@@ -68,7 +68,7 @@ class Janitor:
         state, seq = TaskState(task.id), 0
         while seq < task.last_seq:
             try:
-                page = await self._read(logs.read_events, task, seq)
+                page = await self._read(pages.read_events, task, seq)
             except UnreadableLog:
                 return TaskState(task.id)
             try:

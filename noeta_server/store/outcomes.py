@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.waits import budget_message, turn_result
-from noeta_server.store import logs, pending, spending
+from noeta_server.store import pages, pending, spending
 from noeta_server.store.rows import TaskRow, read_task
 from noeta_server.store.tables import tasks
 
@@ -51,4 +51,4 @@ def read_outcome(db: Connection, namespace: str, task_id: str) -> pb.Outcome | N
 
 
 def _from_log(db: Connection, task: TaskRow) -> pb.Outcome:
-    return stated_by(task, logs.read_events(db, task, task.last_seq - 1).events[0].event)
+    return stated_by(task, pages.read_events(db, task, task.last_seq - 1).events[0].event)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, UnreadableLog
 from noeta_server.kernel.check import LogChecker, Violation
-from noeta_server.store import creation, effects, inbox, ledgers, lifecycle, logs, pending
+from noeta_server.store import creation, effects, inbox, ledgers, lifecycle, pages, pending
 from noeta_server.store.batch import Batch
 from noeta_server.store.origins import Origin
 from noeta_server.store.recount import Recount
@@ -84,7 +84,7 @@ class Replay:
     ) -> None:
         first, self._after = self._after + 1, last_seq
         try:
-            page = logs.decode(self.task, [(version, payload)]).events[:]
+            page = pages.decode(self.task, [(version, payload)]).events[:]
         except UnreadableLog as error:
             return self._fail(first, "unreadable", str(error))
         if not page or page[-1].seq != last_seq:

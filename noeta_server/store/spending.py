@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Select, func, select
 from noeta_client import v1 as pb
 from noeta_client.usage import add_usage, tokens_in
 from noeta_server.kernel.usage import Meter
-from noeta_server.store import ledgers, logs
+from noeta_server.store import ledgers, pages
 from noeta_server.store.prices import Prices
 from noeta_server.store.rows import TaskRow, read_task
 from noeta_server.store.tables import tasks
@@ -76,6 +76,6 @@ def _bills(db: Connection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
         yield task.sole_model.decode(), pb.Usage.FromString(task.usage)
         return
     meter, after = Meter(), 0
-    while page := logs.read_events(db, task, after).events:
+    while page := pages.read_events(db, task, after).events:
         yield from filter(None, (meter.read(recorded.event) for recorded in page))
         after += len(page)

@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from noeta_server.store.database import CannotOpen, Database, finished, unavailable
 from noeta_server.store.schema import NewerSchema, check_revision, migrate
+from noeta_server.store.statements import control
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
@@ -89,6 +90,8 @@ def _writing_connection(path: Path) -> Iterator[Connection]:
     try:
         with engine.connect() as db:
             current = check_revision(db)
+            # For a new file only. Steps leave a fifth of the default 4 KiB pages unused.
+            db.exec_driver_sql("PRAGMA page_size=8192")
             db.exec_driver_sql("PRAGMA journal_mode=WAL")
             if not current:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
@@ -113,7 +116,8 @@ class _Sqlite:
         # Only the commit waits for the disk. Statements in a thread would trade the GIL on every row.
         db = self._writer
         try:
-            db.exec_driver_sql("BEGIN IMMEDIATE")
+            db.begin()
+            control(db, "BEGIN IMMEDIATE")
             changes = db.connection.total_changes
             result = work(db)
             if db.connection.total_changes == changes:
@@ -135,7 +139,8 @@ class _Sqlite:
         self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> _T:
         def in_snapshot(db: Connection) -> _T:
-            db.exec_driver_sql("BEGIN")
+            db.begin()
+            control(db, "BEGIN")
             return work(db, *args, **kwargs)
 
         async def run() -> _T:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import (
     ARRAY,
@@ -70,21 +70,31 @@ class Statement:
         return found
 
 
+def control(db: Connection, sql: str) -> None:
+    """Run a statement that has no arguments and no rows, such as BEGIN."""
+    _execute(db, sql, [()], fetch=False)
+
+
 def _execute(db: Connection, sql: str, each: list[Args], *, fetch: bool) -> Sequence[Any]:
     """On the driver's own cursor: SQLAlchemy's preparations cost more than a short statement does."""
-    cursor = db.connection.cursor()
+    connection: Any = db.connection.dbapi_connection
     try:
-        if len(each) == 1:
-            cursor.execute(sql, each[0])
-        else:
-            cursor.executemany(sql, each)
-        return cursor.fetchall() if fetch else ()
+        if db.dialect.driver == "aiosqlite" and len(each) == 1:
+            # One trip to its thread, where a cursor makes four.
+            return cast(Sequence[Any], connection.run_async(lambda own: own.execute_fetchall(sql, each[0])))
+        cursor = connection.cursor()
+        try:
+            if len(each) == 1:
+                cursor.execute(sql, each[0])
+            else:
+                cursor.executemany(sql, each)
+            return cast(Sequence[Any], cursor.fetchall()) if fetch else ()
+        finally:
+            cursor.close()
     except db.dialect.loaded_dbapi.Error as error:
         raise DBAPIError.instance(
             sql, None, error, db.dialect.loaded_dbapi.Error, dialect=db.dialect
         ) from error
-    finally:
-        cursor.close()
 
 
 def _arranger(names: Sequence[str], values: dict[str, Any]) -> Callable[[Args], Args]:

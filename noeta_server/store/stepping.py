@@ -9,7 +9,7 @@ from itertools import takewhile
 from sqlalchemy import Connection, Table, func, select
 
 from noeta_client import v1 as pb
-from noeta_server.store import logs
+from noeta_server.store import pages
 from noeta_server.store.logs import PAGE_BYTES
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Args, Lookup, Statement, arg
@@ -102,13 +102,13 @@ class Window:
         return TaskRow(*rows[0]) if rows else None
 
     def events(self, task: TaskRow) -> Iterable[pb.Recorded]:
-        """As `logs.read_all`, which is left to judge any log that is not just as long as its task says."""
+        """As `pages.read_all`, which is left to judge any log that is not just as long as its task says."""
         rows = self._all_of(LOG).get(task.key)
         if rows and rows[-1][0] == task.last_seq:
             page = events_in(task, rows)
             if len(page) == task.last_seq and page[0].seq == 1:
                 return page
-        return logs.read_all(self.db, task)
+        return pages.read_all(self.db, task)
 
 
 def windows(db: Connection, keys: Sequence[int]) -> Iterator[Window]:
@@ -122,4 +122,4 @@ def windows(db: Connection, keys: Sequence[int]) -> Iterator[Window]:
 
 def events_in(task: TaskRow, rows: Iterable[Args]) -> Sequence[pb.Recorded]:
     """The events in rows of LOG."""
-    return logs.decode(task, [(version, payload) for _, version, _, _, payload in rows]).events
+    return pages.decode(task, [(version, payload) for _, version, _, _, payload in rows]).events

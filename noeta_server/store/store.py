@@ -25,8 +25,8 @@ from noeta_server.store import (
     importing,
     inbox,
     listings,
-    logs,
     outcomes,
+    pages,
     runners,
     schedules,
     snapshots,
@@ -37,7 +37,8 @@ from noeta_server.store import (
 from noeta_server.store.batch import Batch
 from noeta_server.store.database import Database, is_postgres, open_database
 from noeta_server.store.janitor import Janitor
-from noeta_server.store.logs import Page
+from noeta_server.store.logs import PAGE_BYTES
+from noeta_server.store.pages import Page
 from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.rows import Caller
@@ -191,10 +192,18 @@ class Store:
         return await self._read(runners.unread_words, caller.namespace, runner)
 
     async def read_page(
-        self, caller: Caller, task_id: str, after: int = 0, through: int | None = None, fork_id: str = ""
+        self,
+        caller: Caller,
+        task_id: str,
+        after: int = 0,
+        through: int | None = None,
+        fork_id: str = "",
+        size: int = PAGE_BYTES,
     ) -> Page:
-        """The next events after `after`: about 1 MiB of them or one larger event, and none at the end."""
-        return await self._read_shared(logs.read_page, caller.namespace, task_id, after, through, fork_id)
+        """The next events after `after`: up to `size` bytes or one larger event, and none at the end."""
+        return await self._read_shared(
+            pages.read_page, caller.namespace, task_id, after, through, fork_id, size
+        )
 
     async def outcome(
         self, caller: Caller, task_id: str, follower: Follower | None = None

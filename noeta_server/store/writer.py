@@ -28,6 +28,7 @@ _BATCH_OPERATIONS = 1000
 _CROWDED_S = 0.01
 _GATHER_TURNS, _GATHER_OPERATIONS = 5, 50
 _REPLY_TURNS = 3
+_IDLE_S = 0.002
 # How often waiting claims look for what no commit announces: due timers and expired leases.
 _POLL_S = 0.1
 
@@ -68,6 +69,7 @@ class Writer:
         self._poll_due = False
         self._crowded_until = 0.0
         self._last_ids: Sequence[str] = ()
+        self._wrote_at = 0.0
         self._poll_s = min(_POLL_S, lease_s / 8)
         self._closed = False
         self._failing = False
@@ -178,10 +180,9 @@ class Writer:
         wanted: dict[str, set[str]] = {}
         for operation in operations:
             wanted.setdefault(operation.namespace, set()).update(operation.task_ids)
-        # One task is taking step after step, with no other in between.
-        ids = operations[0].task_ids if len(operations) == 1 else ()
-        alone, self._last_ids = len(ids) == 1 and ids == self._last_ids, ids
-        began = time.perf_counter()
+        # One task is taking step after step with no other in between, or a write has come out of the blue.
+        ids, began = operations[0].task_ids if len(operations) == 1 else (), time.perf_counter()
+        alone = len(ids) == 1 and (ids == self._last_ids or began - self._wrote_at > _IDLE_S)
         try:
             batch, replies = await self._database.write(
                 lambda db: self._apply(db, operations, wanted, waiting, poll), alone=alone
@@ -202,6 +203,8 @@ class Writer:
                 claim.new = False
             batch.measure(time.perf_counter() - began)
             batch.announce(self._wakeups)
+        if operations:
+            self._last_ids, self._wrote_at = ids, time.perf_counter()
         for future, reply in replies:
             _reply(future, reply)
         return None

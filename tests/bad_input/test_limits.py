@@ -11,7 +11,7 @@ import grpc
 import psutil
 import pytest
 
-from noeta_client import Client
+from noeta_client import Client, sizes
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.limits import (
@@ -24,7 +24,6 @@ from noeta_client.limits import (
     UNREAD_ITEMS,
     WAVE_TASKS,
 )
-from noeta_server.rpc.chunks import split
 from tests.support.agents import results
 from tests.support.processes import open_cluster
 from tests.support.wire import Wire, collect, refused
@@ -152,7 +151,7 @@ async def test_a_reply_is_kept_up_to_the_size_of_an_event(client, wire, task):
 async def test_the_largest_image_reaches_the_model(client, wire, task):
     data = b"\x89PNG".ljust(BLOB_BYTES)
     with refused("TOO_LARGE", "64 MiB"):
-        await wire.blobs.PutBlob(pb.PutBlobRequest(chunk=chunk) for chunk in split(data + b"!"))
+        await wire.blobs.PutBlob(pb.PutBlobRequest(chunk=chunk) for chunk in sizes.chunks(data + b"!"))
     outcome = await turn(client, task, "", images=[pb.Image(media_type="image/png", data=data)])
     assert outcome.answer == str(BLOB_BYTES)
     blob_id = hashlib.sha256(data).hexdigest()
@@ -194,7 +193,7 @@ async def test_a_snapshot_is_kept_up_to_the_size_of_a_blob(wire):
     lease = pb.Lease(task_id=claimed.task_id, epoch=claimed.epoch)
 
     def upload(size):
-        chunks = split(bytes(size))
+        chunks = sizes.chunks(bytes(size))
         return wire.claims.PutSnapshot(
             pb.PutSnapshotRequest(lease=lease, version="1", seq=1, chunk=c) for c in chunks
         )

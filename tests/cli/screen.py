@@ -21,7 +21,8 @@ class Screen:
             stderr=theirs,
             env={"COLUMNS": "200", "TERM": "xterm"},
             start_new_session=True,
-            preexec_fn=lambda: os.close(os.open(name, os.O_RDWR)),
+            # Opening it by name makes it the session's own. A preexec_fn would fork beside gRPC's threads.
+            through=["sh", "-c", 'exec "$@" <>"$0"', name],
         )
         os.close(theirs)
         self._bytes = b""

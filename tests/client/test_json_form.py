@@ -235,6 +235,10 @@ def assert_round_trips(message):
     assert json.loads(line) == codec.to_builtins(message)
 
 
+def test_an_unset_value_in_a_list_of_enums_round_trips():
+    assert_round_trips(pb.ListTasksRequest(statuses=[pb.TASK_STATUS_UNSPECIFIED, pb.TASK_STATUS_DONE]))
+
+
 QUICK = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 CASES = [
     pytest.param(kind, field.name, id=f"{kind.__name__}.{field.name}")

@@ -55,10 +55,11 @@ async def test_broken_streams_lose_no_lease(server, client, host, store_settings
         running = asyncio.ensure_future(client.run("desk", "Go"))
         await gate.entered.wait()
         rival = await host(agent)
-        # Two and a half leases. The clock moves on only once both runners have been heard from again.
-        for _ in range(5):
+        # Two and a half leases. The clock moves on only once both runners have been heard from again,
+        # which may once be through a claim and not a renewal.
+        for _ in range(6):
             proxy.reset()
-            clock.now += 0.3
+            clock.now += 0.25
             while any(runner.seen_at < clock.now for runner in await client.runners()):
                 pass
         await proxy.until(lambda seen: seen["cut"])

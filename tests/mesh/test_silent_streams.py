@@ -97,6 +97,17 @@ async def test_silent_calls_resume_and_have_one_effect(client, relay, connect):
     assert sum(len(each.event.input_taken.items) for each in await client.events(task_id)) == 1
 
 
+async def test_a_silent_batch_resumes_and_makes_each_task_once(client, relay, monkeypatch):
+    monkeypatch.setattr(limits, "HEARTBEAT_S", 0.04)
+    # Silent before any acknowledgement, and then after the first.
+    for passed in (0, 1):
+        relay.stalls["CreateBatch"] = [passed]
+        async with Client(relay.address) as behind:
+            outcomes = await asyncio.gather(*(behind.run("desk", "Go") for _ in range(3)))
+        assert ([outcome.answer for outcome in outcomes], relay.stalls["CreateBatch"]) == (["Done."] * 3, [])
+    assert len(await client.tasks()) == 6
+
+
 async def test_a_silent_watch_gives_every_seq_once(client, relay, connect):
     relay.stalls["Watch"] = [1]
     task_id = await client.create("desk")

@@ -143,6 +143,25 @@ async def test_streams_are_bounded_and_a_refused_one_writes_nothing(wire):
     assert await collect(wire.store.Watch(pb.WatchRequest(task_id=task_id)))
 
 
+@limited(streams=3)
+async def test_a_batch_holds_a_stream_for_each_task_that_it_still_follows(wire):
+    def batch(count):
+        following = pb.CreateRequest(agent="desk", text="Go", follow=pb.FOLLOW_OUTCOME)
+        return wire.store.CreateBatch(pb.CreateBatchRequest(creates=[following] * count))
+
+    with refused("OVERLOADED", "open streams"):
+        await collect(batch(4))
+    assert await task_count(wire) == 0
+    first = batch(3)
+    await first.read()
+    with refused("OVERLOADED", "open streams"):
+        await collect(batch(1))
+    await wire.finish(await wire.claim(), "Done")
+    while not any(update.response.HasField("outcome") for update in (await first.read()).updates):
+        pass
+    assert (await batch(1).read()).updates[0].response.accepted.task_id
+
+
 @limited(uploads=1)
 async def test_uploads_are_bounded(wire):
     chunk = pb.PutBlobRequest(chunk=b"data")

@@ -105,7 +105,7 @@ async def test_cancelling_closes_the_connection(provider, model, ask):
 
 @pytest.mark.parametrize("name", ["", "gpt-5.5", "anthropic:", "http://host:80"])
 def test_a_bad_name_is_told_the_forms(name):
-    with pytest.raises(ValueError, match="anthropic:ID, openai:ID or openai-chat:ID"):
+    with pytest.raises(ValueError, match="anthropic:ID, openai:ID, openai-chat:ID"):
         resolve_model(name)
 
 

@@ -3,13 +3,14 @@
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.keys import derive
+from noeta_server import packed
 from noeta_server.kernel import events
 from noeta_server.kernel.decide import decide
 from noeta_server.kernel.fold import fold
 from noeta_server.kernel.replies import reply_events
 from noeta_server.kernel.steps import CallModel, Post, Record, Resume, StartTools, Verdict, Vet, Yield
 from noeta_server.runner.log import ClaimedLog
-from noeta_server.store import appends, logs, tables
+from noeta_server.store import appends, pages, tables
 from tests.simulation.store import NAMESPACE
 from tests.support.agents import reply
 
@@ -27,7 +28,9 @@ class AgentRun:
         self.log = ClaimedLog(claimed, link=None, appender=self)
         self._first_events = claimed.events
 
-    async def submit(self, entry):
+    async def submit(self, staged):
+        staged.add_to((request := packed.AppendRequest()).entries)
+        [entry] = pb.AppendRequest.FromString(request.SerializeToString()).entries
         response = await self.store.call(lambda batch: appends.append(batch, NAMESPACE, [entry]))
         self.facts.appended(entry, response.results[0])
         return response.results[0]
@@ -36,7 +39,7 @@ class AgentRun:
         log = self.log
         recorded = self._first_events or await self.store.call(
             lambda batch: (
-                logs.read_events(
+                pages.read_events(
                     batch.reading(tables.events), batch.task(NAMESPACE, log.task_id), 0, log.committed
                 ).events
             )

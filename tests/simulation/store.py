@@ -9,7 +9,7 @@ from sqlalchemy import select
 from noeta_client import v1 as pb
 from noeta_client.errors import NoetaError
 from noeta_server.kernel.fold import fold
-from noeta_server.store import abandoned, logs, tables, verification
+from noeta_server.store import abandoned, pages, tables, verification
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from tests.simulation.world import suspend
@@ -103,7 +103,7 @@ class SimulatedStore:
         return [TaskRow(*row) for row in rows]
 
     def log(self, task):
-        return self.read(lambda db: list(logs.read_all(db, task)))
+        return self.read(lambda db: list(pages.read_all(db, task)))
 
     def verify(self):
         """What `noeta verify` does. Its reads never wait here, so it runs in one go."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import shutil
 import subprocess
 import tempfile
@@ -12,11 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.servers import free_ports, postgres_programs
+from benchmarks.servers import AS_POSTGRES, POSTGRES_USER, free_ports, postgres_programs
 from tests.support.tools import missing, require
-
-# PostgreSQL and pgbouncer refuse to run as root.
-USER = "postgres" if os.geteuid() == 0 else None
 
 
 class Postgres:
@@ -28,10 +24,8 @@ class Postgres:
         return f"postgresql://postgres@127.0.0.1:{port or self.port}/{name}"
 
     def run(self, program, *arguments):
-        command = [self._programs / program, *arguments]
-        return subprocess.run(
-            command, check=True, cwd=self.folder, user=USER, capture_output=True, text=True
-        ).stdout
+        command = [*AS_POSTGRES, self._programs / program, *arguments]
+        return subprocess.run(command, check=True, cwd=self.folder, capture_output=True, text=True).stdout
 
     def sql(self, statement, name="postgres"):
         return self.run("psql", "-XAt", "-c", statement, self.url(name)).strip()
@@ -59,8 +53,8 @@ async def _migrate(url):
 def start_postgres():
     programs = postgres_programs() or missing("PostgreSQL's initdb is not installed")
     with tempfile.TemporaryDirectory() as folder:
-        if USER:
-            shutil.chown(folder, USER)
+        if POSTGRES_USER:
+            shutil.chown(folder, POSTGRES_USER)
         cluster = Postgres(programs, Path(folder))
         cluster.run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "data")
         cluster.control("start")
@@ -96,8 +90,11 @@ def pgbouncer(cluster):
         "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nserver_login_retry = 1\n"
         "log_connections = 0\nlog_disconnections = 0\n"
     )
-    options = {"user": USER, "cwd": cluster.folder, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([program, config], **options) as process, ThreadPoolExecutor(1) as reader:
+    options = {"cwd": cluster.folder, "stderr": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([*AS_POSTGRES, program, config], **options) as process,
+        ThreadPoolExecutor(1) as reader,
+    ):
         try:
             assert any("process up" in line for line in process.stderr)
             # It warns of every client while the database is down, and a full pipe would freeze it.

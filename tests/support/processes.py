@@ -25,9 +25,11 @@ _READY = re.compile(r"^noeta .*?ready on (\S+)")
 class Process:
     """One command, with its standard output and error as one stream of lines."""
 
-    def __init__(self, arguments, **options):
+    def __init__(self, arguments, through=(), **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self.popen = subprocess.Popen([*NOETA, *map(str, arguments)], text=True, **streams | options)
+        self.popen = subprocess.Popen(
+            [*through, *NOETA, *map(str, arguments)], text=True, **streams | options
+        )
         self.output = ""
         self.address = None
 
