@@ -194,6 +194,8 @@ async def test_a_budget_that_caps_nothing_is_refused(client, host, budget):
         ('{"m": {"input": 1, "output": 1, "cached": 1}}', "cached"),
         ('{"m": {}, "M": {}}', "twice"),
         ("m = 3", "line 1"),
+        ("", "is empty.*PROVIDER:ID"),
+        ("\ufeff \r\n", "is empty.*PROVIDER:ID"),
     ],
 )
 async def test_a_mistake_in_the_prices_stops_the_store_and_is_named(home, tmp_path, text, cause):

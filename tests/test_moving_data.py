@@ -170,6 +170,23 @@ async def test_a_bare_log_is_the_same_however_it_was_saved(client, host):
     assert await problems(client) == []
 
 
+async def test_a_file_in_another_layout_is_told_the_format(client, host):
+    await host(ECHO)
+    await answered(client, "a")
+    lines = (await exported(client)).splitlines()
+    array = [json.loads(line) for line in lines]
+    for data in (b"\r".join(lines), json.dumps(array, indent=2).encode(), json.dumps(array).encode()):
+        with pytest.raises(InvalidRequest, match=r"line 1: .*one JSON object a line, with LF or CRLF"):
+            await imported(client, data)
+
+
+async def test_a_syntax_error_in_a_bare_log_names_no_message_type(client, host):
+    await host(ECHO)
+    first, second, *_ = map(codec.encode, await client.events(await answered(client, "a")))
+    with pytest.raises(InvalidRequest, match="line 2: Cannot read it: JSON is malformed"):
+        await imported(client, first + b"\n" + second.replace(b":", b"=", 1))
+
+
 async def test_a_bad_line_is_named_and_nothing_is_imported(client, host, elsewhere):
     await host(ECHO)
     await answered(client, "a")

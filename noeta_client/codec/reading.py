@@ -53,12 +53,14 @@ class _Fault(Exception):
 
 def decode(data: bytes | str, kind: type[_M]) -> _M:
     """Read JSON text as a message, or raise InvalidRequest with the place and the fault."""
-    return from_builtins(parse(data, kind), kind)
+    return from_builtins(parse(data, kind.DESCRIPTOR.name), kind)
 
 
-def parse(data: bytes | str, kind: type[Message]) -> Any:
-    """The first half of `decode`, for a caller that must see the value to know its kind."""
-    name = kind.DESCRIPTOR.name
+def parse(data: bytes | str, name: str) -> Any:
+    """The first half of `decode`, for a caller that must see the value to know its kind.
+
+    `name` is what an error calls the text.
+    """
     try:
         text = clean(data) if isinstance(data, str) else data.decode()
         return forms.parse_exactly(clean_escapes(text.removeprefix("\ufeff")))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from noeta_client import codec
 from noeta_client import v1 as pb
@@ -17,6 +18,7 @@ _LINE_BYTES = 32 * MIB
 # Leaves room in 64 bits for every later claim.
 _MOST_EPOCH = 2**62
 _LINE_KINDS = frozenset(pb.ArchiveLine.DESCRIPTOR.fields_by_name)
+_FORMAT = "the format is one JSON object a line, with LF or CRLF line ends"
 
 
 def read_lines(path: Path) -> Iterator[Line]:
@@ -30,15 +32,15 @@ def read_lines(path: Path) -> Iterator[Line]:
 
 def _read(raw: bytes) -> pb.ArchiveLine | pb.Recorded | None:
     if len(raw) > _LINE_BYTES:
-        raise InvalidRequest(f"it is longer than {_LINE_BYTES // MIB} MiB")
+        raise InvalidRequest(f"it is longer than {_LINE_BYTES // MIB} MiB; {_FORMAT}")
     try:
         text = raw.decode().removeprefix("\ufeff").strip()
     except UnicodeDecodeError:
         raise InvalidRequest("it is not UTF-8; save the file as UTF-8") from None
     if not text:
         return None
-    value = codec.parse(text, pb.ArchiveLine)
-    if not isinstance(value, dict) or not _LINE_KINDS.isdisjoint(value):
+    value = _object(text)
+    if not _LINE_KINDS.isdisjoint(value):
         line = codec.from_builtins(value, pb.ArchiveLine)
         if line.WhichOneof("line"):
             _check_line(line)
@@ -46,6 +48,16 @@ def _read(raw: bytes) -> pb.ArchiveLine | pb.Recorded | None:
     recorded = codec.from_builtins(value, pb.Recorded)
     _check_event(recorded)
     return recorded
+
+
+def _object(text: str) -> dict[str, Any]:
+    try:
+        value = codec.parse(text, "it")
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{error}; {_FORMAT}") from None
+    if not isinstance(value, dict):
+        raise InvalidRequest(f"it is not an object; {_FORMAT}")
+    return value
 
 
 def _check_event(recorded: pb.Recorded) -> None:

@@ -12,6 +12,7 @@ from noeta_client import v1 as pb
 
 _Rate = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 _PER = 1_000_000
+_SHAPE = 'an object such as {"PROVIDER:ID": {"input": 3, "output": 15}}'
 
 
 class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,9 +46,12 @@ NO_PRICES = Prices({})
 
 def read_prices(path: Path) -> Prices:
     """Raises OSError, or a ValueError that says what is wrong with the file."""
-    models = json.loads(path.read_text("utf-8-sig"), object_pairs_hook=_folded)
+    text = path.read_text("utf-8-sig")
+    if not text.strip():
+        raise ValueError(f"the file is empty; it should hold {_SHAPE}, in US dollars for a million tokens")
+    models = json.loads(text, object_pairs_hook=_folded)
     if not isinstance(models, dict):
-        raise ValueError('expected an object such as {"PROVIDER:ID": {"input": 3, "output": 15}}')
+        raise ValueError(f"expected {_SHAPE}")
     by_model = {}
     for model, rates in models.items():
         try:
