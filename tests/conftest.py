@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import hypothesis
 import pytest
 
-pytest_plugins = ["tests.support.postgres"]
+pytest_plugins = [f"tests.support.{name}" for name in ("certificates", "postgres", "processes", "wire")]
 
 hypothesis.settings.register_profile(
     "untimed", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]

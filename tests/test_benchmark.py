@@ -1,6 +1,6 @@
 import sys
 
-from support.tools import ROOT, output_of
+from tests.support.tools import ROOT, output_of
 
 
 def test_the_benchmark_measures_noeta_in_three_processes():

@@ -16,7 +16,6 @@ from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.serving import StartupError
 from noeta_server.store import open_store
 from tests.support.agents import Recording, reply, results
-from tests.support.processes import open_cluster
 from tests.support.stores import CALLED, ME, User, Worker, child, replied
 from tests.support.waiting import delegate, waits
 
@@ -237,12 +236,6 @@ leaf = Agent("leaf", model=ScriptedModel([paid(pb.Block(text="Leaf."))]))
 script = [paid(call("delegate", agent="leaf", task="Go")), paid(pb.Block(text="Done."))]
 boss = Agent("boss", model=ScriptedModel(script), subagents=[leaf])
 """
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with open_cluster(tmp_path) as opened:
-        yield opened
 
 
 def test_spending_and_a_raise_outlast_kills_and_the_loss_of_every_row(cluster):

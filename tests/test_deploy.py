@@ -7,11 +7,11 @@ import sys
 import pytest
 import typer
 import yaml
-from support.tools import ROOT
 
 from noeta_server.cli import servers
 from noeta_server.health import LIVENESS
 from noeta_server.runner import load_app
+from tests.support.tools import ROOT
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()

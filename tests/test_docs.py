@@ -22,8 +22,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from markdown_it import MarkdownIt
-from support.processes import open_cluster
-from support.tools import ROOT, output_of, require
+
+from tests.support.processes import open_cluster
+from tests.support.tools import ROOT, output_of, require
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]

@@ -6,7 +6,8 @@ import shutil
 import sys
 
 import pytest
-from support.tools import ROOT, output_of, require
+
+from tests.support.tools import ROOT, output_of, require
 
 # The first run on a machine downloads every dependency.
 pytestmark = pytest.mark.timeout(600)

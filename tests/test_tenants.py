@@ -5,8 +5,6 @@ from contextlib import AsyncExitStack
 
 import grpc
 import pytest
-from support.waiting import Payments, asked, until_taken
-from support.wire import RUNNER, Wire, refused
 
 from noeta_client import Client
 from noeta_client import v1 as pb
@@ -15,6 +13,8 @@ from noeta_server import Agent
 from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc.keyring import Keyring, digest_of, new_secret
 from noeta_server.rpc.server import StoreSettings, serve_store
+from tests.support.waiting import Payments, asked, until_taken
+from tests.support.wire import RUNNER, Wire, refused
 
 
 @pytest.fixture

@@ -16,11 +16,8 @@ from noeta_server.kernel.check import check_log
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Questions
 from tests.support.agents import Gate, reply, until
-from tests.support.processes import cluster
 from tests.support.waiting import ASK, RED, Payments, asked, delegate, remind
 from tests.support.wire import Wire
-
-__all__ = ["cluster"]
 
 # What a task's log cannot say about its past claims.
 OF_CLAIMS = {"epoch", "entry", "claim_number", "withheld"}

@@ -3,9 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.journal import serve_journal
-from tests.support.processes import cluster, open_cluster
-
-__all__ = ["cluster"]
+from tests.support.processes import open_cluster
 
 
 @pytest.fixture(scope="session")

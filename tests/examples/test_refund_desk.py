@@ -14,7 +14,6 @@ from noeta_client import AlreadyAnswered, Client, TaskEnded
 from noeta_server.rpc.server import StoreSettings, serve_store
 from tests.support.agents import until
 from tests.support.logs import names
-from tests.support.processes import cluster  # noqa: F401
 from tests.support.providers import Call, Think
 from tests.support.proxy import open_proxy
 from tests.support.stores import Clock
@@ -40,7 +39,7 @@ def clerk(received):
     return [Think("It is faulty."), Call("refund", json.dumps({"order": order, "cents": 500}))]
 
 
-async def open_two(tickets, client, cluster):  # noqa: F811
+async def open_two(tickets, client, cluster):
     async with open_proxy(cluster.address) as proxy, Client(proxy.address, token=cluster.token) as shop:
         proxy.lose_next_reply = True
         first = await tickets.open_ticket(shop, "1", "Refund A-1")
@@ -85,7 +84,7 @@ def ledger(folder):
         return db.execute("SELECT order_id, cents FROM refunds").fetchall()
 
 
-async def test_one_refund_is_paid_and_the_log_names_who_allowed_it(cluster, examples, load, provide):  # noqa: F811
+async def test_one_refund_is_paid_and_the_log_names_who_allowed_it(cluster, examples, load, provide):
     tickets, provider, folder = load("refund_desk/tickets.py"), provide(clerk), cluster.workspace
     shutil.copytree(examples / "refund_desk", folder, dirs_exist_ok=True)
     (folder / "dies.py").write_text(DIES_AFTER_PAYING)

@@ -5,15 +5,13 @@ import sys
 
 import httpx2
 import pytest
-from mesh.test_tls import ours  # noqa: F401
-from support.processes import cluster  # noqa: F401
-from support.tools import output_of
 
 from noeta_client.connection import DEFAULT_ADDRESS, Target
 from noeta_client.home import token_path
 from noeta_server.cli.http_options import console_link, http_address
 from noeta_server.listening import StartupError
 from noeta_server.web import RunningWeb, serve_http
+from tests.support.tools import output_of
 
 
 def test_only_the_default_store_takes_the_default_port():
@@ -43,7 +41,7 @@ def test_a_store_starts_without_the_web_libraries():
     assert {"noeta_server.web", "starlette", "uvicorn"} & set(modules.split()) == {"noeta_server.web"}
 
 
-def test_the_stores_tls_covers_http(cluster, ours):  # noqa: F811
+def test_the_stores_tls_covers_http(cluster, ours):
     store = cluster.store("--tls-cert", ours.cert, "--tls-key", ours.key, "--tls-client-ca", ours.ca)
     url = store.expect(r"^console: (https://\S+/)$")[1] + "v1/tasks"
     context = ssl.create_default_context(cafile=ours.ca)

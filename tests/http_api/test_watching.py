@@ -4,12 +4,12 @@ import json
 
 import httpx2
 import pytest
-from support.agents import Stalling
 
 from noeta_client.connection import Target
 from noeta_server import Agent
 from noeta_server.admission import Limits
 from noeta_server.web import serve_http
+from tests.support.agents import Stalling
 
 
 @pytest.fixture

@@ -1,18 +1,8 @@
 import asyncio
 
-import grpc
 import pytest
-from support.wire import Wire
 
 from noeta_server.store import sqlite
-
-
-@pytest.fixture
-async def wire(server):
-    async with grpc.aio.insecure_channel(server.address) as channel:
-        connected = Wire(channel, server.token)
-        await connected.register()
-        yield connected
 
 
 class SlowDisk:

@@ -4,16 +4,16 @@ import asyncio
 from contextlib import closing
 
 import pytest
-from support.agents import Gate
-from support.proxy import DATA, GOAWAY, PING, SETTINGS, open_proxy, read_frame
-from support.stores import Clock
-from support.wire import notice
 
 from noeta_client import Client
 from noeta_client.connection import KEEPALIVE_MS
 from noeta_server import Agent, serving
 from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc import streams
+from tests.support.agents import Gate
+from tests.support.proxy import DATA, GOAWAY, PING, SETTINGS, open_proxy, read_frame
+from tests.support.stores import Clock
+from tests.support.wire import notice
 
 
 @pytest.mark.parametrize("habit", [{"idle_s": 0.1}, {"max_age_s": 0.1}, {}], ids=["idle", "age", "reset"])

@@ -5,12 +5,12 @@ import json
 import grpc
 import pytest
 from google.protobuf import descriptor_pool
-from support.tools import ROOT
-from support.wire import Wire, refused
 
 from noeta_client import Overloaded, Unavailable
 from noeta_client import v1 as pb
 from noeta_server.serving import serve_grpc
+from tests.support.tools import ROOT
+from tests.support.wire import Wire, refused
 
 CONFIG = (ROOT / "proto/service_config.json").read_text()
 

@@ -1,11 +1,8 @@
 """TLS and mutual TLS between clients, the store and runners."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
-import trustme
-from support.processes import cluster  # noqa: F401
 
 from noeta_client import Client, InvalidRequest, SyncClient, Tls, Unavailable
 from noeta_client import v1 as pb
@@ -15,26 +12,6 @@ from noeta_server import Agent
 from noeta_server.listening import ServerTls, StartupError
 from noeta_server.models import ScriptedModel
 from noeta_server.serving import serve_grpc
-
-
-def issue(folder):
-    authority = trustme.CA()
-    issued = authority.issue_cert("127.0.0.1", "store.test")
-    files = SimpleNamespace(ca=folder / "ca.pem", cert=folder / "cert.pem", key=folder / "key.pem")
-    authority.cert_pem.write_to_path(files.ca)
-    issued.cert_chain_pems[0].write_to_path(files.cert)
-    issued.private_key_pem.write_to_path(files.key)
-    return files
-
-
-@pytest.fixture
-def ours(tmp_path_factory):
-    return issue(tmp_path_factory.mktemp("ours"))
-
-
-@pytest.fixture
-def theirs(tmp_path_factory):
-    return issue(tmp_path_factory.mktemp("theirs"))
 
 
 @pytest.fixture
@@ -99,7 +76,7 @@ def test_the_switch_trusts_public_authorities_and_a_typo_is_not_plain_text(monke
         find_target()
 
 
-def test_serve_takes_flags_and_its_runner_the_environment(cluster, ours):  # noqa: F811
+def test_serve_takes_flags_and_its_runner_the_environment(cluster, ours):
     flags = ["--tls-cert", ours.cert, "--tls-key", ours.key, "--tls-client-ca", ours.ca]
     env = {"NOETA_TLS_CA": ours.ca, "NOETA_TLS_CLIENT_CERT": ours.cert, "NOETA_TLS_CLIENT_KEY": ours.key}
     address = cluster.start("serve", "--listen=127.0.0.1:0", *flags, env=env).ready().address

@@ -8,7 +8,6 @@ import grpc
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
-from support.wire import RUNNER, Wire, collect, notice, refused
 
 from noeta_client import v1 as pb
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
@@ -17,6 +16,7 @@ from noeta_server.admission import Limits
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.store import writer
+from tests.support.wire import RUNNER, Wire, collect, notice, refused
 
 UP, DOWN = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING
 

@@ -15,7 +15,7 @@ from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins.mcp import McpServer
 from noeta_server.serving import StartupError
 from tests.support.agents import crash, results
-from tests.support.processes import assert_all_exit, cluster  # noqa: F401
+from tests.support.processes import assert_all_exit
 from tests.support.tools import ROOT
 
 COMMAND = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
@@ -187,7 +187,7 @@ def test_bad_options_are_refused(given):
         McpServer("s", **given)
 
 
-def test_a_server_that_ignores_closed_input_dies_with_a_killed_runner(cluster):  # noqa: F811
+def test_a_server_that_ignores_closed_input_dies_with_a_killed_runner(cluster):
     (cluster.workspace / "app.py").write_text(
         "from noeta_server import Agent\n"
         "from noeta_server.models import ScriptedModel\n"

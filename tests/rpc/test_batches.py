@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 
 import pytest
-from support.wire import collect, refused
 
 from noeta_client import AgentNotFound, Client
 from noeta_client import v1 as pb
@@ -15,6 +14,7 @@ from noeta_server.admission import Limits
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc import streams
 from noeta_server.rpc.store_service import StoreService
+from tests.support.wire import collect, refused
 
 ECHO = Agent("echo", ScriptedModel(lambda request: text_of(request.messages[0].content)))
 

@@ -8,7 +8,6 @@ import grpc
 import pytest
 from google.protobuf import message_factory
 from grpc import StatusCode
-from support.wire import RUNNER, collect, notice
 
 from noeta_client import v1 as pb
 from noeta_server import Agent
@@ -16,6 +15,7 @@ from noeta_server.models import ScriptedModel
 from noeta_server.rpc import roles
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.serving import StartupError
+from tests.support.wire import RUNNER, collect, notice
 
 METHODS = [
     method

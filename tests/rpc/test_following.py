@@ -4,12 +4,12 @@ import asyncio
 
 import grpc
 import pytest
-from support.logs import names
-from support.wire import RUNNER, Wire, collect, notice, taken
 
 from noeta_client import v1 as pb
 from noeta_client.limits import MIB
 from noeta_server.rpc import streams
+from tests.support.logs import names
+from tests.support.wire import RUNNER, Wire, collect, notice, taken
 
 
 def kinds(responses):

@@ -3,10 +3,10 @@
 import hashlib
 
 import pytest
-from support.wire import RUNNER, collect, notice, refused, taken
 
 from noeta_client import v1 as pb
 from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB
+from tests.support.wire import RUNNER, collect, notice, refused, taken
 
 
 def say(*blocks, **message):

@@ -8,12 +8,12 @@ import pytest
 from google.protobuf import descriptor_pool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
-from support.wire import RUNNER, Wire, collect, refused
 
 from noeta_client import v1 as pb
 from noeta_client.home import address_path, token_path
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.serving import StartupError, serve_grpc
+from tests.support.wire import RUNNER, Wire, collect, refused
 
 SERVICES = [f"noeta.v1.{name}Service" for name in ("Store", "Claim", "Blob", "Admin")]
 ANY_PORT = "127.0.0.1:0"

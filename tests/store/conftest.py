@@ -1,7 +1,7 @@
 import pytest
-from support.stores import LEASE, Clock, User, Worker
 
 from noeta_server.store import open_store
+from tests.support.stores import LEASE, Clock, User, Worker
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import tempfile
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.stores import LEASE, Clock, User, Worker, replied, turn_over
 
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_server.store import open_store
+from tests.support.stores import LEASE, Clock, User, Worker, replied, turn_over
 
 ACTIONS = (
     "post",

@@ -3,12 +3,12 @@
 import asyncio
 
 import pytest
-from support.stores import CALLED, ME, User, Worker, ended, finished, replied, turn_over
 
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_client.limits import MIB
 from noeta_server.store import Caller
+from tests.support.stores import CALLED, ME, User, Worker, ended, finished, replied, turn_over
 
 
 async def test_a_task_runs_from_creation_to_its_answer(user, worker, clock):

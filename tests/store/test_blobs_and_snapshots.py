@@ -1,12 +1,12 @@
 import random
 
 import pytest
-from support.stores import ME, ended
 
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_client.limits import MIB
 from noeta_server.store import Caller
+from tests.support.stores import ME, ended
 
 DATA = random.Random(0).randbytes(2 * MIB + 5)
 

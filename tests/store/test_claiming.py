@@ -3,11 +3,11 @@
 import asyncio
 
 import pytest
-from support.stores import CALLED, LEASE, ME, User, Worker, replied, turn_over
 
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_server.store import open_store
+from tests.support.stores import CALLED, LEASE, ME, User, Worker, replied, turn_over
 
 
 async def test_claims_are_oldest_first_and_only_for_what_is_hosted(store, user, worker, clock):

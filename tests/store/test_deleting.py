@@ -4,11 +4,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from support.stores import CALLED, ME, User, Worker, child, ended, replied, turn_over
 
 from noeta_client import v1 as pb
 from noeta_client.errors import BlobNotFound, ClaimLost, InvalidRequest, TaskLive, TaskNotFound
 from noeta_server.store import open_store
+from tests.support.stores import CALLED, ME, User, Worker, child, ended, replied, turn_over
 
 DAY = 86400
 

@@ -3,11 +3,11 @@
 import asyncio
 
 import pytest
-from support.stores import CALLED, ME, asking, child, ended, finished, replied, say, turn_over
 
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_client.limits import MIB, TREE_DEPTH, TREE_SPAWNS, UNREAD_ITEMS
+from tests.support.stores import CALLED, ME, asking, child, ended, finished, replied, say, turn_over
 
 FOR_CHILDREN = pb.Event(waiting={"on": pb.WAIT_ON_CHILDREN})
 

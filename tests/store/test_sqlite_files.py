@@ -9,12 +9,12 @@ import pytest
 import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from support.stores import CALLED, LEASE, Worker, replied
 
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_server.store import CannotOpen, open_store, tables
 from noeta_server.store.rows import TaskRow
+from tests.support.stores import CALLED, LEASE, Worker, replied
 
 
 @pytest.fixture

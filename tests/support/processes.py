@@ -1,7 +1,4 @@
-"""Real `noeta` processes: start them, signal them, start them again.
-
-Import the `cluster` fixture into a test module or a conftest.py.
-"""
+"""Real `noeta` processes: start them, signal them, start them again."""
 
 import os
 import re

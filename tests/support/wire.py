@@ -122,3 +122,12 @@ def refused(reason, words=""):
     assert (info.domain, info.reason) == ("noeta", reason), error
     assert words in error.details()
     assert "\n" not in error.details()
+
+
+@pytest.fixture
+async def wire(server):
+    """Stubs on a channel with gRPC's default limits, with the agent "desk" registered."""
+    async with grpc.aio.insecure_channel(server.address) as channel:
+        connected = Wire(channel, server.token)
+        await connected.register()
+        yield connected

@@ -14,9 +14,6 @@ from noeta_server.tools import Shell
 from tests.support.agents import results, spoken, until
 from tests.support.logs import names
 from tests.support.loop_time import skip_ahead
-from tests.support.processes import cluster
-
-__all__ = ["cluster"]
 
 # Both the shell and its child hold the pipe `life`, which therefore ends only when both have died.
 LINGER = "trap '' TERM; exec 9>life; sleep 300 & echo begun; echo up >&9; wait"
