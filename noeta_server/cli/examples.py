@@ -17,7 +17,7 @@ noeta events 3fa8 --after 20 --json
 noeta send 3fa8 "And order 8?" --wait
 noeta send 3fa8 "Use the staging database" --now
 noeta signal 3fa8 payment '{"cents": 1250}'
-noeta signal 3fa8 config '{"unattended": true}'
+noeta signal 3fa8 config '{"max_turns": 20}'
 noeta fork 3fa8 "Try another way"
 noeta fork 3fa8 --through 12
 noeta cancel 3fa8 --reason "No longer needed"
