@@ -1,5 +1,6 @@
 """Reading logs in pages. The database measures and joins the rows: fetching each would cost more."""
 
+import sqlite3
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from noeta_server.store.tables import FORMAT, events
 
 # A first guess at the size of a row.
 _ROW_BYTES = 1024
+# An older group_concat ends its result at the first zero byte.
+_SQLITE_JOINS_BYTES = sqlite3.sqlite_version_info >= (3, 37)
 
 
 class _Joined(FunctionElement[bytes]):
@@ -53,6 +56,7 @@ _sized = _ROWS.add_columns(func.length(events.c.payload).label("size")).subquery
 _EXTENT = Statement(select(func.count(), func.max(_sized.c.last_seq), func.sum(_sized.c.size)))
 _stored = _ROWS.add_columns(events.c.format, events.c.payload).subquery()
 _PAYLOAD = Statement(select(func.max(_stored.c.format), _Joined(_stored.c.payload, _stored.c.last_seq)))
+_PAYLOADS = Statement(_ROWS.with_only_columns(events.c.format, events.c.payload))
 
 
 class Page(NamedTuple):
@@ -86,8 +90,9 @@ def _read(db: Connection, task: TaskRow, after: int, through: int | None, size: 
         if rows <= 1 or found_bytes <= size:
             break
         rows = max(1, rows * size * 9 // (10 * found_bytes))
-    version, stored = _PAYLOAD.first(db, task.key, after, through, rows)
-    page = decode(task, [(version, stored or b"")] if rows else [])
+    query = _PAYLOAD if _SQLITE_JOINS_BYTES or db.dialect.name != "sqlite" else _PAYLOADS
+    parts = [(version, part or b"") for version, part in query.rows(db, task.key, after, through, rows)]
+    page = decode(task, parts if rows else [])
     # The rows at either edge may hold events that were not asked for.
     found = page.events
     surplus = len(found) - (end - after) if rows else -1
@@ -95,7 +100,7 @@ def _read(db: Connection, task: TaskRow, after: int, through: int | None, size: 
         raise UnreadableLog(f"The log of task {task.id} has a gap after event {after}; restore a backup")
     del found[:surplus]
     del found[through - after :]
-    return Page(task, page, b"" if surplus or end > through else stored)
+    return Page(task, page, b"" if surplus or end > through else b"".join(part for _, part in parts))
 
 
 def read_all(db: Connection, task: TaskRow) -> Iterator[pb.Recorded]:
