@@ -40,9 +40,9 @@ class Member:
 
     def cancel(self) -> None:
         self.finished = True
-        batch = self._batch
-        if batch.task is not None and all(member.finished for member in batch.members):
-            batch.task.cancel()
+        self._batch.given_up = True
+        if self._batch.task is not None and self._batch.is_unheard():
+            self._batch.task.cancel()
 
 
 class _Batch:
@@ -50,6 +50,11 @@ class _Batch:
         self.members: list[Member] = []
         self.size = 0
         self.task: asyncio.Task[None] | None = None
+        self.given_up = False
+
+    def is_unheard(self) -> bool:
+        """The store still follows the task of a member that gave up, so the stream may never close."""
+        return self.given_up and all(member.finished for member in self.members)
 
     def send(self, session: Session) -> Steps[None]:
         members = [member for member in self.members if not member.finished]
@@ -61,7 +66,7 @@ class _Batch:
             while response is not None:
                 for update in response.updates:
                     _deliver(members[update.index], update)
-                response = yield READ
+                response = None if self.is_unheard() else (yield READ)
         except grpc.RpcError as failure:
             for member in members:
                 member.updates.put_nowait(failure if member.accepted else None)
@@ -86,10 +91,12 @@ class Batches:
         batch = self._open.get(trace)
         if batch is None or len(batch.members) >= _CREATES or batch.size + size > MIB:
             batch = self._open[trace] = _Batch()
-            self._tasks.add(task := asyncio.create_task(self._run(batch, trace)))
-            task.add_done_callback(self._tasks.discard)
         batch.members.append(member := Member(batch, request))
         batch.size += size
+        # Only now, since a loop with an eager task factory sends the batch at once.
+        if len(batch.members) == 1:
+            self._tasks.add(task := asyncio.create_task(self._run(batch, trace)))
+            task.add_done_callback(self._tasks.discard)
         return member
 
     async def _run(self, batch: _Batch, trace: str) -> None:

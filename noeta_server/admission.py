@@ -98,7 +98,7 @@ class Gate:
 class Ticket:
     """What one call holds, until its `with` block ends."""
 
-    __slots__ = ("_gate", "_held")
+    __slots__ = ("_answered", "_count", "_following", "_gate", "_held")
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
@@ -111,33 +111,43 @@ class Ticket:
         for pool, held in self._held.items():
             pool.give_back(*held)
 
-    def admit(self, size: int, count: int, following: int) -> None:
-        """A batch counts as its requests.
+    def admit(self, size: int, count: int, following: set[int]) -> None:
+        """A batch counts as its requests, which `following` names by index.
 
-        Writes that are `following` their tasks take their streams now, so that a refusal has written nothing.
+        Writes that follow their tasks take their streams now, so that a refusal has written nothing.
         """
         gate = self._gate
+        self._count, self._following = count, following
+        self._answered: set[int] = set()
         if gate.pool is None:
             return
         if gate.admission.closed:
             raise Unavailable("The server is stopping; call again")
         self._take(gate.pool, count, size)
         if following and gate.pool is gate.pools.writes:
-            self._take(gate.pools.streams, following, 0)
+            self._take(gate.pools.streams, len(following), 0)
 
     def answered(self, response: object) -> None:
         """A write's first response acknowledges it, though its stream may stay open."""
         pools = self._gate.pools
-        if pools.writes in self._held:
-            pools.writes.give_back(*self._held.pop(pools.writes))
-        # One slow task must not keep the places of its whole batch.
-        if isinstance(response, pb.CreateBatchResponse) and pools.streams in self._held:
-            held = self._held[pools.streams][0]
-            ended = sum(
-                each.HasField("failure") or each.response.HasField("outcome") for each in response.updates
-            )
-            pools.streams.give_back(min(ended, held), 0)
-            self._held[pools.streams] = max(held - ended, 0), 0
+        if not isinstance(response, pb.CreateBatchResponse):
+            if pools.writes in self._held:
+                pools.writes.give_back(*self._held.pop(pools.writes))
+            return
+        # Each create of a batch gives back its own places: a slow one keeps no other's, and loses none.
+        for update in response.updates:
+            self._answered.add(update.index)
+            if update.HasField("failure") or update.response.HasField("outcome"):
+                self._following.discard(update.index)
+        self._keep(pools.writes, self._count - len(self._answered))
+        self._keep(pools.streams, len(self._following))
+
+    def _keep(self, pool: _Pool, count: int) -> None:
+        """The bytes go with the last place."""
+        held, size = self._held.get(pool, (0, 0))
+        if count < held:
+            pool.give_back(held - count, 0 if count else size)
+            self._held[pool] = count, size if count else 0
 
     def _take(self, pool: _Pool, count: int, size: int) -> None:
         pool.take(count, size)

@@ -18,7 +18,7 @@ from grpc_reflection.v1alpha import reflection
 from grpc_status import rpc_status
 
 from noeta_client.errors import DOMAIN, BadToken, Internal, InvalidRequest, NoetaError, Unavailable
-from noeta_client.limits import APPEND_BYTES, MIB
+from noeta_client.limits import APPEND_BYTES, BATCH_CREATES, MIB
 from noeta_server.admission import Admission, Gate, Limits, Ticket
 from noeta_server.guards import Authenticate, door_for
 from noeta_server.health import Health, Probe
@@ -168,8 +168,9 @@ class _Method:
         if context.time_remaining() == 0:
             # gRPC's own cancellation may come only after the write has begun.
             raise Unavailable("The call's deadline passed before it began")
-        parts = getattr(request, "creates", (request,))
-        following = sum(bool(getattr(part, "follow", 0)) for part in parts)
+        # A longer batch is refused as too large, and must not be told to try again.
+        parts = getattr(request, "creates", (request,))[:BATCH_CREATES]
+        following = {index for index, part in enumerate(parts) if getattr(part, "follow", 0)}
         ticket.admit(0 if self._streamed_request else len(received), len(parts), following)
         return self._run(request, caller)
 

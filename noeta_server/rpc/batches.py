@@ -1,12 +1,15 @@
 """CreateBatch: many Create streams on one call."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 
 from noeta_client import v1 as pb
-from noeta_client.errors import InvalidRequest, NoetaError, TooLarge
+from noeta_client.errors import Internal, InvalidRequest, NoetaError, TooLarge
 from noeta_client.limits import BATCH_CREATES, MIB
+
+log = logging.getLogger(__name__)
 
 # An update is at most an item and its envelope, so a response stays under 4 MiB.
 _RESPONSE_BYTES = MIB // 2
@@ -34,6 +37,9 @@ async def merged(
                 stirred.set()
         except NoetaError as refusal:
             ready.append((index, refusal))
+        except Exception:
+            log.exception("A create of a batch failed")
+            ready.append((index, Internal("Create failed in the server; its log has the cause")))
 
     def on_end(task: asyncio.Task[None]) -> None:
         ended.append(task)

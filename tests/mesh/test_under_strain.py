@@ -162,6 +162,27 @@ async def test_a_batch_holds_a_stream_for_each_task_that_it_still_follows(wire):
     assert (await batch(1).read()).updates[0].response.accepted.task_id
 
 
+@limited(writes=3)
+async def test_a_batch_holds_a_place_for_each_write_until_that_is_answered(wire, disk):
+    def batch(*texts):
+        creates = [pb.CreateRequest(agent="desk", text=text) for text in texts]
+        return wire.store.CreateBatch(pb.CreateBatchRequest(creates=creates))
+
+    disk.stall()
+    try:
+        first = batch(" ", "Go", "Go")
+        assert (await first.read()).updates[0].HasField("failure")
+        with refused("OVERLOADED", "queued writes"):
+            await batch(" ", " ").read()
+        await collect(batch(" "))
+    finally:
+        disk.resume()
+    while await first.read():
+        pass
+    await collect(batch("Go", "Go", "Go"))
+    assert await task_count(wire) == 5
+
+
 @limited(uploads=1)
 async def test_uploads_are_bounded(wire):
     chunk = pb.PutBlobRequest(chunk=b"data")

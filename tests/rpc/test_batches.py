@@ -1,6 +1,7 @@
 """Many creates in one call, through generated stubs and through the client."""
 
 import asyncio
+import sys
 from collections import Counter
 
 import pytest
@@ -12,7 +13,7 @@ from noeta_client.limits import BATCH_CREATES, MIB
 from noeta_server import Agent
 from noeta_server.admission import Limits
 from noeta_server.models import ScriptedModel
-from noeta_server.rpc import streams
+from noeta_server.rpc import store_service, streams
 from noeta_server.rpc.store_service import StoreService
 from tests.support.wire import collect, refused
 
@@ -128,3 +129,61 @@ async def test_closing_the_client_cancels_every_call_of_a_batch(wire, server):
         await wire.claim()
     await asyncio.wait(runs)
     assert [run.cancelled() for run in runs] == [True, True]
+
+
+async def test_a_batch_is_not_kept_open_for_a_call_that_was_given_up(wire, client, monkeypatch):
+    closed, merged = asyncio.Event(), store_service.merged
+
+    async def watched(creates):
+        try:
+            async for response in merged(creates):
+                yield response
+        finally:
+            closed.set()
+
+    monkeypatch.setattr(store_service, "merged", watched)
+    stays, leaves = (asyncio.create_task(client.run("desk", text)) for text in ("Stay", "Leave"))
+    first = await wire.claim()
+    leaves.cancel()
+    await wire.finish(first, "Done")
+    assert (await stays).answer == "Done"
+    await asyncio.wait_for(closed.wait(), 10)
+
+
+async def test_a_fault_in_one_create_fails_only_that_one(wire, monkeypatch, caplog):
+    prepare = store_service.prepare_create
+
+    def faulty(request):
+        if request.dedupe_key:
+            raise KeyError("a secret")
+        return prepare(request)
+
+    monkeypatch.setattr(store_service, "prepare_create", faulty)
+    [made], [failed] = await by_index(batch(wire, {}, {"dedupe_key": "k"}))
+    assert made.response.accepted.task_id
+    assert failed.failure.reason == pb.ERROR_REASON_INTERNAL
+    assert "a secret" in caplog.text and "a secret" not in failed.failure.message
+
+
+@pytest.mark.parametrize("store_settings", [{"limits": Limits(streams=1)}])
+async def test_a_failed_create_does_not_free_the_stream_of_another(wire):
+    following = {"text": "Go", "follow": pb.FOLLOW_OUTCOME}
+    call = batch(wire, {"text": " "}, following)
+    assert (await call.read()).updates[0].HasField("failure")
+    with refused("OVERLOADED", "open streams"):
+        await batch(wire, following).read()
+
+
+async def test_a_batch_that_could_never_be_admitted_is_too_large(wire):
+    with refused("TOO_LARGE", "1,000"):
+        await collect(batch(wire, *[{}] * (Limits().writes + 1)))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+async def test_a_create_works_on_a_loop_with_eager_tasks(wire, client):
+    loop = asyncio.get_running_loop()
+    loop.set_task_factory(asyncio.eager_task_factory)
+    try:
+        assert await asyncio.wait_for(client.create("desk"), 10)
+    finally:
+        loop.set_task_factory(None)
