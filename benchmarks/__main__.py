@@ -28,7 +28,7 @@ class Trial(NamedTuple):
 
 TRIALS = {
     "run": Trial("run", 200, 10, tuple(SYSTEMS)),
-    "many": Trial("run", 2_000, 10, ("restate",), ("steps/s",)),
+    "many": Trial("run", 2_000, 10, ("noeta-stubs", "restate"), ("steps/s",)),
     "solo": Trial("solo", 30, 10, ("restate",)),
     "wake": Trial("wake", 100, 0, ("restate",)),
     "crash": Trial("crash", 50, 10, ("restate",)),

@@ -42,6 +42,16 @@ async def start_store(servers: Servers, database: str = "sqlite") -> None:
     await servers.until_listening(port)
 
 
+def opening(rounds: int) -> str:
+    return f"{rounds} {noise(MESSAGE_BYTES)}"
+
+
+def conversation_length(outcome: Outcome) -> int:
+    if outcome.status != "done":
+        raise RuntimeError(f"a task ended {outcome.status}: {outcome.error}")
+    return int(outcome.answer.partition(" ")[0])
+
+
 async def create_waiting(client: Client, agent: str, count: int) -> None:
     """Tasks that wait for their first message."""
     for start in range(0, count, 500):
@@ -102,10 +112,7 @@ async def noeta(servers: Servers, database: str) -> AsyncIterator[Subject]:
 
         async def run(rounds: int) -> int:
             config = {"max_turns": rounds + 1} if rounds >= _DEFAULT_MAX_TURNS else None
-            outcome = await client.run("bench", f"{rounds} {noise(MESSAGE_BYTES)}", config=config)
-            if outcome.status != "done":
-                raise RuntimeError(f"a task ended {outcome.status}: {outcome.error}")
-            return int(outcome.answer.partition(" ")[0])
+            return conversation_length(await client.run("bench", opening(rounds), config=config))
 
         async def wake(parked: Outcome) -> float:
             await client.answer(parked.task_id, parked.pending[0].request_id, decision="allow")

@@ -29,6 +29,8 @@ class Driver:
 # name: (product, database)
 SYSTEMS = {
     "noeta": ("noeta", "sqlite"),
+    # Generated stubs, as in another language: one Create call for each task, where the client sends batches.
+    "noeta-stubs": ("noeta_stubs", "sqlite"),
     "noeta-postgres": ("noeta", "postgres"),
     "restate": ("restate", "rocksdb"),
     "dbos": ("dbos", "sqlite"),
