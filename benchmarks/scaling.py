@@ -1,6 +1,6 @@
 """Time features at two sizes against a store process, and fail if the larger costs more than it may.
 
-Name cases as arguments to run only those.
+Name cases as arguments to run only those, and add --postgres to use that database.
 """
 
 import asyncio
@@ -224,10 +224,10 @@ CASES: dict[str, tuple[Case, int, int, float]] = {
 }
 
 
-async def measure(name: str) -> bool:
+async def measure(name: str, database: str) -> bool:
     case, small, large, limit = CASES[name]
     with tempfile.TemporaryDirectory() as folder, Servers(Path(folder)) as servers:
-        await start_store(servers)
+        await start_store(servers, database)
         async with Client() as client:
             low, high = await case(client, small), await case(client, large)
     print(f"{name}: {small:,} in {low * 1000:,.1f} ms, {large:,} in {high * 1000:,.1f} ms:", end=" ")
@@ -235,8 +235,10 @@ async def measure(name: str) -> bool:
     return high <= low * limit
 
 
-async def main(names: list[str]) -> bool:
-    return all([await measure(name) for name in names or CASES])
+async def main(arguments: list[str]) -> bool:
+    names = [each for each in arguments if each != "--postgres"]
+    database = "postgres" if "--postgres" in arguments else "sqlite"
+    return all([await measure(name, database) for name in names or CASES])
 
 
 if __name__ == "__main__":

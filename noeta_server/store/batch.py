@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Integer, Table, cast, delete, func, literal_c
 from noeta_client import v1 as pb
 from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.rows import Lock, TaskRow, no_such_task, select_tasks
-from noeta_server.store.statements import Args, Lookup, Statement, arg, insert_into, update_by
+from noeta_server.store.statements import Args, Lookup, Statement, arg, insert_into, unindexed, update_by
 from noeta_server.store.tables import events, origins, retired, tasks
 from noeta_server.store.wakeups import Follower, Wakeups
 from noeta_server.telemetry import metrics
@@ -25,7 +25,7 @@ _INSERT = insert_into(tasks)
 _UPDATE_STATE, _UPDATE_STEP = (update_by(tasks.c.key, list(tasks.c)[start:]) for start in (_STATE, _STEP))
 _DELETE = Statement(delete(tasks).where(tasks.c.key == arg(0)))
 _WITH_LOGS = Lookup(
-    lambda ids: select(origins.c.id).where(origins.c.namespace == arg(0), origins.c.id.in_(ids)), 1
+    lambda ids: select(origins.c.id).where(unindexed(origins.c.namespace) == arg(0), origins.c.id.in_(ids)), 1
 )
 # A log keeps its key even if the rows that name it are lost.
 _LAST_KEYS = Statement(

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import TaskNotFound
-from noeta_server.store.statements import Lookup, arg
+from noeta_server.store.statements import Lookup, arg, unindexed
 from noeta_server.store.tables import tasks
 
 Lock = Literal["wait", "nowait"] | None
@@ -153,7 +153,7 @@ def no_such_task(task_id: str) -> TaskNotFound:
 
 @cache
 def _by_ids(lock: Lock) -> Lookup:
-    query = select(tasks).where(tasks.c.namespace == arg(0))
+    query = select(tasks).where(unindexed(tasks.c.namespace) == arg(0))
     if lock:
         query = query.order_by(tasks.c.id).with_for_update(nowait=lock == "nowait")
     return Lookup(lambda ids: query.where(tasks.c.id.in_(ids)), fixed=1)

@@ -109,19 +109,19 @@ class _Sqlite:
 
     def _commit(self) -> None:
         began = time.perf_counter()
-        self._writer.commit()
+        control(self._writer, "COMMIT")
         self._commit_s = time.perf_counter() - began
 
     async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
         # Only the commit waits for the disk. Statements in a thread would trade the GIL on every row.
         db = self._writer
         try:
-            db.begin()
+            # SQLAlchemy's own idea of a transaction plays no part: keeping it up would slow every step.
             control(db, "BEGIN IMMEDIATE")
             changes = db.connection.total_changes
             result = work(db)
             if db.connection.total_changes == changes:
-                db.commit()
+                control(db, "COMMIT")
             elif alone and self._commit_s < _QUICK_COMMIT_S:
                 self._commit()
             else:

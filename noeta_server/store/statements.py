@@ -34,7 +34,7 @@ def arg(position: int) -> BindParameter[Any]:
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """For a test that most rows pass. With no statistics, SQLite would prefer its index to a better one."""
+    """For a test that most rows pass. With no statistics, a planner may prefer its index to a better one."""
     return column.concat("")
 
 

@@ -30,6 +30,8 @@ def upgrade() -> None:
 
 
 def _create_for_replicas() -> None:
+    # A step rewrites its task's row. With room on the same page, that touches no index.
+    op.execute("ALTER TABLE tasks SET (fillfactor = 50)")
     op.execute("CREATE SEQUENCE task_keys")
     op.create_table(
         "live_text",
