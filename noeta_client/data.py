@@ -8,7 +8,7 @@ import grpc
 
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins
-from noeta_client.connection import translate
+from noeta_client.failures import translate
 from noeta_client.limits import CHUNK_BYTES
 from noeta_client.session import READ, Cursor, Emit, Session, Steps, Stream
 

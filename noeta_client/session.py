@@ -12,8 +12,9 @@ from typing import Any, Generic, TypeVar
 
 import grpc
 
-from noeta_client.connection import RETRYABLE, backoff, find_target, stated_reason, translate
+from noeta_client.connection import find_target
 from noeta_client.errors import InvalidRequest, NoetaError, Unavailable
+from noeta_client.failures import RETRYABLE, backoff, stated_reason, translate
 from noeta_client.tls import Tls
 from noeta_client.v1.admin_service_pb2_grpc import AdminServiceStub
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub

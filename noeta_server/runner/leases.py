@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import grpc
 
 from noeta_client import v1 as pb
-from noeta_client.connection import Target, backoff, sync_channel
+from noeta_client.connection import Target, sync_channel
+from noeta_client.failures import backoff
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 
 _log = logging.getLogger(__name__)

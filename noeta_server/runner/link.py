@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import grpc
 
 from noeta_client import v1 as pb
-from noeta_client.connection import RETRYABLE, Target, aio_channel, backoff, translate
+from noeta_client.connection import Target, aio_channel
 from noeta_client.errors import NoetaError
+from noeta_client.failures import RETRYABLE, backoff, translate
 from noeta_client.requests import upload
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
@@ -81,9 +82,7 @@ class Link:
         self, failure: grpc.RpcError, delays: Iterator[float], *, give_up: bool = False, quiet: bool = False
     ) -> None:
         error = translate(failure, self.target)
-        if give_up or not (
-            isinstance(error, RETRYABLE) or failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-        ):
+        if give_up or not isinstance(error, RETRYABLE):
             raise error from None
         if not (self._down or quiet):
             self._down = True

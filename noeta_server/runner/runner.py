@@ -10,8 +10,9 @@ from typing import Self
 import grpc
 
 from noeta_client import v1 as pb
-from noeta_client.connection import backoff, find_target
+from noeta_client.connection import find_target
 from noeta_client.errors import Unavailable
+from noeta_client.failures import backoff
 from noeta_client.home import home as default_home
 from noeta_server.agent import Agent
 from noeta_server.runner.claims import Claims

@@ -13,7 +13,8 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
 from noeta_client import errors
-from noeta_client.connection import Target, stated_reason, translate
+from noeta_client.connection import Target
+from noeta_client.failures import stated_reason, translate
 
 
 @dataclass(frozen=True)

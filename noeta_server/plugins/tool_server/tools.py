@@ -10,7 +10,7 @@ import grpc
 from grpc import StatusCode
 
 from noeta_client import v1 as pb
-from noeta_client.connection import backoff
+from noeta_client.failures import backoff
 from noeta_client.text import checked_json, from_json
 from noeta_server.context import ToolContext
 from noeta_server.kernel.request import ToolSpec
