@@ -19,7 +19,8 @@ DEFAULT_ADDRESS = "127.0.0.1:7470"
 KEEPALIVE_MS = 30_000
 
 _ADDRESS = re.compile(r"(\[[\w:.%]+\]|[\w.-]+):([0-9]{1,5})")
-_TOKEN = re.compile(r"[!-~]*")
+# What a metadata value can carry unchanged.
+TOKEN_TEXT = re.compile(r"[!-~]*")
 _PADDING = "\ufeff \t\r\n"
 _OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -77,7 +78,7 @@ def find_target(
     token = _given(token, "NOETA_TOKEN")
     if not token and home_token and _is_loopback(address):
         token = saved_token(folder)
-    if not _TOKEN.fullmatch(token):
+    if not TOKEN_TEXT.fullmatch(token):
         raise errors.BadToken("The token must be one word of ASCII; `noeta token` prints the local store's")
     return Target(address, token, tls or tls_from_environment())
 

@@ -27,20 +27,20 @@ def create(
     else:
         fields["text"] = text
     request = from_builtins(fields, pb.CreateRequest)
-    request.request_id = _random_key()
+    request.request_id = random_key()
     check_size(request)
     return request, blobs
 
 
 def post(task_id: str, body: pb.InboxBody | Mapping[str, Any], dedupe_key: str | None) -> pb.PostRequest:
-    fields = {"task_id": task_id, "body": body, "dedupe_key": dedupe_key or _random_key()}
+    fields = {"task_id": task_id, "body": body, "dedupe_key": dedupe_key or random_key()}
     request = from_builtins(fields, pb.PostRequest)
     check_size(request)
     return request
 
 
 def set_budget(task_id: str, tokens: int | None, usd: float | None) -> pb.SetBudgetRequest:
-    fields = {"task_id": task_id, "budget": {"tokens": tokens, "usd": usd}, "dedupe_key": _random_key()}
+    fields = {"task_id": task_id, "budget": {"tokens": tokens, "usd": usd}, "dedupe_key": random_key()}
     return from_builtins(fields, pb.SetBudgetRequest)
 
 
@@ -73,7 +73,7 @@ def check_size(request: Message) -> None:
     check_bytes(request.ByteSize(), "The request")
 
 
-def _random_key() -> str:
+def random_key() -> str:
     return os.urandom(16).hex()
 
 

@@ -1,10 +1,9 @@
 """Managing tokens. Each operation is safe to resend."""
 
-import secrets
-
 from noeta_client import reads
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins
+from noeta_client.requests import random_key
 from noeta_client.session import Session, Steps
 
 
@@ -12,7 +11,7 @@ def create_token(
     session: Session, name: str, role: str, *, namespace: str | None = None
 ) -> Steps[pb.CreateTokenResponse]:
     """Make a token with the role "read", "client", "runner" or "admin". Its `secret` is shown only once."""
-    fields = {"name": name, "role": role, "namespace": namespace, "request_id": secrets.token_hex(16)}
+    fields = {"name": name, "role": role, "namespace": namespace, "request_id": random_key()}
     request = from_builtins(fields, pb.CreateTokenRequest)
     created: pb.CreateTokenResponse = yield from session.call(session.admin.CreateToken, lambda: request)
     return created

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
-from noeta_client.home import token_path
+from noeta_client.connection import saved_token
 from noeta_server.cli.children import Child
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.options import FREE_PORT
@@ -34,7 +34,7 @@ def demo() -> None:
         store = stack.enter_context(Child(["store", "--http=off", f"--listen={FREE_PORT}"], env))
         address = store.started().address
         write(f"Started a store (pid {store.process.pid}) on {address}, in a temporary home.")
-        client = stack.enter_context(SyncClient(address, token=token_path(home).read_text().strip()))
+        client = stack.enter_context(SyncClient(address, token=saved_token(home)))
 
         def start_runner() -> Child:
             runner = Child(["runner", "noeta_server.cli.demo_app"], env)

@@ -8,18 +8,19 @@ from pathlib import Path
 
 from noeta_client.home import address_path
 from noeta_server.admission import Limits
-from noeta_server.listening import ServerTls
+from noeta_server.listening import ServerTls, StartupError
 from noeta_server.rpc.admin_service import AdminService
-from noeta_server.rpc.auth import TokenGuard, default_token, write_private
+from noeta_server.rpc.auth import TokenGuard
 from noeta_server.rpc.blob_service import BlobService
 from noeta_server.rpc.claim_service import ClaimService
 from noeta_server.rpc.cursor import Following
+from noeta_server.rpc.home_files import default_token, withdraw_address, write_private
 from noeta_server.rpc.keyring import Keyring
 from noeta_server.rpc.live import LiveHub
 from noeta_server.rpc.schedule_service import ScheduleService
 from noeta_server.rpc.store_service import StoreService
 from noeta_server.rpc.streams import Streams
-from noeta_server.serving import StartupError, serve_grpc
+from noeta_server.serving import serve_grpc
 from noeta_server.store import CannotOpen, Store, open_store
 from noeta_server.store.live_text import SharedText
 from noeta_server.store.prices import NO_PRICES, Prices, read_prices
@@ -100,7 +101,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
         )
     )
     write_private(address_path(home), server.address)
-    stack.callback(_withdraw, address_path(home), server.address)
+    stack.callback(withdraw_address, address_path(home), server.address)
     return RunningStore(server.address, token)
 
 
@@ -119,9 +120,3 @@ def _services(store: Store, keyring: Keyring, streams: Streams, live: LiveHub) -
         ("noeta.v1.ScheduleService", ScheduleService(store)),
         ("noeta.v1.AdminService", AdminService(store, keyring)),
     ]
-
-
-def _withdraw(path: Path, address: str) -> None:
-    """Remove the address, unless a store on another database has since written its own."""
-    if path.exists() and path.read_text().strip() == address:
-        path.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from noeta_server.agent import Agent
-from noeta_server.serving import StartupError
+from noeta_server.listening import StartupError
 from noeta_server.workflows import Workflow
 
 

@@ -14,6 +14,7 @@ from noeta_server.kernel import events
 from noeta_server.kernel.reducers import Folding, Reducer
 from noeta_server.kernel.request import ToolSpec
 from noeta_server.kernel.state import TaskState
+from noeta_server.listening import StartupError
 from noeta_server.models import resolve_model
 from noeta_server.plugins.base import Plugin
 from noeta_server.plugins.builtin import plugins_of
@@ -23,7 +24,6 @@ from noeta_server.runner.loop import drive
 from noeta_server.runner.pickup import Folded
 from noeta_server.runner.prompts import read_overrides
 from noeta_server.runner.run import AgentRun
-from noeta_server.serving import StartupError
 from noeta_server.tools.base import Tool
 from noeta_server.workflows import Workflow
 from noeta_server.workflows.hosted import HostedWorkflow

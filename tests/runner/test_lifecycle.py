@@ -4,8 +4,8 @@ import pytest
 from noeta_client import v1 as pb
 from noeta_client.v1.runner_service_pb2_grpc import RunnerServiceStub
 from noeta_server import Agent
+from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel, call
-from noeta_server.serving import StartupError
 from tests.support.agents import Gate, Recording, Stalling, crash
 from tests.support.logs import names
 

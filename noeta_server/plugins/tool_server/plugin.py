@@ -1,17 +1,16 @@
 """What a user says about a tool server, and the connection to it."""
 
-import re
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 import grpc
 
 from noeta_client import v1 as pb
-from noeta_client.connection import Target
+from noeta_client.connection import TOKEN_TEXT, Target
+from noeta_server.listening import StartupError
 from noeta_server.plugins.base import Plugin
 from noeta_server.plugins.tool_server.link import ToolLink, Unreachable, cause_of, open_channel
 from noeta_server.plugins.tool_server.tools import RemoteTool
-from noeta_server.serving import StartupError
 
 
 class ToolServer(Plugin):
@@ -44,7 +43,7 @@ class ToolServer(Plugin):
         target = Target(address.strip(), token.strip())
         for wrong, advice in (
             (not target.is_well_formed, "give its address as HOST:PORT, such as 127.0.0.1:7480"),
-            (not re.fullmatch(r"[!-~]*", target.token), "token must be one word of ASCII"),
+            (not TOKEN_TEXT.fullmatch(target.token), "token must be one word of ASCII"),
             (
                 not (target.is_local or credentials or mesh),
                 "calls would cross the network unencrypted; pass credentials, "
