@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self, cast
 
 from noeta_client import v1 as pb
-from noeta_client.codec.form import enum_names
+from noeta_client.enums import status_word
 
 Status = Literal["done", "failed", "cancelled", "waiting"]
 
@@ -26,7 +26,7 @@ class Outcome:
 
     @classmethod
     def from_message(cls, message: pb.Outcome) -> Self:
-        status = cast(Status, enum_names(pb.TaskStatus.DESCRIPTOR)[message.status])
+        status = cast(Status, status_word(message.status))
         return cls(
             message.task_id,
             status,

@@ -11,8 +11,12 @@ def add_usage(total: pb.Usage, more: pb.Usage) -> None:
         setattr(total, field.name, min(getattr(total, field.name) + tokens, _MOST_TOKENS))
 
 
+def input_tokens(usage: pb.Usage) -> int:
+    return usage.uncached + usage.cache_read + usage.cache_write
+
+
 def tokens_in(usage: pb.Usage) -> int:
-    return usage.uncached + usage.cache_read + usage.cache_write + usage.output
+    return input_tokens(usage) + usage.output
 
 
 def dollars(usd: float) -> str:

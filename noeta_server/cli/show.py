@@ -4,7 +4,7 @@ from msgspec import Raw
 
 from noeta_client import SyncClient, codec
 from noeta_client import v1 as pb
-from noeta_client.statuses import status_word
+from noeta_client.enums import status_word
 from noeta_client.text import to_json
 from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token

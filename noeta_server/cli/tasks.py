@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from noeta_client import SyncClient, codec
 from noeta_client import v1 as pb
-from noeta_client.statuses import status_word
+from noeta_client.enums import enum_word, status_word
 from noeta_client.text import to_json
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
@@ -55,7 +55,7 @@ def tasks(
 def _task_row(task: pb.Task) -> list[str]:
     status = status_word(task.status)
     if task.status == pb.TASK_STATUS_WAITING and task.waiting_on:
-        status += f" ({pb.WaitOn.Name(task.waiting_on).removeprefix('WAIT_ON_').lower()})"
+        status += f" ({enum_word(pb.WaitOn, task.waiting_on)})"
     updated = f"{datetime.fromtimestamp(task.updated_at):%m-%d %H:%M}"
     return [for_table(task.id), task.agent, status, updated, task.title]
 

@@ -8,6 +8,7 @@ from typer import Argument, Context, Option, Typer
 from noeta_client import SyncClient
 from noeta_client import home as homes
 from noeta_client import v1 as pb
+from noeta_client.enums import enum_word
 from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.options import Home, Json, Store, Token
@@ -86,6 +87,6 @@ def revoke(
 
 
 def _row(info: pb.TokenInfo) -> list[str]:
-    role = pb.TokenRole.Name(info.role).removeprefix("TOKEN_ROLE_").lower()
+    role = enum_word(pb.TokenRole, info.role)
     created = f"{datetime.fromtimestamp(info.created_at, UTC):%Y-%m-%d %H:%M %Z}"
     return [info.namespace, info.name, role, created, info.created_by]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_client.statuses import status_word
+from noeta_client.enums import status_word
 from noeta_server.kernel import turns
 from noeta_server.kernel.config import apply_signal
 from noeta_server.kernel.conversation import Entry

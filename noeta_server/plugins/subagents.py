@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.statuses import status_word
+from noeta_client.enums import status_word
 from noeta_server.context import Park, ToolContext
 from noeta_server.kernel.reducers import Record
 from noeta_server.kernel.state import TaskState

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, func, select
 
 from noeta_client import v1 as pb
+from noeta_client.enums import status_word
 from noeta_client.errors import UnreadableLog
-from noeta_client.statuses import status_word
 from noeta_client.text import clip, from_json
 from noeta_server.store import hosts, lifecycle, pages, pending, spending
 from noeta_server.store.rows import TaskRow, read_task

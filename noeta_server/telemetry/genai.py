@@ -12,8 +12,9 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from noeta_client import v1 as pb
+from noeta_client.enums import enum_word, status_word
 from noeta_client.keys import derive
-from noeta_client.statuses import status_word
+from noeta_client.usage import input_tokens
 from noeta_server.kernel.state import TaskState
 from noeta_server.tools.base import ToolOutput
 
@@ -109,11 +110,11 @@ class Spans:
 
 def _describe_reply(span: Span, response: pb.ModelResponse) -> None:
     usage = response.usage
-    reason = pb.StopReason.Name(response.stop_reason).removeprefix("STOP_REASON_").lower()
+    reason = enum_word(pb.StopReason, response.stop_reason)
     span.set_attributes(
         {
             "gen_ai.response.finish_reasons": [reason],
-            "gen_ai.usage.input_tokens": usage.uncached + usage.cache_read + usage.cache_write,
+            "gen_ai.usage.input_tokens": input_tokens(usage),
             "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
             "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
             "gen_ai.usage.output_tokens": usage.output,

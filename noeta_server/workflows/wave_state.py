@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from noeta_client import v1 as pb
-from noeta_client.statuses import status_word
+from noeta_client.enums import status_word
 from noeta_server.workflows.results import TaskResult
 
 # What makes two tasks the same work.

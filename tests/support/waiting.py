@@ -1,6 +1,7 @@
 """Tools that make a task wait, and ways to see what it waits for."""
 
 from noeta_client import v1 as pb
+from noeta_client.enums import enum_word
 from noeta_server import ToolContext, tool
 from noeta_server.models import call
 from tests.support.agents import until
@@ -55,4 +56,4 @@ async def until_taken(client, task_id, kind):
 def waits(events):
     """What each Waiting in a log is for, such as "approval"."""
     ons = [each.event.waiting.on for each in events if each.event.HasField("waiting")]
-    return [pb.WaitOn.Name(on).removeprefix("WAIT_ON_").lower() for on in ons]
+    return [enum_word(pb.WaitOn, on) for on in ons]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from noeta_client import v1 as pb
 from noeta_client.limits import MIB
+from noeta_client.usage import input_tokens
 from noeta_server.context import TaskView
 
 BYTES_PER_TOKEN = 4
@@ -31,7 +32,7 @@ def request_tokens(view: TaskView) -> int:
     """The provider's own count as far as it goes, and an estimate of the rest."""
     history = view.task.history
     usage, measured = history.last_usage, history.conversation.measured
-    if usage is not None and measured and (read := usage.uncached + usage.cache_read + usage.cache_write):
+    if usage is not None and measured and (read := input_tokens(usage)):
         return read + usage.output + tokens(view.messages[measured:])
     request = view.request()
     fixed = len(request.system) + sum(len(spec.description) + len(spec.schema_json) for spec in request.tools)
