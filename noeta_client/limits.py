@@ -9,13 +9,19 @@ ENVELOPE_BYTES = 64 * 1024
 BLOB_BYTES = 64 * MIB
 CHUNK_BYTES = MIB
 APPEND_BYTES = 64 * MIB
+# Databases hold signed 64-bit integers.
+MOST_COUNT = 2**63 - 1
 NAME_BYTES = 256
 JSON_DEPTH = 128
 UNREAD_ITEMS = 10_000
 RESULT_CHARS = 50_000
+# A page of long text leaves room for a closing note, so that it is never itself cut.
+PAGE_CHARS = RESULT_CHARS - 1_000
 BATCH_CREATES = 1_000
 TREE_DEPTH = 5
 TREE_SPAWNS = 200
 WAVE_TASKS = 100_000
+# What every provider accepts. Another type would be refused on each later turn as well.
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # The longest that a store leaves a following stream without a message.
 HEARTBEAT_S = 15.0

@@ -11,9 +11,9 @@ from noeta_client import v1 as pb
 from noeta_client.connection import saved_token
 from noeta_server.cli.children import Child
 from noeta_server.cli.exits import CommandError
-from noeta_server.cli.options import FREE_PORT
 from noeta_server.cli.terminal import write
 from noeta_server.cli.transcript import Transcript
+from noeta_server.defaults import FREE_PORT
 
 ORDERS, LEDGER, SETTLEMENT = "orders.csv", "ledger.txt", "settlement.txt"
 _REQUEST = "Order 7 arrived broken. Refund it."

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from typer import Option
 
 from noeta_client.connection import DEFAULT_ADDRESS, Target, saved_token
-from noeta_server.cli.options import FREE_PORT
+from noeta_server.defaults import FREE_PORT
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -17,7 +17,7 @@ from pathlib import Path
 from noeta_client.home import address_path
 from noeta_server.cli.children import Child
 from noeta_server.cli.exits import CommandError
-from noeta_server.cli.options import FREE_PORT
+from noeta_server.defaults import FREE_PORT
 
 WORKSPACE_QUEUE = "workspace-"
 _USERS_LOCK = "users.lock"

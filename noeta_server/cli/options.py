@@ -12,7 +12,6 @@ from noeta_server.cli.exits import CommandError
 
 ASSISTANT = "assistant"
 ASSISTANT_APP = "noeta_server.assistant"
-FREE_PORT = "127.0.0.1:0"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 Store = Annotated[

@@ -13,14 +13,13 @@ from noeta_server.admission import Limits
 from noeta_server.cli import mesh_options as net
 from noeta_server.cli.http_options import Http, http_address
 from noeta_server.cli.option_groups import with_options
-from noeta_server.cli.options import ASSISTANT_APP, FREE_PORT, Home, Store, Token, period
+from noeta_server.cli.options import ASSISTANT_APP, Home, Store, Token, period
 from noeta_server.cli.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
+from noeta_server.defaults import CONCURRENCY, FREE_PORT, LEASE_S
 
 if TYPE_CHECKING:
     from noeta_server.rpc.server import StoreSettings
 
-_CONCURRENCY = 256
-_LEASE_S = 10.0
 
 App = Annotated[
     str, Argument(metavar="APP", envvar="NOETA_APP", help="A Python file or module that defines agents.")
@@ -82,7 +81,7 @@ class StoreOptions:
     db: Database = None
     home: Home = None
     token: Token = None
-    lease: Lease = _LEASE_S
+    lease: Lease = LEASE_S
     mesh: Mesh = False
     tls_cert: net.TlsCert = None
     tls_key: net.TlsKey = None
@@ -118,7 +117,7 @@ def serve(
     options: StoreOptions,
     app: App = ASSISTANT_APP,
     runner_listen: RunnerListen = FREE_PORT,
-    concurrency: Concurrency = _CONCURRENCY,
+    concurrency: Concurrency = CONCURRENCY,
     workspace: Workspace = Path(),
     queue: Queues = None,
     runner_metrics: RunnerMetrics = None,
@@ -166,7 +165,7 @@ def runner(
     tls_cert: net.TlsCert = None,
     tls_key: net.TlsKey = None,
     tls_client_ca: net.TlsClientCa = None,
-    concurrency: Concurrency = _CONCURRENCY,
+    concurrency: Concurrency = CONCURRENCY,
     workspace: Workspace = Path(),
     queue: Queues = None,
     lifeline: LifelineDescriptor = None,

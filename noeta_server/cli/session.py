@@ -12,8 +12,8 @@ from noeta_client.home import home as default_home
 from noeta_server.cli.children import Child
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.local import shared_store, workspace_queue
-from noeta_server.cli.options import FREE_PORT
 from noeta_server.cli.terminal import report_error
+from noeta_server.defaults import FREE_PORT
 
 
 @dataclass

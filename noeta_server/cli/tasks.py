@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 from noeta_client import SyncClient, codec
 from noeta_client import v1 as pb
 from noeta_client.enums import enum_word, status_word
+from noeta_client.limits import MOST_COUNT
 from noeta_client.text import to_json
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
@@ -63,7 +64,7 @@ def _task_row(task: pb.Task) -> list[str]:
 def events(
     task: TaskId,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the task ends.")] = False,
-    after: Annotated[int, Option(metavar="SEQ", min=0, max=2**63 - 1, help="Start after this event.")] = 0,
+    after: Annotated[int, Option(metavar="SEQ", min=0, max=MOST_COUNT, help="Start after this event.")] = 0,
     catalog: Annotated[bool, Option("--catalog", help="Print a run's streams as JSON instead.")] = False,
     json: Json = False,
     store: Store = None,
@@ -131,7 +132,7 @@ def fork(
     task: TaskId,
     text: Annotated[str | None, Argument(metavar="[TEXT]", help="The new task's first message.")] = None,
     through: Annotated[
-        int | None, Option(metavar="SEQ", min=1, max=2**63 - 1, help="The last event to take along.")
+        int | None, Option(metavar="SEQ", min=1, max=MOST_COUNT, help="The last event to take along.")
     ] = None,
     json: Json = False,
     store: Store = None,

@@ -8,6 +8,9 @@ from noeta_server.kernel.state import Approval, Call, TaskState
 from noeta_server.kernel.steps import Verdict
 from noeta_server.kernel.waits import approval_detail, budget_detail, turn_detail
 
+# A signal that nothing waits for. Posting it has a task claimed.
+WAKE = pb.InboxBody(external=pb.External(name="wake"))
+
 
 def for_input(state: TaskState, answer: str, failure: str) -> pb.Event:
     return _waiting(state, pb.WAIT_ON_INPUT, (), turn_detail(answer, failure))

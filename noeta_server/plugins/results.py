@@ -2,13 +2,11 @@
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_client.limits import RESULT_CHARS
+from noeta_client.limits import PAGE_CHARS
 from noeta_server.context import ToolContext
 from noeta_server.plugins.base import Plugin
 from noeta_server.tools.base import ToolError, tool
 
-# With a footer, a piece still fits one result.
-PIECE_CHARS = RESULT_CHARS - 1_000
 _EVENTS_AT_ONCE = 500
 
 
@@ -24,7 +22,7 @@ async def read_result(ctx: ToolContext, call_id: str, offset: int = 0) -> list[p
     text = (await ctx.get_blob(result.blob_id)).decode() if result.blob_id else text_of(result.content)
     if not 0 <= offset <= len(text):
         raise ToolError(f"offset must be from 0 to {len(text)}.")
-    end = offset + PIECE_CHARS
+    end = offset + PAGE_CHARS
     images = [block for block in result.content if block.HasField("image") and not offset]
     return [
         pb.Block(text=text[offset:end] + (more(call_id, end, len(text)) if end < len(text) else "")),

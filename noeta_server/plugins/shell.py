@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from noeta_client.limits import RESULT_CHARS
+from noeta_client.limits import PAGE_CHARS
 from noeta_server.context import TaskView, ToolContext
 from noeta_server.kernel.reducers import Record
 from noeta_server.plugins.base import Plugin
@@ -17,7 +17,6 @@ Offset = Annotated[int, msgspec.Meta(ge=0)]
 
 FOREGROUND_SECONDS = 120.0
 MAX_JOBS = 16
-_PAGE_BYTES = RESULT_CHARS - 1000
 _STOPPED = "you stopped it"
 
 
@@ -87,7 +86,7 @@ class Shell(Plugin):
             status = _ending(ctx, job)
             blob_id = ctx.state[job].get("blob_id")
             output = await ctx.get_blob(blob_id) if blob_id else b""
-        page = output[offset : offset + _PAGE_BYTES]
+        page = output[offset : offset + PAGE_CHARS]
         place = f"Bytes {offset} to {offset + len(page)} of {len(output)}"
         return f"[Job {job} {status}. {place}.]\n{page.decode(errors='replace')}"
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
+from noeta_client.limits import MOST_COUNT
 from noeta_server.rpc import transfers
 from noeta_server.rpc.fields import check_name
 from noeta_server.rpc.token_service import TokenMethods
@@ -18,7 +19,7 @@ class AdminService(TokenMethods):
 
     def Verify(self, request: pb.VerifyRequest, caller: Caller) -> AsyncIterator[pb.VerifyResponse]:
         check_name(request.task_id, "task_id")
-        if request.resume_after >= 2**63:
+        if request.resume_after > MOST_COUNT:
             raise InvalidRequest("resume_after must be that of an earlier response")
         return self._store.verify(caller, request)
 

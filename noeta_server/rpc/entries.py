@@ -3,11 +3,9 @@
 from noeta_client import v1 as pb
 from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
 from noeta_client.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTES
-from noeta_server.kernel.waiting import expiry
+from noeta_server.kernel.waiting import WAKE, expiry
 from noeta_server.rpc.fields import check_count, check_name, check_size
 from noeta_server.rpc.inputs import check_history, prepare_config, prepare_signal
-
-_WAKE = pb.InboxBody(external=pb.External(name="wake"))
 
 
 def refuse_entries(request: pb.AppendRequest) -> dict[int, pb.AppendResult]:
@@ -34,7 +32,7 @@ def check_runner(runner: pb.RunnerIdentity) -> None:
 
 
 def check_wake(request: pb.PostRequest) -> None:
-    if request != pb.PostRequest(task_id=request.task_id, body=_WAKE):
+    if request != pb.PostRequest(task_id=request.task_id, body=WAKE):
         raise Forbidden("A runner's token may post only the bare signal \"wake\"; use a client's token")
 
 

@@ -4,12 +4,9 @@ from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.message import Message
 
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import ITEM_BYTES, NAME_BYTES
+from noeta_client.limits import ITEM_BYTES, MOST_COUNT, NAME_BYTES
 from noeta_client.sizes import check_bytes
 from noeta_client.text import checked_json
-
-# Databases hold signed 64-bit integers.
-_MAX_COUNT = 2**63 - 1
 
 
 def check_name(value: str, field: str, *, required: bool = False) -> None:
@@ -24,8 +21,8 @@ def check_name(value: str, field: str, *, required: bool = False) -> None:
 
 
 def check_count(value: int, field: str, least: int = 0) -> None:
-    if not least <= value <= _MAX_COUNT:
-        raise InvalidRequest(f"{field} must be from {least} to {_MAX_COUNT}")
+    if not least <= value <= MOST_COUNT:
+        raise InvalidRequest(f"{field} must be from {least} to {MOST_COUNT}")
 
 
 def check_enum(value: int, enum: EnumDescriptor, field: str) -> None:

@@ -5,14 +5,12 @@ import math
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB
+from noeta_client.limits import BLOB_BYTES, IMAGE_TYPES, ITEM_BYTES, MIB
 from noeta_client.text import clip
 from noeta_server.kernel.config import apply_signal, split_model
 from noeta_server.rpc.fields import check_count, check_enum, check_name, check_size, json_field
 from noeta_server.schemas import validator
 
-# What every provider accepts. Another type would be refused on each later turn as well.
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _RESERVED_KEYS = ("child:", "timer:", "answer:")
 
 
@@ -164,9 +162,9 @@ def _check_block(block: pb.Block) -> None:
             raise InvalidRequest("The message's text is empty or only white space")
         return
     image = block.image
-    if image.media_type not in _IMAGE_TYPES:
+    if image.media_type not in IMAGE_TYPES:
         raise InvalidRequest(
-            f"image.media_type is {clip(image.media_type, 60)!r}; it must be one of {', '.join(_IMAGE_TYPES)}"
+            f"image.media_type is {clip(image.media_type, 60)!r}; it must be one of {', '.join(IMAGE_TYPES)}"
         )
     check_name(image.blob_id, "image.blob_id")
     size = len(image.data)

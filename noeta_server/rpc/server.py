@@ -6,8 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from noeta_client.connection import DEFAULT_ADDRESS
 from noeta_client.home import address_path
 from noeta_server.admission import Limits
+from noeta_server.defaults import LEASE_S
 from noeta_server.listening import ServerTls, StartupError
 from noeta_server.rpc.admin_service import AdminService
 from noeta_server.rpc.auth import TokenGuard
@@ -31,7 +33,7 @@ class StoreSettings:
     home: Path
     # SQLite in the home when unset.
     db_url: str | None = field(default=None, repr=False)
-    listen: str = "127.0.0.1:7470"
+    listen: str = DEFAULT_ADDRESS
     # NOETA_TOKEN, or else the home's token, when unset.
     token: str | None = field(default=None, repr=False)
     mesh: bool = False
@@ -39,7 +41,7 @@ class StoreSettings:
     # Also serve here, without TLS, for callers in this process. Its folder must be private.
     private_socket: Path | None = None
     limits: Limits = field(default_factory=Limits)
-    lease_s: float = 10.0
+    lease_s: float = LEASE_S
     # A JSON file of prices by model.
     prices: Path | None = None
     # How long a tree is kept after it ends; for ever when unset.

@@ -19,6 +19,7 @@ from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 from noeta_server import packed
+from noeta_server.kernel.waiting import WAKE
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -108,8 +109,7 @@ class Link:
                 call.cancel()
 
     async def wake(self, task_id: str) -> None:
-        """Have a task claimed, by posting it a signal that nothing waits for."""
-        request = pb.PostRequest(task_id=task_id, body=pb.InboxBody(external=pb.External(name="wake")))
+        request = pb.PostRequest(task_id=task_id, body=WAKE)
         with contextlib.suppress(NoetaError):
             await self.resend(lambda: self._store.Post(request, metadata=self.target.metadata).read())
 

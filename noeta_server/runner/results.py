@@ -2,12 +2,12 @@
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_client.limits import BLOB_BYTES, MIB, RESULT_CHARS
+from noeta_client.limits import BLOB_BYTES, MIB, PAGE_CHARS, RESULT_CHARS
 from noeta_client.text import checked_json, clean, clip, to_json
 from noeta_server.context import ToolContext
 from noeta_server.kernel.calls import approval_note
 from noeta_server.kernel.state import Call
-from noeta_server.plugins.results import PIECE_CHARS, more, reader
+from noeta_server.plugins.results import more, reader
 from noeta_server.tools.base import ToolOutput
 
 _INLINE_IMAGE_BYTES = MIB // 4
@@ -27,7 +27,7 @@ async def finished_event(context: ToolContext, call: Call, output: ToolOutput) -
     else:
         result.content.extend(output.content)
         size = result.ByteSize()
-    if size > PIECE_CHARS:
+    if size > PAGE_CHARS:
         await _move_to_blobs(context, result)
     if output.meta:
         finished.meta_json = _meta_json(output.meta)
@@ -62,10 +62,10 @@ async def _move_to_blobs(context: ToolContext, result: pb.ToolResult) -> None:
     data = text.encode()
     result.blob_id = await context.put_blob(data[:BLOB_BYTES].decode(errors="ignore").encode())
     cut = f" [Only the first {BLOB_BYTES // MIB} MiB were kept.]" if len(data) > BLOB_BYTES else ""
-    footer = more(result.call_id, PIECE_CHARS, len(text)) + cut
+    footer = more(result.call_id, PAGE_CHARS, len(text)) + cut
     others = [block for block in result.content if not block.HasField("text")]
     blocks = [
-        pb.Block(text=text[:PIECE_CHARS] + footer),
+        pb.Block(text=text[:PAGE_CHARS] + footer),
         *others,
         reader(),
     ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from noeta_client.tls import Tls
+from noeta_server.defaults import CONCURRENCY, FREE_PORT
 from noeta_server.listening import ServerTls
 
 
@@ -18,10 +19,10 @@ class RunnerSettings:
     # File tools, and a task's `cwd`, stay inside it.
     workspace: Path = field(default_factory=Path.cwd)
     queues: Sequence[str] = ("default",)
-    listen: str = "127.0.0.1:0"
+    listen: str = FREE_PORT
     mesh: bool = False
     tls: ServerTls | None = None
-    concurrency: int = 256
+    concurrency: int = CONCURRENCY
     # The wait before a model call's first retry; it doubles from there.
     retry_delay_s: float = 0.5
     # For hooks that a finished result waits on. before_model may call a model, and has no limit.

@@ -12,6 +12,7 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal
+from noeta_server.defaults import LEASE_S
 from noeta_server.store import (
     appends,
     backlog,
@@ -57,7 +58,7 @@ async def open_store(
     db_url: str,
     *,
     clock: Callable[[], float] = time.time,
-    lease_s: float = 10.0,
+    lease_s: float = LEASE_S,
     prices: Prices = NO_PRICES,
     retain_s: float | None = None,
 ) -> AsyncIterator["Store"]:

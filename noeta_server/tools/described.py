@@ -7,9 +7,6 @@ from noeta_server.kernel.request import ToolSpec
 from noeta_server.schemas import validator
 from noeta_server.tools.base import BadArguments, Options, Tool, ToolOutput
 
-# What every provider accepts.
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-
 
 class DescribedTool(Tool):
     """Checks arguments against the schema. Raises ValueError for a schema that is not one."""

@@ -13,7 +13,7 @@ import msgspec
 import pathspec
 import regex
 
-from noeta_client.limits import RESULT_CHARS
+from noeta_client.limits import PAGE_CHARS
 from noeta_client.text import clip
 from noeta_server.tools.base import ToolError, tool
 from noeta_server.tools.workspace import Workspace
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**53)]
 
-# Leaves room for the closing note, so that a page is never itself cut to a preview.
-PAGE_CHARS = RESULT_CHARS - 1000
 LINE_CHARS = 2000
 MATCH_CHARS = 300
 SEARCH_SECONDS = 20.0

@@ -3,13 +3,12 @@
 from contextlib import aclosing
 
 from noeta_client import v1 as pb
-from noeta_client.limits import ITEM_BYTES
+from noeta_client.limits import ITEM_BYTES, MOST_COUNT
 from noeta_server.web.calls import Call
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
 _USUAL_EVENTS = 1_000
 _MOST_EVENTS = 10_000
-_LAST_SEQ = 2**63 - 1
 
 
 async def create_task(call: Call) -> pb.CreatedTask:
@@ -67,7 +66,7 @@ async def list_events(call: Call) -> pb.EventList:
     limit = min(query.limit or _USUAL_EVENTS, _MOST_EVENTS)
     # One event past the page shows whether there is more.
     through = min(
-        query.after + limit + 1, query.through if query.HasField("through") else _LAST_SEQ, _LAST_SEQ
+        query.after + limit + 1, query.through if query.HasField("through") else MOST_COUNT, MOST_COUNT
     )
     request = pb.EventsRequest(
         task_id=call.path["task_id"], after_seq=query.after, through_seq=through, fork_id=query.fork_id

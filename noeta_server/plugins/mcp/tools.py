@@ -9,12 +9,13 @@ from typing import Any, Unpack
 from mcp import types
 
 from noeta_client import v1 as pb
+from noeta_client.limits import IMAGE_TYPES
 from noeta_client.text import clean, to_json
 from noeta_server.context import ToolContext
 from noeta_server.kernel.request import ToolSpec
 from noeta_server.plugins.mcp.connection import Connection, Lost, Unreachable
 from noeta_server.tools.base import Options, ToolError, ToolOutput
-from noeta_server.tools.described import IMAGE_TYPES, DescribedTool, unknown_outcome
+from noeta_server.tools.described import DescribedTool, unknown_outcome
 
 
 class McpTool(DescribedTool):

@@ -11,12 +11,13 @@ from grpc import StatusCode
 
 from noeta_client import v1 as pb
 from noeta_client.failures import backoff
+from noeta_client.limits import IMAGE_TYPES
 from noeta_client.text import checked_json, from_json
 from noeta_server.context import ToolContext
 from noeta_server.kernel.request import ToolSpec
 from noeta_server.plugins.tool_server.link import ToolLink, Unreachable, cause_of
 from noeta_server.tools.base import Options, ToolError, ToolOutput
-from noeta_server.tools.described import IMAGE_TYPES, DescribedTool, unknown_outcome
+from noeta_server.tools.described import DescribedTool, unknown_outcome
 
 _RESENDS = 2
 # The contract keeps these for calls that did nothing.

@@ -1,0 +1,5 @@
+"""The servers' defaults, where the command line can read them without importing a server."""
+
+FREE_PORT = "127.0.0.1:0"
+LEASE_S = 10.0
+CONCURRENCY = 256
