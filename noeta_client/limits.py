@@ -13,6 +13,9 @@ APPEND_BYTES = 64 * MIB
 MOST_COUNT = 2**63 - 1
 NAME_BYTES = 256
 JSON_DEPTH = 128
+# The entries in one page of a list.
+DEFAULT_PAGE = 100
+LARGEST_PAGE = 1_000
 UNREAD_ITEMS = 10_000
 RESULT_CHARS = 50_000
 # A page of long text leaves room for a closing note, so that it is never itself cut.

@@ -6,10 +6,9 @@ from typing import Any
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins
 from noeta_client.errors import InvalidRequest
+from noeta_client.limits import LARGEST_PAGE
 from noeta_client.outcome import Outcome
 from noeta_client.session import FINISH, Cursor, Emit, Session, Steps, Stream
-
-_PAGE_SIZE = 1_000
 
 
 def wait(session: Session, task_id: str) -> Steps[Outcome]:
@@ -137,7 +136,7 @@ def listed(session: Session, method: Any, request: Any, field: str, limit: int |
         raise InvalidRequest("limit must be a whole number of at least 0, or None for no limit")
     found: list[Any] = []
     while limit is None or len(found) < limit:
-        request.page_size = _PAGE_SIZE if limit is None else min(_PAGE_SIZE, limit - len(found))
+        request.page_size = LARGEST_PAGE if limit is None else min(LARGEST_PAGE, limit - len(found))
         response = yield from session.call(method, lambda: request)
         found.extend(getattr(response, field))
         request.page_token = response.next_page_token

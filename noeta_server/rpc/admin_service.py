@@ -15,7 +15,7 @@ from noeta_server.store import Caller
 
 class AdminService(TokenMethods):
     async def ListRunners(self, request: pb.ListRunnersRequest, caller: Caller) -> pb.ListRunnersResponse:
-        return await self._store.list_runners(caller, request)
+        return await self._store.list_runners(caller)
 
     def Verify(self, request: pb.VerifyRequest, caller: Caller) -> AsyncIterator[pb.VerifyResponse]:
         check_name(request.task_id, "task_id")

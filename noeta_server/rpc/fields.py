@@ -3,8 +3,9 @@
 from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.message import Message
 
+from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import ITEM_BYTES, MOST_COUNT, NAME_BYTES
+from noeta_client.limits import ITEM_BYTES, LARGEST_PAGE, MOST_COUNT, NAME_BYTES
 from noeta_client.sizes import check_bytes
 from noeta_client.text import checked_json
 
@@ -45,3 +46,10 @@ def json_field(text: str, field: str, *, object_only: bool = False) -> str:
     if object_only and not text.lstrip().startswith("{"):
         raise InvalidRequest(f"{field} must be a JSON object")
     return text
+
+
+def check_page(
+    request: pb.ListTasksRequest | pb.ListPendingRequest | pb.ListSchedulesRequest | pb.ListTokensRequest,
+) -> None:
+    check_name(request.page_token, "page_token")
+    request.page_size = min(request.page_size, LARGEST_PAGE)

@@ -2,9 +2,8 @@
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_server.rpc.fields import check_name, check_size
+from noeta_server.rpc.fields import check_name, check_page, check_size
 from noeta_server.rpc.inputs import prepare_create
-from noeta_server.rpc.store_service import check_page
 from noeta_server.store import Caller, Store
 
 # Leaves room for the rest of a firing's dedupe key.

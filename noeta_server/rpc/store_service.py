@@ -8,12 +8,11 @@ from noeta_server import packed
 from noeta_server.rpc.batches import check_batch, merged
 from noeta_server.rpc.cursor import Following
 from noeta_server.rpc.entries import check_wake
-from noeta_server.rpc.fields import check_count, check_enum, check_name
+from noeta_server.rpc.fields import check_count, check_enum, check_name, check_page
 from noeta_server.rpc.inputs import check_set_budget, prepare_create, prepare_post
 from noeta_server.store import Caller, Follower, Role, Store
 from noeta_server.telemetry.incoming import callers_traceparent
 
-_LARGEST_PAGE = 1000
 # Twice what a watch holds, since watches are many and may stall for long.
 _READ_BYTES = 2 * MIB
 
@@ -101,14 +100,7 @@ class StoreService:
         return await self._store.get_usage(caller, request)
 
     async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
-        return await self._store.list_agents(caller, request)
-
-
-def check_page(
-    request: pb.ListTasksRequest | pb.ListPendingRequest | pb.ListSchedulesRequest | pb.ListTokensRequest,
-) -> None:
-    check_name(request.page_token, "page_token")
-    request.page_size = min(request.page_size, _LARGEST_PAGE)
+        return await self._store.list_agents(caller)
 
 
 def _check_position(request: pb.EventsRequest | pb.WatchRequest) -> None:

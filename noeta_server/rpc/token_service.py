@@ -4,9 +4,8 @@ import re
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Forbidden, InvalidRequest
-from noeta_server.rpc.fields import check_enum, check_name
+from noeta_server.rpc.fields import check_enum, check_name, check_page
 from noeta_server.rpc.keyring import ROOT, Keyring, digest_of, new_secret
-from noeta_server.rpc.store_service import check_page
 from noeta_server.store import Caller, Role, Store
 from noeta_server.store.inbox import BY_DEADLINE
 

@@ -11,7 +11,7 @@ from noeta_server.kernel.events import input_taken
 from noeta_server.kernel.state import TaskState
 from noeta_server.store import effects, hosts, inbox, lifecycle, logs
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import TaskRow
+from noeta_server.store.rows import Name, TaskRow
 from noeta_server.store.statements import Statement, arg
 from noeta_server.store.tables import refusals, runners, tasks
 
@@ -26,14 +26,12 @@ _DUE = Statement(
     .limit(_REVIEWS_AT_ONCE)
 )
 
-_Name = tuple[str, str]
 
-
-def due_for_review(db: Connection, now: float) -> list[_Name]:
+def due_for_review(db: Connection, now: float) -> list[Name]:
     return [(namespace, task_id) for namespace, task_id in _DUE.rows(db, now)]
 
 
-def review(batch: Batch, names: Sequence[_Name]) -> list[TaskRow]:
+def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
     """Set each task's next review, and return those that the store must end."""
     doomed = []
     for name in names:
@@ -50,7 +48,7 @@ def review(batch: Batch, names: Sequence[_Name]) -> list[TaskRow]:
     return doomed
 
 
-def end(batch: Batch, name: _Name, state: TaskState, after_seq: int) -> int | None:
+def end(batch: Batch, name: Name, state: TaskState, after_seq: int) -> int | None:
     """End a task whose log folds to `state`. If its inbox needs another call, returns the new seq."""
     task = batch.task(*name)
     verdict = _verdict(batch, task) if task.last_seq == after_seq else None

@@ -11,8 +11,9 @@ from noeta_client.usage import dollars, tokens_in
 from noeta_server.kernel.waits import budget_message
 from noeta_server.store import inbox, ledgers, spending
 from noeta_server.store.batch import Batch
+from noeta_server.store.callers import Caller
 from noeta_server.store.prices import Prices
-from noeta_server.store.rows import Caller, TaskRow
+from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
 from noeta_server.store.tables import agents, tasks
 

@@ -12,7 +12,8 @@ from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
 from noeta_client.tracing import checked_traceparent
 from noeta_server.store import blobs, budgets, forks, inbox, ledgers, lifecycle, logs, origins, pages, retired
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import Caller, TaskRow
+from noeta_server.store.callers import Caller
+from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
 from noeta_server.store.tables import agents, events
 

@@ -11,6 +11,7 @@ from noeta_client.errors import UnreadableLog
 from noeta_client.text import clip, from_json
 from noeta_server.store import hosts, lifecycle, pages, pending, spending
 from noeta_server.store.rows import TaskRow, read_task
+from noeta_server.store.statements import unindexed
 from noeta_server.store.tables import tasks
 
 _MOST_FINDINGS = 20
@@ -175,7 +176,7 @@ class _Explainer:
             return f"the wave {detail['wave']!r}, with {settled} of {planned} tasks settled"
         live = select(func.count()).where(
             tasks.c.parent_id == task.id,
-            tasks.c.namespace.concat("") == task.namespace,
+            unindexed(tasks.c.namespace) == task.namespace,
             tasks.c.status < pb.TASK_STATUS_DONE,
         )
         return f"{self._db.scalar(live)} of its children"

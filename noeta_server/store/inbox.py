@@ -21,7 +21,8 @@ from noeta_client.text import clip
 from noeta_server.kernel.waits import check_answer
 from noeta_server.store import blobs, ledgers, lifecycle, pending
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import Caller, TaskRow
+from noeta_server.store.callers import Caller
+from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg, insert_into
 from noeta_server.store.tables import inbox
 

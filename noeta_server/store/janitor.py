@@ -13,13 +13,12 @@ from noeta_server.kernel.fold import apply
 from noeta_server.kernel.state import TaskState
 from noeta_server.store import abandoned, blobs, deletion, pages, pending, runners, schedules, spending
 from noeta_server.store.database import Database
-from noeta_server.store.rows import TaskRow, select_tasks
+from noeta_server.store.rows import Name, TaskRow, select_tasks
 from noeta_server.store.wakeups import Wakeups
 from noeta_server.store.writer import Writer
 
 log = logging.getLogger(__name__)
 
-_Name = tuple[str, str]
 _SWEEP_S = 0.5
 _POLL_S = 2.0
 _EXPIRE_S = 60.0
@@ -107,7 +106,7 @@ class Janitor:
         """One read, for all followers, of what a commit in this process may not have announced."""
         await self.refresh(self._wakeups.followers, self._wakeups.runners)
 
-    async def refresh(self, task_names: Collection[_Name], runner_names: Collection[_Name]) -> None:
+    async def refresh(self, task_names: Collection[Name], runner_names: Collection[Name]) -> None:
         """Read what is new for the followers of these tasks, and for these runners."""
         for task in await self._read(runners.with_unread, list(runner_names)) if runner_names else ():
             self._wakeups.tell_holder(task)
@@ -118,7 +117,7 @@ class Janitor:
                     follower.doubt()
 
 
-def _followed(db: Connection, names: list[tuple[str, str]]) -> list[tuple[TaskRow, bool]]:
+def _followed(db: Connection, names: list[Name]) -> list[tuple[TaskRow, bool]]:
     """Each task, and whether a request or a spent budget in its tree is waiting for a person."""
     by_namespace: dict[str, list[str]] = {}
     for namespace, task_id in names:

@@ -6,12 +6,12 @@ from sqlalchemy import ColumnElement, Connection, func, select, union_all
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
-from noeta_client.limits import ITEM_BYTES
+from noeta_client.limits import DEFAULT_PAGE, ITEM_BYTES
 from noeta_server.store import pending
 from noeta_server.store.rows import TaskRow, read_task
+from noeta_server.store.statements import unindexed
 from noeta_server.store.tables import agents, requests, runners, tasks
 
-_DEFAULT_PAGE = 100
 _MOST_RUNNERS = 1000
 _KEY_DIGITS = 18
 
@@ -45,7 +45,7 @@ def _summary(task: TaskRow) -> pb.Task:
 
 
 def list_tasks(db: Connection, namespace: str, request: pb.ListTasksRequest) -> pb.ListTasksResponse:
-    count, room = request.page_size or _DEFAULT_PAGE, ITEM_BYTES
+    count, room = request.page_size or DEFAULT_PAGE, ITEM_BYTES
     newest = select(tasks.c.key).where(*_filters(request)).order_by(tasks.c.key.desc()).limit(count + 1)
     keys = union_all(
         *(select(newest.where(*each).subquery()) for each in _ranges(namespace, request))
@@ -66,7 +66,7 @@ def _ranges(namespace: str, request: pb.ListTasksRequest) -> list[list[ColumnEle
     statuses = set(request.statuses) or set(pb.TaskStatus.values()[1:])
     here = tasks.c.namespace == namespace
     # As expressions, which keeps the planner from the broad indexes that start with these columns.
-    within = [tasks.c.namespace.concat("") == namespace, (tasks.c.status + 0).in_(statuses)]
+    within = [unindexed(tasks.c.namespace) == namespace, (tasks.c.status + 0).in_(statuses)]
     if request.root_id:
         is_the_root = (tasks.c.id == request.root_id) & tasks.c.root_id.is_(None)
         return [[*within, tasks.c.root_id == request.root_id], [*within, is_the_root]]
@@ -105,7 +105,7 @@ def list_pending(db: Connection, namespace: str, request: pb.ListPendingRequest)
     query = pending.open_in(namespace, task, own_only=request.own_only)
     if request.page_token:
         query = query.where(requests.c.key >= _first_key(request.page_token))
-    page, next_key = pending.read_page(db, query, request.page_size or _DEFAULT_PAGE)
+    page, next_key = pending.read_page(db, query, request.page_size or DEFAULT_PAGE)
     return pb.ListPendingResponse(requests=page, next_page_token=str(next_key or ""))
 
 

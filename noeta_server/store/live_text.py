@@ -23,6 +23,7 @@ from sqlalchemy import (
 
 from noeta_client import v1 as pb
 from noeta_server.store.replicas import forever
+from noeta_server.store.rows import Name
 
 if TYPE_CHECKING:
     from noeta_server.store.postgres import Postgres
@@ -41,7 +42,6 @@ _pieces = Table(
     Column("task_id", Text),
     Column("payload", LargeBinary),
 )
-_Name = tuple[str, str]
 
 
 class SharedText:
@@ -50,13 +50,13 @@ class SharedText:
     def __init__(
         self,
         database: "Postgres",
-        watched: Callable[[], Collection[_Name]],
+        watched: Callable[[], Collection[Name]],
         deliver: Callable[[str, pb.LiveText], None],
     ) -> None:
         self._database, self._watched, self._deliver = database, watched, deliver
         self._id = secrets.token_hex(4)
         # One runner sends a task's text, one call at a time, so its rows commit in the order of their ids.
-        self._last_ids: dict[_Name, int] = {}
+        self._last_ids: dict[Name, int] = {}
 
     async def __aenter__(self) -> Self:
         self._jobs = [asyncio.create_task(forever(job)) for job in (self._fetch, self._expire)]

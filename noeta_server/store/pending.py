@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_client.limits import ENVELOPE_BYTES, ITEM_BYTES
 from noeta_server.kernel.waits import call_id_of
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import TaskRow
+from noeta_server.store.rows import TaskRow, descends_from
 from noeta_server.store.statements import MOST_IDS, Statement, arg, insert_into
 from noeta_server.store.tables import requests, tasks
 
@@ -69,7 +69,7 @@ def open_in(namespace: str, task: TaskRow | None, *, own_only: bool = False) -> 
     within: ColumnElement[bool] = requests.c.task_key == task.key
     if own_only or not task.children:
         return query.where(within)
-    within = or_(within, func.substr(tasks.c.lineage, 1, len(task.child_lineage)) == task.child_lineage)
+    within = or_(within, descends_from(task))
     return query.where(requests.c.root_id == task.tree_id, requests.c.namespace == namespace, within)
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import func, select
 
 from noeta_client.errors import NoetaError
 from noeta_server.store.janitor import Janitor
-from noeta_server.store.rows import TaskRow
+from noeta_server.store.rows import Name, TaskRow
 from noeta_server.store.wakeups import Wakeups
 from noeta_server.store.writer import Writer
 
@@ -30,16 +30,15 @@ _NOTIFY_S = 0.01
 _PAYLOAD_BYTES = 5_000
 # How often followers are polled while no notification can arrive.
 _DEAF_POLL_S = 0.1
-_Name = tuple[str, str]
 
 
 class _Hint(msgspec.Struct, array_like=True):
     sender: str
     # Some task became ready.
     ready: bool
-    tasks: list[_Name]
+    tasks: list[Name]
     # Runners that hold a task with new inbox items.
-    runners: list[_Name]
+    runners: list[Name]
 
 
 class Replicas:
@@ -47,11 +46,11 @@ class Replicas:
         self._database, self._writer, self._janitor, self._wakeups = database, writer, janitor, wakeups
         self._id = secrets.token_hex(4)
         self._ready = False
-        self._tasks: set[_Name] = set()
-        self._runners: set[_Name] = set()
+        self._tasks: set[Name] = set()
+        self._runners: set[Name] = set()
         self._unsent = asyncio.Event()
-        self._heard_tasks: set[_Name] = set()
-        self._heard_runners: set[_Name] = set()
+        self._heard_tasks: set[Name] = set()
+        self._heard_runners: set[Name] = set()
         self._heard = asyncio.Event()
         self._listening = False
 
@@ -123,8 +122,8 @@ class Replicas:
             await asyncio.sleep(max(_DEAF_POLL_S, 4 * (time.monotonic() - started)))
 
 
-def _pack(names: Collection[_Name]) -> Iterator[list[_Name]]:
-    group: list[_Name] = []
+def _pack(names: Collection[Name]) -> Iterator[list[Name]]:
+    group: list[Name] = []
     size = 0
     for name in names:
         group.append(name)

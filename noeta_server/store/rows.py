@@ -1,13 +1,12 @@
 """A task's row, as the transactions see it."""
 
 from collections.abc import Iterable, Iterator
-from enum import Flag, auto
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from urllib.parse import quote, unquote
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import TaskNotFound
@@ -15,22 +14,8 @@ from noeta_server.store.statements import Lookup, arg, unindexed
 from noeta_server.store.tables import tasks
 
 Lock = Literal["wait", "nowait"] | None
-
-
-class Role(Flag):
-    READ = auto()
-    CLIENT = auto()
-    RUNNER = auto()
-    ADMIN = auto()
-    # The store's own token: an admin of the default namespace, who also manages every other's tokens.
-    ROOT = auto()
-
-
-class Caller(NamedTuple):
-    # Recorded as `by` on what it posts.
-    name: str
-    namespace: str
-    role: Role = Role.CLIENT
+# A namespace, and the id of a task or a runner in it.
+Name = tuple[str, str]
 
 
 class TaskRow(msgspec.Struct, gc=False):
@@ -145,6 +130,10 @@ def path_step(task_id: str) -> str:
 
 def ids_in(path: str) -> list[str]:
     return [unquote(part) for part in path.split("/")[:-1]]
+
+
+def descends_from(top: TaskRow) -> ColumnElement[bool]:
+    return func.substr(tasks.c.lineage, 1, len(top.child_lineage)) == top.child_lineage
 
 
 def no_such_task(task_id: str) -> TaskNotFound:

@@ -7,16 +7,15 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.errors import InvalidRequest, NoetaError, ScheduleNotFound
-from noeta_client.limits import ITEM_BYTES
+from noeta_client.limits import DEFAULT_PAGE, ITEM_BYTES
 from noeta_server.store import creation
 from noeta_server.store.batch import Batch
+from noeta_server.store.callers import Caller
 from noeta_server.store.cron import next_firing, zone_named
-from noeta_server.store.rows import Caller
 from noeta_server.store.tables import schedules
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_PAGE = 100
 # Bounds how long one transaction holds up other writes.
 _FIRINGS = 50
 
@@ -53,7 +52,7 @@ def remove(batch: Batch, namespace: str, name: str) -> bool:
 
 
 def list_page(db: Connection, namespace: str, request: pb.ListSchedulesRequest) -> pb.ListSchedulesResponse:
-    count, room = request.page_size or _DEFAULT_PAGE, ITEM_BYTES
+    count, room = request.page_size or DEFAULT_PAGE, ITEM_BYTES
     query = select(schedules.c.name, schedules.c.payload).where(
         schedules.c.namespace == namespace, schedules.c.name >= request.page_token
     )

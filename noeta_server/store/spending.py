@@ -4,22 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, select
 
 from noeta_client import v1 as pb
 from noeta_client.usage import add_usage, tokens_in
 from noeta_server.kernel.usage import Meter
 from noeta_server.store import ledgers, pages
 from noeta_server.store.prices import Prices
-from noeta_server.store.rows import TaskRow, read_task
+from noeta_server.store.rows import TaskRow, descends_from, read_task
 from noeta_server.store.tables import tasks
 
 _ROWS_AT_ONCE = 512
 
 
 def below(top: TaskRow) -> Select[*tuple[Any, ...]]:
-    within = func.substr(tasks.c.lineage, 1, len(top.child_lineage)) == top.child_lineage
-    return select(tasks).where(tasks.c.root_id == top.tree_id, tasks.c.namespace == top.namespace, within)
+    return select(tasks).where(
+        tasks.c.root_id == top.tree_id, tasks.c.namespace == top.namespace, descends_from(top)
+    )
 
 
 def stalled_below(top: TaskRow) -> Select[*tuple[Any, ...]]:
@@ -75,7 +76,5 @@ def _bills(db: Connection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
     if task.sole_model:
         yield task.sole_model.decode(), pb.Usage.FromString(task.usage)
         return
-    meter, after = Meter(), 0
-    while page := pages.read_events(db, task, after).events:
-        yield from filter(None, (meter.read(recorded.event) for recorded in page))
-        after += len(page)
+    meter = Meter()
+    yield from filter(None, (meter.read(recorded.event) for recorded in pages.read_all(db, task)))

@@ -36,13 +36,13 @@ from noeta_server.store import (
     verification,
 )
 from noeta_server.store.batch import Batch
+from noeta_server.store.callers import Caller
 from noeta_server.store.database import Database, is_postgres, open_database
 from noeta_server.store.janitor import Janitor
 from noeta_server.store.logs import PAGE_BYTES
 from noeta_server.store.pages import Page
 from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.replicas import Replicas
-from noeta_server.store.rows import Caller
 from noeta_server.store.shared_reads import SharedReads
 from noeta_server.store.staging import Line
 from noeta_server.store.wakeups import Follower, Wakeups
@@ -225,10 +225,10 @@ class Store:
     async def list_pending(self, caller: Caller, request: pb.ListPendingRequest) -> pb.ListPendingResponse:
         return await self._read(listings.list_pending, caller.namespace, request)
 
-    async def list_agents(self, caller: Caller, request: pb.ListAgentsRequest) -> pb.ListAgentsResponse:
+    async def list_agents(self, caller: Caller) -> pb.ListAgentsResponse:
         return await self._read(listings.list_agents, caller.namespace)
 
-    async def list_runners(self, caller: Caller, request: pb.ListRunnersRequest) -> pb.ListRunnersResponse:
+    async def list_runners(self, caller: Caller) -> pb.ListRunnersResponse:
         alive_since = self._writer.clock() - self._writer.lease_s
         return await self._read(listings.list_runners, caller.namespace, alive_since)
 

@@ -6,10 +6,9 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, tuple_
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
+from noeta_client.limits import DEFAULT_PAGE
 from noeta_server.store.batch import Batch
 from noeta_server.store.tables import tokens
-
-_DEFAULT_PAGE = 100
 
 
 def create(batch: Batch, request: pb.CreateTokenRequest, digest: bytes, by: str) -> pb.TokenInfo:
@@ -43,7 +42,7 @@ def find(db: Connection, digests: Sequence[bytes]) -> dict[bytes, pb.TokenInfo]:
 
 
 def list_page(db: Connection, request: pb.ListTokensRequest) -> pb.ListTokensResponse:
-    count, order = request.page_size or _DEFAULT_PAGE, (tokens.c.namespace, tokens.c.name)
+    count, order = request.page_size or DEFAULT_PAGE, (tokens.c.namespace, tokens.c.name)
     namespace, _, name = request.page_token.partition("/")
     query = select(tokens.c.info).where(tuple_(*order) >= (namespace, name))
     if request.namespace:

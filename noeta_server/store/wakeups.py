@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from noeta_client import v1 as pb
-from noeta_server.store.rows import Caller, TaskRow
+from noeta_server.store.callers import Caller
+from noeta_server.store.rows import Name, TaskRow
 
-_Name = tuple[str, str]
 _Listener = TypeVar("_Listener")
 
 
@@ -20,7 +20,7 @@ class Follower:
     # Stir for every new event, and not only when there may be an outcome.
     events: bool
     stirred: asyncio.Event = field(default_factory=asyncio.Event)
-    name: _Name | None = None
+    name: Name | None = None
     # The first outcome that a commit handed over.
     outcome: pb.Outcome | None = None
     # Only a read can tell whether there is an outcome.
@@ -48,8 +48,8 @@ class Words:
 
 class Wakeups:
     def __init__(self) -> None:
-        self.followers: dict[_Name, set[Follower]] = {}
-        self.runners: dict[_Name, set[Words]] = {}
+        self.followers: dict[Name, set[Follower]] = {}
+        self.runners: dict[Name, set[Words]] = {}
         # Tells other stores of the tasks that a commit changed and posted to, and whether any became ready.
         self.relay: Callable[[Collection[TaskRow], Collection[TaskRow], bool], None] | None = None
 
@@ -78,7 +78,7 @@ class Wakeups:
         finally:
             _leave(self.runners, name, words)
 
-    def attach(self, follower: Follower, name: _Name) -> None:
+    def attach(self, follower: Follower, name: Name) -> None:
         if follower.name is None:
             follower.name = name
             self.followers.setdefault(name, set()).add(follower)
@@ -111,7 +111,7 @@ class Wakeups:
                 follower.stirred.set()
 
 
-def _leave(listeners: dict[_Name, set[_Listener]], name: _Name, listener: _Listener) -> None:
+def _leave(listeners: dict[Name, set[_Listener]], name: Name, listener: _Listener) -> None:
     listeners[name].remove(listener)
     if not listeners[name]:
         del listeners[name]

@@ -113,9 +113,9 @@ async def test_reads_that_queue_while_the_database_is_down_all_get_an_answer(pos
         postgres.control("stop")
         try:
             for _ in range(3):
-                reads = [store.list_agents(ME, pb.ListAgentsRequest()) for _ in range(50)]
+                reads = [store.list_agents(ME) for _ in range(50)]
                 failures = await asyncio.gather(*reads, return_exceptions=True)
                 assert all(isinstance(failure, Unavailable) for failure in failures)
         finally:
             postgres.control("start")
-        assert not (await store.list_agents(ME, pb.ListAgentsRequest())).agents
+        assert not (await store.list_agents(ME)).agents

@@ -7,7 +7,7 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.errors import AgentNotFound, AlreadyAnswered, RequestClosed, TaskEnded
 from noeta_server.store import creation, inbox, listings
-from noeta_server.store.rows import Caller
+from noeta_server.store.callers import Caller
 from tests.simulation.agent import AGENT
 from tests.simulation.store import NAMESPACE
 from tests.simulation.world import FAULTS_S

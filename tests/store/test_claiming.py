@@ -62,7 +62,7 @@ async def test_a_new_incarnation_voids_the_old_claims_at_once(store, user, worke
         with pytest.raises(errors.ClaimLost):
             await call()
     assert (await worker.one()).id == held.id
-    (info,) = (await store.list_runners(ME, pb.ListRunnersRequest())).runners
+    (info,) = (await store.list_runners(ME)).runners
     assert (info.registration.runner.incarnation, info.alive, info.claims) == (2, True, 1)
 
 
