@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal, InvalidRequest, NoetaError, TooLarge
 from noeta_client.limits import BATCH_CREATES, MIB
+from noeta_server.background import cancel_and_wait
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +59,7 @@ async def merged(
             while ready:
                 yield _next_response(ready)
     finally:
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+        await cancel_and_wait(running)
 
 
 def _next_response(ready: deque[tuple[int, pb.CreateResponse | NoetaError]]) -> pb.CreateBatchResponse:

@@ -10,6 +10,7 @@ from typing import Self
 
 from noeta_client import v1 as pb
 from noeta_client.errors import BadToken, Overloaded, Unavailable
+from noeta_server.background import cancel_and_wait
 from noeta_server.store import Caller, Role
 
 log = logging.getLogger(__name__)
@@ -63,9 +64,7 @@ class Keyring:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for each in self._rounds:
-            each.cancel()
-        await asyncio.wait(self._rounds)
+        await cancel_and_wait(self._rounds)
 
     async def bearer(self, secret: str) -> Bearer:
         digest = digest_of(secret)

@@ -7,6 +7,7 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, NoetaError, SeqConflict, TaskNotFound, UnreadableLog
+from noeta_server.background import cancel_and_wait
 from noeta_server.kernel.endings import force_end, task_ended
 from noeta_server.kernel.state import DamagedLog, NewerLog
 from noeta_server.runner.appender import Appender
@@ -78,10 +79,7 @@ class Claims:
             log.stirred.set()
 
     async def stop(self) -> None:
-        running = [*self._drivers, *self._pickup.snapshots.uploads]
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
+        await cancel_and_wait([*self._drivers, *self._pickup.snapshots.uploads])
         self._pickup.close()
 
     async def release(self, leases: Iterable[pb.Lease], cannot_run: str = "") -> None:

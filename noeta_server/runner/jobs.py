@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING
 
+from noeta_server.background import cancel_and_wait
+
 if TYPE_CHECKING:
     from noeta_server.context import TaskView
 
@@ -41,7 +43,4 @@ class Jobs:
         return [self.running.pop(name)[1] for name, (task, _) in list(self.running.items()) if task.done()]
 
     async def cancel(self) -> None:
-        tasks = [task for task, _ in self.running.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(task for task, _ in self.running.values())

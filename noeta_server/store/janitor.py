@@ -9,6 +9,7 @@ from typing import Self
 from sqlalchemy import Connection
 
 from noeta_client.errors import NoetaError, UnreadableLog
+from noeta_server.background import cancel_and_wait
 from noeta_server.kernel.fold import apply
 from noeta_server.kernel.state import TaskState
 from noeta_server.store import abandoned, blobs, deletion, pages, pending, runners, schedules, spending
@@ -40,9 +41,7 @@ class Janitor:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for each in self._rounds:
-            each.cancel()
-        await asyncio.wait(self._rounds)
+        await cancel_and_wait(self._rounds)
 
     async def sweep(self) -> None:
         """End every task that is due for review and that no runner will end."""

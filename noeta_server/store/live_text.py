@@ -22,6 +22,7 @@ from sqlalchemy import (
 )
 
 from noeta_client import v1 as pb
+from noeta_server.background import cancel_and_wait
 from noeta_server.store.replicas import forever
 from noeta_server.store.rows import Name
 
@@ -63,9 +64,7 @@ class SharedText:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for job in self._jobs:
-            job.cancel()
-        await asyncio.wait(self._jobs)
+        await cancel_and_wait(self._jobs)
 
     async def share(self, namespace: str, texts: Iterable[pb.LiveText]) -> None:
         rows = [

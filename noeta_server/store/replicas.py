@@ -13,6 +13,7 @@ import msgspec
 from sqlalchemy import func, select
 
 from noeta_client.errors import NoetaError
+from noeta_server.background import cancel_and_wait
 from noeta_server.store.janitor import Janitor
 from noeta_server.store.rows import Name, TaskRow
 from noeta_server.store.wakeups import Wakeups
@@ -61,9 +62,7 @@ class Replicas:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for job in self._jobs:
-            job.cancel()
-        await asyncio.wait(self._jobs)
+        await cancel_and_wait(self._jobs)
 
     def _relay(self, changed: Collection[TaskRow], posted: Collection[TaskRow], ready: bool) -> None:
         self._ready |= ready
