@@ -14,9 +14,9 @@ from noeta_client import v1 as pb
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
 from noeta_server.cli.ids import resolve
-from noeta_server.cli.inputs import read_images, read_schema
+from noeta_server.cli.inputs import message_text, read_images, read_schema
 from noeta_server.cli.local import WORKSPACE_QUEUE, workspace_queue
-from noeta_server.cli.options import ASSISTANT, ASSISTANT_APP, Images, Json, Store, Text, Token, message_text
+from noeta_server.cli.options import ASSISTANT, ASSISTANT_APP, Images, Json, Store, Text, Token
 from noeta_server.cli.session import Session, open_session, pick_agent
 from noeta_server.cli.terminal import note
 

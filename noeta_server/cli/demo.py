@@ -48,7 +48,7 @@ def demo() -> None:
         transcript = Transcript(to_stdout=True)
         for update in client.watch(task):
             transcript.show(update)
-            if isinstance(update, pb.Recorded) and update.event.tool_started.call.name == "wait_for_bank":
+            if update.event.tool_started.call.name == "wait_for_bank":
                 break
 
         runner.process.kill()

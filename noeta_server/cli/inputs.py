@@ -1,7 +1,8 @@
-"""Reads the JSON and the files that arguments name."""
+"""Reads the text, the JSON and the files that arguments give."""
 
 import json
 import mimetypes
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -10,6 +11,25 @@ from noeta_client import v1 as pb
 from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, JSON_DEPTH, MIB
 from noeta_client.text import clean, clip
 from noeta_server.cli.exits import CommandError
+
+
+def message_text(argument: str) -> str:
+    text = _read_input() if argument == "-" else argument
+    if not text.strip():
+        raise CommandError("the message is empty; give some text")
+    return text
+
+
+def _read_input() -> str:
+    data = sys.stdin.buffer.read(ITEM_BYTES + 1)
+    if len(data) > ITEM_BYTES:
+        raise CommandError(
+            f"the message is over the limit of {ITEM_BYTES // MIB} MiB; shorten it, or name a file to read"
+        )
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CommandError(f"standard input is not UTF-8 at byte {error.start}; convert it first") from None
 
 
 def json_value(text: str, source: str) -> Any:

@@ -1,14 +1,10 @@
 """Arguments and options that several commands share."""
 
 import re
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
-
-from noeta_client.limits import ITEM_BYTES, MIB
-from noeta_server.cli.exits import CommandError
 
 ASSISTANT = "assistant"
 ASSISTANT_APP = "noeta_server.assistant"
@@ -46,22 +42,3 @@ def period(text: str) -> float:
     if not (parts and int(parts[1])):
         raise BadParameter("give a whole number above 0 and a unit (s, m for minutes, h or d), such as 30d")
     return int(parts[1]) * _UNIT_SECONDS[parts[2].lower()]
-
-
-def message_text(argument: str) -> str:
-    text = _read_input() if argument == "-" else argument
-    if not text.strip():
-        raise CommandError("the message is empty; give some text")
-    return text
-
-
-def _read_input() -> str:
-    data = sys.stdin.buffer.read(ITEM_BYTES + 1)
-    if len(data) > ITEM_BYTES:
-        raise CommandError(
-            f"the message is over the limit of {ITEM_BYTES // MIB} MiB; shorten it, or name a file to read"
-        )
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise CommandError(f"standard input is not UTF-8 at byte {error.start}; convert it first") from None

@@ -11,9 +11,9 @@ from noeta_client import v1 as pb
 from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import for_table
-from noeta_server.cli.inputs import json_value
-from noeta_server.cli.options import Json, Store, Text, Token, message_text
-from noeta_server.cli.terminal import acknowledge, note, write_json, write_table
+from noeta_server.cli.inputs import json_value, message_text
+from noeta_server.cli.options import Json, Store, Text, Token
+from noeta_server.cli.terminal import acknowledge, write_list
 
 app = Typer(help="Run agents and workflows by the clock.", no_args_is_help=True)
 
@@ -47,13 +47,7 @@ def list_all(json: Json = False, store: Store = None, token: Token = None) -> No
     """List the schedules by name."""
     with SyncClient(store, token=token) as client:
         found = client.schedules()
-    if json:
-        for schedule in found:
-            write_json(schedule)
-    elif found:
-        write_table(["NAME", "CRON", "ZONE", "AGENT", "NEXT", "LAST"], map(_row, found))
-    else:
-        note("no schedules")
+    write_list(found, "schedules", ["NAME", "CRON", "ZONE", "AGENT", "NEXT", "LAST"], _row, json)
 
 
 @app.command(epilog=epilog("schedule pause"))

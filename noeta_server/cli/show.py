@@ -10,6 +10,7 @@ from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token
 from noeta_server.cli.terminal import one_line, write
 
+# The kinds up to this one call for a person.
 _NEEDS_SOMEONE = pb.FINDING_KIND_UNKNOWN_OUTCOME
 
 

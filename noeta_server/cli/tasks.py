@@ -14,9 +14,9 @@ from noeta_client.text import to_json
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
 from noeta_server.cli.ids import for_table, resolve
-from noeta_server.cli.inputs import json_value, read_images
-from noeta_server.cli.options import Images, Json, Store, TaskId, Text, Token, message_text
-from noeta_server.cli.terminal import acknowledge, note, one_line, write, write_json, write_table
+from noeta_server.cli.inputs import json_value, message_text, read_images
+from noeta_server.cli.options import Images, Json, Store, TaskId, Text, Token
+from noeta_server.cli.terminal import acknowledge, note, one_line, write, write_json, write_list
 
 
 class Status(StrEnum):
@@ -42,13 +42,7 @@ def tasks(
     with SyncClient(store, token=token) as client:
         found = client.tasks(statuses=status or (), agent=agent, limit=limit + 1 if limit else None)
     listed = found[: limit or None]
-    if json:
-        for task in listed:
-            write_json(task)
-    elif listed:
-        write_table(["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], map(_task_row, listed))
-    else:
-        note("no tasks")
+    write_list(listed, "tasks", ["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], _task_row, json)
     if len(found) > len(listed):
         note(f"these are the newest {limit}; --limit 0 lists all")
 
@@ -79,9 +73,8 @@ def events(
             for entry in client.catalog(task):
                 write(to_json(entry))
             return
-        for recorded in (client.watch if follow else client.events)(task, after=after):
-            if isinstance(recorded, pb.Recorded):
-                (write_json if json else _write_event)(recorded)
+        for recorded in client.watch(task, after) if follow else client.events(task, after):
+            (write_json if json else _write_event)(recorded)
 
 
 def _write_event(recorded: pb.Recorded) -> None:

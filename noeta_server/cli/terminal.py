@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import typer
 from google.protobuf.message import Message
@@ -15,6 +16,7 @@ _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
 _CONTROL = re.compile(f"[{_CONTROLS}]")
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
+_M = TypeVar("_M", bound=Message)
 # Takes a line and its colour.
 Show = Callable[[str, str | None], None]
 
@@ -56,6 +58,18 @@ def show_diff(diff: str, show: Show) -> None:
 
 def report_error(message: str) -> None:
     note(f"error: {one_line(message, 2000)}", "red")
+
+
+def write_list(
+    found: Sequence[_M], what: str, headers: Sequence[str], row: Callable[[_M], Sequence[str]], as_json: bool
+) -> None:
+    if as_json:
+        for each in found:
+            write_json(each)
+    elif found:
+        write_table(headers, map(row, found))
+    else:
+        note(f"no {what}")
 
 
 def write_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

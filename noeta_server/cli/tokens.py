@@ -12,7 +12,7 @@ from noeta_client.enums import enum_word
 from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.options import Home, Json, Store, Token
-from noeta_server.cli.terminal import acknowledge, note, write_json, write_table
+from noeta_server.cli.terminal import acknowledge, write_list
 
 app = Typer()
 
@@ -63,13 +63,7 @@ def list_all(
     """List the tokens that yours manages."""
     with SyncClient(store, token=token) as client:
         found = client.tokens(namespace=namespace)
-    if json:
-        for info in found:
-            write_json(info)
-    elif found:
-        write_table(["NAMESPACE", "NAME", "ROLE", "CREATED", "BY"], map(_row, found))
-    else:
-        note("no tokens")
+    write_list(found, "tokens", ["NAMESPACE", "NAME", "ROLE", "CREATED", "BY"], _row, json)
 
 
 @app.command(epilog=epilog("token revoke"))
