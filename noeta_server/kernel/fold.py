@@ -58,9 +58,8 @@ def _fork(state: TaskState, created: pb.TaskCreated) -> None:
     if history.calls or (history.conversation.messages and (last.phase is Phase.OPEN or last.failure)):
         state.turn.phase = Phase.OPEN
     elif overtaken and created.parent_id:
-        state.turn = (
-            last  # A cancel came just ahead of its answer, which a new attempt need not pay for again.
-        )
+        # A cancel came just ahead of its answer, which a new attempt need not pay for again.
+        state.turn = last
 
 
 def _model_called(state: TaskState, called: pb.ModelCalled) -> None:

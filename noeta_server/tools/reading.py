@@ -16,7 +16,7 @@ import regex
 from noeta_client.limits import PAGE_CHARS
 from noeta_client.text import clip
 from noeta_server.tools.base import ToolError, tool
-from noeta_server.tools.workspace import Workspace
+from noeta_server.tools.workspace import Workspace, explained
 
 if TYPE_CHECKING:
     from noeta_server.context import ToolContext
@@ -39,7 +39,7 @@ def read(ctx: "ToolContext", path: str, offset: Count = 1, limit: Count = 1000) 
         limit: The most lines to show.
     """
     real = Workspace(ctx).resolve(path)
-    with _explained(path):
+    with explained("read", path):
         if real.is_dir():
             names = sorted(
                 entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in os.scandir(real)
@@ -76,7 +76,7 @@ def search(
     workspace = Workspace(ctx)
     top = workspace.resolve(path)
     results = _Search(workspace, pattern, ignore_case)
-    with _explained(path):
+    with explained("read", path):
         found = results.under(top, glob) if top.is_dir() else results.within(top)
         shown, more = _page(found, limit)
     if more:
@@ -147,14 +147,6 @@ class _Search:
             line = "…" + text[at - MATCH_CHARS // 3 : end] if cut else text[start:end]
             yield number, clip(line, MATCH_CHARS)
             position, number = end + 1, number + 1
-
-
-@contextmanager
-def _explained(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 @contextmanager

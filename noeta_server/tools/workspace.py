@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,3 +60,11 @@ class Workspace:
             return path.samefile(self._home)
         except OSError:
             return path == self._home
+
+
+@contextmanager
+def explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"Cannot {verb} {path}: {error.strerror}.") from None

@@ -5,8 +5,8 @@ import re
 import secrets
 import stat
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from noeta_client.text import clip
 from noeta_server.tools.base import FunctionTool, ToolError, ToolOutput
 from noeta_server.tools.lines import ENDING, unified_diff, with_endings_of
 from noeta_server.tools.threads import in_thread
-from noeta_server.tools.workspace import Workspace
+from noeta_server.tools.workspace import Workspace, explained
 
 if TYPE_CHECKING:
     from noeta_server.context import ToolContext
@@ -96,14 +96,6 @@ def _sync_folder(path: Path) -> None:
             os.close(folder)
 
 
-@contextmanager
-def _explained(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ToolError(f"Cannot write {path}: {error.strerror}.") from None
-
-
 class _Change(FunctionTool[..., tuple[_File, str]]):
     """A tool made from a function that only plans: it returns a file and the text that it should hold."""
 
@@ -112,7 +104,7 @@ class _Change(FunctionTool[..., tuple[_File, str]]):
 
     async def preview(self, ctx: "ToolContext", arguments: dict[str, Any]) -> dict[str, Any]:
         def show() -> dict[str, Any]:
-            with _explained(arguments["path"]):
+            with explained("write", arguments["path"]):
                 file, text = self(ctx, **arguments)
             return {"diff": file.diff(text)}
 
@@ -120,7 +112,7 @@ class _Change(FunctionTool[..., tuple[_File, str]]):
 
     async def run(self, ctx: "ToolContext", arguments: dict[str, Any]) -> ToolOutput:
         def apply() -> ToolOutput:
-            with _changing, _explained(arguments["path"]):
+            with _changing, explained("write", arguments["path"]):
                 file, text = self(ctx, **arguments)
                 file.save(text)
             done = "Created" if file.text is None else "Changed"

@@ -31,9 +31,8 @@ class Task:
         self._context, self.planned = context, planned
 
     def __await__(self) -> Generator[Any, None, TaskResult]:
-        return (yield from self._context.wave(self.planned.agent, [self], on_failure="collect").__await__())[
-            0
-        ]
+        results = yield from self._context.wave(self.planned.agent, [self], on_failure="collect").__await__()
+        return results[0]
 
 
 class WorkflowContext:

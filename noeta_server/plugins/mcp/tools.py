@@ -1,8 +1,6 @@
 """One tool of an MCP server: its name, its arguments and its results."""
 
 import base64
-import hashlib
-import re
 from contextlib import suppress
 from typing import Any, Unpack
 
@@ -13,6 +11,7 @@ from noeta_client.limits import IMAGE_TYPES
 from noeta_client.text import clean, to_json
 from noeta_server.context import ToolContext
 from noeta_server.kernel.request import ToolSpec
+from noeta_server.models.encoding import wire_name
 from noeta_server.plugins.mcp.connection import Connection, Lost, Unreachable
 from noeta_server.tools.base import Options, ToolError, ToolOutput
 from noeta_server.tools.described import DescribedTool, unknown_outcome
@@ -23,7 +22,7 @@ class McpTool(DescribedTool):
         self, server: str, listed: types.Tool, connection: Connection, **options: Unpack[Options]
     ) -> None:
         schema_json = to_json(listed.input_schema)
-        name = _provider_name(f"{server}__{listed.name}")
+        name = wire_name(f"{server}__{listed.name}")
         super().__init__(ToolSpec(name, clean(listed.description or ""), schema_json), **options)
         self._server, self._own_name, self._connection = server, listed.name, connection
 
@@ -38,14 +37,6 @@ class McpTool(DescribedTool):
                 if not cause:
                     raise ToolError(f"This call was not sent. MCP server {self._server}: {error}") from None
         return unknown_outcome(cause)
-
-
-def _provider_name(name: str) -> str:
-    """Depends on this name alone, so that no other tool's coming or going changes it."""
-    allowed = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    if allowed == name and len(name) <= 64:
-        return name
-    return f"{allowed[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _output(result: types.CallToolResult) -> ToolOutput:
