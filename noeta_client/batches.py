@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import grpc
@@ -96,18 +97,23 @@ class Batches:
         # Only now, since a loop with an eager task factory sends the batch at once.
         if len(batch.members) == 1:
             self._tasks.add(task := asyncio.create_task(self._run(batch, trace)))
-            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(partial(self._end, batch, trace))
         return member
 
     async def _run(self, batch: _Batch, trace: str) -> None:
+        self._close(batch, trace)
+        batch.task = asyncio.current_task()
+        await self._perform(batch.send(self._session))
+
+    def _close(self, batch: _Batch, trace: str) -> None:
         if self._open.get(trace) is batch:
             del self._open[trace]
-        batch.task, end = asyncio.current_task(), None
-        try:
-            await self._perform(batch.send(self._session))
-        except (Exception, asyncio.CancelledError) as error:
-            # Such as the client's closing, which each member meets as it would on a call of its own.
-            end = error
+
+    def _end(self, batch: _Batch, trace: str, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        self._close(batch, trace)
+        # Such as the client's closing, which each member meets as it would on a call of its own.
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
         for member in batch.members:
             member.finished = True
-            member.updates.put_nowait(end)
+            member.updates.put_nowait(error)

@@ -195,7 +195,8 @@ class ClaimRequest(_message.Message):
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """From 1, and one higher for each new request of this incarnation. A repeat returns those of the
-    first response's tasks that are still held, if there are any; a lower number gets nothing.
+    first response's tasks that are still held, if there are any; a lower number gets nothing once
+    the store has heard this one.
     """
     max_tasks: _builtins.int
     wait_seconds: _builtins.float

@@ -34,7 +34,9 @@ async def merged(
     async def forward(index: int, responses: AsyncIterator[pb.CreateResponse]) -> None:
         try:
             async for response in responses:
-                ready.append((index, response))
+                # Heartbeats must not pile up behind a reader that has stalled.
+                if not (ready and response.HasField("heartbeat")):
+                    ready.append((index, response))
                 stirred.set()
         except NoetaError as refusal:
             ready.append((index, refusal))

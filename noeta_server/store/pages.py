@@ -1,13 +1,11 @@
-"""Reading logs in pages. The database measures and joins the rows: fetching each would cost more."""
+"""Reading logs in pages. Rows are measured before they are fetched, so that a read's memory is bounded."""
 
-import sqlite3
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import Connection, FunctionElement, func, select
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy import Connection, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
@@ -19,28 +17,6 @@ from noeta_server.store.tables import FORMAT, events
 
 # A first guess at the size of a row.
 _ROW_BYTES = 1024
-# An older group_concat ends its result at the first zero byte.
-_SQLITE_JOINS_BYTES = sqlite3.sqlite_version_info >= (3, 37)
-
-
-class _Joined(FunctionElement[bytes]):
-    """The payloads of a subquery's rows, end to end. Its arguments are the payload and what orders them."""
-
-    inherit_cache = True
-
-
-@compiles(_Joined, "sqlite")
-def _group_concat(element: _Joined, compiler: SQLCompiler, **options: Any) -> str:
-    # Before 3.44 it takes no order, and keeps the subquery's. A page checks the seqs at both its ends.
-    payload, _ = (compiler.process(each, **options) for each in element.clauses)
-    return f"CAST(group_concat({payload}, '') AS BLOB)"
-
-
-@compiles(_Joined, "postgresql")
-def _string_agg(element: _Joined, compiler: SQLCompiler, **options: Any) -> str:
-    payload, order = (compiler.process(each, **options) for each in element.clauses)
-    return f"string_agg({payload}, '' ORDER BY {order})"
-
 
 _other = events.alias()
 _holder = select(func.min(_other.c.last_seq)).where(_other.c.task_key == arg(0), _other.c.last_seq >= arg(2))
@@ -54,8 +30,6 @@ _ROWS = (
 )
 _sized = _ROWS.add_columns(func.length(events.c.payload).label("size")).subquery()
 _EXTENT = Statement(select(func.count(), func.max(_sized.c.last_seq), func.sum(_sized.c.size)))
-_stored = _ROWS.add_columns(events.c.format, events.c.payload).subquery()
-_PAYLOAD = Statement(select(func.max(_stored.c.format), _Joined(_stored.c.payload, _stored.c.last_seq)))
 _PAYLOADS = Statement(_ROWS.with_only_columns(events.c.format, events.c.payload))
 
 
@@ -90,9 +64,8 @@ def _read(db: Connection, task: TaskRow, after: int, through: int | None, size: 
         if rows <= 1 or found_bytes <= size:
             break
         rows = max(1, rows * size * 9 // (10 * found_bytes))
-    query = _PAYLOAD if _SQLITE_JOINS_BYTES or db.dialect.name != "sqlite" else _PAYLOADS
-    parts = [(version, part or b"") for version, part in query.rows(db, task.key, after, through, rows)]
-    page = decode(task, parts if rows else [])
+    stored = _joined(task, _PAYLOADS.rows(db, task.key, after, through, rows))
+    page = _parsed(task, stored)
     # The rows at either edge may hold events that were not asked for.
     found = page.events
     surplus = len(found) - (end - after) if rows else -1
@@ -100,7 +73,7 @@ def _read(db: Connection, task: TaskRow, after: int, through: int | None, size: 
         raise UnreadableLog(f"The log of task {task.id} has a gap after event {after}; restore a backup")
     del found[:surplus]
     del found[through - after :]
-    return Page(task, page, b"" if surplus or end > through else b"".join(part for _, part in parts))
+    return Page(task, page, b"" if surplus or end > through else stored)
 
 
 def read_all(db: Connection, task: TaskRow) -> Iterator[pb.Recorded]:
@@ -110,13 +83,19 @@ def read_all(db: Connection, task: TaskRow) -> Iterator[pb.Recorded]:
         after = page[-1].seq
 
 
-def decode(task: TaskRow, rows: Iterable[tuple[int, bytes]]) -> pb.EventPage:
-    payloads = []
-    for version, payload in rows:
-        if version != FORMAT:
-            raise UnreadableLog(f"The log of task {task.id} is in format {version}; upgrade the store")
-        payloads.append(payload)
+def decode(task: TaskRow, rows: Sequence[tuple[int, bytes]]) -> pb.EventPage:
+    """The events of rows, each given as its format and its payload."""
+    return _parsed(task, _joined(task, rows))
+
+
+def _joined(task: TaskRow, rows: Sequence[tuple[int, bytes]]) -> bytes:
+    if unknown := set(map(itemgetter(0), rows)) - {FORMAT}:
+        raise UnreadableLog(f"The log of task {task.id} is in format {max(unknown)}; upgrade the store")
+    return b"".join(map(itemgetter(1), rows))
+
+
+def _parsed(task: TaskRow, stored: bytes) -> pb.EventPage:
     try:
-        return pb.EventPage.FromString(b"".join(payloads))
+        return pb.EventPage.FromString(stored)
     except DecodeError:
         raise UnreadableLog(f"The log of task {task.id} is damaged; restore a backup") from None

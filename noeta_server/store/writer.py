@@ -107,10 +107,14 @@ class Writer:
     async def claim(self, namespace: str, request: pb.ClaimRequest) -> pb.ClaimResponse:
         claim = _WaitingClaim(namespace, request, self._enqueued(), expired=request.wait_seconds <= 0)
         for other in self._claims:
-            # The first sending of a repeated request has nobody left to hear its answer.
-            same = other.request.number == request.number and other.request.runner == request.runner
-            if same and other.namespace == namespace:
-                _reply(other.future, pb.ClaimResponse(now=self.clock()))
+            if (
+                other.request.runner == request.runner
+                and other.namespace == namespace
+                and not other.future.done()
+            ):
+                # Nobody is left to hear the answer to a lower number, or to the first sending of a repeat.
+                unheard = other if other.request.number <= request.number else claim
+                _reply(unheard.future, pb.ClaimResponse(now=self.clock()))
         self._claims.append(claim)
         # The writer ends the wait, since a timeout here could drop tasks that a commit is handing over.
         timer = self._loop.call_later(request.wait_seconds, self._expire, claim)

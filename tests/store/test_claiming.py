@@ -37,6 +37,15 @@ async def test_a_repeated_claim_gets_the_same_tasks_and_an_older_one_nothing(use
     assert await worker.claim(number=1) == []
 
 
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+async def test_of_two_waiting_claims_only_the_newer_gets_a_task(user, worker, order):
+    claims = {number: asyncio.ensure_future(worker.claim(wait=20, number=number)) for number in order}
+    await asyncio.sleep(0)
+    task_id = await user.create()
+    assert await claims[1] == []
+    assert [held.id for held in await claims[2]] == [task_id]
+
+
 async def test_a_lease_holds_until_it_is_taken_over(store, user, worker, clock):
     rival = await Worker(store, "r2").start()
     task_id = await user.create()

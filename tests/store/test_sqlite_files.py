@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 
 from noeta_client import errors
 from noeta_client import v1 as pb
-from noeta_server.store import CannotOpen, open_store, pages, tables
+from noeta_server.store import CannotOpen, open_store, tables
 from noeta_server.store.rows import TaskRow
 from tests.support.stores import CALLED, LEASE, Worker, replied
 
@@ -126,14 +126,9 @@ async def test_a_taken_item_is_stored_only_in_the_log(user, worker, path):
     assert execute(path, "SELECT payload FROM inbox") == [(None,)]
 
 
-async def test_a_sqlite_that_cannot_join_bytes_gives_the_same_pages(store, user, worker, monkeypatch):
+async def test_an_encoded_page_holds_only_what_was_asked_for(store, user, worker):
     task_id = await user.create("zero \0 byte")
     await (await worker.one()).append(CALLED)
 
-    async def read():
-        return [(await store.read_page(user.caller, task_id, after)).encoded() for after in range(3)]
-
-    joined = await read()
-    monkeypatch.setattr(pages, "_SQLITE_JOINS_BYTES", False)
-    assert await read() == joined
+    joined = [(await store.read_page(user.caller, task_id, after)).encoded() for after in range(3)]
     assert [len(pb.EventPage.FromString(page).events) for page in joined] == [3, 2, 1]
