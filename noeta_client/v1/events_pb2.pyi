@@ -454,7 +454,9 @@ class TaskEnded(_message.Message):
     answer: _builtins.str
     error: _builtins.str
     """"reason: detail", where reason is llm_error, context_overflow, max_turns, internal_error,
-    needs_human, plugin_missing, unreadable_log, restart_limit, no_price or a plugin's own.
+    needs_human, invalid_output, no_price, bad_config, plugin_missing, unreadable_log,
+    restart_limit or a plugin's own. A workflow run may also end with wave_failed, step_failed,
+    workflow_error or nondeterministic.
     """
     def __init__(
         self,
