@@ -12,6 +12,10 @@ def home() -> Path:
     return _user_data() / "noeta"
 
 
+def database_path(home: Path) -> Path:
+    return home / "noeta.db"
+
+
 def token_path(home: Path) -> Path:
     return home / "token"
 

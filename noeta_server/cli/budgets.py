@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Option
 
-from noeta_client import SyncClient
 from noeta_client import v1 as pb
 from noeta_client.usage import add_usage, dollars
+from noeta_server.cli.clients import open_client
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token
@@ -26,7 +26,7 @@ def budget(
     """Set a budget's cap, which counts what is already spent, and resume the tasks that wait on it."""
     if tokens is None and usd is None:
         raise CommandError(f"give --tokens or --usd; `noeta usage {task}` shows the present cap")
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         task = resolve(client, task)
         accepted = client.set_budget(task, tokens=tokens, usd=usd)
     acknowledge(accepted, f"set the budget of {task} to {_caps(pb.Budget(tokens=tokens, usd=usd))}", json)
@@ -34,7 +34,7 @@ def budget(
 
 def usage(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Total the tokens and the cost of a task and its descendants, by model."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         used = client.usage(resolve(client, task))
     if json:
         write_json(used)

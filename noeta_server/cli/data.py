@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
+from noeta_server.cli.clients import open_client
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token
@@ -23,7 +24,7 @@ from noeta_server.cli.terminal import acknowledge, note, write, write_json
 
 def delete(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Delete a task that has ended, and all of its descendants."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         task = resolve(client, task)
         count = client.delete(task)
     if not count:
@@ -38,7 +39,7 @@ def backup(
     token: Token = None,
 ) -> None:
     """Copy a SQLite store's database while it serves."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         _save(_counted(client.backup(), "backing up"), path, json)
 
 
@@ -54,7 +55,7 @@ def export(
     token: Token = None,
 ) -> None:
     """Write whole trees, or everything, as JSON lines."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         chunks = client.export(*(resolve(client, task) for task in tasks or ()))
         if output:
             _save(_counted(chunks, "exporting"), output, json)
@@ -77,7 +78,7 @@ def import_(
 ) -> None:
     """Add the tasks of an export, or of a bare log. A bad line imports nothing."""
     with (
-        SyncClient(store, token=token) as client,
+        open_client(store, token) as client,
         sys.stdin.buffer if file == "-" else open(file, "rb") as given,
     ):
         if given.seekable():

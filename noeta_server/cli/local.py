@@ -1,4 +1,4 @@
-"""The store and the runner that `noeta run` and `noeta chat` start for themselves.
+"""The store and the runner that commands start for themselves.
 
 Commands that run at the same time in one home share a store. Each holds a shared lock on one file,
 and a store that one of them started stops when it gets that lock for itself, so it lasts exactly as
@@ -53,6 +53,19 @@ def shared_store(home: Path) -> Iterator[tuple[str, int]]:
         stack.callback(finished.set)
         threading.Thread(target=_keep_up, args=(home, address, finished), daemon=True).start()
         yield address, use
+
+
+@contextmanager
+def any_store(home: Path) -> Iterator[str]:
+    """Yields the address of the store that is up in the home, or else of a shared one.
+
+    One that was already up is never replaced: its owner may be restarting it.
+    """
+    with ExitStack() as stack:
+        # A store that is up can be used from a home that cannot be written.
+        with suppress(OSError):
+            _locked(home / _USERS_LOCK, fcntl.LOCK_SH, stack)
+        yield _running_store(home) or stack.enter_context(shared_store(home))[0]
 
 
 def _keep_up(home: Path, address: str, finished: threading.Event) -> None:

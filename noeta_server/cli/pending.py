@@ -7,6 +7,7 @@ from typer import Argument, Option
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
 from noeta_server.cli import asking
+from noeta_server.cli.clients import open_client
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import SHOWN, resolve
 from noeta_server.cli.inputs import json_value
@@ -25,7 +26,7 @@ def pending(
     token: Token = None,
 ) -> None:
     """List open approvals and questions, oldest first."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         requests = client.pending(None if task is None else resolve(client, task))
     for request in requests:
         if json:
@@ -48,7 +49,7 @@ def approve(
     token: Token = None,
 ) -> None:
     """Let a call run."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         found = _find(client, task, request, pb.WAIT_ON_APPROVAL)
         reply = asking.decision(allow=True, always=always, words=message)
         accepted = client.answer(found.task_id, found.request_id, **reply)
@@ -64,7 +65,7 @@ def deny(
     token: Token = None,
 ) -> None:
     """Refuse a call, or decline to answer a question."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         found = _find(client, task, request, None)
         reply = asking.decision(allow=False, words=message)
         accepted = client.answer(found.task_id, found.request_id, **reply)
@@ -86,7 +87,7 @@ def answer(
     """Answer an agent's questions."""
     if bool(texts) == (data is not None):
         raise CommandError("give either an ANSWER for each question or --data")
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         found = _find(client, task, request, pb.WAIT_ON_QUESTION)
         reply = _in_order(found, texts or []) if data is None else {"data": json_value(data, "--data")}
         accepted = client.answer(found.task_id, found.request_id, **reply)

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from typer import Argument, Option, Typer
 
-from noeta_client import SyncClient
 from noeta_client import v1 as pb
+from noeta_server.cli.clients import open_client
 from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import for_table
@@ -35,7 +35,7 @@ def add(
 ) -> None:
     """Add a schedule, or replace the one of that name."""
     text, settings = message_text(text), json_value(config, "--config")
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         _show(
             client.put_schedule(name, cron, agent, text, time_zone=time_zone, config=settings, queue=queue),
             json,
@@ -45,7 +45,7 @@ def add(
 @app.command("list", epilog=epilog("schedule list"))
 def list_all(json: Json = False, store: Store = None, token: Token = None) -> None:
     """List the schedules by name."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         found = client.schedules()
     write_list(found, "schedules", ["NAME", "CRON", "ZONE", "AGENT", "NEXT", "LAST"], _row, json)
 
@@ -53,21 +53,21 @@ def list_all(json: Json = False, store: Store = None, token: Token = None) -> No
 @app.command(epilog=epilog("schedule pause"))
 def pause(name: Name, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Stop a schedule from firing."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         _show(client.pause_schedule(name), json)
 
 
 @app.command(epilog=epilog("schedule resume"))
 def resume(name: Name, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Let a schedule fire again, from its next time on."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         _show(client.resume_schedule(name), json)
 
 
 @app.command(epilog=epilog("schedule delete"))
 def delete(name: Name, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Remove a schedule. Its tasks go on."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         if not client.delete_schedule(name):
             raise CommandError(f"there is no schedule named {name!r}; `noeta schedule list` shows them")
     acknowledge({"deleted": name}, f"deleted {name}", json)

@@ -2,10 +2,11 @@
 
 from msgspec import Raw
 
-from noeta_client import SyncClient, codec
+from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.enums import status_word
 from noeta_client.text import to_json
+from noeta_server.cli.clients import open_client
 from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token
 from noeta_server.cli.terminal import one_line, write
@@ -16,7 +17,7 @@ _NEEDS_SOMEONE = pb.FINDING_KIND_UNKNOWN_OUTCOME
 
 def show(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Say what a task is doing or waiting for, and what would move it."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         found = client.get(resolve(client, task))
         findings = client.explain(found.id)
     if json:

@@ -6,11 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from noeta_client import SyncClient, codec
+from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.enums import enum_word, status_word
 from noeta_client.limits import MOST_COUNT
 from noeta_client.text import to_json
+from noeta_server.cli.clients import open_client
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
 from noeta_server.cli.ids import for_table, resolve
@@ -39,7 +40,7 @@ def tasks(
     token: Token = None,
 ) -> None:
     """List tasks, newest first."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         found = client.tasks(statuses=status or (), agent=agent, limit=limit + 1 if limit else None)
     listed = found[: limit or None]
     write_list(listed, "tasks", ["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], _task_row, json)
@@ -67,7 +68,7 @@ def events(
     """Print a task's log."""
     if catalog and (follow or after):
         raise CommandError("--catalog prints whole streams as they stand; leave out --follow and --after")
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         task = resolve(client, task)
         if catalog:
             for entry in client.catalog(task):
@@ -96,7 +97,7 @@ def send(
 ) -> None:
     """Send a message to a task."""
     text = message_text(text)
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         task = resolve(client, task)
         accepted = client.send(task, text, images=read_images(image), when="now" if now else "next_turn")
         if wait:
@@ -115,7 +116,7 @@ def signal(
 ) -> None:
     """Send a named signal to a task."""
     value = None if data is None else json_value(message_text(data), "the signal's data")
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         task = resolve(client, task)
         accepted = client.signal(task, name, value)
     acknowledge(accepted, f"sent {name} to {task}", json)
@@ -133,7 +134,7 @@ def fork(
 ) -> None:
     """Continue a task's conversation in a new task, and print its id."""
     text = None if text is None else message_text(text)
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         forked = client.fork(resolve(client, task), text, through=through)
         if json:
             write_json(client.get(forked))
@@ -150,7 +151,7 @@ def cancel(
     token: Token = None,
 ) -> None:
     """Cancel a task and its descendants."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         task = resolve(client, task)
         accepted = client.cancel(task, reason=reason, turn_only=turn_only)
     acknowledge(accepted, f"asked {task} to stop", json)

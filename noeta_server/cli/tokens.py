@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Argument, Context, Option, Typer
 
-from noeta_client import SyncClient
 from noeta_client import home as homes
 from noeta_client import v1 as pb
 from noeta_client.enums import enum_word
+from noeta_server.cli.clients import open_client
 from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.options import Home, Json, Store, Token
@@ -48,7 +48,7 @@ def create(
     token: Token = None,
 ) -> None:
     """Make a token and print its secret, which cannot be shown again."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         created = client.create_token(name, role, namespace=namespace)
     acknowledge(created, created.secret, json)
 
@@ -61,7 +61,7 @@ def list_all(
     token: Token = None,
 ) -> None:
     """List the tokens that yours manages."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         found = client.tokens(namespace=namespace)
     write_list(found, "tokens", ["NAMESPACE", "NAME", "ROLE", "CREATED", "BY"], _row, json)
 
@@ -71,7 +71,7 @@ def revoke(
     name: Name, namespace: Namespace = None, json: Json = False, store: Store = None, token: Token = None
 ) -> None:
     """End a token, and the calls that it has open."""
-    with SyncClient(store, token=token) as client:
+    with open_client(store, token) as client:
         if not client.revoke_token(name, namespace=namespace):
             raise CommandError(
                 f"there is no token named {name!r} in {namespace or 'your namespace'}; "

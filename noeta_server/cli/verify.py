@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
 from noeta_client.errors import TaskNotFound
+from noeta_server.cli.clients import open_client
 from noeta_server.cli.exits import ExitCode
 from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, Token
@@ -25,7 +26,7 @@ def verify(
     tasks = events = problems = repaired = 0
     repairable = False
     with (
-        SyncClient(store, token=token) as client,
+        open_client(store, token) as client,
         Progress(lambda: f"verifying: {tasks:,} tasks, {events:,} events") as progress,
     ):
         for checked in client.verify(None if task is None else _whole_id(client, task), repair=repair):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from noeta_client.connection import DEFAULT_ADDRESS
-from noeta_client.home import address_path
+from noeta_client.home import address_path, database_path
 from noeta_server.admission import Limits
 from noeta_server.defaults import LEASE_S
 from noeta_server.listening import ServerTls, StartupError
@@ -73,7 +73,7 @@ async def serve_store(settings: StoreSettings) -> AsyncIterator[RunningStore]:
 async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore:
     home = settings.home
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    db_url = settings.db_url or f"sqlite:///{home / 'noeta.db'}"
+    db_url = settings.db_url or f"sqlite:///{database_path(home)}"
     store = await stack.enter_async_context(
         open_store(
             db_url,

@@ -186,5 +186,5 @@ def test_client_commands_import_no_server_code(served):
     imports = subprocess.run(command, env=served.env, capture_output=True, text=True, check=True).stderr
     assert "noeta_server.cli.following" in imports
     assert not re.findall(
-        r" (noeta_server\.(?!cli|lazy)\w+|sqlalchemy|uvloop|rich|pydantic)$", imports, re.MULTILINE
+        r" (noeta_server\.(?!cli|lazy|defaults)\w+|sqlalchemy|uvloop|rich|pydantic)$", imports, re.MULTILINE
     )
