@@ -12,7 +12,7 @@ from noeta_server.kernel.state import Phase
 from noeta_server.plugins.base import Deny, Plugin
 from noeta_server.runner.budgets import OverBudget
 from noeta_server.runner.run import AgentRun
-from noeta_server.stops import Interrupted
+from noeta_server.stops import Interrupted, is_failure
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
@@ -33,8 +33,8 @@ async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object
                 result = await (run.log.ahead_of_a_step(result) if hook.startswith("before_") else result)
     except (Interrupted, ClaimLost):
         raise
-    except Exception as error:
-        if isinstance(error, OverBudget) and hook in _REPEATABLE:
+    except BaseException as error:
+        if not is_failure(error) or (isinstance(error, OverBudget) and hook in _REPEATABLE):
             raise
         _log.warning("%s.%s failed in task %s", plugin.name, hook, view.task_id, exc_info=True)
         raise HookFailed(f"{plugin.name}.{hook} failed: {type(error).__name__}: {error}") from error

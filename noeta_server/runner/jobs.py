@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING
 
 from noeta_server.background import cancel_and_wait
+from noeta_server.stops import is_failure
 
 if TYPE_CHECKING:
     from noeta_server.context import TaskView
@@ -28,7 +29,9 @@ class Jobs:
         async def run() -> None:
             try:
                 await job(view)
-            except Exception as error:
+            except BaseException as error:
+                if not is_failure(error):
+                    raise
                 view.notify(f"The job {name} failed: {type(error).__name__}: {error}", kind="job_failed")
 
         task = asyncio.create_task(run())

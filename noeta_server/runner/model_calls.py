@@ -14,6 +14,7 @@ from noeta_server.kernel import events
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models.base import Model, ModelError, ReplyStream
 from noeta_server.runner.budgets import check_budget
+from noeta_server.stops import is_failure
 from noeta_server.telemetry import metrics, tracing
 from noeta_server.telemetry.logs import discreet_logger
 
@@ -40,7 +41,9 @@ async def try_once(
         response = await (tracing.spans.chat(model.name, run.log.task_id, work) if tracing.spans else work)
     except ModelError:
         raise
-    except Exception as error:
+    except BaseException as error:
+        if not is_failure(error):
+            raise
         _log.warning("the model of task %s raised", request.task_id, exc_info=True)
         raise ModelError(f"{type(error).__name__}: {error}") from error
     if metrics.meters:

@@ -9,7 +9,7 @@ from noeta_server.kernel.steps import Verdict, Vet
 from noeta_server.plugins.base import Allow, Ask, Deny, Rewrite
 from noeta_server.runner.hooks import HookFailed, call_hook
 from noeta_server.runner.run import AgentRun
-from noeta_server.stops import Interrupted
+from noeta_server.stops import Interrupted, is_failure
 from noeta_server.tools.base import BadArguments, Tool, ToolError
 
 _PROMPT_CHARS = 2_000
@@ -87,7 +87,9 @@ async def _preview(run: AgentRun, tool: Tool, context: ToolContext, verdict: Ver
         shown = await run.log.ahead_of_a_step(tool.preview(context, verdict.arguments))
     except (Interrupted, ClaimLost):
         raise
-    except Exception as error:
+    except BaseException as error:
+        if not is_failure(error):
+            raise
         # An earlier call of the same reply may yet make this one possible, so the person still decides.
         shown = {
             "warning": str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"

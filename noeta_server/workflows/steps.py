@@ -12,7 +12,7 @@ from noeta_client.limits import ITEM_BYTES, MIB
 from noeta_client.text import checked_json, clean, clip, from_json, to_exact_json
 from noeta_server.kernel.calls import MAX_RESTARTS
 from noeta_server.kernel.events import ERROR_CHARS
-from noeta_server.stops import Interrupted
+from noeta_server.stops import Interrupted, is_failure
 from noeta_server.telemetry import tracing
 from noeta_server.tools.threads import in_thread
 from noeta_server.workflows.journal import key_of
@@ -73,7 +73,9 @@ class Step:
                     else await in_thread(self.function)
                 )
                 value = await value if inspect.isawaitable(value) else value
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if not is_failure(error):
+                raise
             if limit.expired():
                 return _unknown(f"it timed out after {self.timeout:g} s")
             return pb.StepFinished(error=clip(clean(f"{type(error).__name__}: {error}"), ERROR_CHARS))
