@@ -62,7 +62,13 @@ async def _pass_gates(run: AgentRun, tool: Tool, verdict: Verdict) -> None:
         except HookFailed as failure:
             ruling = Deny(str(failure))
         if isinstance(ruling, Rewrite):
-            input_json = checked_json(to_json(ruling.arguments))
+            try:
+                input_json = checked_json(to_json(ruling.arguments))
+            except (TypeError, ValueError, RecursionError) as error:
+                verdict.refusal = (
+                    f"This call was denied: {plugin.name} gave arguments that are not JSON ({error})"
+                )
+                return
             verdict.use = pb.ToolUse(id=verdict.use.id, name=tool.name, input_json=input_json)
             verdict.arguments = tool.parse(input_json)
             del gates[len(rulings)]

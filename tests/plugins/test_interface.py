@@ -83,6 +83,7 @@ def fail(*_):
         ([lambda v, use: "yes"], "no valid ruling"),
         ([lambda v, use: Rewrite({"text": "changed"})], "changed"),
         ([lambda v, use: Rewrite({"wrong": 1})], "Invalid arguments"),
+        ([lambda v, use: Rewrite({"text": object()})], "not JSON"),
         ([lambda v, use: Allow(), lambda v, use: Deny("no")], "denied: no"),
         (
             [
