@@ -64,7 +64,7 @@ class WorkflowContext:
     async def signal(self, name: str, *, timeout: float | None = None) -> Any:
         """The data of the oldest unused signal of this name. Raises TimeoutError."""
         check_name(name)
-        return await self._call(Signal(name, None if timeout is None else _seconds(timeout, "timeout")))
+        return await self._call(Signal(name, _timeout(timeout)))
 
     async def approval(
         self, prompt: str, data: Mapping[str, Any] | None = None, *, timeout: float | None = None
@@ -72,7 +72,7 @@ class WorkflowContext:
         """Wait for a person to allow or deny. They are shown `data`; a timeout denies."""
         shown = checked_json(to_json(data or {}))
         check_bytes(len(shown.encode()), "the approval's data")
-        request = Approve(clip(clean(prompt), _PROMPT_CHARS), shown, timeout and _seconds(timeout, "timeout"))
+        request = Approve(clip(clean(prompt), _PROMPT_CHARS), shown, _timeout(timeout))
         approval: Approval = await self._call(request)
         return approval
 
@@ -89,7 +89,11 @@ class WorkflowContext:
         """Call a def or async def once, and return its result as JSON gives it back. Raises StepFailed."""
         check_name(name)
         step = Step(
-            name, _digest([args, kwargs]), functools.partial(function, *args, **kwargs), retry_safe, timeout
+            name,
+            _digest([args, kwargs]),
+            functools.partial(function, *args, **kwargs),
+            retry_safe,
+            _timeout(timeout),
         )
         outer, self._step = self._step, step
         try:
@@ -171,6 +175,10 @@ def _successes(quorum: int | float, size: int) -> int:
         )
     # Rounded first, since 0.07 * 100 is a little over 7.
     return math.ceil(round(quorum * size, 6)) if isinstance(quorum, float) else quorum
+
+
+def _timeout(value: float | None) -> float | None:
+    return None if value is None else _seconds(value, "timeout")
 
 
 def _seconds(value: float, what: str) -> float:

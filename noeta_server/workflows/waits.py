@@ -69,12 +69,13 @@ class Approve:
 
     async def advance(self, run: Run) -> Reply | pb.Waiting | None:
         state = run.log.state
+        timeout = (state.config.approval_timeout or None) if self.timeout is None else self.timeout
         opening = pb.ApprovalAsked(
             # With the task's id, since a fork inherits answers to its source's requests.
             request_id=f"approval_{state.task_id[:6]}_{state.seq + 1}",
             prompt=self.prompt,
             input_json=self.input_json,
-            deadline=run.after(self.timeout or state.config.approval_timeout or None),
+            deadline=run.after(timeout),
         )
         if (entry := run.entry(key := key_of(opening))) is None:
             entry = run.open(approval_asked=spare.opened if (spare := run.spare(key)) else opening)

@@ -141,3 +141,23 @@ async def test_a_runs_answer_is_held_to_the_output_schema(client, host):
     await host(workflow(typed))
     outcome = await client.run("typed", "7", config={"output_schema": {"type": "string"}})
     assert outcome.error.startswith("invalid_output")
+
+
+async def test_an_approval_with_no_time_left_is_denied(client, host):
+    @workflow
+    async def flow(ctx):
+        return (await ctx.approval("Ship it?", timeout=0)).by
+
+    await host(flow)
+    assert (await client.run("flow", "Go")).answer == "deadline"
+
+
+async def test_a_step_with_a_bad_timeout_never_starts(client, host):
+    @workflow
+    async def flow(ctx):
+        await ctx.step("pay", int, timeout=-1)
+
+    await host(flow)
+    outcome = await client.run("flow", "Go")
+    assert "timeout must be a number of seconds" in outcome.error
+    assert records(await client.events(outcome.task_id), "step_started") == []
