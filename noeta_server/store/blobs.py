@@ -91,7 +91,10 @@ def read_span(db: Connection, namespace: str, blob_id: str, start: int, end: int
     if start == end:
         return b""
     base = start - start % _CHUNK_BYTES
-    return bytes(_CHUNK.first(db, namespace, blob_id, base)[0][start - base : end - base])
+    # Each span is read in a transaction of its own, so the blob may have gone since the last.
+    if (row := _CHUNK.first(db, namespace, blob_id, base)) is None:
+        raise _missing(blob_id)
+    return bytes(row[0][start - base : end - base])
 
 
 def used_by(db: Connection, keys: Sequence[int]) -> set[str]:

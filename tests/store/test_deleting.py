@@ -7,6 +7,7 @@ import pytest
 
 from noeta_client import v1 as pb
 from noeta_client.errors import BlobNotFound, ClaimLost, InvalidRequest, TaskLive, TaskNotFound
+from noeta_client.limits import MIB
 from noeta_server.store import open_store
 from tests.support.stores import CALLED, ME, User, Worker, child, ended, replied, turn_over
 
@@ -138,3 +139,13 @@ async def test_retention_counts_from_the_end_of_the_whole_tree(db_url, clock):
         assert await left_after(29) == {old, idle, root, "kid"}
         assert await left_after(2) == {idle, root, "kid"}
         assert await left_after(20) == {idle}
+
+
+async def test_a_blob_that_goes_during_its_download_is_not_found(store, user, worker):
+    task_id = await finished(user, worker)
+    blob = await store.put_blob(ME, bytes(MIB + 1), task_id)
+    chunks = store.get_blob(ME, pb.GetBlobRequest(blob_id=blob.blob_id))
+    await anext(chunks)
+    await store.delete_tree(ME, task_id)
+    with pytest.raises(BlobNotFound):
+        await anext(chunks)
