@@ -7,6 +7,7 @@ from typer import Argument, Context, Option, Typer
 
 from noeta_client import home as homes
 from noeta_client import v1 as pb
+from noeta_client.connection import saved_token
 from noeta_client.enums import enum_word
 from noeta_server.cli.clients import open_client
 from noeta_server.cli.examples import epilog
@@ -29,10 +30,10 @@ def local(context: Context, home: Home = None, json: Json = False) -> None:
         if json:
             raise CommandError(f"put --json after `{context.invoked_subcommand}`")
         return
-    path = homes.token_path(home or homes.home())
-    if not path.exists():
+    home = home or homes.home()
+    if not (secret := saved_token(home)):
+        path = homes.token_path(home)
         raise CommandError(f"there is no token at {path} yet; `noeta serve` or `noeta store` makes it")
-    secret = path.read_text("utf-8-sig").strip()
     acknowledge({"secret": secret}, secret, json)
 
 

@@ -15,6 +15,7 @@ from noeta_client.limits import ITEM_BYTES
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import resolve
 from tests.cli.screen import Screen
+from tests.support.processes import assert_one_line_error
 
 
 def at_a_terminal(cluster, *arguments):
@@ -131,12 +132,6 @@ def test_long_work_shows_progress_only_at_a_terminal(served):
 
 def test_token_prints_the_token(served):
     assert served.run("token").stdout == served.token + "\n"
-
-
-def assert_one_line_error(result, words):
-    lines = [line for line in result.stderr.splitlines() if not line.startswith("task ")]
-    assert (result.returncode, result.stdout, len(lines)) == (1, "", 1), result.stderr
-    assert re.match(f"error: .*{words}", lines[0])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """`noeta token create`, `list` and `revoke`."""
 
+from tests.support.processes import assert_one_line_error
+
 
 def test_a_token_is_made_listed_and_revoked(served):
     made = served.run("token", "create", "viewer", "--role", "Read", "--namespace", "acme")
@@ -10,3 +12,9 @@ def test_a_token_is_made_listed_and_revoked(served):
     assert listed.splitlines()[-1].split()[:3] == ["acme", "viewer", "read"] and secret not in listed
     assert served.run("token", "revoke", "viewer", "--namespace", "acme").stdout == "revoked viewer\n"
     assert served.client().tokens() == []
+
+
+def test_a_token_file_in_another_encoding_is_named(cluster):
+    cluster.home.mkdir(exist_ok=True)
+    (cluster.home / "token").write_text("secret", "utf-16")
+    assert_one_line_error(cluster.run("token"), "save it as UTF-8")

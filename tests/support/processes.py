@@ -133,3 +133,9 @@ def _is_running(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def assert_one_line_error(result, words):
+    lines = [line for line in result.stderr.splitlines() if not line.startswith("task ")]
+    assert (result.returncode, result.stdout, len(lines)) == (1, "", 1), result.stderr
+    assert re.match(f"error: .*{words}", lines[0])
