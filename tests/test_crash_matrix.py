@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from tests.support.agents import crash
+from tests.support.data import problems
 from tests.support.faults import LostReply, Tripwire
 from tests.support.scenarios import SCENARIOS, World
 
@@ -39,10 +40,6 @@ async def check(client, world, seen, expected, known, *, crashed):
         attempts = [event.model_called.attempt for event in log if event.HasField("model_called")]
         assert asked <= len(attempts) + sum(event.extension_recorded.core.HasField("retry") for event in log)
         assert sum(attempt > 1 for attempt in attempts) <= crashed
-
-
-async def problems(client):
-    return [problem async for progress in client.verify() for problem in progress.problems]
 
 
 async def test_the_runner_dies_before_and_after_every_append_and_effect(

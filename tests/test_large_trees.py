@@ -13,6 +13,7 @@ from noeta_server import Agent, workflow
 from noeta_server.models import ScriptedModel, call
 from noeta_server.store.stepping import WINDOW_TASKS
 from tests.support.agents import reply
+from tests.support.data import exported
 from tests.support.waiting import Payments, asked
 
 CHILDREN = WINDOW_TASKS + 10
@@ -65,12 +66,12 @@ async def root(client, host):
     return task_id
 
 
-async def exported(client, task_id):
-    lines = b"".join([chunk async for chunk in client.export(task_id)]).splitlines()
+async def exported_lines(client, task_id):
+    lines = (await exported(client, task_id)).splitlines()
     return [json.loads(line) for line in lines]
 
 
-async def imported(client, lines):
+async def import_lines(client, lines):
     lines = [*lines[:-1], {"end": {"lines": len(lines) - 1}}]
     return await client.import_file(io.BytesIO("\n".join(map(json.dumps, lines)).encode()))
 
@@ -87,8 +88,8 @@ async def finish(client, root):
     assert (await client.wait(root)).answer == str(CHILDREN)
 
 
-async def test_it_is_repaired_exported_deleted_and_imported(client, root, sql):
-    lines = await exported(client, root)
+async def test_it_is_repaired_exported_deleted_and_import_lines(client, root, sql):
+    lines = await exported_lines(client, root)
     ids = [line["task"]["id"] for line in lines if "task" in line]
     assert len(set(ids)) == CHILDREN + 1
     assert await verified(client) == []
@@ -102,11 +103,11 @@ async def test_it_is_repaired_exported_deleted_and_imported(client, root, sql):
     assert await verified(client) == []
 
     await finish(client, root)
-    assert (await imported(client, lines)).skipped == CHILDREN + 1
+    assert (await import_lines(client, lines)).skipped == CHILDREN + 1
     assert await client.delete(root) == CHILDREN + 1
-    assert (await imported(client, lines)).tasks == CHILDREN + 1
+    assert (await import_lines(client, lines)).tasks == CHILDREN + 1
     assert await verified(client) == []
-    again = await exported(client, root)
+    again = await exported_lines(client, root)
     assert [line for line in again if "task" not in line] == [line for line in lines if "task" not in line]
     await finish(client, root)
 
@@ -114,11 +115,11 @@ async def test_it_is_repaired_exported_deleted_and_imported(client, root, sql):
 @pytest.mark.parametrize("store_settings", [{}])
 async def test_an_import_tells_a_parent_of_the_children_that_it_has_not_heard_from(client, root):
     await finish(client, root)
-    lines = await exported(client, root)
+    lines = await exported_lines(client, root)
     await client.delete(root)
     # The root as it was when it first waited, with an empty inbox, and its children as they ended.
     waited = next(at for at, line in enumerate(lines) if line.get("event", {}).get("type") == "Waiting")
     first_child = [at for at, line in enumerate(lines) if "task" in line][1]
-    await imported(client, lines[: waited + 1] + lines[first_child:])
+    await import_lines(client, lines[: waited + 1] + lines[first_child:])
     assert (await client.wait(root)).answer == str(CHILDREN)
     assert await verified(client) == []

@@ -20,6 +20,7 @@ from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.runner import Runner, RunnerSettings
 from noeta_server.runner.link import Link
 from noeta_server.runner.pickup import Pickup
+from tests.support.data import exported, problems
 
 
 @tool(approval=True)
@@ -57,16 +58,8 @@ def target_url(request):
     return request.getfixturevalue("postgres_url") if request.param == "postgresql" else None
 
 
-async def exported(client, *ids):
-    return b"".join([chunk async for chunk in client.export(*ids)])
-
-
 async def imported(client, data, **options):
     return await client.import_file(io.BytesIO(data), **options)
-
-
-async def problems(client):
-    return [problem async for step in client.verify() for problem in step.problems]
 
 
 async def say(client, task_id, text):

@@ -16,6 +16,7 @@ from noeta_server.kernel.check import check_log
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Questions
 from tests.support.agents import Gate, reply, until
+from tests.support.data import problems
 from tests.support.waiting import ASK, RED, Payments, asked, delegate, remind
 from tests.support.wire import Wire
 
@@ -72,10 +73,6 @@ async def allow(client, task_id):
     [request] = await asked(client, task_id)
     await client.answer(request.task_id, request.request_id, "allow")
     return await client.wait(task_id)
-
-
-async def problems(client, task_id=None, **options):
-    return [each async for progress in client.verify(task_id, **options) for each in progress.problems]
 
 
 async def rules(client, **options):

@@ -3,6 +3,7 @@ import pytest
 from noeta_client import v1 as pb
 from noeta_server import Agent, tool
 from noeta_server.models import ScriptedModel, call
+from tests.support.data import exported
 
 
 @tool(approval=True)
@@ -32,4 +33,4 @@ async def archive(client, host):
     unread = await client.create("echo", "c", queue="idle", dedupe_key="k")
     await client.signal(unread, "go", {"n": [1, 0.5]}, dedupe_key="m")
     await client.put_schedule("yearly", "0 0 1 1 *", "echo", "hi")
-    return b"".join([chunk async for chunk in client.export()]).splitlines()
+    return (await exported(client)).splitlines()

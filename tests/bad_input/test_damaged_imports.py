@@ -13,6 +13,7 @@ from noeta_client import Client, NoetaError
 from noeta_client.errors import InvalidRequest, TaskNotFound, TooLarge
 from noeta_server.rpc.server import StoreSettings, serve_store
 from tests.bad_input.mutations import RANDOMS, VALUES, garbled, mutated, sizes
+from tests.support.data import exported
 
 
 def damaged(random, lines, arbitrary):
@@ -31,10 +32,6 @@ def damaged(random, lines, arbitrary):
     else:
         lines[at] = json.dumps(mutated(random, json.loads(before), arbitrary)).encode()
     return b"\n".join(lines), f"{move} line {at + 1}: {before} -> {lines[at : at + 1]}"
-
-
-async def exported(client):
-    return b"".join([chunk async for chunk in client.export()])
 
 
 async def import_until_one_is_taken(files, home):

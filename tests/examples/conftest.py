@@ -1,16 +1,16 @@
 import runpy
 from contextlib import ExitStack
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support.providers import MockProvider
+from tests.support.tools import ROOT
 
 
 @pytest.fixture
 def examples():
-    return Path(__file__).parents[2] / "examples"
+    return ROOT / "examples"
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from tests.simulation.run import simulate
+from tests.support.tools import ROOT
 
 _FAULTS = {"crash", "freeze", "drain", "lost message", "duplicated message", "failed commit"}
 _HARD_CASES = {"fenced out", "unknown outcome", "expired approval", "WITHHELD_CANCEL", "WITHHELD_UNREAD"}
@@ -38,7 +38,5 @@ def test_another_process_gives_the_same_history():
     program = "from tests.simulation.run import simulate; print(simulate(1).logs)"
     for hash_seed in "1", "2":
         env = os.environ | {"PYTHONHASHSEED": hash_seed}
-        printed = subprocess.check_output(
-            [sys.executable, "-c", program], env=env, cwd=Path(__file__).parents[2], text=True
-        )
+        printed = subprocess.check_output([sys.executable, "-c", program], env=env, cwd=ROOT, text=True)
         assert printed == f"{simulate(1).logs}\n"

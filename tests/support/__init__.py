@@ -1,1 +1,1 @@
-"""Helpers that several test modules use."""
+"""What several test modules use. Import it as `tests.support`."""
