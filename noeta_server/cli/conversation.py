@@ -14,9 +14,9 @@ from noeta_client import v1 as pb
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower
 from noeta_server.cli.ids import resolve
-from noeta_server.cli.inputs import message_text, read_images, read_schema
+from noeta_server.cli.inputs import message_text, read_config, read_images, read_schema
 from noeta_server.cli.local import WORKSPACE_QUEUE, workspace_queue
-from noeta_server.cli.options import ASSISTANT, ASSISTANT_APP, Images, Json, Store, Text, Token
+from noeta_server.cli.options import ASSISTANT, ASSISTANT_APP, Config, Images, Json, Store, Text, Token
 from noeta_server.cli.session import Session, open_session, pick_agent
 from noeta_server.cli.terminal import note
 
@@ -40,6 +40,7 @@ def run(
     model: Model = None,
     unattended: Unattended = False,
     output_schema: Schema = None,
+    config: Config = None,
     image: Images = None,
     json: Json = False,
     store: Store = None,
@@ -47,9 +48,12 @@ def run(
 ) -> None:
     """Run one task and print its answer."""
     text, images = message_text(text), read_images(image)
-    config = _config(model, unattended, output_schema) | {"one_shot": True}
+    settings = _settings(config, model, unattended, output_schema)
+    if settings.get("one_shot") is False:
+        raise CommandError("`noeta run` is always one_shot; leave that out of --config, or use `noeta chat`")
+    settings["one_shot"] = True
     with open_session(store, token) as session:
-        task = _Start(session, agent, app, config).create(text, images)
+        task = _Start(session, agent, app, settings).create(text, images)
         follower = Follower(session.client, task, as_json=json)
         outcome = follower.until_outcome(
             partial(session.client.cancel, task, reason="interrupted at the terminal")
@@ -63,6 +67,7 @@ def chat(
     model: Model = None,
     unattended: Unattended = False,
     output_schema: Schema = None,
+    config: Config = None,
     image: Images = None,
     task: Annotated[str | None, Option(metavar="ID", help="Take up this task again.")] = None,
     json: Json = False,
@@ -70,11 +75,11 @@ def chat(
     token: Token = None,
 ) -> None:
     """Talk with an agent. Ctrl-C stops a turn; Ctrl-D leaves."""
-    config, images = _config(model, unattended, output_schema), read_images(image)
-    if task is not None and (agent or config):
+    settings, images = _settings(config, model, unattended, output_schema), read_images(image)
+    if task is not None and (agent or settings):
         raise CommandError(
             "a task keeps its agent and settings; "
-            "leave out --agent, --model, --unattended and --output-schema with --task"
+            "leave out --agent, --model, --unattended, --output-schema and --config with --task"
         )
     with open_session(store, token) as session:
         messages = _messages()
@@ -82,7 +87,7 @@ def chat(
             task = resolve(session.client, task)
             _host_again(session, task, app)
         else:
-            start = _Start(session, agent, app, config)
+            start = _Start(session, agent, app, settings)
             if (first := next(messages, None)) is None:
                 return
             task, images = start.create(first, images), []
@@ -95,9 +100,14 @@ def chat(
             images = []
 
 
-def _config(model: str | None, unattended: bool, schema: Path | None) -> dict[str, Any]:
-    chosen: dict[str, Any] = {"output_schema": read_schema(schema)} if schema else {}
-    return chosen | ({"model": model} if model else {}) | ({"unattended": True} if unattended else {})
+def _settings(config: str | None, model: str | None, unattended: bool, schema: Path | None) -> dict[str, Any]:
+    flags: dict[str, Any] = {"output_schema": read_schema(schema)} if schema else {}
+    flags |= ({"model": model} if model else {}) | ({"unattended": True} if unattended else {})
+    given = read_config(config)
+    for key, value in flags.items():
+        if given.get(key) not in (None, value):
+            raise CommandError(f"--{key.replace('_', '-')} and --config disagree about {key!r}; give it once")
+    return given | flags
 
 
 class _Start:

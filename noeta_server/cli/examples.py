@@ -5,7 +5,9 @@ noeta demo
 noeta run "What is in this folder?"
 noeta run --app app.py --agent desk --json "Refund order 7"
 noeta run --unattended --output-schema summary.json - < notes.txt
+noeta run --config '{"budget": {"tokens": 50000}}' "Sum up these files"
 noeta chat
+noeta chat --config '{"max_turns": 20}'
 noeta chat --app app.py --task 3fa8
 noeta tasks
 noeta tasks --status waiting --status failed --agent desk

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, JSON_DEPTH, MIB
 from noeta_client.text import clean, clip
@@ -53,6 +54,15 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"it has {constant}, which JSON cannot hold")
+
+
+def read_config(text: str | None) -> dict[str, Any]:
+    config = {} if text is None else json_value(text, "--config")
+    if not isinstance(config, dict):
+        raise CommandError('--config must be a JSON object, such as {"max_turns": 20}')
+    # A chat creates its task only once the person has typed a message, which a fault would lose.
+    codec.from_builtins(config, pb.TaskConfig)
+    return config
 
 
 def read_schema(path: Path) -> dict[str, Any]:

@@ -30,6 +30,10 @@ Home = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 TaskId = Annotated[str, Argument(metavar="ID", help="The task's id, or a start that no other has.")]
 Text = Annotated[str, Argument(metavar="TEXT", help="The message, or - to read it from standard input.")]
+Config = Annotated[
+    str | None,
+    Option("--config", metavar="JSON", help="The task's settings, such as budget or max_turns."),
+]
 Images = Annotated[
     list[Path] | None,
     Option("--image", metavar="FILE", help="An image to send with the message. Repeatable."),

@@ -11,8 +11,8 @@ from noeta_server.cli.clients import open_client
 from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import for_table
-from noeta_server.cli.inputs import json_value, message_text
-from noeta_server.cli.options import Json, Store, Text, Token
+from noeta_server.cli.inputs import message_text, read_config
+from noeta_server.cli.options import Config, Json, Store, Text, Token
 from noeta_server.cli.terminal import acknowledge, write_list
 
 app = Typer(help="Run agents and workflows by the clock.", no_args_is_help=True)
@@ -27,14 +27,14 @@ def add(
     text: Text,
     agent: Annotated[str, Option(metavar="NAME", help="The agent or workflow to run.")],
     time_zone: Annotated[str, Option(metavar="ZONE", help="An IANA name, such as Europe/Berlin.")] = "UTC",
-    config: Annotated[str, Option(metavar="JSON", help="Each task's settings.")] = "{}",
+    config: Config = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="Each task's queue.")] = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Add a schedule, or replace the one of that name."""
-    text, settings = message_text(text), json_value(config, "--config")
+    text, settings = message_text(text), read_config(config)
     with open_client(store, token) as client:
         _show(
             client.put_schedule(name, cron, agent, text, time_zone=time_zone, config=settings, queue=queue),

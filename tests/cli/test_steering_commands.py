@@ -123,3 +123,27 @@ def test_an_image_and_a_schema_reach_the_task(served, client):
 def test_a_bad_file_gets_one_line(served, flag, name, words):
     (served.workspace / "notes.txt").write_text("words")
     assert_one_line_error(served.run("run", "--agent", "mirror", flag, name, "hi"), words)
+
+
+@pytest.mark.parametrize("command", [["run", "hi"], ["chat"]])
+def test_a_budget_in_the_config_holds_beside_a_flag(served, client, command):
+    flags = ["--agent", "hostile", "--unattended", "--config", '{"budget": {"tokens": 1}}', "--json"]
+    result = served.run(*command, *flags, input="hi\n")
+    assert result.returncode == 3
+    assert "is spent" in result.stderr
+    config = client.events(json.loads(result.stdout)["task_id"])[0].event.task_created.config
+    assert (config.budget.tokens, config.unattended, config.one_shot) == (1, True, command[0] == "run")
+
+
+@pytest.mark.parametrize(
+    ("command", "config", "words"),
+    [
+        (["run", "hi", "--model", "openai:a"], '{"model": "openai:b"}', "--model and --config disagree"),
+        (["run", "hi"], '{"one_shot": false}', "always one_shot"),
+        (["run", "hi"], "[]", "--config must be a JSON object"),
+        (["chat"], '{"max_turns": "many"}', "max_turns"),
+        (["chat", "--task", "3fa8"], '{"max_turns": 2}', "--config with --task"),
+    ],
+)
+def test_a_bad_config_gets_one_line(served, command, config, words):
+    assert_one_line_error(served.run(*command, "--config", config), words)
