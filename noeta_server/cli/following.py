@@ -10,6 +10,7 @@ from noeta_client import Outcome, SyncClient
 from noeta_client import v1 as pb
 from noeta_client.errors import AlreadyAnswered, NoetaError, RequestClosed, TaskEnded, Unavailable
 from noeta_server.cli.asking import ask
+from noeta_server.cli.findings import telling_of_no_runner
 from noeta_server.cli.terminal import note, report_error, write_json
 from noeta_server.cli.transcript import Transcript
 
@@ -26,7 +27,10 @@ class Follower:
         """With `stop`, the first Ctrl-C calls it and the following goes on; the next one leaves."""
         self._stop = stop
         while True:
-            with self._stopping_aside() as interrupts:
+            with (
+                self._stopping_aside() as interrupts,
+                telling_of_no_runner(self._client, self._task_id, self._transcript.interject),
+            ):
                 outcome = self._follow()
             if not interrupts and not (
                 outcome.pending and sys.stdin.isatty() and self._settle(outcome.pending[0])

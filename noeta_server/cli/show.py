@@ -7,6 +7,7 @@ from noeta_client import v1 as pb
 from noeta_client.enums import status_word
 from noeta_client.text import to_json
 from noeta_server.cli.clients import open_client
+from noeta_server.cli.findings import describe
 from noeta_server.cli.ids import resolve
 from noeta_server.cli.options import Json, Store, TaskId, Token
 from noeta_server.cli.terminal import one_line, write
@@ -33,10 +34,4 @@ def show(task: TaskId, json: Json = False, store: Store = None, token: Token = N
         if text:
             write(f"{label}: {one_line(text)}")
     for finding in findings:
-        where = "" if finding.task_id == found.id else f"descendant {finding.task_id}: "
-        write(
-            f"\n{where}{one_line(finding.text, 1_000)}",
-            color="yellow" if finding.kind <= _NEEDS_SOMEONE else None,
-        )
-        if finding.remedy:
-            write(f"  → {one_line(finding.remedy, 1_000)}")
+        write(f"\n{describe(finding, found.id)}", color="yellow" if finding.kind <= _NEEDS_SOMEONE else None)

@@ -68,6 +68,10 @@ class Transcript:
             write(text)
         self._replies = self._shown = ""
 
+    def interject(self, warning: str) -> None:
+        """It changes nothing here, so another thread may call it."""
+        self._note(f"\n{warning}" if self._mid_line else warning, "yellow")
+
     def _result(self, finished: pb.ToolFinished) -> None:
         result, meta = finished.result, from_json(finished.meta_json, {})
         code = meta.get("exit_code")
@@ -114,6 +118,10 @@ class Transcript:
         # A CRLF may be split between two pieces.
         self._stream(text.replace("\r", ""))
 
+    @property
+    def _mid_line(self) -> bool:
+        return self._shown[-1:] not in ("", "\n")
+
     def _end_line(self) -> None:
-        if self._shown and not self._shown.endswith("\n"):
+        if self._mid_line:
             self._stream("\n")

@@ -4,6 +4,8 @@ import json
 import socket
 import subprocess
 
+import pytest
+
 from noeta_client.home import address_path, database_path
 from tests.support.processes import assert_all_exit
 
@@ -19,6 +21,7 @@ def test_the_task_of_a_plain_run_can_be_looked_at_afterwards(cluster, app):
     assert "TaskEnded" in logged.output
 
 
+@pytest.mark.long
 def test_a_shared_store_lasts_until_its_last_client_command_ends(cluster, app):
     chat = cluster.start("chat", "--app", app, "--agent", "echo", stdin=subprocess.PIPE)
     print("hello", file=chat.popen.stdin, flush=True)
@@ -35,6 +38,7 @@ def test_a_shared_store_lasts_until_its_last_client_command_ends(cluster, app):
     assert_all_exit(servers)
 
 
+@pytest.mark.long
 def test_no_store_is_started_for_a_given_address_or_a_home_with_no_database(cluster, tmp_path):
     bare = tmp_path / "bare"
     with socket.socket() as closed:
