@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
 
 pytest_plugins = [f"tests.support.{name}" for name in ("certificates", "postgres", "processes", "wire")]
 
@@ -13,6 +14,8 @@ hypothesis.settings.register_profile(
     "untimed", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
 )
 hypothesis.settings.load_profile("untimed")
+# Hypothesis mixes in constants from whichever modules a worker has imported, which would undo the seeds.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_collection_finish():

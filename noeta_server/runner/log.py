@@ -108,9 +108,12 @@ class ClaimedLog:
             cancels = (item.seq for item in self.unread if item.body.HasField("cancel"))
             self.hear(pb.InboxWord(last_seq=result.unread.last_seq, cancel_seq=max(cancels, default=0)))
         if not self.held and not (intent and not result.withheld and _gives_back(intent[-1])):
-            raise ClaimLost(f"task {self.task_id} was claimed by another runner")
+            raise self._lost()
         if self.after_commit is not None:
             self.after_commit()
+
+    def _lost(self) -> ClaimLost:
+        return ClaimLost(f"task {self.task_id} was claimed by another runner")
 
     async def commit_aside(
         self,
@@ -163,7 +166,7 @@ class ClaimedLog:
         await asyncio.sleep(0)
         async with self.lock:
             if not self.held:
-                raise ClaimLost(f"task {self.task_id} was claimed by another runner")
+                raise self._lost()
 
     async def wait_until(self, ready: Callable[[], object], timeout_s: float | None = None) -> None:
         """Wait until `ready()`, the timeout or a drain. `ready` is asked whenever `stirred` is set."""
@@ -187,7 +190,7 @@ class ClaimedLog:
 
     def __enter__(self) -> None:
         """`with log:` marks an effect, which a cancel ends by raising Interrupted."""
-        if self._cancel_seq > self.state.inbox_through:
+        if self.cancel_unread:
             raise Interrupted
         self._in_effect = True
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost
+from noeta_server.background import cancel_and_wait
 from noeta_server.context import Park, SpawnRefused, TaskView, ToolContext
 from noeta_server.kernel import events
 from noeta_server.kernel.state import Call
@@ -14,7 +15,7 @@ from noeta_server.runner.results import finished_event
 from noeta_server.runner.run import AgentRun
 from noeta_server.telemetry import tracing
 from noeta_server.telemetry.logs import discreet_logger
-from noeta_server.tools.base import BadArguments, ToolError, ToolOutput, to_blocks
+from noeta_server.tools.base import BadArguments, ToolError, ToolOutput, to_blocks, unknown_outcome
 
 _log = discreet_logger(__name__)
 
@@ -70,9 +71,7 @@ async def _run_together(run: AgentRun, calls: list[tuple[Call, Verdict]]) -> Non
                 if pending:
                     await log.commit()
     finally:
-        for task in pending:
-            task.cancel()
-        await asyncio.gather(*pending, return_exceptions=True)
+        await cancel_and_wait(pending)
 
 
 async def _perform(
@@ -108,8 +107,7 @@ async def _within(seconds: float, work: Awaitable[object]) -> object:
     except TimeoutError:
         if not limit.expired():
             raise
-    text = events.unknown_text(f"it timed out after {seconds:g} s")
-    return ToolOutput(text, is_error=True, meta={"outcome": "unknown"})
+    return unknown_outcome(f"it timed out after {seconds:g} s")
 
 
 async def _conclude(

@@ -100,7 +100,15 @@ async def _preview(run: AgentRun, tool: Tool, context: ToolContext, verdict: Ver
         shown = {
             "warning": str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
         }
-    shown = {**shown, **verdict.show}
-    verdict.show = {
-        key: clip(value, _SHOW_CHARS) if isinstance(value, str) else value for key, value in shown.items()
-    }
+    verdict.show = {str(key): _displayable(value) for key, value in {**shown, **verdict.show}.items()}
+
+
+def _displayable(value: object) -> object:
+    """What is shown is only advice, so a fault in it must not cost the request."""
+    if isinstance(value, str):
+        return clip(value, _SHOW_CHARS)
+    try:
+        text = checked_json(to_json(value))
+    except (TypeError, ValueError, RecursionError) as error:
+        return f"[cannot be shown: {error}]"
+    return value if len(text) <= _SHOW_CHARS else clip(text, _SHOW_CHARS)

@@ -205,8 +205,12 @@ class Writer:
             self._failing = False
             for claim in waiting:
                 claim.new = False
-            batch.measure(time.perf_counter() - began)
-            batch.announce(self._wakeups)
+            try:
+                batch.measure(time.perf_counter() - began)
+                batch.announce(self._wakeups)
+            except Exception:
+                # The commit stands, and followers also poll. Ending here would hang every later write.
+                log.exception("A commit could not be announced")
         if operations:
             self._last_ids, self._wrote_at = ids, time.perf_counter()
         for future, reply in replies:

@@ -11,6 +11,7 @@ import msgspec
 
 from noeta_client import v1 as pb
 from noeta_client.text import clean, to_json
+from noeta_server.kernel.events import unknown_text
 from noeta_server.kernel.request import ToolSpec
 from noeta_server.kernel.waits import added_words
 from noeta_server.tools.signature import read_signature
@@ -44,6 +45,10 @@ class ToolOutput(msgspec.Struct):
     meta: dict[str, Any] | None = None
     # Ends the turn with this answer, without asking the model again.
     end_turn: str | None = None
+
+
+def unknown_outcome(cause: str) -> ToolOutput:
+    return ToolOutput(unknown_text(cause), is_error=True, meta={"outcome": "unknown"})
 
 
 class Options(TypedDict, total=False):

@@ -2,10 +2,9 @@
 
 from typing import Any, Unpack
 
-from noeta_server.kernel.events import unknown_text
 from noeta_server.kernel.request import ToolSpec
 from noeta_server.schemas import validator
-from noeta_server.tools.base import BadArguments, Options, Tool, ToolOutput
+from noeta_server.tools.base import BadArguments, Options, Tool
 
 
 class DescribedTool(Tool):
@@ -23,7 +22,3 @@ class DescribedTool(Tool):
         if problem := self._problem(arguments):
             raise BadArguments(f"Invalid arguments for {self.name}: {problem}")
         return arguments
-
-
-def unknown_outcome(cause: str) -> ToolOutput:
-    return ToolOutput(unknown_text(cause), is_error=True, meta={"outcome": "unknown"})

@@ -171,7 +171,8 @@ SCALARS = {
     Types.TYPE_STRING: st.text(max_size=5),
     Types.TYPE_BYTES: st.binary(max_size=5),
     Types.TYPE_BOOL: st.booleans(),
-    Types.TYPE_DOUBLE: st.floats(allow_nan=False),
+    # The form leaves out a zero of either sign.
+    Types.TYPE_DOUBLE: st.floats(allow_nan=False).map(lambda number: number or 0.0),
     Types.TYPE_UINT32: st.integers(0, 2**32 - 1),
     Types.TYPE_UINT64: st.integers(0, 2**64 - 1),
 }

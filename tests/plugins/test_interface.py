@@ -117,6 +117,14 @@ async def test_a_gate_can_waive_or_demand_approval(client, host):
     assert [request.prompt for request in (await client.run("strict", "Go")).pending] == ["Sure?"]
 
 
+async def test_a_person_is_still_asked_when_what_a_gate_shows_is_not_json(client, host):
+    gate = plugin("p", before_tool=lambda v, use: Ask("Sure?", show={"odd": object(), "rows": [1]}))
+    await host(Agent("desk", ScriptedModel([call("echo", text="x")]), tools=[echo], plugins=[gate]))
+    [request] = (await client.run("desk", "Go")).pending
+    shown = json.loads(request.detail_json)
+    assert (shown["odd"].startswith("[cannot be shown"), shown["rows"]) == (True, [1])
+
+
 @pytest.mark.parametrize(
     ("hook", "shown"), [(lambda v, use, output: ToolOutput("[redacted]"), "[redacted]"), (fail, "withheld")]
 )

@@ -13,8 +13,8 @@ from noeta_server.context import ToolContext
 from noeta_server.kernel.request import ToolSpec
 from noeta_server.models.encoding import wire_name
 from noeta_server.plugins.mcp.connection import Connection, Lost, Unreachable
-from noeta_server.tools.base import Options, ToolError, ToolOutput
-from noeta_server.tools.described import DescribedTool, unknown_outcome
+from noeta_server.tools.base import Options, ToolError, ToolOutput, unknown_outcome
+from noeta_server.tools.described import DescribedTool
 
 
 class McpTool(DescribedTool):

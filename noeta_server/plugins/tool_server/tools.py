@@ -16,8 +16,8 @@ from noeta_client.text import checked_json, from_json
 from noeta_server.context import ToolContext
 from noeta_server.kernel.request import ToolSpec
 from noeta_server.plugins.tool_server.link import ToolLink, Unreachable, cause_of
-from noeta_server.tools.base import Options, ToolError, ToolOutput
-from noeta_server.tools.described import DescribedTool, unknown_outcome
+from noeta_server.tools.base import Options, ToolError, ToolOutput, unknown_outcome
+from noeta_server.tools.described import DescribedTool
 
 _RESENDS = 2
 # The contract keeps these for calls that did nothing.
