@@ -107,8 +107,11 @@ class _Handler(BaseHTTPRequestHandler):
         """Requests are recorded instead."""
 
     def do_POST(self):
-        text = self.rfile.read(int(self.headers["content-length"])).decode()
-        received = Received(self.path, {name.lower(): value for name, value in self.headers.items()}, text)
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        size = int(headers["content-length"])
+        if len(data := self.rfile.read(size)) < size:
+            return  # The call was cancelled while it was being sent.
+        received = Received(self.path, headers, data.decode())
         api, answer = _PATHS[self.path], self.server.provider.answer(received)
         try:
             if isinstance(answer, Status):
