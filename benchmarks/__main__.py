@@ -22,8 +22,8 @@ class Trial(NamedTuple):
     peers: tuple[str, ...]
     # The figures to show; the first is compared. With none, all are shown.
     figures: tuple[str, ...] = ()
-    # It takes minutes, and so repeats its measurement in one start.
-    once: bool = False
+    # A start takes a minute, so it repeats its measurement within each and gets fewer.
+    slow: bool = False
 
 
 TRIALS = {
@@ -34,10 +34,11 @@ TRIALS = {
     "crash": Trial("crash", 50, 10, ("restate",)),
     "long": Trial("run", 1, 500, ("restate",), ("s", "disk/payload")),
     "longer": Trial("run", 1, 5_000, (), ("s", "disk/payload")),
-    "crowded": Trial("crowded", 100_000, 10, (), once=True),
-    "read": Trial("read", 1, 25_000, (), once=True),
+    "crowded": Trial("crowded", 100_000, 10, (), slow=True),
+    "read": Trial("read", 1, 25_000, (), slow=True),
 }
 _BESIDE_THE_POINT = ("s", "disk/payload")
+_SLOW_STARTS = 3
 Sample = dict[str, float]
 
 
@@ -56,7 +57,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--trials", nargs="+", choices=list(TRIALS), default=list(TRIALS))
     parser.add_argument("--tasks", type=count, help="in place of each trial's own number")
     parser.add_argument("--rounds", type=count, help="tool calls in a task, in place of each trial's own")
-    parser.add_argument("--repeats", type=count, default=3, help="fresh starts of each system (%(default)s)")
+    parser.add_argument("--repeats", type=count, default=5, help="fresh starts of each system (%(default)s)")
     return parser.parse_args()
 
 
@@ -101,7 +102,7 @@ def main() -> None:
         trial = trial._replace(tasks=options.tasks or trial.tasks, rounds=options.rounds or trial.rounds)
         samples: dict[str, list[Sample]] = {name: [] for name in drivers if name in ("noeta", *trial.peers)}
         # In turn, so that a slow spell of the machine falls on every system.
-        for _ in range(1 if trial.once else options.repeats):
+        for _ in range(min(options.repeats, _SLOW_STARTS) if trial.slow else options.repeats):
             for name, taken in samples.items():
                 taken.append(_sample(name, drivers[name], trial))
         Console(width=180).print(

@@ -88,7 +88,7 @@ async def finish(client, root):
     assert (await client.wait(root)).answer == str(CHILDREN)
 
 
-async def test_it_is_repaired_exported_deleted_and_import_lines(client, root, sql):
+async def test_it_is_repaired_exported_deleted_and_imported(client, root, sql):
     lines = await exported_lines(client, root)
     ids = [line["task"]["id"] for line in lines if "task" in line]
     assert len(set(ids)) == CHILDREN + 1

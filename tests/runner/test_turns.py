@@ -185,6 +185,7 @@ async def test_equal_requests_have_equal_hashes_and_no_others_do(client, host):
     assert x == again and len({*x, *y}) == 4 and len(x[0]) == 32
 
 
+@pytest.mark.long
 async def test_storage_grows_linearly_over_a_thousand_turns(client, host):
     await host(Agent("a", ScriptedModel(lambda request: "r" * 100)))
     task_id = await client.create("a")
