@@ -8,7 +8,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -73,15 +73,21 @@ async def solo(subject: Subject, tasks: int, rounds: int) -> Figures:
     return {"ms/step": statistics.median(times) / workload.steps(rounds) * 1000}
 
 
-async def wake(subject: Subject, tasks: int, rounds: int) -> Figures:
-    """From answering a parked task until its next step starts."""
-    parked = [await subject.park() for _ in range(tasks)]
+async def wake_times(subjects: Sequence[Subject], tasks: int) -> list[list[float]]:
+    """For each subject in turn, the milliseconds from answering a parked task until its next step starts."""
+    parked = [[await subject.park() for subject in subjects] for _ in range(tasks)]
     await asyncio.sleep(1)
-    times = []
-    for handle in parked:
-        await asyncio.sleep(random.uniform(0.02, 0.04))
-        began = time.monotonic()
-        times.append((await subject.wake(handle) - began) * 1000)
+    times: list[list[float]] = [[] for _ in subjects]
+    for handles in parked:
+        for subject, handle, taken in zip(subjects, handles, times, strict=True):
+            await asyncio.sleep(random.uniform(0.02, 0.04))
+            began = time.monotonic()
+            taken.append((await subject.wake(handle) - began) * 1000)
+    return times
+
+
+async def wake(subject: Subject, tasks: int, rounds: int) -> Figures:
+    [times] = await wake_times([subject], tasks)
     return {"median ms": statistics.median(times), "p99 ms": sorted(times)[math.ceil(0.99 * tasks) - 1]}
 
 

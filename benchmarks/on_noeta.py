@@ -23,6 +23,7 @@ from noeta_client.connection import find_target
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 
 _DEFAULT_MAX_TURNS = 200
+_TURNS = 15
 NOETA = [sys.executable, "-m", "noeta_server"]
 
 
@@ -59,18 +60,21 @@ async def create_waiting(client: Client, agent: str, count: int) -> None:
 
 
 async def _crowded(client: Client, subject: Subject, waiting: int, rounds: int) -> Figures:
-    async def measure() -> tuple[float, float]:
-        rate = median([(await driver.run(subject, 200, rounds))["steps/s"] for _ in range(7)])
-        return rate, (await driver.wake(subject, 100, rounds))["median ms"]
-
-    empty = await measure()
+    """Measured in turn with a second, empty system, since a machine's speed drifts within seconds."""
     await create_waiting(client, "bench", waiting)
-    rate, wake = await measure()
+    (folder := subject.servers.folder / "empty").mkdir()
+    rates: tuple[list[float], list[float]] = [], []
+    with Servers(folder) as servers:
+        async with noeta(servers, "sqlite") as empty:
+            for _ in range(_TURNS):
+                for side, each in enumerate((subject, empty)):
+                    rates[side].append((await driver.run(each, 200, rounds))["steps/s"])
+            wakes = await driver.wake_times((subject, empty), 100)
     return {
-        "steps/s": rate,
-        "when empty": empty[0],
-        "wake ms": wake,
-        "wake ms when empty": empty[1],
+        "steps/s": median(rates[0]),
+        "when empty": median(rates[1]),
+        "wake ms": median(wakes[0]),
+        "wake ms when empty": median(wakes[1]),
         "store MB": subject.servers.memory_bytes("store") / 1e6,
     }
 
