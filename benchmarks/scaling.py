@@ -15,6 +15,7 @@ from unittest.mock import Mock
 
 import uvloop
 
+from benchmarks.console import seconds_to_open
 from benchmarks.on_noeta import create_waiting, start_store
 from benchmarks.servers import Servers
 from benchmarks.workload import noise
@@ -38,16 +39,26 @@ async def work() -> str:
     return noise(200)
 
 
-async def cold_pickup(client: Client, events: int) -> float:
-    """A turn on a runner that has never seen the task. Compaction leaves every size the same context."""
-    rounds = events // 4
+def _talker(events: int) -> Agent:
+    """Its first turn writes about that many events."""
 
     def reply(request: ModelRequest) -> object:
-        return call("work") if request.purpose == "turn" and request.replies < rounds else noise(200)
+        return call("work") if request.purpose == "turn" and request.replies < events // 4 else noise(200)
 
-    agent = Agent("talker", ScriptedModel(reply), tools=[work], plugins=[Compaction(window=20_000)])
+    return Agent("talker", ScriptedModel(reply), tools=[work], plugins=[Compaction(window=20_000)])
+
+
+async def console(client: Client, events: int) -> float:
+    async with Runner([_talker(events)]):
+        outcome = await client.run("talker", "Go", config={"max_turns": events, "one_shot": False})
+    return await seconds_to_open(outcome.task_id)
+
+
+async def cold_pickup(client: Client, events: int) -> float:
+    """A turn on a runner that has never seen the task. Compaction leaves every size the same context."""
+    agent = _talker(events)
     async with Runner([agent]):
-        task_id = await client.create("talker", "Go", config={"max_turns": rounds + 1})
+        task_id = await client.create("talker", "Go", config={"max_turns": events})
         await client.wait(task_id)
         await client.send(task_id, "/compact")
         await client.wait(task_id)
@@ -209,6 +220,7 @@ _MANY_TOOLS = [tool(blocking, name=f"tool_{number}") for number in range(200)]
 # The case, its two sizes, and the most that the larger may cost as a multiple of the smaller.
 CASES: dict[str, tuple[Case, int, int, float]] = {
     "cold_pickup": (cold_pickup, 200, 20_000, 3),
+    "console": (console, 200, 20_000, 2),
     "def_tools": (shaped([tool(blocking)], lambda: call("blocking")), 20, 200, 15),
     "parallel_calls": (shaped([tool(blocking, read_only=True)], lambda: [call("blocking")] * 8), 20, 200, 15),
     "many_tools": (shaped(_MANY_TOOLS, lambda: call("tool_7")), 20, 200, 15),

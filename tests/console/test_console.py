@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.console import QUIET
 from tests.console.console_app import MARKUP
 from tests.support.processes import open_cluster
 from tests.support.tools import require
 
 APP = Path(__file__).with_name("console_app.py")
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 SHOWN_MARKUP = MARKUP.replace("\x1b", "⟨U+001B⟩").replace("\u202e", "⟨U+202E⟩")
 
 expect.set_options(timeout=30_000)
