@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Sequence
@@ -16,6 +15,7 @@ import uvloop
 from noeta_client.errors import NoetaError
 from noeta_server.cli.children import Lifeline, Started
 from noeta_server.cli.exits import CommandError, ExitCode
+from noeta_server.cli.signals import on_stop_signals
 from noeta_server.cli.terminal import report_error, write
 from noeta_server.listening import StartupError
 from noeta_server.telemetry.logs import LogFormat, configure_logging, without_passwords
@@ -50,8 +50,6 @@ class Lifecycle:
         log.setLevel(logging.INFO)
         self._loop = uvloop.new_event_loop()
         self._server = self._loop.create_task(self._measured(server))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._on_signal)
         code = ExitCode.FAILED
         try:
             self._loop.run_until_complete(self._server)
@@ -68,6 +66,7 @@ class Lifecycle:
         os._exit(code)
 
     async def _measured(self, server: Coroutine[Any, Any, None]) -> None:
+        on_stop_signals(self._on_signal)
         with closing(server), ExitStack() as stack:
             if self._metrics:
                 log.info("metrics on http://%s/metrics", stack.enter_context(serve_metrics(self._metrics)))
@@ -101,7 +100,7 @@ class Lifecycle:
         """Stop in good order once the blocking call returns."""
         _in_thread(wait, self._stop)
 
-    def _on_signal(self, *_: object) -> None:
+    def _on_signal(self) -> None:
         if self._stop_due.is_set() or not self._is_ready:
             self._abort()
         else:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import socket
 
 from noeta_client import v1 as pb
@@ -39,10 +40,12 @@ async def ship(ctx: ToolContext) -> str:
 
 @tool
 async def block_the_loop() -> str:
-    """Never yields to its event loop."""
+    """Never yields to its event loop, nor lets a signal interrupt it, like a long call into C."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     with socket.create_connection(("127.0.0.1", int(os.environ["JOURNAL_PORT"]))) as connection:
         connection.sendall(b"block\n")
         connection.recv(1)
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
     return "unblocked"
 
 
