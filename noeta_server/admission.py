@@ -98,7 +98,7 @@ class Gate:
 class Ticket:
     """What one call holds, until its `with` block ends."""
 
-    __slots__ = ("_answered", "_count", "_following", "_gate", "_held")
+    __slots__ = ("_following", "_gate", "_held", "_unanswered")
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
@@ -117,8 +117,7 @@ class Ticket:
         Writes that follow their tasks take their streams now, so that a refusal has written nothing.
         """
         gate = self._gate
-        self._count, self._following = count, following
-        self._answered: set[int] = set()
+        self._unanswered, self._following = set(range(count)), following
         if gate.pool is None:
             return
         if gate.admission.closed:
@@ -131,15 +130,14 @@ class Ticket:
         """A write's first response acknowledges it, though its stream may stay open."""
         pools = self._gate.pools
         if not isinstance(response, pb.CreateBatchResponse):
-            if pools.writes in self._held:
-                pools.writes.give_back(*self._held.pop(pools.writes))
+            self._keep(pools.writes, 0)
             return
         # Each create of a batch gives back its own places: a slow one keeps no other's, and loses none.
         for update in response.updates:
-            self._answered.add(update.index)
+            self._unanswered.discard(update.index)
             if update.HasField("failure") or update.response.HasField("outcome"):
                 self._following.discard(update.index)
-        self._keep(pools.writes, self._count - len(self._answered))
+        self._keep(pools.writes, len(self._unanswered))
         self._keep(pools.streams, len(self._following))
 
     def _keep(self, pool: _Pool, count: int) -> None:

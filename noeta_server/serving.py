@@ -128,7 +128,7 @@ class _Method:
         self._door = door_for(authenticate, method)
         self._request = message_factory.GetMessageClass(method.input_type)
         self._streamed_request = method.client_streaming
-        self._creates = method.name.startswith("Create")
+        self._creates = method.name in ("Create", "CreateBatch")
 
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
         make, behaviour = {

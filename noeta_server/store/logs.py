@@ -1,6 +1,7 @@
 """Logs as they are stored: rows of EventPage bytes, each holding the events of one append."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_client.limits import MIB
@@ -25,13 +26,11 @@ def write(
         seq += 1
         add(seq=seq, at=now, event=event.SerializeToString())
     payload = page.SerializeToString()
-    for last_seq, part in (
-        ((seq, payload),) if len(payload) <= PAGE_BYTES else _split(pb.EventPage.FromString(payload))
-    ):
+    for last_seq, part in ((seq, payload),) if len(payload) <= PAGE_BYTES else _split(page):
         batch.write(_INSERT, (task.key, last_seq, FORMAT, task.epoch, entry, withheld, part))
     task.last_seq, task.updated_at = seq, now
 
 
-def _split(page: pb.EventPage) -> list[tuple[int, bytes]]:
+def _split(page: Any) -> list[tuple[int, bytes]]:
     """A large append takes a row for each event, so that no row is too large to send."""
-    return [(recorded.seq, pb.EventPage(events=[recorded]).SerializeToString()) for recorded in page.events]
+    return [(each.seq, packed.EventPage(events=[each]).SerializeToString()) for each in page.events]
