@@ -24,18 +24,28 @@ async def vet(run: AgentRun, step: Vet) -> None:
         run.verdicts[call.id] = Verdict(use, refusal=_unusable(run, use, tool))
         return
     verdict = Verdict(use, tool.read_only, tool.retry_safe or tool.read_only)
-    if tool.approval:
-        verdict.ask = f"Allow {tool.name}?"
+    context = ToolContext(run, owner, call.id)
     try:
-        verdict.arguments = tool.parse(use.input_json)
+        _read_arguments(tool, context, verdict)
         # A call that has started passed its gates then.
         if run.agent.hooks["before_tool"] and not call.starts:
-            await _pass_gates(run, tool, verdict)
+            await _pass_gates(run, tool, context, verdict)
     except BadArguments as error:
         verdict.refusal = str(error)
     if verdict.ask and not verdict.refusal and _undecided(run, call):
-        await _preview(run, tool, ToolContext(run, owner, call.id), verdict)
+        await _preview(run, tool, context, verdict)
     run.verdicts[call.id] = verdict
+
+
+def _read_arguments(tool: Tool, context: ToolContext, verdict: Verdict) -> None:
+    verdict.arguments = tool.parse(verdict.use.input_json)
+    try:
+        verdict.ask = clip(clean(tool.approval_prompt(context, verdict.arguments)), _PROMPT_CHARS)
+    except BaseException as error:
+        if not is_failure(error):
+            raise
+        # A tool that cannot say whether a call is safe leaves the decision to a person.
+        verdict.ask = f"Allow {tool.name}?"
 
 
 def _unusable(run: AgentRun, use: pb.ToolUse, tool: Tool | None) -> str:
@@ -50,7 +60,7 @@ def _undecided(run: AgentRun, call: Call) -> bool:
     return not (call.starts or answered or call.use.name in run.log.state.always)
 
 
-async def _pass_gates(run: AgentRun, tool: Tool, verdict: Verdict) -> None:
+async def _pass_gates(run: AgentRun, tool: Tool, context: ToolContext, verdict: Verdict) -> None:
     """Each plugin may rewrite once, and then the others judge again, so none is bypassed by its order."""
     gates = list(run.agent.hooks["before_tool"])
     rulings: list[object] = []
@@ -70,7 +80,7 @@ async def _pass_gates(run: AgentRun, tool: Tool, verdict: Verdict) -> None:
                 )
                 return
             verdict.use = pb.ToolUse(id=verdict.use.id, name=tool.name, input_json=input_json)
-            verdict.arguments = tool.parse(input_json)
+            _read_arguments(tool, context, verdict)
             del gates[len(rulings)]
             rulings = []
         elif ruling is None or isinstance(ruling, Allow | Ask):

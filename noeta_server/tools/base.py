@@ -108,6 +108,10 @@ class Tool(ABC):
     async def run(self, ctx: "ToolContext", arguments: Any) -> object:
         """Do the work, and return a ToolOutput or anything that `to_blocks` takes."""
 
+    def approval_prompt(self, ctx: "ToolContext", arguments: Any) -> str:
+        """What to ask a person before this call, or "" to run it unasked. It must not block."""
+        return f"Allow {self.name}?" if self.approval else ""
+
     async def preview(self, ctx: "ToolContext", arguments: Any) -> dict[str, Any]:
         """More for the person who is asked to approve a call, such as a diff."""
         return {}
