@@ -1,28 +1,29 @@
-# Every target installs what it needs into .venv, at the versions in constraints.txt.
+# Every target installs what it needs into $(VENV), at the versions in constraints.txt.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # An editable install compiles only the libraries, and commands start slowly without bytecode.
 COMPILE := $(BIN)/python -m compileall -q noeta_client noeta_server
 
-.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling interfaces chaos soak pins
+.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling interfaces chaos chaos-loaded soak pins
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
-demo: .venv/.runtime ## Watch a task survive kill -9 of its runner; needs no key
+demo: $(VENV)/.runtime ## Watch a task survive kill -9 of its runner; needs no key
 	@$(BIN)/noeta demo
 
-test: .venv/.dev ## Run the tests; ARGS goes to pytest
+test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
 	$(BIN)/pytest -n 2 --dist worksteal -m "not long" $(ARGS)
 
-test-long: .venv/.dev ## Run the exhaustive tests that `make test` leaves out
+test-long: $(VENV)/.dev ## Run the exhaustive tests that `make test` leaves out
 	$(BIN)/pytest -n 2 --dist worksteal -m long --timeout 600 $(ARGS)
 
-simulate: .venv/.dev ## Simulate faults under SEEDS seeds (1000), starting at FIRST (0)
+simulate: $(VENV)/.dev ## Simulate faults under SEEDS seeds (1000), starting at FIRST (0)
 	@$(BIN)/python -m tests.simulation.run $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST))
 
-lint: .venv/.dev breaking ## Check style, types, imports, the contract and its generated code
+lint: $(VENV)/.dev breaking ## Check style, types, imports, the contract and its generated code
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -31,33 +32,36 @@ lint: .venv/.dev breaking ## Check style, types, imports, the contract and its g
 	$(BIN)/buf format --diff --exit-code
 	$(BIN)/python scripts/generate.py --check
 
-format: .venv/.dev ## Format the Python and .proto files
+format: $(VENV)/.dev ## Format the Python and .proto files
 	$(BIN)/ruff format
 	$(BIN)/buf format --write
 
-generate: .venv/.dev ## Regenerate noeta_client/v1 and vectors/ from proto/
+generate: $(VENV)/.dev ## Regenerate noeta_client/v1 and vectors/ from proto/
 	$(BIN)/python scripts/generate.py
 	$(BIN)/python scripts/vectors.py
 
-breaking: .venv/.dev ## Fail if proto/ would break programs built from the baseline
+breaking: $(VENV)/.dev ## Fail if proto/ would break programs built from the baseline
 	$(BIN)/buf breaking --against proto/baseline.binpb
 
 baseline: breaking ## Add what is new in proto/ to the baseline
 	$(BIN)/buf build --exclude-source-info --output proto/baseline.binpb
 
-bench: .venv/.dev ## Measure Noeta beside Restate and DBOS; ARGS=--help lists the options
+bench: $(VENV)/.dev ## Measure Noeta beside Restate and DBOS; ARGS=--help lists the options
 	@$(BIN)/python -m benchmarks $(ARGS)
 
-scaling: .venv/.dev ## Time features at a small and a large size, and fail on a bad ratio
+scaling: $(VENV)/.dev ## Time features at a small and a large size, and fail on a bad ratio
 	@$(BIN)/python -m benchmarks.scaling $(ARGS)
 
-interfaces: .venv/.dev ## Time features through both clients, HTTP and the command line
+interfaces: $(VENV)/.dev ## Time features through both clients, HTTP and the command line
 	@$(BIN)/python -m benchmarks.interfaces $(ARGS)
 
-chaos: .venv/.dev ## Kill real servers 1,000 times under load, and check the guarantees
+chaos: $(VENV)/.dev ## Kill real servers 1,000 times under load, and check the guarantees
 	@$(BIN)/python -m chaos kill $(ARGS)
 
-soak: .venv/.dev ## Hold a load for ten minutes, and fail if a server's memory grows
+chaos-loaded: $(VENV)/.dev ## Stall and kill runners that hold hundreds of busy tasks, and check the guarantees
+	@$(BIN)/python -m chaos loaded $(ARGS)
+
+soak: $(VENV)/.dev ## Hold a load for ten minutes, and fail if a server's memory grows
 	@$(BIN)/python -m chaos soak $(ARGS)
 
 pins: $(BIN)/uv ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade takes newer versions
@@ -66,17 +70,17 @@ pins: $(BIN)/uv ## Bring constraints.txt in line with pyproject.toml; ARGS=--upg
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Noeta needs Python 3.11 or later: name one, as in make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
 $(BIN)/uv: | $(BIN)/pip
 	$(INSTALL) uv
 
-.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	$(COMPILE)
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
 	$(COMPILE)
-	@touch .venv/.runtime $@
+	@touch $(VENV)/.runtime $@

@@ -1,4 +1,4 @@
-"""`python -m chaos kill` and `python -m chaos soak`."""
+"""`python -m chaos kill`, `python -m chaos loaded` and `python -m chaos soak`."""
 
 import argparse
 import asyncio
@@ -9,16 +9,19 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from benchmarks.servers import postgres_programs
-from chaos import evidence, faults, memory
+from chaos import evidence, faults, memory, rounds
 from chaos.checks import CHECKS, totals
 from chaos.cluster import Cluster
 from chaos.journal import Journal
 from chaos.load import Load
+from chaos.provider import provider
 from noeta_client import Client
+from noeta_server.defaults import LEASE_S
 
 _PATIENCE_S = 120
 _PROGRESS_S = 30
@@ -41,15 +44,25 @@ def _options() -> argparse.Namespace:
     modes = parser.add_subparsers(dest="mode", required=True)
     shown = {"formatter_class": argparse.ArgumentDefaultsHelpFormatter}
     kill = modes.add_parser("kill", help="kill and freeze servers under load", **shown)
+    loaded = modes.add_parser("loaded", help="stall and kill runners that hold hundreds of tasks", **shown)
     soak = modes.add_parser("soak", help="hold a load, and watch the servers' memory", **shown)
     real = _positive(float)
     kill.add_argument("--kills", type=_positive(int), default=1000, help="SIGKILLs of runners and stores")
     kill.add_argument("--gap", type=real, default=0.3, help="mean seconds between kills, starts aside")
     soak.add_argument("--seconds", type=real, default=600, help="how long to hold the load")
-    for mode, lease in ((kill, 1), (soak, 10)):
+    loaded.add_argument("--jobs", type=_positive(int), default=400, help="jobs started in each round")
+    loaded.add_argument(
+        "--faults", nargs="+", choices=rounds.FAULTS, default=[*rounds.FAULTS], help="one for each round"
+    )
+    loaded.add_argument("--repeat", type=_positive(int), default=2, help="times to go through the faults")
+    loaded.add_argument("--patience", type=real, default=180, help="seconds that a round may take")
+    loaded.add_argument("--fresh-homes", action="store_true", help="do not start runners on a copied home")
+    for mode in (kill, soak):
+        mode.add_argument("--rate", type=real, default=3, help="jobs started a second")
+    for mode, lease in ((kill, 1), (loaded, LEASE_S), (soak, LEASE_S)):
+        mode.add_argument("--table", action="store_true", help="print a passing run as a Markdown table")
         mode.add_argument("--db", choices=["postgres", "sqlite"], default="postgres", help="the database")
         mode.add_argument("--seed", type=int, default=1, help="fixes the order of faults and of jobs")
-        mode.add_argument("--rate", type=real, default=3, help="jobs started a second")
         mode.add_argument("--lease", type=real, default=lease, help="the stores' lease, in seconds")
         mode.add_argument("--heal", type=real, default=60, help="seconds that jobs get to end afterwards")
     options = parser.parse_args()
@@ -58,13 +71,17 @@ def _options() -> argparse.Namespace:
     return options
 
 
-async def _kill(cluster: Cluster, options: argparse.Namespace, counts: Counter[str]) -> Findings:
-    plan = faults.schedule(options.seed, options.kills, [*cluster.members], options.gap, options.lease)
-    inflicting = asyncio.create_task(faults.inflict(cluster, plan, options.gap, counts))
-    # SIGTERM ends the faults early, and what was reached is still checked.
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, inflicting.cancel)
+async def _until_terminated(work: Coroutine[object, object, None]) -> None:
+    """SIGTERM ends the faults early, and what was reached is still checked."""
+    task = asyncio.create_task(work)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     with suppress(asyncio.CancelledError):
-        await inflicting
+        await task
+
+
+async def _kill(cluster: Cluster, _: Load, options: argparse.Namespace, counts: Counter[str]) -> Findings:
+    plan = faults.schedule(options.seed, options.kills, [*cluster.members], options.gap, options.lease)
+    await _until_terminated(faults.inflict(cluster, plan, options.gap, counts))
     for member in cluster.members.values():
         await cluster.until_ready(member)
     counts["store starts refused with the database down"] = cluster.refused_starts["store"]
@@ -72,11 +89,26 @@ async def _kill(cluster: Cluster, options: argparse.Namespace, counts: Counter[s
     return {}
 
 
-async def _soak(cluster: Cluster, options: argparse.Namespace, _: Counter[str]) -> Findings:
+async def _loaded(
+    cluster: Cluster, load: Load, options: argparse.Namespace, counts: Counter[str]
+) -> Findings:
+    plan = options.faults * options.repeat
+    sizes = {"jobs": options.jobs, "seed": options.seed, "patience_s": options.patience}
+    try:
+        await _until_terminated(rounds.play(cluster, load, plan, done=counts, **sizes))
+    except TimeoutError:
+        return {"rounds that ran out of time": [f"jobs were still open after {options.patience:g} s"]}
+    return {"rounds that ran out of time": []}
+
+
+async def _soak(cluster: Cluster, _: Load, options: argparse.Namespace, __: Counter[str]) -> Findings:
     parts = await memory.sample(cluster, options.seconds)
     for name, sizes in parts.items():
         print(f"{name}, MiB in each fifth of the run:", *(f"{size:.1f}" for size in sizes))
     return {"servers whose memory grew": memory.growing(parts)}
+
+
+_MODES = {"kill": _kill, "loaded": _loaded, "soak": _soak}
 
 
 async def _show_progress(load: Load, counts: Counter[str]) -> None:
@@ -89,7 +121,13 @@ async def _show_progress(load: Load, counts: Counter[str]) -> None:
 async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int], Findings]:
     async with AsyncExitStack() as stack:
         cluster = stack.enter_context(Cluster(folder))
-        await cluster.open(options.db, options.lease)
+        await cluster.open_stores(options.db, options.lease)
+        if options.mode == "loaded":
+            await cluster.open_links(stack)
+            variables = stack.enter_context(provider()).environment
+            await cluster.open_runners("chaos.remote_app", variables, copied_home=not options.fresh_homes)
+        else:
+            await cluster.open_runners()
         patience = {"connect_timeout": _PATIENCE_S, "reconnect_timeout": _PATIENCE_S}
         clients = [
             await stack.enter_async_context(Client(address, token=cluster.token, **patience))
@@ -99,11 +137,11 @@ async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int
         while not await clients[0].agents():
             await cluster.pause()
         load = Load(clients, acknowledged, options.seed)
-        background = [
-            asyncio.create_task(job) for job in (load.run(options.rate), _show_progress(load, counts))
-        ]
+        background = [asyncio.create_task(_show_progress(load, counts))]
+        if "rate" in options:
+            background.append(asyncio.create_task(load.run(options.rate)))
         try:
-            findings = await (_kill if options.mode == "kill" else _soak)(cluster, options, counts)
+            findings = await _MODES[options.mode](cluster, load, options, counts)
         finally:
             for task in background:
                 task.cancel()
@@ -112,10 +150,23 @@ async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int
         cluster.revive()
         # Tasks that are late must stand still, or the journals and the logs would be of different moments.
         cluster.stop_runners()
-        seen = await evidence.gather(clients[0], cluster.url, acknowledged, cluster.effects)
+        seen = await evidence.gather(clients[0], cluster, acknowledged)
     findings |= {name: list(check(seen)) for name, check in CHECKS.items()}
     findings["servers that exited by themselves"] = [f"see {log}" for log in cluster.exits]
     return {**dict(sorted(counts.items())), **timing, **totals(seen)}, findings
+
+
+def _print_lines(counts: dict[str, int], findings: Findings) -> None:
+    for name, count in counts.items():
+        print(f"{name}: {count:,}")
+    for name, lines in findings.items():
+        print(f"{'FAIL' if lines else 'ok  '} {name}: {len(lines):,}", *lines[:_LINES_SHOWN], sep="\n     ")
+
+
+def _print_table(counts: dict[str, int], findings: Findings) -> None:
+    print("| What | Count |\n|---|---|")
+    for name, count in (counts | {f"check: {name}": len(lines) for name, lines in findings.items()}).items():
+        print(f"| {name[0].upper()}{name[1:]} | {count:,} |")
 
 
 def main() -> None:
@@ -124,11 +175,9 @@ def main() -> None:
     options, folder = _options(), Path(tempfile.mkdtemp(prefix="noeta-chaos-"))
     print(f"Logs and journals are in {folder}, which is kept unless every check passes.", file=sys.stderr)
     counts, findings = asyncio.run(_run(options, folder))
-    for name, count in counts.items():
-        print(f"{name}: {count:,}")
-    for name, lines in findings.items():
-        print(f"{'FAIL' if lines else 'ok  '} {name}: {len(lines):,}", *lines[:_LINES_SHOWN], sep="\n     ")
-    if any(findings.values()):
+    failed = any(findings.values())
+    (_print_table if options.table and not failed else _print_lines)(counts, findings)
+    if failed:
         sys.exit(1)
     shutil.rmtree(folder)
 

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from chaos.evidence import Evidence
+from chaos import unknowns
+from chaos.evidence import Evidence, at_restart_limit
 from chaos.journal import Entry
 from chaos.load import digest
 from noeta_client import v1 as pb
@@ -18,10 +19,6 @@ _MODEL_CALL = "a model call"
 
 def _of(entries: list[Entry], kind: str) -> list[Entry]:
     return [entry for entry in entries if entry["kind"] == kind]
-
-
-def at_restart_limit(task: pb.Task) -> bool:
-    return task.status == pb.TASK_STATUS_FAILED and task.error.startswith("restart_limit")
 
 
 def lost_writes(seen: Evidence) -> Iterator[str]:
@@ -123,6 +120,12 @@ def _work(job: str, log: list[pb.Recorded]) -> Iterator[tuple[int, str, bool]]:
             yield seq, json.loads(record.step_finished.result_json), True
 
 
+def needless_unknowns(seen: Evidence) -> Iterator[str]:
+    for call, verdict in unknowns.verdicts(seen):
+        if verdict not in unknowns.EXCUSES:
+            yield f"{call}: {verdict}"
+
+
 def stuck_tasks(seen: Evidence) -> Iterator[str]:
     for task in seen.tasks.values():
         if task.status not in ENDED:
@@ -137,7 +140,7 @@ def wrong_endings(seen: Evidence) -> Iterator[str]:
             continue
         if task.status == pb.TASK_STATUS_CANCELLED:
             parent = seen.tasks.get(task.parent_id)
-            right = at_restart_limit(parent) if parent else task.agent == "chat"
+            right = at_restart_limit(parent) if parent else task.agent in ("chat", "quitter")
         else:
             right = task.status == pb.TASK_STATUS_DONE and task.answer == f"finished {task.title}"
         if not right:
@@ -156,6 +159,7 @@ CHECKS = {
     "stale appends": stale_appends,
     "unsafe effects repeated": repeated_effects,
     "effects that differ from the log": unrecorded_effects,
+    "outcomes unknown without cause": needless_unknowns,
     "tasks stuck": stuck_tasks,
     "wrong endings": wrong_endings,
     "errors that reached a client": client_errors,
@@ -164,6 +168,7 @@ CHECKS = {
 
 def totals(seen: Evidence) -> dict[str, int]:
     tasks, safe = seen.tasks.values(), _of(seen.effects, "safe")
+    verdicts = Counter(verdict for _, verdict in unknowns.verdicts(seen))
     return {
         "tasks": len(tasks),
         "tasks done": sum(task.status == pb.TASK_STATUS_DONE for task in tasks),
@@ -177,4 +182,5 @@ def totals(seen: Evidence) -> dict[str, int]:
         "retry-safe effects": len(safe),
         "retry-safe effects that were repeats": len(safe) - len({entry["name"] for entry in safe}),
         "outcomes reported as unknown": sum(task.unknown_outcomes for task in tasks),
+        **{f"unknown because {excuse}": verdicts[excuse] for excuse in unknowns.EXCUSES},
     }

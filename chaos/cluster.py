@@ -4,18 +4,22 @@ import asyncio
 import multiprocessing
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from benchmarks.servers import LOOPBACK, POLL_S, Servers, free_ports, postgres_programs
-from chaos.journal import EFFECTS_VARIABLE, Journal
+from chaos.journal import EFFECTS_VARIABLE, PROCESS_VARIABLE, SIGHTINGS_VARIABLE, Journal
 from noeta_server.cli import main
+from tests.support.proxy import Proxy, open_proxy
 
 # Imports cost a second of CPU a process. The fork server pays once, and never opens a channel.
 _FORKS = multiprocessing.get_context("forkserver")
@@ -36,6 +40,8 @@ _PRELOADED = [
     "uvloop",
 ]
 _START_S = 60
+# A runner whose connection has broken tries again at least this often.
+_REDIAL_S = 1
 # A server that starts while what it needs is down says so and exits, as it should.
 _REFUSED_STARTS = {
     "store": ("error: Cannot open the PostgreSQL database",),
@@ -65,9 +71,11 @@ class Member:
 
     def start(self) -> None:
         self._starts += 1
-        self.log = self._folder / f"{self.name}.{self._starts}.log"
+        self.label = f"{self.name}.{self._starts}"
+        self.log = self._folder / f"{self.label}.log"
         self.log.touch()
-        self.process = _FORKS.Process(target=_noeta, args=(self._arguments, self._environment, self.log))
+        environment = {**self._environment, PROCESS_VARIABLE: self.label}
+        self.process = _FORKS.Process(target=_noeta, args=(self._arguments, environment, self.log))
         self.process.start()
 
     @property
@@ -93,30 +101,64 @@ class Cluster(Servers):
         super().__init__(folder)
         self.token = secrets.token_hex(16)
         self.effects = Journal(folder / "effects.jsonl")
+        self.sightings = Journal(folder / "sightings.jsonl")
+        self.harms = Journal(folder / "harms.jsonl")
         self.members: dict[str, Member] = {}
+        self.runners: list[Member] = []
+        # By runner's name: its store, and the proxy that stands between them if there is one.
+        self._stores: dict[str, Member] = {}
+        self.links: dict[str, Proxy] = {}
         # The logs of the processes that ended without being killed.
         self.exits: list[Path] = []
         self.refused_starts: Counter[str] = Counter()
 
-    async def open(self, database: str, lease: float) -> None:
+    async def open_stores(self, database: str, lease: float) -> None:
+        self.lease = lease
         _FORKS.set_forkserver_preload(_PRELOADED)
         shared = database == "postgres"
         self.url = await self.start_postgres() if shared else f"sqlite:///{self.folder / 'noeta.db'}"
         self.addresses = [f"{LOOPBACK}:{port}" for port in free_ports(2 if shared else 1)]
         for number, address in enumerate(self.addresses):
             flags = [f"--listen={address}", f"--db={self.url}", f"--lease={lease}", "--http=off"]
-            await self._add(f"store-{number}", ["store", *flags])
-        for number in range(2):
-            address = self.addresses[number % len(self.addresses)]
-            await self._add(f"runner-{number}", ["runner", "chaos.app", f"--store={address}"])
+            await self._add(f"store-{number}", ["store", *flags], {})
 
-    async def _add(self, name: str, arguments: list[str]) -> None:
+    async def open_links(self, stack: AsyncExitStack) -> None:
+        """Give each runner that is yet to start a proxy of its own, which lasts as long as the stack."""
+        for name, number in self._places():
+            self.links[name] = await stack.enter_async_context(open_proxy(self.addresses[number]))
+
+    async def open_runners(
+        self, app: str = "chaos.app", variables: Mapping[str, str] = {}, *, copied_home: bool = False
+    ) -> None:
+        """With `copied_home`, each starts on a copy of a home that a runner has used, as from an image."""
+        image = self.folder / "runner-image"
+        if copied_home:
+            await self._add(image.name, ["runner", app, f"--store={self.addresses[0]}"], variables)
+            first = self.members.pop(image.name)
+            first.process.terminate()
+            await asyncio.to_thread(first.process.join, _START_S)
+            image.mkdir(exist_ok=True)
+        for name, number in self._places():
+            if copied_home:
+                shutil.copytree(image, self.folder / name)
+            address = self.links[name].address if self.links else self.addresses[number]
+            await self._add(name, ["runner", app, f"--store={address}"], variables)
+            self.runners.append(self.members[name])
+            self._stores[name] = self.members[f"store-{number}"]
+
+    def _places(self) -> list[tuple[str, int]]:
+        """Each runner's name, and the number of its store."""
+        return [(f"runner-{number}", number % len(self.addresses)) for number in range(2)]
+
+    async def _add(self, name: str, arguments: list[str], variables: Mapping[str, str]) -> None:
         logs = self.folder / "logs"
         logs.mkdir(exist_ok=True)
         environment = {
             "NOETA_HOME": str(self.folder / name),
             "NOETA_TOKEN": self.token,
             EFFECTS_VARIABLE: str(self.effects.path),
+            SIGHTINGS_VARIABLE: str(self.sightings.path),
+            **variables,
         }
         member = self.members[name] = Member(name, arguments, environment, logs)
         self.callback(member.kill)
@@ -133,9 +175,36 @@ class Cluster(Servers):
                 member.start()
 
     def stop_runners(self) -> None:
-        for member in self.members.values():
-            if member.role == "runner":
-                member.kill()
+        for runner in self.runners:
+            runner.kill()
+
+    @contextmanager
+    def keeping_away(self, runners: Sequence[Member], *, redial: bool = False) -> Iterator[None]:
+        """Record that these runners cannot reach a working store until the block ends."""
+        began, labels = time.time(), {runner.label for runner in runners}
+        try:
+            yield
+        finally:
+            until = time.time() + (_REDIAL_S if redial else 0)
+            for label in labels | {runner.label for runner in runners}:
+                self.harms.add("away", process=label, at=began, until=until)
+
+    def _dependents(self, member: Member) -> list[Member]:
+        return [runner for runner in self.runners if member in (runner, self._stores[runner.name])]
+
+    async def freeze(self, member: Member, seconds: float) -> None:
+        with self.keeping_away(self._dependents(member)):
+            await member.freeze(seconds)
+
+    async def restart(self, member: Member) -> None:
+        """SIGKILL it, and wait until its successor is ready."""
+        if member.role == "runner":
+            now = time.time()
+            self.harms.add("killed", process=member.label, at=now, until=now)
+        with self.keeping_away(self._dependents(member) if member.role == "store" else [], redial=True):
+            member.kill()
+            member.start()
+            await self.until_ready(member)
 
     async def until_ready(self, member: Member) -> None:
         try:

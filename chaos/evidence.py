@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import asyncpg
 
+from chaos.cluster import Cluster
 from chaos.journal import Entry, Journal
 from noeta_client import Client
 from noeta_client import v1 as pb
@@ -19,6 +20,11 @@ _UNREAD = "SELECT id, payload FROM inbox JOIN tasks t ON t.key = task_key WHERE 
 class Evidence:
     acknowledged: list[Entry]
     effects: list[Entry]
+    # Which runner had which task, and when.
+    sightings: list[Entry]
+    # When each runner was killed, or kept from the store.
+    harms: list[Entry]
+    lease: float
     tasks: dict[str, pb.Task]
     logs: dict[str, list[pb.Recorded]]
     # For each task, the epoch of each event in turn.
@@ -28,11 +34,19 @@ class Evidence:
     problems: list[pb.Problem]
 
 
-async def gather(client: Client, url: str, acknowledged: Journal, effects: Journal) -> Evidence:
+def at_restart_limit(task: pb.Task) -> bool:
+    return task.status == pb.TASK_STATUS_FAILED and task.error.startswith("restart_limit")
+
+
+async def gather(client: Client, cluster: Cluster, acknowledged: Journal) -> Evidence:
+    url = cluster.url
     tasks = {task.id: task for task in await client.tasks(limit=None)}
     return Evidence(
         acknowledged=acknowledged.read(),
-        effects=effects.read(),
+        effects=cluster.effects.read(),
+        sightings=cluster.sightings.read(),
+        harms=cluster.harms.read(),
+        lease=cluster.lease,
         tasks=tasks,
         logs={task_id: await client.events(task_id) for task_id in tasks},
         epochs=await _epochs(url),

@@ -65,11 +65,10 @@ async def _harm(cluster: Cluster, member: Member, faults: list[Fault], done: Cou
         await cluster.until_ready(member)
         if frozen_s:
             done[f"{member.role} freezes"] += 1
-            await member.freeze(frozen_s)
+            await cluster.freeze(member, frozen_s)
         else:
             done[f"{member.role} kills"] += 1
-            member.kill()
-            member.start()
+            await cluster.restart(member)
 
 
 async def _crash_database(cluster: Cluster, period: float, over: asyncio.Event, done: Counter[str]) -> None:
@@ -81,5 +80,6 @@ async def _crash_database(cluster: Cluster, period: float, over: asyncio.Event, 
             return
         except TimeoutError:
             done["database crashes"] += 1
-            await cluster.crash_database()
+            with cluster.keeping_away(cluster.runners, redial=True):
+                await cluster.crash_database()
             pause = period

@@ -4,8 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-# Names the runners' journal in their environment.
+# These name the runners' journals in their environment.
 EFFECTS_VARIABLE = "CHAOS_EFFECTS"
+SIGHTINGS_VARIABLE = "CHAOS_SIGHTINGS"
+# The run's own name for one start of a runner, such as "runner-0.3". The runner's children inherit it.
+PROCESS_VARIABLE = "CHAOS_PROCESS"
 
 Entry = dict[str, Any]
 
@@ -21,4 +24,5 @@ class Journal:
             file.write(json.dumps({"kind": kind, **fields}).encode() + b"\n")
 
     def read(self) -> list[Entry]:
-        return [json.loads(line) for line in self.path.read_bytes().splitlines()]
+        # A reader can meet a line that is still being written, which has no newline yet.
+        return [json.loads(line) for line in self.path.read_bytes().split(b"\n")[:-1]]

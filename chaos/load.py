@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import random
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 from chaos.journal import Journal
 from noeta_client import Client, RequestClosed, TaskEnded
@@ -77,6 +77,12 @@ class Load:
                     await post(request.request_id, client.answer(task_id, request.request_id, "allow"))
             elif agent == "pipeline":
                 await post(f"<{name} go>", client.signal(task_id, "go", f"<{name} go>"))
+            elif agent == "quitter":
+                async with aclosing(client.watch(task_id)) as events:
+                    async for recorded in events:
+                        if recorded.event.HasField("tool_started"):
+                            break
+                await post(f"<{name} leaves>", client.cancel(task_id, f"<{name} leaves>"))
             elif agent == "chat":
                 for number, when in enumerate(("now", "next_turn", "next_turn")):
                     text = f"<{name} says {number}>"

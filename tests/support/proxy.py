@@ -1,10 +1,10 @@
-"""A loopback TCP proxy with a mesh's habits: it cuts idle connections, caps their age and resets them."""
+"""A loopback TCP proxy with a mesh's habits: it cuts idle or old connections, stalls and resets them."""
 
 import asyncio
 import socket
 import struct
 from collections import Counter
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 DATA, SETTINGS, PING, GOAWAY = 0, 4, 6, 7
 _FRAME_HEADER = 9
@@ -19,6 +19,8 @@ class Proxy:
         self._idle_s, self._max_age_s = idle_s, max_age_s
         self._callers = set()
         self._changed = asyncio.Event()
+        self._flowing = asyncio.Event()
+        self._flowing.set()
         self.relays = set()
         self.seen = Counter()
         # Set it to drop the server's next message and reset the connections.
@@ -31,6 +33,15 @@ class Proxy:
                 linger = struct.pack("ii", 1, 0)
                 caller.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
                 caller.transport.abort()
+
+    @contextmanager
+    def stalled(self):
+        """Hold back every byte in both directions, and deliver them all afterwards."""
+        self._flowing.clear()
+        try:
+            yield
+        finally:
+            self._flowing.set()
 
     async def until(self, condition):
         while not condition(self.seen):
@@ -64,6 +75,7 @@ class Proxy:
             async def pump(read, writer):
                 with suppress(ConnectionError, asyncio.IncompleteReadError):
                     while data := await read():
+                        await self._flowing.wait()
                         busy.set()
                         writer.write(data)
                         await writer.drain()
