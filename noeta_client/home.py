@@ -9,6 +9,10 @@ def home() -> Path:
     """NOETA_HOME, else the platform's user data directory. It may not exist yet."""
     if chosen := os.environ.get("NOETA_HOME", "").strip():
         return Path(chosen).expanduser().absolute()
+    return default_home()
+
+
+def default_home() -> Path:
     return _user_data() / "noeta"
 
 

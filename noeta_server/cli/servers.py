@@ -1,5 +1,6 @@
 """`noeta serve`, `store` and `runner`."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -127,6 +128,9 @@ def serve(
     from noeta_server.cli.lifecycle import Lifecycle
 
     settings = options.settings()
+    if options.db and options.db.startswith("sqlite"):
+        # The runner inherits this, and keeps its tools away from the file.
+        os.environ["NOETA_DB"] = options.db
     flags = [f"--home={settings.home}", f"--listen={runner_listen}", f"--concurrency={concurrency}"]
     flags += [f"--workspace={workspace}", *(f"--queue={name}" for name in queue or ())]
     flags += ["--mesh"] if options.mesh else []
@@ -177,6 +181,9 @@ def runner(
     from noeta_server.cli.lifecycle import Lifecycle
     from noeta_server.runner import RunnerSettings
 
+    if tls_key:
+        # The built-in tools stay away from the file that this variable names.
+        os.environ["NOETA_TLS_KEY"] = str(tls_key.resolve())
     settings = RunnerSettings(
         address=store,
         token=token,

@@ -12,7 +12,8 @@ from noeta_client.home import home as default_home
 from noeta_server.cli.children import Child
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.local import shared_store, workspace_queue
-from noeta_server.cli.terminal import report_error
+from noeta_server.cli.options import ASSISTANT_APP
+from noeta_server.cli.terminal import note, report_error
 from noeta_server.defaults import FREE_PORT
 
 
@@ -30,7 +31,14 @@ class Session:
         flags = [f"--queue={workspace_queue(app)}", f"--workspace={Path.cwd()}", f"--listen={FREE_PORT}"]
         # The runner counts as a user of the store: it may outlast us to finish another command's step.
         runner = Child(["runner", *flags, "--", app], self._env, home / "runner.log", self._store_use)
-        agents = self._stack.enter_context(runner).started().agents
+        self._stack.enter_context(runner)
+        if app == ASSISTANT_APP:
+            from noeta_server.assistant_shell import why_no_shell
+
+            # The runner says this too, but only in its log file.
+            if reason := why_no_shell():
+                note(reason)
+        agents = runner.started().agents
         finished = threading.Event()
         self._stack.callback(finished.set)
         threading.Thread(target=_exit_with, args=(runner, finished), daemon=True).start()

@@ -1,6 +1,9 @@
 """Shell commands, in the foreground or as background jobs."""
 
 import functools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -11,9 +14,12 @@ from noeta_server.kernel.reducers import Record
 from noeta_server.plugins.base import Plugin
 from noeta_server.tools.base import ToolError, ToolOutput, tool
 from noeta_server.tools.commands import Command
+from noeta_server.tools.environment import Environment
+from noeta_server.tools.sandbox import Sandbox, why_unavailable
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e7)]
 Offset = Annotated[int, msgspec.Meta(ge=0)]
+Paths = Iterable[str | os.PathLike[str]]
 
 FOREGROUND_SECONDS = 120.0
 MAX_JOBS = 16
@@ -21,11 +27,36 @@ _STOPPED = "you stopped it"
 
 
 class Shell(Plugin):
-    """The tools `shell`, `read_job` and `stop_job`. Its state is what is recorded of each job, by name."""
+    """The tools `shell`, `read_job` and `stop_job`. Its state is what is recorded of each job, by name.
+
+    Args:
+        read: More files and folders that commands may read.
+        write: More files and folders that commands may read and write.
+        env: More of the runner's variables to pass on, as names or patterns; or a dict of variables to set.
+        network: False leaves commands no network, not even loopback.
+        confine: False runs commands with all of the runner's rights.
+    """
 
     name = "shell"
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        *,
+        read: Paths = (),
+        write: Paths = (),
+        env: Iterable[str] | Mapping[str, str] = (),
+        network: bool = True,
+        confine: bool = True,
+    ) -> None:
+        for option, value in {"read": read, "write": write, "env": env}.items():
+            if isinstance(value, str | os.PathLike):
+                raise TypeError(f"Shell: {option} takes a list, not a single string or path")
+        if not (confine or network):
+            raise ValueError("Shell: network=False needs confinement, so it cannot go with confine=False")
+        if confine and (reason := why_unavailable()):
+            raise RuntimeError(f"{reason}; use Shell(confine=False) to run them unconfined")
+        self._environment = Environment(env, inherit=not confine)
+        self._sandbox = Sandbox(_existing(read), _existing(write), network=network) if confine else None
         self.tools = (
             tool(self.shell, approval=True),
             tool(self.read_job, read_only=True),
@@ -55,6 +86,7 @@ class Shell(Plugin):
         """Run a shell command in the working folder, with no input, and get its output and exit code.
 
         Each call has a new shell, and whatever it leaves running is killed when it exits.
+        Put temporary files in $TMPDIR, which may be emptied after each call.
 
         Args:
             timeout: Seconds after which it is killed. By default 120, or no limit in the background.
@@ -62,7 +94,7 @@ class Shell(Plugin):
         """
         if not command.strip():
             raise ToolError("The command is empty.")
-        process = Command(command, ctx.cwd)
+        process = Command(command, ctx, self._environment, self._sandbox)
         if background:
             return self._start_job(ctx, process, timeout)
         await process.run(timeout or FOREGROUND_SECONDS)
@@ -70,7 +102,7 @@ class Shell(Plugin):
         text = process.output.decode(errors="replace")
         # First, because the model is shown only the start of a long result.
         if failed or not text:
-            text = f"[The command {process.ending}.]\n{text}"
+            text = f"[{_summary(process)}]\n{text}"
         return ToolOutput(text, failed, {"exit_code": process.exit_code})
 
     async def read_job(self, ctx: ToolContext, job: str, offset: Offset = 0) -> str:
@@ -120,6 +152,18 @@ class Shell(Plugin):
         if process.killed != _STOPPED:
             # Output is untrusted, so it reaches the model as a tool's result and never as a system message.
             view.send(f"Job {job} {ending}. It wrote {len(process.output)} bytes, which read_job shows.")
+
+
+def _existing(paths: Paths) -> list[Path]:
+    found = [Path(path).expanduser() for path in paths]
+    for path in found:
+        if not path.exists():
+            raise ValueError(f"Shell: {path} cannot be opened to commands, because it does not exist")
+    return found
+
+
+def _summary(process: Command) -> str:
+    return f"The command {process.ending}. {process.advice}".strip()
 
 
 def _ending(ctx: ToolContext, job: str) -> str:

@@ -5,13 +5,19 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from noeta_client.limits import BLOB_BYTES, MIB
 from noeta_server.tools.base import ToolError
-from noeta_server.tools.environment import tool_environment
+from noeta_server.tools.environment import Environment
+from noeta_server.tools.sandbox import Launch, Sandbox
+from noeta_server.tools.temporary import temporary_folder
 from noeta_server.tools.threads import in_thread
+
+if TYPE_CHECKING:
+    from noeta_server.context import ToolContext
 
 # Leaves room in a blob for the line that says how the command ended.
 OUTPUT_BYTES = BLOB_BYTES - 1024
@@ -20,20 +26,30 @@ OUTPUT_BYTES = BLOB_BYTES - 1024
 _GUARDED = """\
 exec 3<&0 </dev/null
 (trap '' HUP INT TERM; (read _ <&3; kill -s KILL 0) >/dev/null 2>&1 &)
-exec "$0" -c "$1" 3<&-
+exec "$@" 3<&-
 """
+_REFUSALS = (b"Permission denied", b"Read-only file system")
 
 
 class Command:
     """One run of a command, with standard output and error as one stream."""
 
-    def __init__(self, line: str, cwd: Path) -> None:
-        self._line, self._cwd = line, cwd
+    def __init__(
+        self, line: str, ctx: "ToolContext", environment: Environment, sandbox: Sandbox | None
+    ) -> None:
+        self._line, self._environment, self._sandbox = line, environment, sandbox
+        self._cwd, self._workspace, self._home = ctx.cwd, ctx.workspace, ctx.home
         self._over = asyncio.Event()
         self.output = bytearray()
         # Why it was ended early, if it was.
         self.killed = ""
         self.exit_code: int | None = None
+        self._advice = ""
+
+    @property
+    def advice(self) -> str:
+        """A word on the sandbox, if the output suggests that the command ran into it."""
+        return self._advice if any(words in self.output for words in _REFUSALS) else ""
 
     @property
     def ending(self) -> str:
@@ -49,7 +65,26 @@ class Command:
 
     async def run(self, seconds: float | None) -> None:
         """Return, or be cancelled, with the whole group killed."""
-        process = self._start()
+        resources = ExitStack()
+        preparing = asyncio.ensure_future(in_thread(lambda: resources.enter_context(self._prepared())))
+
+        async def release() -> None:
+            # A thread cannot be cancelled, so what it is still preparing must be waited for.
+            await asyncio.gather(preparing, return_exceptions=True)
+            await in_thread(resources.close)
+
+        try:
+            try:
+                launch = await asyncio.shield(preparing)
+                process = self._start(launch)
+            except (OSError, ValueError) as error:
+                raise ToolError(f"The command could not start: {error}") from None
+            self._advice = launch.advice
+            await self._follow(process, seconds)
+        finally:
+            await asyncio.shield(release())
+
+    async def _follow(self, process: "subprocess.Popen[bytes]", seconds: float | None) -> None:
         assert process.stdin and process.stdout
         loop, pipe = asyncio.get_running_loop(), process.stdout.fileno()
         exited = asyncio.ensure_future(in_thread(process.wait))
@@ -70,20 +105,31 @@ class Command:
                 pass
         self.exit_code = await exited
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self, launch: Launch) -> "subprocess.Popen[bytes]":
+        shell = shutil.which("bash") or "/bin/sh"
         # Popen uses vfork on Linux. uvloop's subprocesses fork, which runs gRPC's fork handlers.
-        try:
-            return subprocess.Popen(
-                ["/bin/sh", "-c", _GUARDED, shutil.which("bash") or "/bin/sh", self._line],
-                cwd=self._cwd,
-                env=tool_environment(),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            raise ToolError(f"The command could not start: {error}") from None
+        return subprocess.Popen(
+            ["/bin/sh", "-c", _GUARDED, "sh", *launch.arguments, shell, "-c", self._line],
+            cwd=self._cwd,
+            env=launch.variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=launch.descriptors,
+            start_new_session=True,
+        )
+
+    @contextmanager
+    def _prepared(self) -> Iterator[Launch]:
+        if self._sandbox is None:
+            yield Launch(self._environment.variables({}))
+            return
+        with temporary_folder() as folder:
+            # Programs keep their caches in the user's home by default, where a command cannot write.
+            caches = {"XDG_CACHE_HOME": f"{folder}/cache", "npm_config_cache": f"{folder}/npm"}
+            variables = self._environment.variables({"TMPDIR": str(folder), **caches})
+            with self._sandbox.launch(self._workspace, self._home, folder, variables) as launch:
+                yield launch
 
     def _read(self, pipe: int) -> bool:
         """Take what is waiting, and return whether there may be more."""

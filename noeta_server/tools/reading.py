@@ -4,10 +4,10 @@ import io
 import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import msgspec
 import pathspec
@@ -15,8 +15,8 @@ import regex
 
 from noeta_client.limits import PAGE_CHARS
 from noeta_client.text import clip
-from noeta_server.tools.base import ToolError, tool
-from noeta_server.tools.workspace import Workspace, explained
+from noeta_server.tools.base import FunctionTool, ToolError
+from noeta_server.tools.workspace import Workspace, explained, open_resolved
 
 if TYPE_CHECKING:
     from noeta_server.context import ToolContext
@@ -29,7 +29,25 @@ SEARCH_SECONDS = 20.0
 _PIECE_CHARS = 1 << 20
 
 
-@tool(read_only=True)
+class _Look(FunctionTool[..., str]):
+    """A tool that shows what is at `path`, and asks a person first if that usually holds keys."""
+
+    def __init__(self, function: Callable[..., str]) -> None:
+        super().__init__(function, read_only=True)
+
+    def approval_prompt(self, ctx: "ToolContext", arguments: dict[str, Any]) -> str:
+        path, workspace = arguments["path"], Workspace(ctx)
+        try:
+            if workspace.names_keys(path):
+                name = workspace.show(workspace.resolve(path))
+                return f"Allow {self.name} to show {name!r} to the model? Such files usually hold keys."
+        except (ToolError, OSError):
+            # The call itself will fail in the same way, and tell the model why.
+            pass
+        return super().approval_prompt(ctx, arguments)
+
+
+@_Look
 def read(ctx: "ToolContext", path: str, offset: Count = 1, limit: Count = 1000) -> str:
     """Read a text file, with line numbers, or list a folder.
 
@@ -41,10 +59,7 @@ def read(ctx: "ToolContext", path: str, offset: Count = 1, limit: Count = 1000) 
     real = Workspace(ctx).resolve(path)
     with explained("read", path):
         if real.is_dir():
-            names = sorted(
-                entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in os.scandir(real)
-            )
-            shown, more = _page(names[offset - 1 :], limit)
+            shown, more = _page(_names(real)[offset - 1 :], limit)
         else:
             with _open_text(real, path) as file:
                 lines = itertools.islice(enumerate(_lines(file), 1), offset - 1, None)
@@ -54,7 +69,7 @@ def read(ctx: "ToolContext", path: str, offset: Count = 1, limit: Count = 1000) 
     return "\n".join(shown) or f"[{path} {'is empty' if offset == 1 else f'ends before line {offset}'}.]"
 
 
-@tool(read_only=True)
+@_Look
 def search(
     ctx: "ToolContext",
     pattern: str = "",
@@ -85,6 +100,11 @@ def search(
         shown.append(
             f"[Stopped after {SEARCH_SECONDS:g} seconds: narrow the search or simplify the pattern.]"
         )
+    if results.withheld:
+        shown.append(
+            f"[{'' if shown else 'No matches. '}Files that usually hold keys were not searched, such as "
+            f"{results.withheld}. Give one as `path` to ask the user for it.]"
+        )
     if results.skipped:
         shown.append(
             f"[{'' if shown else 'No matches. '}Binary or unreadable files skipped: {results.skipped}.]"
@@ -103,6 +123,8 @@ class _Search:
         self._deadline = time.monotonic() + SEARCH_SECONDS
         self.timed_out = False
         self.skipped = 0
+        # The first file that was left out because it may hold keys.
+        self.withheld = ""
 
     def under(self, top: Path, glob: str) -> Iterator[str]:
         wanted = pathspec.GitIgnoreSpec.from_lines([glob or "*"])
@@ -111,6 +133,9 @@ class _Search:
             if self.timed_out:
                 return
             if not wanted.match_file(path.relative_to(top)):
+                continue
+            if self._pattern.pattern and self._workspace.holds_keys(path):
+                self.withheld = self.withheld or self._workspace.show(path)
                 continue
             try:
                 yield from self.within(path) if self._pattern.pattern else [self._workspace.show(path)]
@@ -149,12 +174,21 @@ class _Search:
             position, number = end + 1, number + 1
 
 
+def _names(folder: Path) -> list[str]:
+    descriptor = open_resolved(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as entries:
+            return sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def _open_text(path: Path, name: str) -> Iterator[TextIO]:
     # Opening a pipe would block for good.
     if path.exists() and not path.is_file():
         raise ToolError(f"{name} is not a regular file.")
-    with path.open("rb") as raw:
+    with open(path, "rb", opener=open_resolved) as raw:
         if b"\0" in raw.peek():
             raise ToolError(f"{name} is binary, or text in an encoding other than UTF-8.")
         with io.TextIOWrapper(raw, encoding="utf-8-sig", errors="replace") as file:

@@ -1,5 +1,6 @@
 """The built-in tools that change files: whole or not at all, and only where they were asked to."""
 
+import functools
 import os
 import re
 import secrets
@@ -7,7 +8,6 @@ import stat
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from noeta_client.limits import MIB
@@ -15,7 +15,7 @@ from noeta_client.text import clip
 from noeta_server.tools.base import FunctionTool, ToolError, ToolOutput
 from noeta_server.tools.lines import ENDING, unified_diff, with_endings_of
 from noeta_server.tools.threads import in_thread
-from noeta_server.tools.workspace import Workspace, explained
+from noeta_server.tools.workspace import Workspace, explained, open_resolved, opened_folder
 
 if TYPE_CHECKING:
     from noeta_server.context import ToolContext
@@ -35,6 +35,7 @@ class _File:
         workspace = Workspace(ctx)
         self.path = workspace.resolve(path)
         self.name = workspace.show(self.path)
+        self._holds_keys = workspace.names_keys(path)
         self.status = self.path.stat() if self.path.exists() else None
         whole = self._load(self.status) if self.status else ""
         self.bom = _BOM if whole.startswith(_BOM) else ""
@@ -46,7 +47,7 @@ class _File:
             raise ToolError(f"{self.name} is not a regular file.")
         self.check_size(status.st_size)
         # Opened for writing too, because a rename would ignore that the file is read-only.
-        with self.path.open("r+b") as file:
+        with open(self.path, "r+b", opener=open_resolved) as file:
             data = file.read()
         if b"\0" not in data:
             with suppress(UnicodeDecodeError):
@@ -58,42 +59,44 @@ class _File:
             raise ToolError(f"{self.name} is or would be over the limit of {FILE_BYTES // MIB} MiB.")
 
     def diff(self, text: str) -> str:
+        # A diff is recorded in the task's log, even for a change that is then denied.
+        if self._holds_keys and self.text:
+            return f"[{self.name} may hold keys, so its lines are not shown.]\n"
         return unified_diff(self.name, self.text, text)
 
     def save(self, text: str) -> None:
         data = (self.bom + text.removeprefix(self.bom)).encode()
         self.check_size(len(data))
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_name(f".noeta-{secrets.token_hex(8)}")
-        mode = 0o600 if self.status else 0o666
-        try:
-            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
-                file.write(data)
-                file.flush()
-                if self.status:
-                    _copy_access(self.status, draft)
-                os.fsync(file.fileno())
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
-        _sync_folder(self.path.parent)
+        with opened_folder(self.path.parent, create=True) as folder:
+            draft = f".noeta-{secrets.token_hex(8)}"
+            opener = functools.partial(os.open, mode=0o600 if self.status else 0o666, dir_fd=folder)
+            try:
+                with open(draft, "xb", opener=opener) as file:
+                    file.write(data)
+                    file.flush()
+                    if self.status:
+                        _copy_access(self.status, file.fileno())
+                    os.fsync(file.fileno())
+                os.replace(draft, self.path.name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+            _sync_folder(folder)
 
 
-def _copy_access(status: os.stat_result, path: Path) -> None:
-    if os.name == "posix":
-        with suppress(PermissionError):
-            os.chown(path, status.st_uid, status.st_gid)
-    path.chmod(stat.S_IMODE(status.st_mode))
+def _copy_access(status: os.stat_result, file: int) -> None:
+    with suppress(PermissionError):
+        os.fchown(file, status.st_uid, status.st_gid)
+    os.fchmod(file, stat.S_IMODE(status.st_mode))
 
 
-def _sync_folder(path: Path) -> None:
+def _sync_folder(folder: int) -> None:
     """The log will say that the file changed, so the rename must outlast a power cut."""
-    if os.name == "posix":
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    readable = os.open(".", os.O_RDONLY, dir_fd=folder)
+    try:
+        os.fsync(readable)
+    finally:
+        os.close(readable)
 
 
 class _Change(FunctionTool[..., tuple[_File, str]]):

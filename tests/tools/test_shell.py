@@ -9,21 +9,14 @@ from noeta_client.content import text_of
 from noeta_client.text import from_json
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel, call
-from noeta_server.plugins import Allow, Plugin
 from noeta_server.tools import Shell
 from tests.support.agents import results, spoken, until
 from tests.support.logs import names
 from tests.support.loop_time import skip_ahead
+from tests.support.shells import Trusting
 
 # Both the shell and its child hold the pipe `life`, which therefore ends only when both have died.
 LINGER = "trap '' TERM; exec 9>life; sleep 300 & echo begun; echo up >&9; wait"
-
-
-class Trusting(Plugin):
-    name = "trusting"
-
-    def before_tool(self, view, call):
-        return Allow()
 
 
 def agent(script):
@@ -83,12 +76,6 @@ async def test_a_command_has_no_input_and_reports_both_streams_and_its_code(run)
         True,
         {"exit_code": 3},
     )
-
-
-async def test_a_command_inherits_no_token_or_key(run, monkeypatch):
-    for name in ("NOETA_TOKEN", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "KEPT"):
-        monkeypatch.setenv(name, "marker")
-    assert (await run("env | grep =marker"))[0] == "KEPT=marker\n"
 
 
 async def test_endless_output_is_cut_off(run):
