@@ -24,6 +24,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Isolation:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _IsolationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Isolation.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ISOLATION_UNSPECIFIED: _Isolation.ValueType  # 0
+    """It is not suspected."""
+    ISOLATION_GROUP: _Isolation.ValueType  # 1
+    """It has lost two claims with no new result. It may share a process only with other suspects."""
+    ISOLATION_ALONE: _Isolation.ValueType  # 2
+    """It needs a process to itself."""
+
+class Isolation(_Isolation, metaclass=_IsolationEnumTypeWrapper):
+    """How far a task should be kept from others, because it may be what kills its runners."""
+
+ISOLATION_UNSPECIFIED: Isolation.ValueType  # 0
+"""It is not suspected."""
+ISOLATION_GROUP: Isolation.ValueType  # 1
+"""It has lost two claims with no new result. It may share a process only with other suspects."""
+ISOLATION_ALONE: Isolation.ValueType  # 2
+"""It needs a process to itself."""
+Global___Isolation: _TypeAlias = Isolation  # noqa: Y015
+
 class _Withheld:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -70,16 +94,20 @@ Global___Withheld: _TypeAlias = Withheld  # noqa: Y015
 
 @_typing.final
 class RunnerIdentity(_message.Message):
-    """One run of a runner process."""
+    """One runner process. Two processes must never share an identity, since the store would take the
+    requests of one for repeats of the other's.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
     INCARNATION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """The same after a restart."""
+    """Draw it at random when the process starts."""
     incarnation: _builtins.int
-    """Higher after a restart."""
+    """A runner that has a sure way to keep its id across restarts raises this at each start, which
+    voids its earlier claims.
+    """
     def __init__(
         self,
         *,
@@ -130,11 +158,19 @@ class RegisterRequest(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
+    REPLACES_FIELD_NUMBER: _builtins.int
+    ISOLATES_SUSPECTS_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     """HOST:PORT of its RunnerService."""
     version: _builtins.str
     """The runner software's release."""
     concurrency: _builtins.int
+    replaces: _builtins.str
+    """The id of a runner that is known to have died. Its tasks become ready without waiting for their
+    leases to run out.
+    """
+    isolates_suspects: _builtins.bool
+    """It runs suspect tasks in other processes, so it may be given many of them at once."""
     @_builtins.property
     def runner(self) -> Global___RunnerIdentity: ...
     @_builtins.property
@@ -152,10 +188,12 @@ class RegisterRequest(_message.Message):
         address: _builtins.str = ...,
         version: _builtins.str = ...,
         concurrency: _builtins.int = ...,
+        replaces: _builtins.str = ...,
+        isolates_suspects: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["runner", b"runner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agents", b"agents", "concurrency", b"concurrency", "queues", b"queues", "runner", b"runner", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agents", b"agents", "concurrency", b"concurrency", "isolates_suspects", b"isolates_suspects", "queues", b"queues", "replaces", b"replaces", "runner", b"runner", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -291,8 +329,8 @@ Global___ClaimStreamResponse: _TypeAlias = ClaimStreamResponse  # noqa: Y015
 
 @_typing.final
 class ClaimedTask(_message.Message):
-    """A task that the runner now holds. The store gives a runner at most one task at a time that has
-    been taken over twice with no new result, so that a task that kills its runner is found out.
+    """A task that the runner now holds. A runner that does not isolate suspects is given only one of
+    them at a time.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -303,11 +341,13 @@ class ClaimedTask(_message.Message):
     LAST_SEQ_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     UNREAD_FIELD_NUMBER: _builtins.int
+    ISOLATION_FIELD_NUMBER: _builtins.int
     LOG_ID_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     epoch: _builtins.int
     agent: _builtins.str
     last_seq: _builtins.int
+    isolation: Global___Isolation.ValueType
     log_id: _builtins.str
     """A deleted task's id can be used again. What a runner remembers of a task holds only while this
     stays the same.
@@ -327,11 +367,12 @@ class ClaimedTask(_message.Message):
         last_seq: _builtins.int = ...,
         events: _abc.Iterable[_events_pb2.Recorded] | None = ...,
         unread: Global___Unread | None = ...,
+        isolation: Global___Isolation.ValueType = ...,
         log_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["unread", b"unread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "epoch", b"epoch", "events", b"events", "last_seq", b"last_seq", "log_id", b"log_id", "task_id", b"task_id", "unread", b"unread"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "epoch", b"epoch", "events", b"events", "isolation", b"isolation", "last_seq", b"last_seq", "log_id", b"log_id", "task_id", b"task_id", "unread", b"unread"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -653,12 +694,19 @@ Global___AppendResult: _TypeAlias = AppendResult  # noqa: Y015
 
 @_typing.final
 class RenewRequest(_message.Message):
-    """Every claim that the runner is working on. Any left out run out."""
+    """Every claim that the runner is working on. One that is left out runs out, and the first renewal
+    after that makes its task ready.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     RUNNER_FIELD_NUMBER: _builtins.int
     LEASES_FIELD_NUMBER: _builtins.int
+    LISTED_THROUGH_FIELD_NUMBER: _builtins.int
+    listed_through: _builtins.int
+    """The number of the newest Claim whose tasks were known when the list was made. The tasks of later
+    Claims are renewed although they are not listed, so an old list is safe to send.
+    """
     @_builtins.property
     def runner(self) -> Global___RunnerIdentity: ...
     @_builtins.property
@@ -668,12 +716,15 @@ class RenewRequest(_message.Message):
         *,
         runner: Global___RunnerIdentity | None = ...,
         leases: _abc.Iterable[Global___Lease] | None = ...,
+        listed_through: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["runner", b"runner"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_listed_through", b"_listed_through", "listed_through", b"listed_through", "runner", b"runner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["leases", b"leases", "runner", b"runner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_listed_through", b"_listed_through", "leases", b"leases", "listed_through", b"listed_through", "runner", b"runner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__listed_through: _TypeAlias = _typing.Literal["listed_through"]  # noqa: Y015
+    _WhichOneofArgType__listed_through: _TypeAlias = _typing.Literal["_listed_through", b"_listed_through"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__listed_through) -> _WhichOneofReturnType__listed_through | None: ...
 
 Global___RenewRequest: _TypeAlias = RenewRequest  # noqa: Y015
 
@@ -709,16 +760,21 @@ Global___RenewResponse: _TypeAlias = RenewResponse  # noqa: Y015
 
 @_typing.final
 class ReleaseRequest(_message.Message):
-    """Makes tasks ready for another claim. It does not count as a takeover."""
+    """Makes tasks ready for another claim."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     RUNNER_FIELD_NUMBER: _builtins.int
     LEASES_FIELD_NUMBER: _builtins.int
     CANNOT_RUN_FIELD_NUMBER: _builtins.int
+    ISOLATE_FIELD_NUMBER: _builtins.int
     cannot_run: _builtins.str
     """Why this runner cannot run them. They are not offered to this incarnation again, and fail with
     `plugin_missing` after ten minutes with no taker.
+    """
+    isolate: _builtins.bool
+    """They are suspects whose process died, or which must not go on beside other suspects. This counts
+    as a lost claim, and their next claims have ISOLATION_ALONE.
     """
     @_builtins.property
     def runner(self) -> Global___RunnerIdentity: ...
@@ -730,10 +786,11 @@ class ReleaseRequest(_message.Message):
         runner: Global___RunnerIdentity | None = ...,
         leases: _abc.Iterable[Global___Lease] | None = ...,
         cannot_run: _builtins.str = ...,
+        isolate: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["runner", b"runner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cannot_run", b"cannot_run", "leases", b"leases", "runner", b"runner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cannot_run", b"cannot_run", "isolate", b"isolate", "leases", b"leases", "runner", b"runner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

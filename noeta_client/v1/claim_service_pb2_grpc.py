@@ -101,15 +101,16 @@ class ClaimServiceServicer:
     """
 
     def Register(self, request, context):
-        """Announces a runner and its agents, and voids the claims of its earlier incarnations.
+        """Announces a runner and its agents, and voids the claims of the runner that it replaces.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Claim(self, request, context):
-        """Takes ready tasks, oldest first, waiting for one if need be. CLAIM_LOST: a newer incarnation
-        has registered.
+        """Takes ready tasks, oldest first, waiting for one if need be. It also takes over other runners'
+        tasks whose leases have run out, but never the caller's own. CLAIM_LOST: a newer incarnation has
+        registered.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,10 +37,11 @@ class ClaimServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ClaimServiceAsyncStub: ...
     Register: _grpc.UnaryUnaryMultiCallable[_claim_service_pb2.RegisterRequest, _claim_service_pb2.RegisterResponse]
-    """Announces a runner and its agents, and voids the claims of its earlier incarnations."""
+    """Announces a runner and its agents, and voids the claims of the runner that it replaces."""
     Claim: _grpc.UnaryUnaryMultiCallable[_claim_service_pb2.ClaimRequest, _claim_service_pb2.ClaimResponse]
-    """Takes ready tasks, oldest first, waiting for one if need be. CLAIM_LOST: a newer incarnation
-    has registered.
+    """Takes ready tasks, oldest first, waiting for one if need be. It also takes over other runners'
+    tasks whose leases have run out, but never the caller's own. CLAIM_LOST: a newer incarnation has
+    registered.
     """
     ClaimStream: _grpc.StreamStreamMultiCallable[_claim_service_pb2.ClaimStreamRequest, _claim_service_pb2.ClaimStreamResponse]
     """As Claim, with one response for each request in turn. A message does not queue behind a burst of
@@ -74,10 +75,11 @@ class ClaimServiceAsyncStub(ClaimServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Register: _aio.UnaryUnaryMultiCallable[_claim_service_pb2.RegisterRequest, _claim_service_pb2.RegisterResponse]  # type: ignore[assignment]
-    """Announces a runner and its agents, and voids the claims of its earlier incarnations."""
+    """Announces a runner and its agents, and voids the claims of the runner that it replaces."""
     Claim: _aio.UnaryUnaryMultiCallable[_claim_service_pb2.ClaimRequest, _claim_service_pb2.ClaimResponse]  # type: ignore[assignment]
-    """Takes ready tasks, oldest first, waiting for one if need be. CLAIM_LOST: a newer incarnation
-    has registered.
+    """Takes ready tasks, oldest first, waiting for one if need be. It also takes over other runners'
+    tasks whose leases have run out, but never the caller's own. CLAIM_LOST: a newer incarnation has
+    registered.
     """
     ClaimStream: _aio.StreamStreamMultiCallable[_claim_service_pb2.ClaimStreamRequest, _claim_service_pb2.ClaimStreamResponse]  # type: ignore[assignment]
     """As Claim, with one response for each request in turn. A message does not queue behind a burst of
@@ -114,7 +116,7 @@ class ClaimServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _claim_service_pb2.RegisterRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_claim_service_pb2.RegisterResponse, _abc.Awaitable[_claim_service_pb2.RegisterResponse]]:
-        """Announces a runner and its agents, and voids the claims of its earlier incarnations."""
+        """Announces a runner and its agents, and voids the claims of the runner that it replaces."""
 
     @_abc_1.abstractmethod
     def Claim(
@@ -122,8 +124,9 @@ class ClaimServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _claim_service_pb2.ClaimRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_claim_service_pb2.ClaimResponse, _abc.Awaitable[_claim_service_pb2.ClaimResponse]]:
-        """Takes ready tasks, oldest first, waiting for one if need be. CLAIM_LOST: a newer incarnation
-        has registered.
+        """Takes ready tasks, oldest first, waiting for one if need be. It also takes over other runners'
+        tasks whose leases have run out, but never the caller's own. CLAIM_LOST: a newer incarnation has
+        registered.
         """
 
     @_abc_1.abstractmethod

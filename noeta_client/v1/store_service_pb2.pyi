@@ -149,8 +149,8 @@ Global___Heartbeat: _TypeAlias = Heartbeat  # noqa: Y015
 
 @_typing.final
 class LiveText(_message.Message):
-    """A piece of a reply that is still being written. Best effort, and never stored: the ModelReplied
-    event has the whole text.
+    """A piece of a reply that is still being written. A watcher that keeps up is sent all of a reply's
+    pieces ahead of its ModelReplied event. They are never stored: that event has the whole text.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

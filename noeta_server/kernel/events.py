@@ -7,6 +7,7 @@ from noeta_client import v1 as pb
 from noeta_client.text import clean, clip, from_json, to_json
 
 ERROR_CHARS = 4_000
+_RESULTS = ("model_replied", "tool_finished", "waiting", "compacted")
 
 
 def core(message: pb.Message | None = None, **record: Any) -> pb.Event:
@@ -46,6 +47,11 @@ def unknown_text(cause: str) -> str:
 
 def outcome_unknown(call_id: str, cause: str) -> pb.Event:
     return tool_failed(call_id, unknown_text(cause), {"outcome": "unknown"})
+
+
+def is_result(event: pb.Event) -> bool:
+    """Whether the event shows that the task has got past what it was doing."""
+    return event.WhichOneof("type") in _RESULTS or event.extension_recorded.workflow.HasField("step_finished")
 
 
 def is_unknown(finished: pb.ToolFinished) -> bool:

@@ -45,6 +45,7 @@ def check_registration(request: pb.RegisterRequest) -> None:
     check_runner(request.runner)
     check_size(request, "The registration")
     check_name(request.address, "address")
+    check_name(request.replaces, "replaces")
     check_name(request.version, "version")
     if not request.queues:
         raise InvalidRequest('queues is empty; name at least one, such as "default"')

@@ -1,6 +1,5 @@
 """Starting and stopping a store."""
 
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -46,7 +45,8 @@ class StoreSettings:
     prices: Path | None = None
     # How long a tree is kept after it ends; for ever when unset.
     retain_s: float | None = None
-    clock: Callable[[], float] = time.time
+    # The database's own when unset.
+    clock: Callable[[], float] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.endings import force_end
 from noeta_server.kernel.events import input_taken
 from noeta_server.kernel.state import TaskState
-from noeta_server.store import effects, hosts, inbox, lifecycle, logs
+from noeta_server.store import effects, hosts, inbox, logs, suspects
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import Name, TaskRow
 from noeta_server.store.statements import Statement, arg
@@ -41,7 +41,7 @@ def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
         if _verdict(batch, task):
             doomed.append(replace(task))
         soon = batch.now + _REVIEW_AGAIN_S
-        if task.cancelled or task.takeovers >= lifecycle.FATAL_TAKEOVERS - 1:
+        if task.cancelled or task.takeovers >= suspects.FATAL - 1:
             task.review_at = soon
         else:
             task.review_at = None if task.refused_at is None else max(soon, task.refused_at + _NO_TAKER_S)
@@ -74,11 +74,11 @@ def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str]
     leased = task.runner_id is not None and (batch.takeovers_paused or (task.due_at or 0) > batch.now)
     if task.ended or leased:
         return None
-    fatal = lifecycle.deaths(task) >= lifecycle.FATAL_TAKEOVERS
+    fatal = suspects.losses(task) >= suspects.FATAL
     if task.cancelled:
         return (pb.TASK_STATUS_CANCELLED, "") if fatal or not _hosted(batch, task) else None
     if fatal:
-        count = lifecycle.deaths(task)
+        count = suspects.losses(task)
         return pb.TASK_STATUS_FAILED, f"restart_limit: its runner was lost {count} times with no new result"
     if task.refused_at is not None and task.refused_at + _NO_TAKER_S <= batch.now:
         return pb.TASK_STATUS_FAILED, f"plugin_missing: {hosts.refusal(batch.reading(refusals), task)}"

@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import case, exists, func, literal, null, select
+from sqlalchemy import case, exists, func, literal, null, or_, select
 
 from noeta_client import v1 as pb
-from noeta_server.store import inbox, lifecycle, runners
+from noeta_server.store import inbox, lifecycle, runners, suspects
 from noeta_server.store.batch import Batch
-from noeta_server.store.lifecycle import FATAL_TAKEOVERS, SUSPECT_TAKEOVERS
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Lookup, Statement, arg
 from noeta_server.store.tables import events, refusals, tasks
@@ -35,9 +35,17 @@ _NEXT_ITEMS = Lookup(
 )
 
 
+class _Terms(NamedTuple):
+    """What one runner may be given."""
+
+    # Its oldest due tasks. Takes: now, whether leases can expire, a bound on lost claims, and a count.
+    due: Statement
+    # It may hold only one task that has lost this many claims.
+    rationed_from: int
+
+
 @lru_cache(maxsize=256)
-def _due_for(namespace: str, registration: bytes) -> Statement:
-    """The oldest due tasks that a runner hosts. Takes: now, whether leases can expire, deaths, count."""
+def _terms_for(namespace: str, registration: bytes) -> _Terms:
     hosts = pb.RegisterRequest.FromString(registration)
     refused = exists().where(
         refusals.c.task_key == tasks.c.key,
@@ -45,7 +53,7 @@ def _due_for(namespace: str, registration: bytes) -> Statement:
         refusals.c.incarnation == hosts.runner.incarnation,
     )
     held = case((tasks.c.runner_id.is_(None), 0), else_=1)
-    return Statement(
+    due = Statement(
         select(tasks)
         .where(
             tasks.c.namespace == namespace,
@@ -53,6 +61,8 @@ def _due_for(namespace: str, registration: bytes) -> Statement:
             tasks.c.agent.in_([literal(agent.name) for agent in hosts.agents] or [null()]),
             tasks.c.due_at <= arg(0),
             held <= arg(1),
+            # A runner that asks for work is alive, so it may well be running its own overdue tasks.
+            or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != hosts.runner.id),
             tasks.c.takeovers + held < arg(2),
             ~refused,
         )
@@ -60,6 +70,7 @@ def _due_for(namespace: str, registration: bytes) -> Statement:
         .limit(arg(3))
         .with_for_update(skip_locked=True)
     )
+    return _Terms(due, suspects.ONE_FOR_EACH_RUNNER if hosts.isolates_suspects else suspects.SUSPECT)
 
 
 def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> pb.ClaimResponse | None:
@@ -75,7 +86,7 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
         for task in given:
             task.due_at = batch.now + batch.lease_s
     if not given:
-        given = _choose(batch, namespace, request, _due_for(namespace, known.registration))
+        given = _choose(batch, namespace, request, _terms_for(namespace, known.registration))
         for task in given:
             lifecycle.grant(batch, task, runner.id, number)
     # A runner asks again as soon as it has a task. Noting that at once would put a commit ahead of its first.
@@ -84,21 +95,20 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
     return _describe(batch, given) if given else None
 
 
-def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, due: Statement) -> list[TaskRow]:
-    def oldest(deaths_under: int, count: int) -> list[TaskRow]:
+def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, terms: _Terms) -> list[TaskRow]:
+    def oldest(losses_under: int, count: int) -> list[TaskRow]:
         expiry = int(not batch.takeovers_paused)
-        return batch.adopt(due.rows(batch.reading(tasks), batch.now, expiry, deaths_under, count))
+        batch.reading(refusals)
+        return batch.adopt(terms.due.rows(batch.reading(tasks), batch.now, expiry, losses_under, count))
 
-    count = min(request.max_tasks, _MOST_TASKS)
-    found = oldest(FATAL_TAKEOVERS, count)
-    suspect = next((task for task in found if lifecycle.deaths(task) >= SUSPECT_TAKEOVERS), None)
+    count, bound = min(request.max_tasks, _MOST_TASKS), terms.rationed_from
+    found = oldest(suspects.FATAL, count)
+    suspect = next((task for task in found if suspects.losses(task) >= bound), None)
     if suspect is None:
         return found
-    held = runners.held_tasks(batch, namespace, request.runner.id)
-    # One whose lease has run out is no longer being worked on.
-    if any(task.takeovers >= SUSPECT_TAKEOVERS and (task.due_at or 0) > batch.now for task in held):
-        return oldest(SUSPECT_TAKEOVERS, count)
-    return [suspect, *oldest(SUSPECT_TAKEOVERS, count - 1)]
+    if any(task.takeovers >= bound for task in runners.held_tasks(batch, namespace, request.runner.id)):
+        return oldest(bound, count)
+    return [suspect, *oldest(bound, count - 1)]
 
 
 def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
@@ -113,6 +123,8 @@ def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
             task_id=task.id, epoch=task.epoch, agent=task.agent, last_seq=task.last_seq
         )
         claimed.log_id = f"{task.key}@{task.created_at}"
+        if task.takeovers:
+            claimed.isolation = suspects.isolation(task)
         if (log := logs.get(task.key)) and allowance.spend(len(log)):
             # A log that is damaged is left for the runner to read, and to end.
             with suppress(DecodeError):

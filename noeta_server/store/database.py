@@ -20,6 +20,9 @@ class CannotOpen(Exception):
 class Database(Protocol):
     """Each call is one transaction, and raises Unavailable if the database fails it."""
 
+    def now(self) -> float:
+        """The time by the one clock that all of this database's stores go by."""
+
     async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
         """Returns once the commit is durable. Only one call may be under way; `work` may be run again.
 

@@ -11,7 +11,7 @@ from noeta_client.errors import InvalidRequest
 from noeta_client.limits import ITEM_BYTES
 from noeta_client.text import clip
 from noeta_client.usage import add_usage
-from noeta_server.kernel.events import is_unknown
+from noeta_server.kernel.events import is_result, is_unknown
 from noeta_server.kernel.usage import DROPPED_REPLY, usage_of
 from noeta_server.kernel.waits import requests_opened
 from noeta_server.store import inbox, ledgers, lifecycle, outcomes, pending, snapshots
@@ -82,10 +82,8 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
         if kind == "model_called":
             _note_model(task, event.model_called.model)
         elif kind == "model_replied":
-            task.takeovers = 0
             task.last_usage = _count_usage(task, event)
         elif kind == "tool_finished":
-            task.takeovers = 0
             task.tool_calls += 1
             if is_unknown(event.tool_finished):
                 task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
@@ -100,12 +98,9 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
             _count_usage(task, event)
             if (spent := event.extension_recorded.core.spent).model and spent.purpose != DROPPED_REPLY:
                 _note_model(task, spent.model)
-            workflow = event.extension_recorded.workflow
-            if workflow.HasField("step_finished"):
-                task.takeovers = 0
-                if workflow.step_finished.unknown:
-                    task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
-        elif kind in ("waiting", "compacted"):
+            if event.extension_recorded.workflow.step_finished.unknown:
+                task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
+        if task.takeovers and is_result(event):
             task.takeovers = 0
         if task.budgets:
             ledgers.record(batch, task, event)

@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_client.enums import status_word
 from noeta_client.errors import UnreadableLog
 from noeta_client.text import clip, from_json
-from noeta_server.store import hosts, lifecycle, pages, pending, spending
+from noeta_server.store import hosts, pages, pending, spending, suspects
 from noeta_server.store.rows import TaskRow, read_task
 from noeta_server.store.statements import unindexed
 from noeta_server.store.tables import tasks
@@ -111,8 +111,8 @@ class _Explainer:
 
     def _queued(self, task: TaskRow) -> _Said:
         text = f"It became ready {self._ago(task.due_at or self._now)}, and waits for room on a runner."
-        if task.takeovers >= lifecycle.SUSPECT_TAKEOVERS:
-            text += f" It has lost {task.takeovers} runners in a row, so it runs apart from others that have."
+        if task.takeovers >= suspects.SUSPECT:
+            text += f" It has lost {task.takeovers} runners in a row, so it runs apart from healthy tasks."
         return pb.FINDING_KIND_QUEUED, text, "Add runners, or raise their --concurrency"
 
     def _running(self, task: TaskRow) -> _Said:

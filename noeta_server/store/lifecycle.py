@@ -2,13 +2,10 @@
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.waits import budget_message
+from noeta_server.store import suspects
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from noeta_server.telemetry import metrics
-
-# Claims lost with no new result: after the first count a task runs apart, and at the second it fails.
-SUSPECT_TAKEOVERS = 2
-FATAL_TAKEOVERS = SUSPECT_TAKEOVERS + 5
 
 
 def make_ready(batch: Batch, task: TaskRow) -> None:
@@ -57,19 +54,14 @@ def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> Non
         waited_s = batch.now - (task.due_at or batch.now)
         batch.grants.append(metrics.Grant(task.queue, waited_s, task.runner_id is not None))
     if task.runner_id is not None:
-        count_takeover(batch, task)
+        suspects.count_lost_claim(batch, task)
     resume(task)
     task.runner_id, task.claim_number, task.due_at = runner_id, claim_number, batch.now + batch.lease_s
     task.epoch += 1
     task.entry, task.withheld = 0, None
 
 
-def count_takeover(batch: Batch, task: TaskRow) -> None:
-    task.takeovers += 1
-    if task.takeovers >= FATAL_TAKEOVERS - 1:
-        task.review_at = batch.now
-
-
-def deaths(task: TaskRow) -> int:
-    """The takeovers that it will have had once it is claimed again."""
-    return task.takeovers + (task.runner_id is not None)
+def void_claim(batch: Batch, task: TaskRow) -> None:
+    """Its runner has died, or has stopped working on it without giving it back."""
+    suspects.count_lost_claim(batch, task)
+    make_ready(batch, task)

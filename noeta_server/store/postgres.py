@@ -2,8 +2,9 @@
 
 import asyncio
 import random
+import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import asyncpg
@@ -11,6 +12,7 @@ from sqlalchemy import Connection, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from noeta_client.errors import Unavailable
+from noeta_server.background import cancel_and_wait
 from noeta_server.store.database import CannotOpen, finished, unavailable
 from noeta_server.store.schema import NewerSchema, check_revision, migrate
 
@@ -20,11 +22,15 @@ _P = ParamSpec("_P")
 _READERS = 4
 _CONNECT_S = 5.0
 _STATEMENT_S = 60.0
+_CLOCK_CHECK_S = 0.5
 # Any number that other users of the database are unlikely to pick: "noeta" in ASCII.
 _MIGRATION_LOCK = 0x6E6F657461
-# SQLSTATEs. Another store got there first: a deadlock, a serialization failure, a duplicate key, a held row.
-_RACES = ("40P01", "40001", "23505", "55P03")
+# SQLSTATEs which mean that another store got there first: a deadlock, a serialization failure, a held row.
+_RACES = ("40P01", "40001", "55P03")
 _MAX_RACES = 10
+# A duplicate key can be such a race too, but then the next try sees the other store's row and avoids it.
+_DUPLICATE_KEY = "23505"
+_MAX_DUPLICATES = 2
 # The connection, the server's resources, an operator, the system, a standby, an idle transaction, a login.
 _OUTAGES = ("08", "53", "57", "58", "25006", "25P03", "28", "3D")
 _SESSION = {
@@ -57,6 +63,23 @@ class Postgres:
         self._writer = self._pool(1, "READ COMMITTED")
         self._readers = self._pool(_READERS, "REPEATABLE READ")
         self._aside = self._pool(1, "READ COMMITTED")
+        self._clock_offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        """The database's clock. With their own clocks, stores would disagree on when a lease ends."""
+        return time.monotonic() + self._clock_offset
+
+    def set_clock(self, db: Connection) -> None:
+        before = time.monotonic()
+        told = float(db.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+        # The database read its clock at some moment during the call, so a smaller change is only noise.
+        self._clock_offset = min(max(self._clock_offset, told - time.monotonic()), told - before)
+
+    async def follow_clock(self) -> None:
+        while True:
+            await asyncio.sleep(_CLOCK_CHECK_S)
+            with suppress(Unavailable):
+                await self.write_aside(self.set_clock)
 
     def _pool(self, size: int, isolation: str) -> _Pool:
         options: dict[str, Any] = {"dsn": self._dsn, "timeout": _CONNECT_S, "command_timeout": _STATEMENT_S}
@@ -118,13 +141,15 @@ class Postgres:
 
 
 async def _transact(pool: _Pool, work: Callable[[Connection], _T]) -> _T:
-    races = 0
+    races = duplicates = 0
     while True:
         try:
             async with pool.turns, pool.engine.begin() as db:
                 return await db.run_sync(work)
         except _FAILURES as error:
             state = _sqlstate(error)
+            if state == _DUPLICATE_KEY and (duplicates := duplicates + 1) <= _MAX_DUPLICATES:
+                continue
             if state in _RACES and (races := races + 1) <= _MAX_RACES:
                 # The first retry waits its turn on the row that it lost; later ones must break a tie.
                 await asyncio.sleep(random.uniform(0, 0.002 * (races - 1) ** 2))
@@ -177,8 +202,13 @@ async def open_postgres(db_url: str) -> AsyncIterator[Postgres]:
     try:
         try:
             await database.write(_prepare)
+            await database.write(database.set_clock)
         except (NewerSchema, Unavailable, exc.DBAPIError) as error:
             raise CannotOpen(f"Cannot open the PostgreSQL database: {_cause(error)}") from None
-        yield database
+        following = asyncio.create_task(database.follow_clock())
+        try:
+            yield database
+        finally:
+            await cancel_and_wait([following])
     finally:
         await database.close()

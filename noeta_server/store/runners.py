@@ -1,6 +1,7 @@
 """Runners: who they are, what they host, and the leases that they keep or give back."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, select, update
@@ -8,7 +9,7 @@ from sqlalchemy import Connection, delete, select, update
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, InvalidRequest
 from noeta_client.text import clip
-from noeta_server.store import lifecycle
+from noeta_server.store import lifecycle, suspects
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg, insert_into
@@ -69,9 +70,10 @@ def register(batch: Batch, namespace: str, request: pb.RegisterRequest) -> pb.Re
     if known is not None and known.incarnation == runner.incarnation:
         claim_number = known.claim_number
     elif known is not None:
-        for task in held_tasks(batch, namespace, runner.id):
-            lifecycle.count_takeover(batch, task)
-            lifecycle.make_ready(batch, task)
+        _void_claims(batch, namespace, runner.id)
+    if request.replaces and request.replaces != runner.id:
+        batch.write(_DELETE, (namespace, request.replaces))
+        _void_claims(batch, namespace, request.replaces)
     batch.write(_DELETE, (namespace, runner.id))
     registration = request.SerializeToString()
     batch.write(_INSERT, (namespace, runner.id, runner.incarnation, claim_number, batch.now, registration))
@@ -83,33 +85,39 @@ def register(batch: Batch, namespace: str, request: pb.RegisterRequest) -> pb.Re
     return pb.RegisterResponse(lease_seconds=batch.lease_s)
 
 
-def _leased(
-    batch: Batch, namespace: str, request: pb.RenewRequest | pb.ReleaseRequest
-) -> Iterator[tuple[pb.Lease, TaskRow | None]]:
-    """Each listed lease, with its task if the runner still holds it."""
-    for lease in request.leases:
-        task = batch.find(namespace, lease.task_id)
-        yield lease, task if task is not None and task.held_by(request.runner, lease) else None
+def _void_claims(batch: Batch, namespace: str, runner_id: str) -> None:
+    for task in held_tasks(batch, namespace, runner_id):
+        lifecycle.void_claim(batch, task)
 
 
 def renew(batch: Batch, namespace: str, request: pb.RenewRequest) -> pb.RenewResponse:
-    response = pb.RenewResponse()
-    batch.write(_RENEWED, (namespace, request.runner.id, batch.now, request.runner.incarnation))
-    for lease, task in _leased(batch, namespace, request):
-        if task is None:
-            response.lost.append(lease)
-            continue
-        task.due_at = batch.now + batch.lease_s
-        if task.unread:
-            response.words.append(task.word())
+    runner, response = request.runner, pb.RenewResponse()
+    known = _FIND.first(batch.reading(runners), namespace, runner.id)
+    if known is None or Known(*known).incarnation != runner.incarnation:
+        return pb.RenewResponse(lost=request.leases)
+    batch.write(_RENEWED, (namespace, runner.id, batch.now, runner.incarnation))
+    listed = {(lease.task_id, lease.epoch): lease for lease in request.leases}
+    listed_through = request.listed_through if request.HasField("listed_through") else math.inf
+    for task in held_tasks(batch, namespace, runner.id):
+        if listed.pop((task.id, task.epoch), None) is not None or task.claim_number > listed_through:
+            task.due_at = batch.now + batch.lease_s
+            if task.unread:
+                response.words.append(task.word())
+        elif (task.due_at or 0) <= batch.now:
+            # The runner has dropped it. Its own polls skip tasks that it holds, and there may be no other.
+            lifecycle.void_claim(batch, task)
+    response.lost.extend(listed.values())
     return response
 
 
 def release(batch: Batch, namespace: str, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
     runner, reason = request.runner, clip(request.cannot_run, _REASON_CHARS).encode()
-    for _, task in _leased(batch, namespace, request):
-        if task is None:
+    for lease in request.leases:
+        task = batch.find(namespace, lease.task_id)
+        if task is None or not task.held_by(runner, lease):
             continue
+        if request.isolate:
+            suspects.count_lost_claim(batch, task, at_least=suspects.ALONE)
         lifecycle.make_ready(batch, task)
         if reason:
             batch.write(_INSERT_REFUSAL, (task.key, runner.id, runner.incarnation, reason))

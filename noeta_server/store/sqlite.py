@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
+from sqlite3 import SQLITE_ERROR
 from typing import Concatenate, ParamSpec, TypeVar
 
 import filelock
@@ -107,6 +108,9 @@ class _Sqlite:
         self._writer, self._committer, self._readers = writer, committer, readers
         self._commit_s = 0.0
 
+    def now(self) -> float:
+        return time.time()
+
     def _commit(self) -> None:
         began = time.perf_counter()
         control(self._writer, "COMMIT")
@@ -130,8 +134,7 @@ class _Sqlite:
             # After a failed commit only a new connection is sure to be outside any transaction.
             db.invalidate()
             db.rollback()
-            if isinstance(error, exc.OperationalError):
-                raise unavailable(error.orig) from error
+            _raise_if_outage(error)
             raise
         return result
 
@@ -149,5 +152,12 @@ class _Sqlite:
 
         try:
             return await finished(asyncio.ensure_future(run()))
-        except exc.OperationalError as error:
-            raise unavailable(error.orig) from error
+        except exc.DBAPIError as error:
+            _raise_if_outage(error)
+            raise
+
+
+def _raise_if_outage(error: Exception) -> None:
+    """Python reports a faulty statement as it does a full disk. Sending that one again would not help."""
+    if isinstance(error, exc.OperationalError) and getattr(error.orig, "sqlite_errorcode", 0) != SQLITE_ERROR:
+        raise unavailable(error.orig) from error

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -57,7 +56,7 @@ if TYPE_CHECKING:
 async def open_store(
     db_url: str,
     *,
-    clock: Callable[[], float] = time.time,
+    clock: Callable[[], float] | None = None,
     lease_s: float = LEASE_S,
     prices: Prices = NO_PRICES,
     retain_s: float | None = None,
@@ -65,7 +64,7 @@ async def open_store(
     """Open a SQLite or PostgreSQL URL, creating or migrating it. Raises CannotOpen with a one-line cause."""
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(open_database(db_url))
-        wakeups = Wakeups()
+        wakeups, clock = Wakeups(), clock or database.now
         writer = await stack.enter_async_context(Writer(database, wakeups, clock, lease_s, prices))
         janitor = await stack.enter_async_context(Janitor(database, writer, wakeups, retain_s))
         store = Store(database, writer, wakeups, janitor)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from sqlalchemy import Connection
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal, NoetaError, Unavailable
-from noeta_server.store import claims
+from noeta_server.store import claims, clock_steps
 from noeta_server.store.batch import Batch
 from noeta_server.store.database import Database
 from noeta_server.store.prices import NO_PRICES, Prices
@@ -73,8 +74,10 @@ class Writer:
         self._poll_s = min(_POLL_S, lease_s / 8)
         self._closed = False
         self._failing = False
-        self._awake_at = time.time()
+        self._awake_at = database.now()
         self._takeovers_from = clock() + lease_s
+        # The time of the last commit. The clock may also have been set back while the store was down.
+        self._committed_at = math.inf
 
     async def __aenter__(self) -> Self:
         self._running = asyncio.create_task(self._run())
@@ -174,9 +177,12 @@ class Writer:
             idle = idle + 1 if len(self._operations) == count else 0
 
     def _notice_outage(self) -> None:
-        """Runners could not renew while the database was down or this process was frozen."""
-        before, self._awake_at = self._awake_at, time.time()
-        if self._failing or self._awake_at - before > self.lease_s / 2:
+        """Runners could not renew while the database was down or this process was frozen.
+
+        A clock that jumps makes leases look as old as they would be after such an outage.
+        """
+        before, self._awake_at = self._awake_at, self._database.now()
+        if self._failing or abs(self._awake_at - before) > self.lease_s / 2:
             self._takeovers_from = self.clock() + self.lease_s
 
     async def _commit(self, operations: list[_Operation], waiting: list[_WaitingClaim], poll: bool) -> None:
@@ -202,7 +208,7 @@ class Writer:
             log.exception("A write failed on a fault in the store")
             replies = [(futures[0], Internal("The store failed to make this write; see its log"))]
         else:
-            self._failing = False
+            self._failing, self._committed_at = False, batch.now
             for claim in waiting:
                 claim.new = False
             try:
@@ -233,7 +239,10 @@ class Writer:
         poll: bool,
     ) -> tuple[Batch, list[_Reply]]:
         now = self.clock()
+        self._takeovers_from = min(self._takeovers_from, now + self.lease_s)
         batch = Batch(db, now, self.lease_s, takeovers_paused=now < self._takeovers_from, prices=self.prices)
+        if now < self._committed_at - clock_steps.NOTICED_S:
+            clock_steps.move_back(batch)
         batch.lock(wanted)
         replies: list[_Reply] = []
         for operation in operations:

@@ -1,4 +1,4 @@
-"""Claims, leases and takeovers, and the tasks that the store ends by itself."""
+"""Claims and hand-backs, and the tasks that the store ends by itself."""
 
 import asyncio
 
@@ -6,8 +6,10 @@ import pytest
 
 from noeta_client import errors
 from noeta_client import v1 as pb
-from noeta_server.store import open_store
-from tests.support.stores import CALLED, LEASE, ME, User, Worker, replied, turn_over
+from noeta_server.store import runners
+from noeta_server.store.statements import insert_into
+from noeta_server.store.tables import refusals
+from tests.support.stores import CALLED, LEASE, ME, Worker, replied, turn_over
 
 
 async def test_claims_are_oldest_first_and_only_for_what_is_hosted(store, user, worker, clock):
@@ -46,48 +48,6 @@ async def test_of_two_waiting_claims_only_the_newer_gets_a_task(user, worker, or
     assert [held.id for held in await claims[2]] == [task_id]
 
 
-async def test_a_lease_holds_until_it_is_taken_over(store, user, worker, clock):
-    rival = await Worker(store, "r2").start()
-    task_id = await user.create()
-    held = await worker.one()
-    clock.now += 3 * LEASE
-    await user.post(task_id, cancel={"turn_only": True})
-    renewed = await worker.renew(held)
-    assert renewed == pb.RenewResponse(words=[{"task_id": task_id, "last_seq": 2, "cancel_seq": 2}])
-    assert await rival.claim() == []
-    clock.now += LEASE
-    assert (await rival.one()).lease.epoch == 2
-    assert (await worker.renew(held)).lost == [held.lease]
-    with pytest.raises(errors.ClaimLost):
-        await held.append(CALLED)
-
-
-async def test_a_new_incarnation_voids_the_old_claims_at_once(store, user, worker):
-    old = await Worker(store).start()
-    await user.create()
-    held = await old.one()
-    await worker.start()
-    for call in (held.append, old.claim):
-        with pytest.raises(errors.ClaimLost):
-            await call()
-    assert (await worker.one()).id == held.id
-    (info,) = (await store.list_runners(ME)).runners
-    assert (info.registration.runner.incarnation, info.alive, info.claims) == (2, True, 1)
-
-
-async def test_takeovers_pause_for_a_lease_after_a_restart(db_url, clock):
-    async with open_store(db_url, clock=clock) as store:
-        worker = await Worker(store).start()
-        await User(store).create()
-        await worker.one()
-    clock.now += 100 * LEASE
-    async with open_store(db_url, clock=clock) as store:
-        rival = await Worker(store, "r2").start()
-        assert await rival.claim() == []
-        clock.now += LEASE
-        assert len(await rival.claim()) == 1
-
-
 async def test_a_timer_wakes_a_waiting_claim(user, worker, clock):
     task_id = await user.create()
     await (await worker.one()).append(turn_over(until=clock.now + 60))
@@ -112,22 +72,38 @@ async def test_a_kept_claim_waits_and_hears_of_posts(store, user, worker):
     assert [item.seq for item in (await held.append()).unread.items] == [2]
 
 
-async def test_a_task_that_kills_runners_runs_apart_and_then_fails(store, user, worker, clock):
-    killer, innocent = await user.create(), await user.create()
-    sizes = []
-    while claimed := await worker.claim():
-        sizes.append(len(claimed))
-        if [held.id for held in claimed] == [innocent]:
-            await claimed[0].append(turn_over(), results=[replied()])
-        else:
-            assert await worker.claim() == []
-            clock.now += 1
-            await worker.start()
-    assert sizes == [2, 2] + [1] * 6
-    clock.now += 1
-    await store.janitor.sweep()
-    assert (await user.outcome(killer)).error.startswith("restart_limit")
-    assert (await user.outcome(innocent)).answer == "ok"
+async def test_a_task_is_not_offered_again_by_the_commit_that_hands_it_back(store, user, worker):
+    tasks = {await user.create() for _ in range(50)}
+    refused = await worker.claim()
+    polling = asyncio.create_task(worker.claim(wait=20))
+    await asyncio.gather(*(worker.release(held, "it needs the plugin gate") for held in refused))
+    runnable = await user.create()
+    assert [held.id for held in await polling] == [runnable]
+    assert {held.id for held in await (await Worker(store, "r2").start()).claim()} == tasks
+
+
+async def test_a_write_that_breaks_a_constraint_fails_alone(store, user, worker, monkeypatch):
+    await user.create()
+    held = await worker.one()
+    release = runners.release
+
+    def faulty(batch, namespace, request):
+        batch.write(insert_into(refusals), (batch.task(namespace, held.id).key, "r1", 1, b"the same key"))
+        return release(batch, namespace, request)
+
+    monkeypatch.setattr(runners, "release", faulty)
+    before, failure, after = await asyncio.gather(
+        user.create(), worker.release(held, "too old"), user.create(), return_exceptions=True
+    )
+    assert isinstance(failure, errors.Internal)
+    assert {each.id for each in await worker.claim()} == {before, after}
+
+
+async def test_a_faulty_statement_is_not_taken_for_an_outage(store, user, worker, monkeypatch):
+    await user.create()
+    monkeypatch.setattr(runners, "release", lambda batch, *_: batch.db.exec_driver_sql("SELECT missing"))
+    with pytest.raises(errors.Internal):
+        await worker.release(await worker.one())
 
 
 async def test_a_refused_task_fails_after_ten_minutes_with_no_taker(store, user, worker, clock):

@@ -93,12 +93,12 @@ class Worker:
         self.store, self.caller, self.agents, self.queues = store, caller, agents, queues
         self.identity = pb.RunnerIdentity(id=id)
 
-    async def start(self):
+    async def start(self, **fields):
         """Register a new incarnation."""
         self.identity.incarnation += 1
         self.numbers = itertools.count(1)
         agents = [{"name": name} for name in self.agents]
-        request = pb.RegisterRequest(runner=self.identity, agents=agents, queues=self.queues)
+        request = pb.RegisterRequest(runner=self.identity, agents=agents, queues=self.queues, **fields)
         await self.store.register(self.caller, request)
         return self
 
@@ -114,12 +114,14 @@ class Worker:
     async def send(self, *entries):
         return (await self.store.append(self.caller, pb.AppendRequest(entries=entries))).results
 
-    async def renew(self, *held):
-        request = pb.RenewRequest(runner=self.identity, leases=[each.lease for each in held])
+    async def renew(self, *held, **fields):
+        request = pb.RenewRequest(runner=self.identity, leases=[each.lease for each in held], **fields)
         return await self.store.renew(self.caller, request)
 
-    async def release(self, held, cannot_run=""):
-        request = pb.ReleaseRequest(runner=self.identity, leases=[held.lease], cannot_run=cannot_run)
+    async def release(self, held, cannot_run="", **fields):
+        request = pb.ReleaseRequest(
+            runner=self.identity, leases=[held.lease], cannot_run=cannot_run, **fields
+        )
         await self.store.release(self.caller, request)
 
 
