@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from noeta_client import v1 as pb
 from noeta_server.rpc import streams
-from noeta_server.rpc.live import Backlog, LiveHub
+from noeta_server.rpc.live import Backlog, LiveFeed, LiveHub
 from noeta_server.store import Caller, Follower, Store
 
 _Response = TypeVar("_Response", pb.CreateResponse, pb.PostResponse, pb.WatchResponse)
@@ -41,8 +41,9 @@ class Following:
                 task_id, after = accepted.task_id, accepted.after_seq
             cursor = _Cursor(self._store, caller, task_id, after, follower, bool(request.follow))
             if events and request.live_text:
-                cursor.backlog = Backlog(follower.stirred.set)
-                subscriptions.enter_context(self._live.subscribe(caller.namespace, task_id, cursor.backlog))
+                backlog = Backlog(follower.stirred.set)
+                subscriptions.enter_context(self._live.subscribe(caller.namespace, task_id, backlog))
+                cursor.feed = LiveFeed(task_id, backlog, after if write else None)
             heartbeat_at = 0.0
             if write:
                 update = {"accepted": accepted}
@@ -73,8 +74,7 @@ class _Cursor:
         self._follower = follower
         self._to_outcome = to_outcome
         self._version_read = -1
-        self._replied_seq = 0
-        self.backlog: Backlog | None = None
+        self.feed: LiveFeed | None = None
         self.finished = False
 
     async def catch_up(self) -> AsyncIterator[_Update]:
@@ -93,9 +93,9 @@ class _Cursor:
             follower.in_doubt = False
         more = follower.events
         while more:
-            page, more = await self._next_page(outcome)
-            if page.events:
-                yield {"page": page}
+            parts, more = await self._next_page(outcome)
+            for part in parts:
+                yield {"page" if isinstance(part, pb.EventPage) else "live_text": part}
         if outcome is not None:
             self.finished = True
             yield {"outcome": outcome}
@@ -103,23 +103,16 @@ class _Cursor:
             for text in self._live_text():
                 yield text
 
-    async def _next_page(self, outcome: pb.Outcome | None) -> tuple[pb.EventPage, bool]:
-        """The page, and whether another follows it."""
+    async def _next_page(self, outcome: pb.Outcome | None) -> tuple[list[pb.EventPage | pb.LiveText], bool]:
+        """The page, with any live text that belongs inside it, and whether another follows it."""
         through = None if outcome is None else outcome.last_seq
         task, page, _ = await self._store.read_page(self._caller, self._task_id, self._after, through)
         self._after += len(page.events)
-        if self.backlog is not None:
-            for recorded in page.events:
-                if recorded.event.HasField("model_replied"):
-                    self._replied_seq = recorded.seq
         more = self._after < (through or task.last_seq)
         self.finished = task.ended and not more and not self._to_outcome
-        return page, more
+        if self.feed is not None:
+            return list(self.feed.around(page, task.last_seq)), more
+        return [page] if page.events else [], more
 
     def _live_text(self) -> list[_Update]:
-        """Text goes out after the event that began its try, and never after the whole reply."""
-        if self.backlog is None:
-            return []
-        return [
-            {"live_text": text} for text in self.backlog.take(self._after) if text.seq > self._replied_seq
-        ]
+        return [{"live_text": text} for text in self.feed.take(self._after)] if self.feed else []

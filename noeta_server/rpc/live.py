@@ -39,6 +39,62 @@ class Backlog:
         return [_copy(run[0], "".join([piece.text for piece in run])) for run in runs]
 
 
+class LiveFeed:
+    """One watcher's live text. It goes out after the event that began its try, and before the whole reply.
+
+    A runner sends text in batches, so a reply's event usually overtakes its last pieces. Those are taken
+    from the event.
+    """
+
+    def __init__(self, task_id: str, backlog: Backlog, live_after: int | None) -> None:
+        self._task_id, self._backlog = task_id, backlog
+        # Replies up to this seq were complete before the watch began. None until the log has been read.
+        self._live_after = live_after
+        self._replied_seq = self._try_seq = 0
+        # The newest piece sent of the reply's text, and of its thinking.
+        self._newest: dict[bool, pb.LiveText] = {}
+
+    def take(self, through_seq: int) -> list[pb.LiveText]:
+        texts = [text for text in self._backlog.take(through_seq) if text.seq > self._replied_seq]
+        self._newest.update((text.thinking, text) for text in texts)
+        return texts
+
+    def around(self, page: pb.EventPage, log_end: int) -> Iterator[pb.EventPage | pb.LiveText]:
+        """The page, split wherever the end of a reply's text must go ahead of the reply's event."""
+        if self._live_after is None:
+            self._live_after = log_end
+        events, start = page.events, 0
+        for index, recorded in enumerate(events):
+            event = recorded.event
+            if event.HasField("model_called") or event.extension_recorded.core.HasField("retry"):
+                self._try_seq = recorded.seq
+            elif event.HasField("model_replied"):
+                if recorded.seq > self._live_after and (rest := list(self._rest_of(recorded))):
+                    if start < index:
+                        yield pb.EventPage(events=events[start:index])
+                    yield from rest
+                    start = index
+                self._replied_seq, self._newest = recorded.seq, {}
+        if events:
+            yield pb.EventPage(events=events[start:]) if start else page
+
+    def _rest_of(self, reply: pb.Recorded) -> Iterator[pb.LiveText]:
+        blocks = reply.event.model_replied.response.message.content
+        for thinking in (True, False):
+            whole = "".join([block.thinking.text if thinking else block.text for block in blocks])
+            sent = self._newest.get(thinking)
+            if sent is None or sent.seq < self._try_seq:
+                sent = pb.LiveText(
+                    task_id=self._task_id, seq=self._try_seq or reply.seq - 1, thinking=thinking
+                )
+            end = sent.offset + len(sent.text)
+            # A model need not stream the same text as it returns.
+            if len(whole) > end and whole.startswith(sent.text, sent.offset):
+                rest = _copy(sent, whole[end:])
+                rest.offset = end
+                yield rest
+
+
 class LiveHub:
     def __init__(self) -> None:
         self._watchers: dict[tuple[str, str], set[Backlog]] = {}
