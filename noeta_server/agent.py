@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from noeta_client.limits import NAME_BYTES
 from noeta_server.models import Model, resolve_model
+from noeta_server.plugins.base import Plugin
 from noeta_server.tools.base import Tool
 
 if TYPE_CHECKING:
-    from noeta_server.plugins.base import Plugin
     from noeta_server.workflows import Workflow
+
+
+@runtime_checkable
+class _Named(Protocol):
+    name: str
+    description: str
 
 
 @dataclass(eq=False)
@@ -42,12 +49,30 @@ class Agent:
             resolve_model(self.model)
         elif not isinstance(self.model, Model):
             raise TypeError(f"the model of agent {self.name!r} must be a name or a Model, not {self.model!r}")
+        for name in ("prompt", "description"):
+            if not isinstance(value := getattr(self, name), str):
+                raise TypeError(f"the {name} of agent {self.name!r} must be text, not {type(value).__name__}")
+        self._check_members("plugins", Plugin, "a Plugin, such as MyPlugin()")
+        self._check_members("subagents", _Named | str, "an Agent, a workflow or a name")
+        self._check_members("tools", object, "")
+        if not isinstance(self.prompt_dir, str | PathLike | None):
+            raise TypeError(f"the prompt_dir of agent {self.name!r} must be a path, not {self.prompt_dir!r}")
         if self.on_edit not in ("keep", "rerun"):
             raise ValueError(f'on_edit must be "keep" or "rerun", not {self.on_edit!r}')
         for each in self.tools:
             if not isinstance(each, Tool):
                 name = getattr(each, "__name__", repr(each))
                 raise TypeError(f"{name}, in the tools of agent {self.name!r}, needs the @tool decorator")
+
+    def _check_members(self, field: str, kind: Any, wanted: str) -> None:
+        members = getattr(self, field)
+        if isinstance(members, str) or not isinstance(members, Collection):
+            raise TypeError(
+                f"the {field} of agent {self.name!r} must be a list, not {type(members).__name__}"
+            )
+        for each in members:
+            if not isinstance(each, kind):
+                raise TypeError(f"each of the {field} of agent {self.name!r} must be {wanted}, not {each!r}")
 
     def subagent_descriptions(self) -> dict[str, str]:
         return dict(

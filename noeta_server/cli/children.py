@@ -17,6 +17,8 @@ import msgspec
 
 from noeta_server.cli.exits import CommandError
 
+# -P keeps a file in the working directory from shadowing a library.
+NOETA = (sys.executable, "-P", "-u", "-m", "noeta_server")
 _EXIT_WAIT_S = 2.0
 
 
@@ -41,11 +43,9 @@ class Child:
         self._name = arguments[0]
         self._log = log
         self._lifeline, theirs = socket.socketpair()
-        # -P keeps a file in the working directory from shadowing a library.
-        command = [sys.executable, "-P", "-u", "-m", "noeta_server", self._name]
         with theirs, open(log, "ab", opener=_private) if log else nullcontext(sys.stderr) as output:
             self.process = subprocess.Popen(
-                [*command, f"--lifeline={theirs.fileno()}", *arguments[1:]],
+                [*NOETA, self._name, f"--lifeline={theirs.fileno()}", *arguments[1:]],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

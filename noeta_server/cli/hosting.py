@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from noeta_client.connection import Target
 from noeta_server.cli.children import Child
@@ -20,8 +20,10 @@ from noeta_server.web import RunningWeb, serve_http
 
 # Each process imports only the server that it runs.
 if TYPE_CHECKING:
+    from noeta_server.agent import Agent
     from noeta_server.rpc.server import RunningStore, StoreSettings
     from noeta_server.runner import RunnerSettings
+    from noeta_server.workflows import Workflow
 
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
@@ -63,11 +65,32 @@ async def host_store(
         await life.stopping.wait()
 
 
-async def host_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> None:
-    from noeta_server.runner import Runner, load_app
+def prepare_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> Coroutine[Any, Any, None]:
+    from noeta_server.runner import load_app
 
     life.stop_with_parent()
-    agents = load_app(app)
+    return _host_runner(life, load_app(app), settings)
+
+
+def prepare_suspects(life: Lifecycle, app: str) -> Coroutine[Any, Any, None]:
+    from noeta_server.runner import load_app
+    from noeta_server.runner.suspect_process import SuspectProcess
+
+    process, agents = SuspectProcess(), load_app(app)
+
+    async def host() -> None:
+        life.ready("", "")
+        with traced_as_configured():
+            await process.run(agents, life.stopping)
+
+    return host()
+
+
+async def _host_runner(
+    life: Lifecycle, agents: Sequence["Agent | Workflow"], settings: "RunnerSettings"
+) -> None:
+    from noeta_server.runner import Runner
+
     names = [agent.name for agent in agents]
     async with AsyncExitStack() as stack:
         stack.enter_context(traced_as_configured())

@@ -15,7 +15,7 @@ import uvloop
 from noeta_client.errors import NoetaError
 from noeta_server.cli.children import Lifeline, Started
 from noeta_server.cli.exits import CommandError, ExitCode
-from noeta_server.cli.signals import on_stop_signals
+from noeta_server.cli.signals import StopSignals
 from noeta_server.cli.terminal import report_error, write
 from noeta_server.listening import StartupError
 from noeta_server.telemetry.logs import LogFormat, configure_logging, without_passwords
@@ -43,16 +43,21 @@ class Lifecycle:
         self.stopping = asyncio.Event()
         self._lifeline = None if lifeline is None else Lifeline(lifeline)
         self._is_ready = False
+        self._server: asyncio.Task[None] | None = None
         self._stop_due = threading.Event()
 
-    def run(self, server: Coroutine[Any, Any, None]) -> NoReturn:
+    def run(self, prepare: Callable[[], Coroutine[Any, Any, None]]) -> NoReturn:
+        """`prepare` makes the server. No loop is running yet, so the code that it loads may run its own."""
         configure_logging(self.log_format)
         log.setLevel(logging.INFO)
         self._loop = uvloop.new_event_loop()
-        self._server = self._loop.create_task(self._measured(server))
+        asyncio.set_event_loop(self._loop)
         code = ExitCode.FAILED
         try:
-            self._loop.run_until_complete(self._server)
+            signals = StopSignals(self._on_signal)
+            server = prepare()
+            self._server = self._loop.create_task(self._measured(server))
+            self._run_until_done(self._server, signals)
             code = ExitCode.OK
         except asyncio.CancelledError:
             _exit_at_once()
@@ -65,8 +70,16 @@ class Lifecycle:
             sys.stdout.flush()
         os._exit(code)
 
+    def _run_until_done(self, server: asyncio.Task[None], signals: StopSignals) -> None:
+        """asyncio stops its loop when any task raises SystemExit, and that may be one that a tool started."""
+        server.add_done_callback(lambda _: self._loop.stop())
+        while not server.done():
+            self._loop.call_soon(signals.take_over)
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        server.result()
+
     async def _measured(self, server: Coroutine[Any, Any, None]) -> None:
-        on_stop_signals(self._on_signal)
         with closing(server), ExitStack() as stack:
             if self._metrics:
                 log.info("metrics on http://%s/metrics", stack.enter_context(serve_metrics(self._metrics)))
@@ -80,7 +93,7 @@ class Lifecycle:
         self._is_ready = True
         if self._lifeline:
             self._lifeline.report(Started(address, list(agents)))
-        else:
+        elif line:
             write(line)
 
     def _collect(self) -> None:
@@ -116,6 +129,8 @@ class Lifecycle:
         self._stop_due.set()
 
     def _abort(self) -> None:
+        if self._server is None:
+            os._exit(ExitCode.FAILED)
         self._loop.call_soon_threadsafe(self._server.cancel)
         threading.Timer(_ABORT_WAIT_S, _exit_at_once).start()
 

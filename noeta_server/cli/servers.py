@@ -137,7 +137,9 @@ def serve(
     flags += net.runner_tls_flags(settings.tls)
     flags += [f"--log-format={options.log_format}", f"--metrics={runner_metrics or ''}"]
     life = Lifecycle(None, options.metrics, options.log_format)
-    life.run(host_both(life, settings, http_address(options.http, options.listen), [*flags, "--", app]))
+    life.run(
+        lambda: host_both(life, settings, http_address(options.http, options.listen), [*flags, "--", app])
+    )
 
 
 @with_options(StoreOptions)
@@ -153,7 +155,7 @@ def store(
     settings = options.settings()
     life = Lifecycle(lifeline, options.metrics, options.log_format)
     life.run(
-        host_store(
+        lambda: host_store(
             life, settings, http_address(options.http, options.listen), settings.home if shared else None
         )
     )
@@ -175,16 +177,24 @@ def runner(
     lifeline: LifelineDescriptor = None,
     metrics: RunnerMetrics = None,
     log_format: LogForm = "text",
+    suspects: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run the agents of APP. SIGTERM drains the runner; a second signal stops it at once."""
-    from noeta_server.cli.hosting import host_runner
+    from noeta_server.cli.children import NOETA
+    from noeta_server.cli.hosting import prepare_runner, prepare_suspects
     from noeta_server.cli.lifecycle import Lifecycle
     from noeta_server.runner import RunnerSettings
 
     if tls_key:
         # The built-in tools stay away from the file that this variable names.
         os.environ["NOETA_TLS_KEY"] = str(tls_key.resolve())
+    if suspects:
+        child = Lifecycle(None, None, log_format)
+        child.run(lambda: prepare_suspects(child, app))
+    # The app may change the working directory as it loads.
+    source = str(Path(app).resolve()) if Path(app).is_file() else app
     settings = RunnerSettings(
+        suspects_command=[*NOETA, "runner", "--suspects", f"--log-format={log_format}", "--", source],
         address=store,
         token=token,
         home=home,
@@ -196,4 +206,4 @@ def runner(
         tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
     )
     life = Lifecycle(lifeline, metrics, log_format)
-    life.run(host_runner(life, app, settings))
+    life.run(lambda: prepare_runner(life, app, settings))

@@ -13,28 +13,43 @@ from contextlib import suppress
 _STOPS = (signal.SIGTERM, signal.SIGINT)
 
 
-def on_stop_signals(action: Callable[[], None]) -> None:
-    """Call this in the running event loop, which as it starts takes the wake-up descriptor for itself."""
-    heard, told = os.pipe()
-    os.set_blocking(told, False)
-    loops_own = signal.set_wakeup_fd(told)
-    for number in _STOPS:
-        signal.signal(number, lambda *_: None)
-    os.register_at_fork(after_in_child=_forget)
+class StopSignals:
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+        self._heard, self._told = os.pipe()
+        os.set_blocking(self._told, False)
+        self._loops_own = -1
+        self._forking = threading.local()
+        self.take_over()
+        os.register_at_fork(before=self._hold_back, after_in_parent=self._let_in, after_in_child=self._forget)
+        threading.Thread(target=self._listen, name="noeta-signals", daemon=True).start()
 
-    def listen() -> None:
-        while data := os.read(heard, 1):
+    def take_over(self) -> None:
+        """Call this whenever the event loop has started, since it takes the wake-up descriptor for itself."""
+        if (before := signal.set_wakeup_fd(self._told)) != self._told:
+            self._loops_own = before
+        for number in _STOPS:
+            signal.signal(number, lambda *_: None)
+
+    def _listen(self) -> None:
+        while data := os.read(self._heard, 1):
             if data[0] in _STOPS:
-                action()
+                self._action()
             else:
                 with suppress(OSError):
-                    os.write(loops_own, data)
+                    os.write(self._loops_own, data)
 
-    threading.Thread(target=listen, name="noeta-signals", daemon=True).start()
+    def _hold_back(self) -> None:
+        """A forked child shares the pipe, so it must hear no signal until it has let go of it."""
+        self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
 
+    def _let_in(self) -> None:
+        # uvloop runs only the child's hook when it starts a subprocess.
+        if (mask := vars(self._forking).pop("mask", None)) is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-def _forget() -> None:
-    """A signal to a process that a tool forks is not for the server."""
-    signal.set_wakeup_fd(-1)
-    for number in _STOPS:
-        signal.signal(number, signal.SIG_DFL)
+    def _forget(self) -> None:
+        signal.set_wakeup_fd(-1)
+        for number in _STOPS:
+            signal.signal(number, signal.SIG_DFL)
+        self._let_in()

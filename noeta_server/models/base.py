@@ -12,10 +12,14 @@ Fault = Literal["transient", "fatal", "overflow", "thinking"]
 class ModelError(Exception):
     """One try failed. `fault` tells the runner to retry, give up, compact, or drop stale thinking."""
 
+    fault: Fault = "fatal"
+    retry_after: float | None = None
+
     def __init__(self, message: str, fault: Fault = "fatal", *, retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.fault: Fault = fault
-        self.retry_after = retry_after
+        self.fault = fault
+        # It is often passed on straight from a header, as text.
+        self.retry_after = None if retry_after is None else float(retry_after)
 
 
 class ReplyStream(Protocol):

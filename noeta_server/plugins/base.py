@@ -30,6 +30,9 @@ class Allow:
 class Deny:
     reason: str
 
+    def __post_init__(self) -> None:
+        _check_type(self.reason, str, "the reason of Deny", "text")
+
 
 @dataclass(frozen=True)
 class Ask:
@@ -38,12 +41,21 @@ class Ask:
     prompt: str
     show: Mapping[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        _check_type(self.prompt, str, "the prompt of Ask", "text")
+        _check_type(self.show, Mapping, "the `show` of Ask", "a dict")
+
 
 @dataclass(frozen=True)
 class Rewrite:
     """Run the call with these arguments. Every other gate judges the rewritten call."""
 
     arguments: Mapping[str, Any]
+
+
+def _check_type(value: object, kind: type, what: str, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{what} must be {wanted}, not {type(value).__name__}")
 
 
 class Plugin:

@@ -2,17 +2,18 @@
 
 import asyncio
 import inspect
+from collections.abc import Awaitable
 from typing import Any
 
 from noeta_client import v1 as pb
-from noeta_client.errors import ClaimLost
+from noeta_client.text import clip
+from noeta_server import user_code
 from noeta_server.context import TaskView
 from noeta_server.kernel import events
 from noeta_server.kernel.state import Phase
 from noeta_server.plugins.base import Deny, Plugin
 from noeta_server.runner.budgets import OverBudget
 from noeta_server.runner.run import AgentRun
-from noeta_server.stops import Interrupted, is_failure
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
@@ -27,18 +28,29 @@ class HookFailed(Exception):
 async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object) -> tuple[Any, TaskView]:
     view = TaskView(run, plugin.name)
     try:
-        result = getattr(plugin, hook)(view, *arguments)
+        result = user_code.call(getattr(plugin, hook), view, *arguments)
         if result is not None and inspect.isawaitable(result):
-            async with asyncio.timeout(None if hook == "before_model" else run.host.settings.hook_timeout_s):
-                result = await (run.log.ahead_of_a_step(result) if hook.startswith("before_") else result)
-    except (Interrupted, ClaimLost):
-        raise
-    except BaseException as error:
-        if not is_failure(error) or (isinstance(error, OverBudget) and hook in _REPEATABLE):
-            raise
-        _log.warning("%s.%s failed in task %s", plugin.name, hook, view.task_id, exc_info=True)
-        raise HookFailed(f"{plugin.name}.{hook} failed: {type(error).__name__}: {error}") from error
+            result = await _finish(run, hook, result)
+    except user_code.Failed as failure:
+        if isinstance(failure.error, OverBudget) and hook in _REPEATABLE:
+            raise failure.error from None
+        _log.warning("%s.%s failed in task %s", plugin.name, hook, view.task_id, exc_info=failure.error)
+        raise HookFailed(clip(f"{plugin.name}.{hook} failed: {failure}", events.ERROR_CHARS)) from failure
     return result, view
+
+
+async def _finish(run: AgentRun, hook: str, awaitable: Awaitable[object]) -> object:
+    limit_s = None if hook == "before_model" else run.host.settings.hook_timeout_s
+    try:
+        async with asyncio.timeout(limit_s):
+            work = user_code.run(lambda: awaitable)
+            return await (run.log.ahead_of_a_step(work) if hook.startswith("before_") else work)
+    except TimeoutError:
+        raise user_code.Failed(TimeoutError(f"it took over {limit_s:g} s")) from None
+    finally:
+        # An unread cancel keeps a hook from starting at all.
+        if inspect.iscoroutine(awaitable) and inspect.getcoroutinestate(awaitable) == inspect.CORO_CREATED:
+            awaitable.close()
 
 
 async def run_turn_hooks(run: AgentRun, hook: str) -> bool:
@@ -88,7 +100,10 @@ async def take_input(run: AgentRun, items: list[pb.InboxItem]) -> None:
             run.stage_view(view)
         if denial is not None:
             log.stage(
-                [events.core(erased=pb.Erased(seqs=[seq])), events.notice(denial.reason, "input_blocked")]
+                [
+                    events.core(erased=pb.Erased(seqs=[seq])),
+                    events.notice(clip(denial.reason, events.ERROR_CHARS), "input_blocked"),
+                ]
             )
     log.stage([events.input_taken(batch)] if batch else ())
 

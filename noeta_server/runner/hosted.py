@@ -9,6 +9,7 @@ from pathlib import Path
 
 from noeta_client import v1 as pb
 from noeta_client.text import to_json
+from noeta_server import user_code
 from noeta_server.agent import Agent
 from noeta_server.kernel import events
 from noeta_server.kernel.reducers import Folding, Reducer
@@ -24,10 +25,12 @@ from noeta_server.runner.loop import drive
 from noeta_server.runner.pickup import Folded
 from noeta_server.runner.prompts import read_overrides
 from noeta_server.runner.run import AgentRun
+from noeta_server.telemetry.logs import discreet_logger
 from noeta_server.tools.base import Tool
 from noeta_server.workflows import Workflow
 from noeta_server.workflows.hosted import HostedWorkflow
 
+_log = discreet_logger(__name__)
 _RESERVED = ("core", "inbox", "tools", "workflow")
 _HOOKS = (
     "offered",
@@ -105,7 +108,13 @@ class HostedAgent:
     def specs(self, task: TaskState) -> tuple[ToolSpec, ...]:
         loaded = task.history.loaded
         for plugin in self.hooks["offered"]:
-            loaded = loaded.union(plugin.offered(task))
+            try:
+                loaded = loaded.union(user_code.call(_offered, plugin, task))
+            except user_code.Failed as failure:
+                # The model can still load those tools for itself.
+                _log.warning(
+                    "%s.offered failed in task %s", plugin.name, task.task_id, exc_info=failure.error
+                )
         return self._select(loaded) if loaded else self._specs
 
     def _select(self, loaded: Collection[str]) -> tuple[ToolSpec, ...]:
@@ -113,6 +122,10 @@ class HostedAgent:
 
     def drive(self, host: Host, log: ClaimedLog, folded: Folded) -> Awaitable[None]:
         return drive(AgentRun(host, self, log, folded.hasher))
+
+
+def _offered(plugin: Plugin, task: TaskState) -> set[str]:
+    return set(plugin.offered(task))
 
 
 def _check_unique(what: str, names: Iterable[str]) -> None:

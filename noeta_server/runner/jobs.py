@@ -6,8 +6,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING
 
+from noeta_client.text import clip
+from noeta_server import user_code
 from noeta_server.background import cancel_and_wait
-from noeta_server.stops import is_failure
+from noeta_server.kernel.events import ERROR_CHARS
 
 if TYPE_CHECKING:
     from noeta_server.context import TaskView
@@ -28,11 +30,9 @@ class Jobs:
 
         async def run() -> None:
             try:
-                await job(view)
-            except BaseException as error:
-                if not is_failure(error):
-                    raise
-                view.notify(f"The job {name} failed: {type(error).__name__}: {error}", kind="job_failed")
+                await user_code.run(job, view)
+            except user_code.Failed as failure:
+                view.notify(clip(f"The job {name} failed: {failure}", ERROR_CHARS), kind="job_failed")
 
         task = asyncio.create_task(run())
         task.add_done_callback(lambda _: self._stirred.set())

@@ -5,6 +5,7 @@ import contextlib
 
 from noeta_client import v1 as pb
 from noeta_client.errors import NoetaError
+from noeta_client.text import clean
 from noeta_server.runner.link import Link
 
 # Text that arrives within this time shares one RPC; a reply that ends within it needs none.
@@ -25,17 +26,20 @@ class LiveReply:
         self.sent = [(0, 0), (0, 0)]
 
     def write(self, text: str, *, thinking: bool = False) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"a reply is written as text, not {type(text).__name__}")
         self.pieces[thinking].append(text)
         self._publisher.add(self)
 
     def close(self) -> None:
+        """What is still unsent need not be: the store takes it from the reply's event."""
         self._publisher.unsent.discard(self)
 
     def unsent(self) -> list[pb.LiveText]:
         texts = []
         for thinking in (True, False):
             count, offset = self.sent[thinking]
-            text = "".join(self.pieces[thinking][count:])
+            text = clean("".join(self.pieces[thinking][count:]))
             self.sent[thinking] = len(self.pieces[thinking]), offset + len(text)
             for start in range(0, len(text), _PIECE_CHARS):
                 piece = text[start : start + _PIECE_CHARS]

@@ -8,9 +8,9 @@ from types import TracebackType
 from typing import TypeVar
 
 from noeta_client import v1 as pb
-from noeta_client.errors import ClaimLost, from_failure
+from noeta_client.errors import ClaimLost, Forbidden, InvalidRequest, NoetaError, TooLarge, from_failure
 from noeta_client.tracing import current_traceparent
-from noeta_server.kernel.events import input_taken
+from noeta_server.kernel.events import input_taken, notice
 from noeta_server.kernel.reducers import Folding
 from noeta_server.kernel.state import TaskState
 from noeta_server.runner.appender import Appender, Entry
@@ -55,6 +55,7 @@ class ClaimedLog:
         self._cancel_seq = 0
         self._in_effect = False
         self._interrupted = False
+        self._failure: NoetaError | None = None
 
     def lease(self) -> pb.Lease:
         return pb.Lease(task_id=self.task_id, epoch=self.epoch)
@@ -74,31 +75,54 @@ class ClaimedLog:
         side_call: str = "",
     ) -> pb.AppendResult:
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
-        self._number += 1
-        entry = Entry(
-            self.task_id, self.epoch, self._number, self.committed, self.staged, [*map(_encode, intent)]
-        )
-        if children or keep_claim or side_call or self.posts:
-            rest = pb.AppendEntry(
-                children=children, keep_claim=keep_claim, posts=self.posts, side_call=side_call
-            )
-            self.posts = []
+        if self._failure is not None:
+            # The state holds results that the log does not, so nothing may follow them under this claim.
+            raise self._failure
+        results, posts, self.staged, self.posts = self.staged, self.posts, [], []
+        rest = None
+        if children or keep_claim or side_call or posts:
+            rest = pb.AppendEntry(children=children, keep_claim=keep_claim, posts=posts, side_call=side_call)
             if tracing.spans:
                 for child in rest.children:
                     child.traceparent = current_traceparent()
-            entry.rest = rest.SerializeToString()
-        self.staged = []
         self.committing = True
         try:
-            result = await self._appender.submit(entry)
+            result = await self._submit(results, intent, rest)
+            if rest is not None and rest.posts and _is_refused(result):
+                # A post that users' code got wrong must not cost the results that travel with it.
+                self.stage(await self._post_one_by_one(rest.posts))
+                results, self.staged = results + self.staged, []
+                del rest.posts[:]
+                result = await self._submit(results, intent, rest)
         finally:
             self.committing = False
         self._absorb(result, intent)
         return result
 
+    def _submit(
+        self, results: list[bytes], intent: Sequence[pb.Event], rest: pb.AppendEntry | None
+    ) -> Awaitable[pb.AppendResult]:
+        self._number += 1
+        entry = Entry(
+            self.task_id, self.epoch, self._number, self.committed, results, [*map(_encode, intent)]
+        )
+        if rest is not None:
+            entry.rest = rest.SerializeToString()
+        return self._appender.submit(entry)
+
+    async def _post_one_by_one(self, posts: Iterable[pb.NewPost]) -> list[pb.Event]:
+        """Return a notice for each post that the store refuses."""
+        results = [await self._submit([], (), pb.AppendEntry(posts=[post])) for post in posts]
+        return [
+            notice(f"A post was not delivered: {result.failure.message}", "post_refused")
+            for result in results
+            if result.HasField("failure")
+        ]
+
     def _absorb(self, result: pb.AppendResult, intent: Sequence[pb.Event]) -> None:
         if result.HasField("failure"):
-            raise from_failure(result.failure)
+            self._failure = from_failure(result.failure)
+            raise self._failure
         self.committed, self.held = result.last_seq, result.held
         if not result.withheld:
             for event in intent:
@@ -111,6 +135,9 @@ class ClaimedLog:
             raise self._lost()
         if self.after_commit is not None:
             self.after_commit()
+
+    def before_unsafe_effect(self) -> None:
+        """Called ahead of the intent of an effect that a crash would leave unknown."""
 
     def _lost(self) -> ClaimLost:
         return ClaimLost(f"task {self.task_id} was claimed by another runner")
@@ -198,10 +225,20 @@ class ClaimedLog:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self._in_effect = False
-        if self._interrupted and self.driver is not None:
-            self._interrupted = False
-            if not self.driver.uncancel() and kind is asyncio.CancelledError:
-                raise Interrupted from None
+        if (driver := self.driver) is None or not driver.cancelling():
+            return
+        interrupted, self._interrupted = self._interrupted, False
+        if not interrupted or driver.uncancel():
+            # The runner is stopping or has lost the claim, even if the effect managed to return.
+            raise asyncio.CancelledError
+        if kind is asyncio.CancelledError:
+            raise Interrupted from None
+
+
+def _is_refused(result: pb.AppendResult) -> bool:
+    return result.HasField("failure") and isinstance(
+        from_failure(result.failure), InvalidRequest | Forbidden | TooLarge
+    )
 
 
 def _gives_back(event: pb.Event) -> bool:

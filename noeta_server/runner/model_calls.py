@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_client.errors import BlobNotFound, InvalidRequest
 from noeta_client.text import clean, clip
+from noeta_server import user_code
 from noeta_server.kernel import events
 from noeta_server.kernel.request import ModelRequest
 from noeta_server.models.base import Model, ModelError, ReplyStream
 from noeta_server.runner.budgets import check_budget
-from noeta_server.stops import is_failure
 from noeta_server.telemetry import metrics, tracing
 from noeta_server.telemetry.logs import discreet_logger
 
@@ -37,17 +38,24 @@ async def try_once(
             request, messages=[await _with_images(run, m) for m in request.messages]
         )
     try:
-        work = model.complete(request, stream)
+        work = user_code.run(_complete, model, request, stream)
         response = await (tracing.spans.chat(model.name, run.log.task_id, work) if tracing.spans else work)
-    except ModelError:
-        raise
-    except BaseException as error:
-        if not is_failure(error):
-            raise
-        _log.warning("the model of task %s raised", request.task_id, exc_info=True)
-        raise ModelError(f"{type(error).__name__}: {error}") from error
+    except user_code.Failed as failure:
+        if isinstance(error := failure.error, ModelError):
+            raise ModelError(
+                user_code.message_of(error), error.fault, retry_after=error.retry_after
+            ) from error
+        _log.warning("the model of task %s raised", request.task_id, exc_info=error)
+        raise ModelError(str(failure)) from error
     if metrics.meters:
         metrics.meters.replied(model.name, response.usage)
+    return response
+
+
+async def _complete(model: Model, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
+    response: object = await model.complete(request, stream)
+    if not isinstance(response, pb.ModelResponse):
+        raise TypeError(f"a model must return a ModelResponse, not {type(response).__name__}")
     return response
 
 
@@ -95,13 +103,17 @@ async def _with_images(run: AgentRun, message: pb.Message) -> pb.Message:
         return message
     filled = pb.Message()
     filled.CopyFrom(message)
-    for image in _stored_images(filled):
-        if image.blob_id not in run.images:
-            run.images[image.blob_id] = await run.log.link.get_blob(image.blob_id)
-        image.data, image.blob_id = run.images[image.blob_id], ""
+    for block in _stored_images(filled):
+        blob_id = block.image.blob_id
+        try:
+            if blob_id not in run.images:
+                run.images[blob_id] = await run.log.link.get_blob(blob_id)
+            block.image.data, block.image.blob_id = run.images[blob_id], ""
+        except (BlobNotFound, InvalidRequest):
+            block.text = "[An image was left out: the store has no such blob.]"
     return filled
 
 
-def _stored_images(message: pb.Message) -> list[pb.Image]:
+def _stored_images(message: pb.Message) -> list[pb.Block]:
     blocks = (inner for block in message.content for inner in (block, *block.tool_result.content))
-    return [block.image for block in blocks if block.image.blob_id]
+    return [block for block in blocks if block.image.blob_id]

@@ -2,16 +2,44 @@
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_client.limits import BLOB_BYTES, MIB, PAGE_CHARS, RESULT_CHARS
+from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB, PAGE_CHARS, RESULT_CHARS
+from noeta_client.sizes import check_bytes
 from noeta_client.text import checked_json, clean, clip, to_json
-from noeta_server.context import ToolContext
+from noeta_server import user_code
+from noeta_server.context import Park, ToolContext
+from noeta_server.kernel import events
 from noeta_server.kernel.calls import approval_note
 from noeta_server.kernel.state import Call
+from noeta_server.kernel.waits import requests_opened
 from noeta_server.plugins.results import more, reader
-from noeta_server.tools.base import ToolOutput
+from noeta_server.tools.base import ToolOutput, to_blocks
 
 _INLINE_IMAGE_BYTES = MIB // 4
 _SIDE_CHARS = MIB // 8
+_RESULT_BLOCKS = ("text", "image", "tool_reference")
+
+
+def checked_output(value: object) -> ToolOutput:
+    """What a tool or a hook returned, as an output that `finished_event` can take. Raises TypeError."""
+    output = value if isinstance(value, ToolOutput) else ToolOutput(to_blocks(value))
+    content = output.content
+    if not isinstance(content, str):
+        if not (isinstance(content, list | tuple) and all(isinstance(each, pb.Block) for each in content)):
+            raise TypeError(f"its content must be text or a list of blocks, not {type(content).__name__}")
+        if any(block.WhichOneof("kind") not in _RESULT_BLOCKS for block in content):
+            raise TypeError(f"each of its blocks must be one of: {', '.join(_RESULT_BLOCKS)}")
+    if not isinstance(output.end_turn, str | None):
+        raise TypeError(f"end_turn must be the text of the answer, not {type(output.end_turn).__name__}")
+    return ToolOutput(content, bool(output.is_error), output.meta, output.end_turn)
+
+
+def parked_event(call_id: str, park: Park) -> pb.Event:
+    """Raises if the store would refuse it."""
+    parked = pb.Parked(call_id=call_id, on=park.on, keys=park.keys, detail_json=park.detail_json)
+    check_bytes(parked.ByteSize(), "what it waits for")
+    event = events.core(parked=parked)
+    requests_opened(event)
+    return event
 
 
 async def finished_event(context: ToolContext, call: Call, output: ToolOutput) -> pb.Event:
@@ -29,7 +57,9 @@ async def finished_event(context: ToolContext, call: Call, output: ToolOutput) -
         size = result.ByteSize()
     if size > PAGE_CHARS:
         await _move_to_blobs(context, result)
-    if output.meta:
+        if result.ByteSize() > ITEM_BYTES // 2:
+            return events.tool_failed(call.id, "The tool ran, but its result has too many blocks to be kept.")
+    if output.meta is not None:
         finished.meta_json = _meta_json(output.meta)
     if output.end_turn is not None:
         finished.end_turn = clip(clean(output.end_turn), 2 * _SIDE_CHARS)
@@ -41,9 +71,9 @@ async def finished_event(context: ToolContext, call: Call, output: ToolOutput) -
 def _meta_json(meta: object) -> str:
     """Meta is for display, so a fault in it must not cost the result."""
     try:
-        text = checked_json(to_json(meta))
-    except (TypeError, ValueError, RecursionError) as error:
-        return to_json({"dropped": str(error)})
+        text = user_code.call(lambda: checked_json(to_json(meta)) if meta else "")
+    except user_code.Failed as failure:
+        return to_json({"dropped": clip(user_code.message_of(failure.error), events.ERROR_CHARS)})
     return text if len(text) <= _SIDE_CHARS else to_json({"dropped": f"over {_SIDE_CHARS} characters"})
 
 

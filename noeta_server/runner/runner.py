@@ -2,31 +2,26 @@
 
 import asyncio
 import contextlib
-import itertools
+import logging
 from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Self
 
-import grpc
-
 from noeta_client import v1 as pb
 from noeta_client.connection import find_target
-from noeta_client.errors import Unavailable
+from noeta_client.errors import Internal, Unavailable
 from noeta_client.failures import backoff
-from noeta_client.home import home as default_home
 from noeta_server.agent import Agent
-from noeta_server.runner.claims import Claims
+from noeta_server.runner.claims import open_claims
 from noeta_server.runner.exchange import Exchange
-from noeta_server.runner.host import Host
-from noeta_server.runner.hosted import host_all
-from noeta_server.runner.identity import take_slot
+from noeta_server.runner.identity import new_identity, take_slot
 from noeta_server.runner.leases import renewing
-from noeta_server.runner.link import Link
-from noeta_server.runner.live import Publisher
 from noeta_server.runner.service import serve_runner
 from noeta_server.runner.settings import RunnerSettings
+from noeta_server.runner.suspects import Job, Suspects
 from noeta_server.workflows import Workflow
 
+_log = logging.getLogger(__name__)
 _POLL_S = 20.0
 # How long a starting runner waits for its store. Once registered, it waits for good.
 _FIRST_CONTACT_S = 5.0
@@ -56,6 +51,7 @@ class Runner:
         """Claim no more; record the steps in flight; give every claim back."""
         self._draining.set()
         self._claims.drain()
+        self._suspects.drain()
 
     async def wait(self) -> None:
         """Return once drained, or raise what stopped the runner."""
@@ -71,39 +67,38 @@ class Runner:
             queues=known.queues,
             version=known.version,
             concurrency=known.concurrency,
-            claims=len(self._claims.held),
+            claims=len(self._claims),
             draining=self._draining.is_set(),
         )
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         settings = self._settings
-        home = settings.home or default_home()
-        self._link = link = Link(
-            find_target(settings.address, settings.token, folder=home, tls=settings.store_tls)
-        )
-        stack.push_async_callback(link.channel.close)
-        host = Host(settings, home.resolve(), settings.workspace.resolve(), Publisher(link))
-        programs = await host_all(self._agents, stack)
-        identity = stack.enter_context(take_slot(home))
-        self._claims = claims = Claims(identity, link, host, programs)
+        target = find_target(settings.address, settings.token, folder=settings.home, tls=settings.store_tls)
+        identity = new_identity()
+        self._claims = claims = await open_claims(stack, self._agents, settings, target, identity)
+        self._link = link = claims.link
+        self._suspects = Suspects(claims, lambda tasks: Job(target, identity, settings, tasks, link.now()))
+        slot = stack.enter_context(take_slot(claims.host.home))
         self._registration = pb.RegisterRequest(
             runner=identity,
-            agents=[program.info for program in programs.values()],
+            agents=[program.info for program in claims.programs.values()],
             queues=settings.queues,
             version=version("noeta-grpc"),
             concurrency=settings.concurrency,
+            replaces=slot.dead_runner(),
+            isolates_suspects=bool(settings.suspects_command),
         )
         serving = serve_runner(self.describe, self.drain, settings, link.target)
         self._registration.address = self.address = (await stack.enter_async_context(serving)).address
         terms = await link.call(link.claims.Register, self._registration, patience_s=_FIRST_CONTACT_S)
+        slot.occupy(identity.id)
         loop = asyncio.get_running_loop()
 
         def report(response: pb.RenewResponse) -> None:
             loop.call_soon_threadsafe(claims.renewed, response)
 
         stack.enter_context(renewing(link.target, terms.lease_seconds, claims.renewal, report))
-        jobs = (self._serve(), self._listen(), claims.appender.run(), host.publisher.run())
-        self._workers = [asyncio.create_task(job) for job in jobs]
+        self._workers = [asyncio.create_task(job) for job in (self._serve(), *claims.background())]
         stack.push_async_callback(self._stop)
 
     async def _stop(self) -> None:
@@ -112,7 +107,6 @@ class Runner:
         await asyncio.gather(self._claims.stop(), *self._workers, return_exceptions=True)
 
     async def _serve(self) -> None:
-        claims = self._claims
         claiming, drained = (
             asyncio.create_task(self._claim_forever()),
             asyncio.create_task(self._draining.wait()),
@@ -125,25 +119,37 @@ class Runner:
             claiming.cancel()
             drained.cancel()
         await self._release_unheard()
-        while claims.held:
-            claims.freed.clear()
-            await claims.freed.wait()
+        await self._claims.wait_for_room(1)
 
     async def _claim_forever(self) -> None:
-        claims, link = self._claims, self._link
+        claims, link, delays = self._claims, self._link, backoff()
         with contextlib.closing(Exchange(link, link.claims.ClaimStream)) as exchange:
-            for number in itertools.count(1):
-                self._claim_number = number
-                while (free := self._settings.concurrency - len(claims.held)) <= 0:
-                    claims.freed.clear()
-                    await claims.freed.wait()
-                response = await exchange.claim(self._claim_request(free, _POLL_S))
+            while True:
+                self._claim_number = claims.started_through + 1
+                room = await claims.wait_for_room(self._settings.concurrency)
+                try:
+                    response = await exchange.claim(self._claim_request(room, _POLL_S))
+                except Internal as fault:
+                    # Stopping would cost the tasks in hand their results.
+                    _log.error("a request for tasks failed, and will be sent again: %s", fault)
+                    await asyncio.sleep(next(delays))
+                    continue
                 link.set_clock(response.now)
-                for claimed in response.tasks:
-                    claims.start(claimed)
+                self._start_tasks(response.tasks)
+                claims.started_through = self._claim_number
                 # Their first appends go ahead of the next claim: a turn for them, and one for the appender.
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
+
+    def _start_tasks(self, tasks: Iterable[pb.ClaimedTask]) -> None:
+        suspects = []
+        for claimed in tasks:
+            if claimed.isolation and self._registration.isolates_suspects:
+                suspects.append(claimed)
+            else:
+                self._claims.start(claimed)
+        if suspects:
+            self._suspects.start(suspects)
 
     def _claim_request(self, max_tasks: int, wait_s: float) -> pb.ClaimRequest:
         runner = self._registration.runner
@@ -159,15 +165,3 @@ class Runner:
                 await self._claims.release(
                     pb.Lease(task_id=task.task_id, epoch=task.epoch) for task in response.tasks
                 )
-
-    async def _listen(self) -> None:
-        link, request = self._link, pb.WatchInboxesRequest(runner=self._registration.runner)
-        delays = backoff()
-        while True:
-            try:
-                async for response in link.claims.WatchInboxes(request, metadata=link.target.metadata):
-                    delays = backoff()
-                    self._claims.hear(response.words)
-                await asyncio.sleep(next(delays))
-            except grpc.RpcError as failure:
-                await link.pause_after(failure, delays)

@@ -13,7 +13,7 @@ from noeta_server.listening import ServerTls
 class RunnerSettings:
     # The store. These four default as they do for a client.
     address: str | None = None
-    token: str | None = None
+    token: str | None = field(default=None, repr=False)
     home: Path | None = None
     store_tls: Tls | None = None
     # File tools, and a task's `cwd`, stay inside it.
@@ -23,6 +23,9 @@ class RunnerSettings:
     mesh: bool = False
     tls: ServerTls | None = None
     concurrency: int = CONCURRENCY
+    # The command of a process that loads the same agents and runs a SuspectProcess. Without one, suspect
+    # tasks run in the runner's own process, one at a time.
+    suspects_command: Sequence[str] = ()
     # The wait before a model call's first retry; it doubles from there.
     retry_delay_s: float = 0.5
     # For hooks that a finished result waits on. before_model may call a model, and has no limit.

@@ -4,18 +4,19 @@ import asyncio
 from collections.abc import Awaitable
 
 from noeta_client import v1 as pb
-from noeta_client.errors import ClaimLost
+from noeta_client.text import clip
+from noeta_server import user_code
 from noeta_server.background import cancel_and_wait
 from noeta_server.context import Park, SpawnRefused, TaskView, ToolContext
 from noeta_server.kernel import events
 from noeta_server.kernel.state import Call
 from noeta_server.kernel.steps import Resume, StartTools, Verdict
 from noeta_server.runner.hooks import HookFailed, call_hook
-from noeta_server.runner.results import finished_event
+from noeta_server.runner.results import checked_output, finished_event, parked_event
 from noeta_server.runner.run import AgentRun
 from noeta_server.telemetry import tracing
 from noeta_server.telemetry.logs import discreet_logger
-from noeta_server.tools.base import BadArguments, ToolError, ToolOutput, to_blocks, unknown_outcome
+from noeta_server.tools.base import BadArguments, Tool, ToolError, ToolOutput, unknown_outcome
 
 _log = discreet_logger(__name__)
 
@@ -24,6 +25,8 @@ async def run_tools(run: AgentRun, step: StartTools) -> None:
     log, verdicts = run.log, step.verdicts
     intent = []
     for verdict in verdicts:
+        if not verdict.retry_safe:
+            log.before_unsafe_effect()
         event = pb.Event()
         event.tool_started.call.CopyFrom(verdict.use)
         intent.append(event)
@@ -76,56 +79,63 @@ async def _run_together(run: AgentRun, calls: list[tuple[Call, Verdict]]) -> Non
 
 async def _perform(
     run: AgentRun, call: Call, verdict: Verdict | None
-) -> tuple[ToolContext, ToolOutput | Park]:
-    """Run a call, or with no verdict resume it. Whatever the tool does becomes an output."""
+) -> tuple[ToolContext, ToolOutput | pb.Event]:
+    """Run a call, or with no verdict resume it. It ends in an output, or in the event that parks it."""
     owner, tool = run.agent.tools.get(call.use.name) or ("tools", None)
     context = ToolContext(run, owner, call.id)
+    if tool is None:
+        return context, ToolOutput(f"The tool {call.use.name} was removed while this call waited.", True)
     try:
-        if tool is None:
-            raise ToolError(f"The tool {call.use.name} was removed while this call waited.")
-        work = tool.run(context, verdict.arguments) if verdict else tool.resume(context, context.settled())
+        work = user_code.run(_call, tool, context, verdict)
         timed = work if tool.timeout is None else _within(tool.timeout, work)
-        value = await (tracing.spans.tool(call.use.name, call.id, timed) if tracing.spans else timed)
-        if isinstance(value, str):
-            return context, ToolOutput(value)
-        return context, value if isinstance(value, ToolOutput | Park) else ToolOutput(to_blocks(value))
-    except (ToolError, BadArguments, SpawnRefused) as error:
-        return context, ToolOutput(str(error), is_error=True)
-    except BaseException as error:
-        # A tool's own SystemExit or stray CancelledError must not take the runner or the task with it.
-        task = asyncio.current_task()
-        if isinstance(error, ClaimLost | KeyboardInterrupt | GeneratorExit) or (task and task.cancelling()):
-            raise asyncio.CancelledError if isinstance(error, Exception) else error from None
-        _log.info("the tool %s raised in task %s", call.use.name, context.task_id, exc_info=True)
-        return context, ToolOutput(f"{type(error).__name__}: {error}", is_error=True)
+        return context, await (tracing.spans.tool(call.use.name, call.id, timed) if tracing.spans else timed)
+    except user_code.Failed as failure:
+        errors = list(user_code.leaves(failure.error))
+        if all(isinstance(error, ToolError | BadArguments | SpawnRefused) for error in errors):
+            return context, ToolOutput("; ".join(map(user_code.message_of, errors)), is_error=True)
+        _log.info("the tool %s raised in task %s", call.use.name, context.task_id, exc_info=failure.error)
+        return context, ToolOutput(str(failure), is_error=True)
 
 
-async def _within(seconds: float, work: Awaitable[object]) -> object:
+async def _call(tool: Tool, context: ToolContext, verdict: Verdict | None) -> ToolOutput | pb.Event:
+    value = await (
+        tool.run(context, verdict.arguments) if verdict else tool.resume(context, context.settled())
+    )
+    if type(value) is str:
+        return ToolOutput(value)
     try:
-        async with asyncio.timeout(seconds) as limit:
+        return parked_event(context.call_id, value) if isinstance(value, Park) else checked_output(value)
+    except ToolError:
+        raise
+    except Exception as error:
+        raise ToolError(f"The tool ran, but its result cannot be used: {user_code.describe(error)}") from None
+
+
+async def _within(seconds: float, work: Awaitable[ToolOutput | pb.Event]) -> ToolOutput | pb.Event:
+    try:
+        async with asyncio.timeout(seconds):
             return await work
     except TimeoutError:
-        if not limit.expired():
-            raise
-    return unknown_outcome(f"it timed out after {seconds:g} s")
+        return unknown_outcome(f"it timed out after {seconds:g} s")
 
 
 async def _conclude(
-    run: AgentRun, call: Call, context: ToolContext, outcome: ToolOutput | Park
+    run: AgentRun, call: Call, context: ToolContext, outcome: ToolOutput | pb.Event
 ) -> tuple[list[TaskView], pb.Event]:
     views: list[TaskView] = [context]
-    if isinstance(outcome, Park):
-        parked = pb.Parked(call_id=call.id, on=outcome.on, keys=outcome.keys, detail_json=outcome.detail_json)
-        return views, events.core(parked=parked)
+    if not isinstance(outcome, ToolOutput):
+        return views, outcome
     for plugin in run.agent.hooks["after_tool"]:
         try:
             changed, view = await call_hook(run, plugin, "after_tool", call.use, outcome)
-        except HookFailed as failure:
+            # It is checked even if the hook returned nothing, since the hook may have changed it in place.
+            outcome = user_code.call(checked_output, changed if isinstance(changed, ToolOutput) else outcome)
+        except (HookFailed, user_code.Failed) as failure:
             # The hook may have been there to redact it.
-            outcome = ToolOutput(f"The call ran, but its output is withheld: {failure}", is_error=True)
+            why = clip(str(failure), events.ERROR_CHARS)
+            outcome = ToolOutput(f"The call ran, but its output is withheld: {why}", is_error=True)
             break
         views.append(view)
-        outcome = changed if isinstance(changed, ToolOutput) else outcome
     return views, await finished_event(context, call, outcome)
 
 

@@ -1,15 +1,20 @@
 """Judging a call before it runs: its tool, its arguments, and the plugins' gates."""
 
+from collections.abc import Mapping
+
+from msgspec import Raw
+
 from noeta_client import v1 as pb
-from noeta_client.errors import ClaimLost
+from noeta_client.limits import RESULT_CHARS
+from noeta_client.sizes import check_bytes
 from noeta_client.text import checked_json, clean, clip, to_json
+from noeta_server import user_code
 from noeta_server.context import ToolContext
 from noeta_server.kernel.state import Call
 from noeta_server.kernel.steps import Verdict, Vet
 from noeta_server.plugins.base import Allow, Ask, Deny, Rewrite
 from noeta_server.runner.hooks import HookFailed, call_hook
 from noeta_server.runner.run import AgentRun
-from noeta_server.stops import Interrupted, is_failure
 from noeta_server.tools.base import BadArguments, Tool, ToolError
 
 _PROMPT_CHARS = 2_000
@@ -34,18 +39,31 @@ async def vet(run: AgentRun, step: Vet) -> None:
         verdict.refusal = str(error)
     if verdict.ask and not verdict.refusal and _undecided(run, call):
         await _preview(run, tool, context, verdict)
+    elif verdict.show:
+        verdict.show = _displayable(verdict.show)
     run.verdicts[call.id] = verdict
 
 
 def _read_arguments(tool: Tool, context: ToolContext, verdict: Verdict) -> None:
-    verdict.arguments = tool.parse(verdict.use.input_json)
     try:
-        verdict.ask = clip(clean(tool.approval_prompt(context, verdict.arguments)), _PROMPT_CHARS)
-    except BaseException as error:
-        if not is_failure(error):
-            raise
+        verdict.arguments = user_code.call(tool.parse, verdict.use.input_json)
+    except user_code.Failed as failure:
+        refused = isinstance(failure.error, BadArguments | ToolError)
+        why = (
+            user_code.message_of(failure.error)
+            if refused
+            else f"Invalid arguments for {tool.name}: {failure}"
+        )
+        raise BadArguments(clip(why, RESULT_CHARS)) from None
+    try:
+        verdict.ask = user_code.call(_approval_prompt, tool, context, verdict.arguments)
+    except user_code.Failed:
         # A tool that cannot say whether a call is safe leaves the decision to a person.
         verdict.ask = f"Allow {tool.name}?"
+
+
+def _approval_prompt(tool: Tool, context: ToolContext, arguments: object) -> str:
+    return clip(clean(tool.approval_prompt(context, arguments)), _PROMPT_CHARS)
 
 
 def _unusable(run: AgentRun, use: pb.ToolUse, tool: Tool | None) -> str:
@@ -73,10 +91,11 @@ async def _pass_gates(run: AgentRun, tool: Tool, context: ToolContext, verdict: 
             ruling = Deny(str(failure))
         if isinstance(ruling, Rewrite):
             try:
-                input_json = checked_json(to_json(ruling.arguments))
-            except (TypeError, ValueError, RecursionError) as error:
+                input_json = user_code.call(_arguments_json, ruling.arguments)
+            except user_code.Failed as failure:
+                why = clip(user_code.message_of(failure.error), _PROMPT_CHARS)
                 verdict.refusal = (
-                    f"This call was denied: {plugin.name} gave arguments that are not JSON ({error})"
+                    f"This call was denied: {plugin.name} gave arguments that are not JSON ({why})"
                 )
                 return
             verdict.use = pb.ToolUse(id=verdict.use.id, name=tool.name, input_json=input_json)
@@ -98,27 +117,42 @@ async def _pass_gates(run: AgentRun, tool: Tool, context: ToolContext, verdict: 
         verdict.ask = ""
 
 
+def _arguments_json(arguments: object) -> str:
+    text = checked_json(to_json(arguments))
+    check_bytes(len(text.encode()), "the text", "keep them smaller")
+    return text
+
+
 async def _preview(run: AgentRun, tool: Tool, context: ToolContext, verdict: Verdict) -> None:
+    async def preview() -> dict[str, object]:
+        return _displayable({**await tool.preview(context, verdict.arguments), **verdict.show})
+
     try:
-        shown = await run.log.ahead_of_a_step(tool.preview(context, verdict.arguments))
-    except (Interrupted, ClaimLost):
-        raise
-    except BaseException as error:
-        if not is_failure(error):
-            raise
+        verdict.show = await run.log.ahead_of_a_step(user_code.run(preview))
+    except user_code.Failed as failure:
         # An earlier call of the same reply may yet make this one possible, so the person still decides.
-        shown = {
-            "warning": str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-        }
-    verdict.show = {str(key): _displayable(value) for key, value in {**shown, **verdict.show}.items()}
+        warning = (
+            user_code.message_of(failure.error) if isinstance(failure.error, ToolError) else str(failure)
+        )
+        verdict.show = _displayable({"warning": warning, **verdict.show})
 
 
-def _displayable(value: object) -> object:
+def _displayable(shown: Mapping[str, object]) -> dict[str, object]:
     """What is shown is only advice, so a fault in it must not cost the request."""
-    if isinstance(value, str):
-        return clip(value, _SHOW_CHARS)
-    try:
-        text = checked_json(to_json(value))
-    except (TypeError, ValueError, RecursionError) as error:
-        return f"[cannot be shown: {error}]"
-    return value if len(text) <= _SHOW_CHARS else clip(text, _SHOW_CHARS)
+    fitted: dict[str, object] = {}
+    room = _SHOW_CHARS * 2
+    for key, value in shown.items():
+        try:
+            name, text = user_code.call(_texts_of, key, value)
+        except user_code.Failed as failure:
+            value = text = clip(f"[cannot be shown: {user_code.message_of(failure.error)}]", _PROMPT_CHARS)
+            name = clean(key) if isinstance(key, str) else "?"
+        if (limit := min(room, _SHOW_CHARS)) <= len(name):
+            break
+        fitted[name] = clip(text, limit) if isinstance(value, str) or len(text) > limit else Raw(text)
+        room -= len(name) + min(len(text), limit)
+    return fitted
+
+
+def _texts_of(key: object, value: object) -> tuple[str, str]:
+    return clean(str(key)), clean(value) if isinstance(value, str) else checked_json(to_json(value))

@@ -5,6 +5,7 @@ The attribute names are spelled out because the package that defines them keeps 
 
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeVar
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -17,7 +18,9 @@ from noeta_client.keys import derive
 from noeta_client.usage import input_tokens
 from noeta_server.kernel.state import TaskState
 from noeta_server.tools.base import ToolOutput
+from noeta_server.user_code import Failed
 
+_T = TypeVar("_T")
 _PROVIDERS = {"openai-chat": "openai"}
 
 
@@ -51,7 +54,7 @@ class Spans:
             _describe_reply(span, response)
             return response
 
-    async def tool(self, name: str, call_id: str, work: Awaitable[object]) -> object:
+    async def tool(self, name: str, call_id: str, work: Awaitable[_T]) -> _T:
         attributes = {
             "gen_ai.tool.name": name,
             "gen_ai.tool.call.id": call_id,
@@ -91,7 +94,7 @@ class Spans:
             try:
                 yield span
             except BaseException as error:
-                _fail(span, type(error).__qualname__)
+                _fail(span, type(error.error if isinstance(error, Failed) else error).__qualname__)
                 raise
 
     def _parent(self, state: TaskState) -> Context:

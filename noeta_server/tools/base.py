@@ -166,7 +166,6 @@ class FunctionTool(Tool, Generic[P, R]):
             # A plain decorator around an async function hands back its coroutine.
             return await result if inspect.isawaitable(result) else result
         except SystemExit as error:
-            # Left alone, it would stop the event loop and every other task with it.
             raise ToolError(f"{self.name} tried to exit the process: {error.code}") from None
 
 

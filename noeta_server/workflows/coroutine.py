@@ -60,7 +60,7 @@ class Coroutine:
             self._finish(Reply(await workflow.run(context, text)))
         except Exception as error:
             self._finish(Reply(error=error))
-        except (SystemExit, asyncio.CancelledError) as error:
+        except BaseException as error:
             self._finish(Reply(error=RuntimeError(f"the workflow raised {type(error).__name__}")))
 
     async def _call(self, command: Command) -> Any:

@@ -4,6 +4,7 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.limits import ITEM_BYTES, MIB
+from noeta_server import user_code
 from noeta_server.kernel.endings import task_ended
 from noeta_server.kernel.reducers import Folding
 from noeta_server.kernel.waiting import expiry
@@ -107,7 +108,7 @@ def _ending(run: Run, end: Reply) -> pb.Event:
         if type(error) in _REASONS:
             return task_ended(pb.TASK_STATUS_FAILED, error=f"{_REASONS[type(error)]}: {error}")
         _log.warning("the workflow of task %s raised", run.log.task_id, exc_info=error)
-        return task_ended(pb.TASK_STATUS_FAILED, error=f"workflow_error: {type(error).__name__}: {error}")
+        return task_ended(pb.TASK_STATUS_FAILED, error=f"workflow_error: {user_code.describe(error)}")
     if problem := _problem_with(end.value, run.log.state.config.output_schema_json):
         return task_ended(pb.TASK_STATUS_FAILED, error=f"invalid_output: {problem}")
     return task_ended(pb.TASK_STATUS_DONE, end.value)

@@ -10,9 +10,10 @@ from noeta_client import v1 as pb
 from noeta_client.keys import derive
 from noeta_client.limits import ITEM_BYTES, MIB
 from noeta_client.text import checked_json, clean, clip, from_json, to_exact_json
+from noeta_server import user_code
 from noeta_server.kernel.calls import MAX_RESTARTS
 from noeta_server.kernel.events import ERROR_CHARS
-from noeta_server.stops import Interrupted, is_failure
+from noeta_server.stops import Interrupted
 from noeta_server.telemetry import tracing
 from noeta_server.tools.threads import in_thread
 from noeta_server.workflows.journal import key_of
@@ -53,6 +54,8 @@ class Step:
         else:
             run.stage(step_finished=_unknown("it started and did not complete, and may not run again"))
             return None
+        if not self.retry_safe:
+            run.log.before_unsafe_effect()
         if not (await run.log.commit([record(step_started=start)])).withheld:
             self.idempotency_key = start.idempotency_key
             try:
@@ -66,20 +69,18 @@ class Step:
 
     async def _perform(self) -> pb.StepFinished:
         try:
-            async with asyncio.timeout(self.timeout) as limit:
-                value = (
-                    self.function()
-                    if inspect.iscoroutinefunction(self.function)
-                    else await in_thread(self.function)
-                )
-                value = await value if inspect.isawaitable(value) else value
-        except BaseException as error:
-            if not is_failure(error):
-                raise
-            if limit.expired():
-                return _unknown(f"it timed out after {self.timeout:g} s")
-            return pb.StepFinished(error=clip(clean(f"{type(error).__name__}: {error}"), ERROR_CHARS))
-        return _finished(value)
+            async with asyncio.timeout(self.timeout):
+                return await user_code.run(self._call)
+        except TimeoutError:
+            return _unknown(f"it timed out after {self.timeout:g} s")
+        except user_code.Failed as failure:
+            return pb.StepFinished(error=clip(str(failure), ERROR_CHARS))
+
+    async def _call(self) -> pb.StepFinished:
+        value = (
+            self.function() if inspect.iscoroutinefunction(self.function) else await in_thread(self.function)
+        )
+        return _finished(await value if inspect.isawaitable(value) else value)
 
 
 def _finished(value: object) -> pb.StepFinished:

@@ -1,6 +1,7 @@
 """The agents that the process tests host."""
 
 import asyncio
+import ctypes
 import json
 import os
 import signal
@@ -46,6 +47,15 @@ async def block_the_loop() -> str:
         connection.sendall(b"block\n")
         connection.recv(1)
     signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    return "unblocked"
+
+
+@tool
+def keep_the_lock() -> str:
+    """Waits inside a call into C that does not release the interpreter's lock, so no other thread runs."""
+    with socket.create_connection(("127.0.0.1", int(os.environ["JOURNAL_PORT"]))) as connection:
+        connection.sendall(b"block\n")
+        ctypes.PyDLL(None).read(connection.fileno(), ctypes.create_string_buffer(1), 1)
     return "unblocked"
 
 
@@ -103,6 +113,7 @@ broken = Agent("broken", model=ScriptedModel([]))
 flaky = Agent("flaky", tools=[repeat], model=Flaky())
 shop = Agent("shop", tools=[pay, ship], model=Journaled([call("pay"), call("ship"), "sold"]))
 blocker = Agent("blocker", tools=[block_the_loop], model=ScriptedModel([call("block_the_loop"), "through"]))
+hog = Agent("hog", tools=[keep_the_lock], model=ScriptedModel([call("keep_the_lock"), "through"]))
 hostile = Agent("hostile", tools=[repeat], model=ScriptedModel([call("repeat", text=HOSTILE), HOSTILE]))
 
 

@@ -1,10 +1,14 @@
 """Real processes are killed, frozen and drained while a journal outside them counts what ran."""
 
+import shutil
 import signal
 from collections import Counter
 
+import pytest
+
 from noeta_client import v1 as pb
 from noeta_client.text import from_json
+from tests.support.processes import assert_all_exit
 
 TASKS = 50
 # Short enough to wait out, and long enough that a busy machine does not cost a live runner its lease.
@@ -81,8 +85,7 @@ def test_a_frozen_runner_that_thaws_after_a_takeover_cannot_append(cluster, jour
 
 def outlast_a_lease(cluster, journal, app, client):
     """Return once a lease that was last renewed after this call began has expired and been taken over."""
-    # With room for more, its waiting poll would win the task back for a second lease.
-    victim = cluster.runner(app, "--queue", "clock", "--concurrency", "1")
+    victim = cluster.runner(app, "--queue", "clock")
     journal.hold("block", "pay", "model0")
     calls = len(journal.of("model0")) + 1
     client.create("shop", "go", config=ONE_SHOT, queue="clock")
@@ -92,12 +95,15 @@ def outlast_a_lease(cluster, journal, app, client):
     journal.wait_for("model0", calls + 1)
 
 
-def test_a_tool_that_blocks_its_loop_for_longer_than_the_lease_starts_once(cluster, journal, app):
-    cluster.store("--lease", LEASE_S)
+@pytest.mark.parametrize("flags", [("--lease", LEASE_S), pytest.param((), marks=pytest.mark.long)], ids=str)
+def test_a_tool_that_keeps_the_interpreters_lock_for_longer_than_the_lease_starts_once(
+    cluster, journal, app, flags
+):
+    cluster.store(*flags)
     cluster.runner(app)
     client = cluster.client()
     journal.hold("block")
-    task = client.create("blocker", "go", config=ONE_SHOT)
+    task = client.create("hog", "go", config=ONE_SHOT)
     journal.wait_for("block")
 
     outlast_a_lease(cluster, journal, app, client)
@@ -156,3 +162,33 @@ def test_a_second_signal_stops_the_runner_at_once(cluster, journal, app):
     assert runner.wait() == 1
     assert "Traceback" not in runner.output
     assert client.events(task)[-1].event.HasField("tool_started")
+
+
+def test_runners_on_copies_of_one_home_share_no_identity(cluster, journal, app, tmp_path):
+    cluster.store()
+    original, client = cluster.runner(app), cluster.client()
+    journal.hold("pay")
+    tasks = [client.create("shop", "go", config=ONE_SHOT)]
+    journal.wait_for("pay")
+    for name in "ab":
+        shutil.copytree(cluster.home, tmp_path / name, ignore=shutil.ignore_patterns("noeta.db*"))
+        cluster.runner(app, "--home", tmp_path / name)
+    journal.release()
+
+    tasks += [client.create("shop", "go", config=ONE_SHOT) for _ in range(TASKS)]
+    assert [client.wait(task).answer for task in tasks] == ["sold"] * len(tasks)
+    assert list(Counter(journal.of("pay")).values()) == [1] * len(tasks)
+    assert all(outcomes_of_calls(client, task) == [None, None] for task in tasks)
+    assert len(client.runners()) == 3 and original.popen.poll() is None
+
+
+def test_a_runner_replaces_its_helper_and_leaves_none_behind(cluster, app):
+    cluster.store("--lease", LEASE_S)
+    runner = cluster.runner(app)
+    [helper] = runner.children()
+    helper.kill()
+    runner.expect("starting another")
+    while not (helpers := [each for each in runner.children() if each != helper]):
+        pass
+    runner.kill()
+    assert_all_exit(helpers)

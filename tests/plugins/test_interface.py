@@ -9,7 +9,7 @@ from noeta_server import Agent, ToolOutput, tool
 from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Allow, Ask, Deny, Plugin, Rewrite
-from tests.support.agents import Gate, Recording, crash, results, spoken, until
+from tests.support.agents import Gate, Recording, crash, results, spoken, until, until_handed_back
 from tests.support.logs import names
 
 
@@ -195,10 +195,10 @@ async def test_a_runner_without_a_pinned_plugin_hands_the_task_back_untouched(cl
     outcome = await client.run("a", "Go")
     await crash(runner)
     before = len(await client.events(outcome.task_id))
-    await host(Agent("a", script, tools=[gate.tool]), concurrency=1)
+    await host(Agent("a", script, tools=[gate.tool]))
     await client.answer(outcome.task_id, outcome.pending[0].request_id, decision="allow")
-    # With room for one, the runner reaches this task only after giving the first back.
-    await client.run("a", "Another")
+    await until_handed_back(client, outcome.task_id)
+    assert (await client.run("a", "Another")).pending
     assert len(await client.events(outcome.task_id)) == before
     await host(old)
     assert (await client.wait(outcome.task_id)).answer == "Done." and gate.starts == 1

@@ -1,15 +1,33 @@
-"""Users' code can raise what is not an Exception. That is its failure, and the runner carries on."""
+"""Whatever users' code raises is its own failure, and the runner carries on."""
 
 import asyncio
+from dataclasses import dataclass
 
 import pytest
 
+from noeta_client.content import text_of
 from noeta_server import Agent, StepFailed, tool, workflow
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Plugin
+from tests.support.agents import results
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+class NotAnException(BaseException):
+    pass
+
 
 # A stray CancelledError is what awaiting another's cancelled task or future gives.
-pytestmark = pytest.mark.parametrize("kind", [asyncio.CancelledError, SystemExit])
+KINDS = [asyncio.CancelledError, SystemExit, KeyboardInterrupt, GeneratorExit, NotAnException, Unprintable]
+
+
+@pytest.fixture(params=[*KINDS, "group"])
+def kind(request):
+    return ZeroDivisionError if request.param == "group" else request.param
 
 
 @pytest.fixture
@@ -23,7 +41,45 @@ def broken(kind):
     async def raises(*_):
         raise kind
 
-    return raises
+    async def raises_in_a_task_group(*_):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(raises())
+
+    return raises_in_a_task_group if kind is ZeroDivisionError else raises
+
+
+async def test_a_tool_gets_an_error_result_from_its_one_start(client, host, kind, broken):
+    starts = []
+
+    @tool(read_only=True)
+    async def look() -> None:
+        starts.append(1)
+        await broken()
+
+    await host(Agent("a", ScriptedModel([call("look"), "Done."]), tools=[look]))
+    outcome = await client.run("a", "Go")
+    [finished] = results(await client.events(outcome.task_id))
+    assert (outcome.answer, finished.result.is_error, starts) == ("Done.", True, [1])
+    assert ("exit the process" if kind is SystemExit else kind.__name__) in text_of(finished.result.content)
+
+
+async def test_a_validator_refuses_the_call(client, host, kind):
+    @dataclass
+    class Order:
+        cents: int
+
+        def __post_init__(self):
+            raise kind
+
+    @tool
+    def pay(order: Order) -> None:
+        pytest.fail("It ran")
+
+    await host(Agent("a", ScriptedModel([call("pay", order={"cents": 1}), "Done."]), tools=[pay]))
+    outcome = await client.run("a", "Go")
+    [finished] = results(await client.events(outcome.task_id))
+    assert outcome.answer == "Done."
+    assert text_of(finished.result.content).startswith(f"Invalid arguments for pay: {kind.__name__}")
 
 
 async def test_a_step_fails(client, host, kind, broken):

@@ -2,12 +2,15 @@ import grpc
 import pytest
 
 from noeta_client import v1 as pb
+from noeta_client.errors import Internal
 from noeta_client.v1.runner_service_pb2_grpc import RunnerServiceStub
 from noeta_server import Agent
 from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel, call
-from tests.support.agents import Gate, Recording, Stalling, crash
+from noeta_server.store import Store
+from tests.support.agents import Gate, Recording, Stalling, crash, results, until
 from tests.support.logs import names
+from tests.support.stores import Clock
 
 
 async def test_a_model_call_lost_in_a_crash_is_made_again_as_the_next_attempt(client, host):
@@ -74,3 +77,32 @@ async def test_a_cwd_outside_the_workspace_fails_the_task(client, host):
 async def test_two_agents_of_one_name_are_refused(host):
     with pytest.raises(StartupError, match="'a' is taken twice"):
         await host(Agent("a", ScriptedModel([])), Agent("a", ScriptedModel([])))
+
+
+@pytest.mark.parametrize("store_settings", [{"clock": Clock()}])
+async def test_results_that_arrive_after_their_leases_ran_out_are_recorded(client, host, store_settings):
+    gate = Gate()
+    await host(Agent("a", ScriptedModel([call("hold"), "Done."]), tools=[gate.tool]))
+    tasks = [await client.create("a", "Go") for _ in range(20)]
+    for task_id in tasks:
+        await until(client, task_id, "ToolStarted")
+    store_settings["clock"].now += 3600
+    # The runner's poll has looked at the overdue claims by the time that it has won this task.
+    await until(client, await client.create("a", "Go"), "ToolStarted")
+    gate.open()
+    for task_id in tasks:
+        assert (await client.wait(task_id)).answer == "Done."
+        assert [each.result.is_error for each in results(await client.events(task_id))] == [False]
+
+
+async def test_a_fault_in_one_request_for_tasks_does_not_stop_the_runner(client, host, monkeypatch):
+    faults, claim = [Internal("a fault")] * 3, Store.claim
+
+    async def faulty(*args):
+        if faults:
+            raise faults.pop()
+        return await claim(*args)
+
+    monkeypatch.setattr(Store, "claim", faulty)
+    await host(Agent("a", ScriptedModel(["Hi."])))
+    assert (await client.run("a", "Go")).answer == "Hi."

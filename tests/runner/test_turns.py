@@ -5,7 +5,7 @@ import pytest
 
 from noeta_client import v1 as pb
 from noeta_server import Agent, tool
-from noeta_server.models import ModelError, ScriptedModel, call
+from noeta_server.models import Model, ModelError, ScriptedModel, call
 from tests.support.agents import Gate, Recording, Stalling, reply, spoken, until
 from tests.support.logs import names
 
@@ -175,6 +175,36 @@ async def test_watchers_see_text_before_the_reply_is_complete(client, host):
         elif update.seq == 1:
             await client.send(task_id, "A story")
     assert (await client.get(task_id)).status == pb.TASK_STATUS_CANCELLED
+
+
+@pytest.mark.parametrize("pieces", [1, 3, 12])
+async def test_a_watcher_that_keeps_up_gets_all_of_the_live_text_ahead_of_the_reply(client, host, pieces):
+    words = [f"wörd{number} " for number in range(pieces)]
+
+    class Streaming(Model):
+        name = "streaming"
+
+        async def complete(self, request, stream):
+            for word in words:
+                await asyncio.sleep(0.005)
+                stream.write(word)
+            return reply("".join(words))
+
+    await host(Agent("a", Streaming()))
+    task_id, live, called, replies = await client.create("a"), "", 0, 0
+    async for update in client.watch(task_id, live_text=True):
+        if isinstance(update, pb.LiveText):
+            assert (update.seq, update.offset) == (called, len(live))
+            live += update.text
+        elif update.event.HasField("model_called"):
+            live, called = "", update.seq
+        elif update.event.HasField("model_replied"):
+            assert live == "".join(words)
+            replies += 1
+        elif update.seq == 1 or update.event.HasField("waiting"):
+            await (client.send(task_id, "A story") if replies < 5 else client.cancel(task_id))
+    assert replies == 5
+    assert not [each async for each in client.watch(task_id, live_text=True) if isinstance(each, pb.LiveText)]
 
 
 async def test_equal_requests_have_equal_hashes_and_no_others_do(client, host):

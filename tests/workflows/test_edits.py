@@ -5,7 +5,7 @@ import pytest
 from noeta_client import v1 as pb
 from noeta_server import Agent, workflow
 from noeta_server.models import call
-from tests.support.agents import Gate, Recording, crash, spoken
+from tests.support.agents import Gate, Recording, crash, spoken, until_handed_back
 from tests.support.workflows import Echo, parked, records, tasks
 
 
@@ -101,8 +101,9 @@ async def test_a_runner_on_code_that_the_run_has_left_hands_it_back(client, host
     await client.signal(task_id, "wake")
     seq = await parked(client, task_id, after=seq)
     await crash(runner)
-    await host(flow("1"), concurrency=1)
+    await host(flow("1"))
     await client.signal(task_id, "go", "gone")
+    await until_handed_back(client, task_id)
     await parked(client, await client.create("flow", "Behind it in the queue"))
     assert (await client.get(task_id)).last_seq == seq
     await host(flow("2"))
