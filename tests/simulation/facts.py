@@ -14,6 +14,7 @@ class Facts:
     def __init__(self):
         # Only what was acknowledged.
         self.appends, self.posts, self.claims = [], [], []
+        self.runners = []
         # Each run of a tool, as its task and its call.
         self.effects = []
         # How often each fault and each hard case came up.

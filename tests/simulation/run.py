@@ -4,6 +4,8 @@ import argparse
 import sys
 import traceback
 from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from noeta_client import v1 as pb
@@ -31,10 +33,10 @@ class Run(NamedTuple):
 
 def simulate(seed):
     run = Run(seed, Facts(), {})
-    with scratch_database() as db, closing(World(seed)) as world:
+    with TemporaryDirectory() as homes, scratch_database() as db, closing(World(seed)) as world:
         store = SimulatedStore(world, db, run.facts)
         with _noting_errors(run.facts):
-            _play(world, store)
+            _play(world, store, Path(homes))
         with _noting_errors(run.facts):
             store.verify()
             for task in store.tasks():
@@ -52,10 +54,11 @@ def _noting_errors(facts):
         facts.broke("error", traceback.format_exc())
 
 
-def _play(world, store):
+def _play(world, store, homes):
     clients = Clients(store)
-    for number in range(_RUNNERS):
-        world.spawn(machine(store, clients, f"runner-{number}"))
+    for number in range(world.random.randint(1, _RUNNERS)):
+        # The first can always run every task, or one that all had handed back would never finish.
+        world.spawn(machine(store, clients, homes / str(number), may_be_old=number > 0))
     for _ in range(_CONVERSATIONS):
         world.spawn(clients.converse())
     world.spawn(clients.approve())

@@ -1,8 +1,10 @@
 """The store's real transactions on in-memory SQLite, behind a network that cannot be trusted."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -23,19 +25,32 @@ _ASLEEP_OVER_ITEMS = select(tables.tasks.c.id).where(
 )
 
 
+class _Poll(NamedTuple):
+    operation: Callable
+    reply: Callable
+    until: float
+    new: bool = True
+
+
 class SimulatedStore:
     def __init__(self, world, db, facts):
         self.world, self.db, self.facts = world, db, facts
-        self._waiting = []
+        self._waiting, self._polls, self._after_commit = [], [], []
 
-    async def call(self, operation):
-        """Send `operation(batch)` until a reply comes back. Any copy may still arrive long after that."""
-        reply = await suspend(partial(self._exchange, operation))
+    async def call(self, operation, wait_s=None):
+        """Send `operation(batch)` until a reply comes back. Any copy may still arrive long after that.
+
+        With `wait_s` it is a long poll: `operation(batch, new=)` is tried again until it has a reply.
+        """
+        reply = await suspend(partial(self._exchange, operation, wait_s))
         if isinstance(reply, NoetaError):
             raise reply
         return reply
 
-    def _exchange(self, operation, process, resume):
+    def on_commit(self, action):
+        self._after_commit.append(action)
+
+    def _exchange(self, operation, wait_s, process, resume):
         answered = False
 
         def receive(reply):
@@ -44,36 +59,52 @@ class SimulatedStore:
                 answered = True
                 resume(reply)
 
+        def reply(value):
+            self._carry(process, partial(receive, value))
+
         def send():
             # A sender that has crashed sends no more, but what it sent is still on its way.
             if not answered and process.running(self.world.now):
-                self._carry(partial(self._arrive, operation, receive))
+                self._carry(process, partial(self._arrive, operation, wait_s, reply))
             if not answered and process.alive:
-                self.world.after(_RETRY_S, send)
+                self.world.after(_RETRY_S + (wait_s or 0), send)
 
         send()
 
-    def _carry(self, deliver):
+    def _carry(self, process, deliver):
         world = self.world
         if world.fault(0.05):
             self.facts.seen["lost message"] += 1
             return
-        world.after(world.random.uniform(0, 2 * LEASE_S if world.fault(0.04) else 0.03), deliver)
+        held_s = max(0, process.stalled_until - world.now)
+        world.after(held_s + world.random.uniform(0, 2 * LEASE_S if world.fault(0.04) else 0.03), deliver)
         if world.fault(0.05):
             self.facts.seen["duplicated message"] += 1
-            world.after(world.random.uniform(0, world.random.choice([0.03, 2 * LEASE_S])), deliver)
+            world.after(held_s + world.random.uniform(0, world.random.choice([0.03, 2 * LEASE_S])), deliver)
 
-    def _arrive(self, operation, receive):
+    def _arrive(self, operation, wait_s, reply):
         if not self._waiting:
             self.world.after(_COMMIT_S, self._commit)
-        self._waiting.append((operation, receive))
+        if wait_s is None:
+            self._waiting.append((operation, reply))
+        else:
+            self._polls.append(_Poll(operation, reply, self.world.now + wait_s))
+            self.world.after(wait_s + _COMMIT_S, self._commit)
 
     def _commit(self):
-        """Whatever is waiting shares one transaction, as in the store's writer."""
-        waiting, self._waiting = self._waiting, []
+        """As in the store's writer, whatever is waiting shares a transaction, which then serves the polls."""
+        waiting, polls, now = self._waiting, self._polls, self.world.now
+        self._waiting, self._polls, self._after_commit = [], [], []
         with self.db.begin() as transaction:
-            batch = Batch(self.db, self.world.now, LEASE_S, takeovers_paused=False)
-            replies = [(receive, _attempt(operation, batch)) for operation, receive in waiting]
+            batch = Batch(self.db, now, LEASE_S, takeovers_paused=False)
+            replies = [(reply, _attempt(operation, batch)) for operation, reply in waiting]
+            for poll in polls:
+                due = poll.new or batch.readied or poll.until <= now
+                answer = _attempt(partial(poll.operation, new=poll.new), batch) if due else None
+                if answer is None and poll.until > now:
+                    self._polls.append(poll._replace(new=False))
+                else:
+                    replies.append((poll.reply, answer))
             batch.flush()
             if self.world.fault(0.02):
                 self.facts.seen["failed commit"] += 1
@@ -81,8 +112,10 @@ class SimulatedStore:
                 return
             for task in self.db.scalars(_ASLEEP_OVER_ITEMS).all() if batch.closings else ():
                 self.facts.broke("lost_wake_up", f"task {task} waits with unread items")
-        for receive, reply in replies:
-            self._carry(partial(receive, reply))
+        for action in self._after_commit:
+            action()
+        for reply, answer in replies:
+            reply(answer)
 
     async def sweep(self):
         """The janitor's round, in its separate transactions."""

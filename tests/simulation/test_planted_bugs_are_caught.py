@@ -1,6 +1,7 @@
 """The simulation is worth only what it can catch, so each of these breaks the product on purpose."""
 
 from copy import deepcopy
+from functools import wraps
 from unittest.mock import patch
 
 import pytest
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 
 from noeta_client import v1 as pb
 from noeta_server.kernel import calls
-from noeta_server.store import appends, effects, inbox, lifecycle
+from noeta_server.runner import identity
+from noeta_server.store import appends, claims, effects, inbox, lifecycle, runners, tables
+from noeta_server.store.batch import Batch
 from tests.simulation.run import simulate
 
 _LONG = pytest.mark.long
@@ -55,6 +58,28 @@ def parents_are_not_told(*_):
     pass
 
 
+def refusals_are_read_before_they_are_written(reading, batch, table):
+    return batch.db if table is tables.refusals else reading(batch, table)
+
+
+def a_poll_takes_over_its_own_claims(terms_for, namespace, registration):
+    request = pb.RegisterRequest.FromString(registration)
+    request.runner.id = "another"
+    return terms_for(namespace, request.SerializeToString())
+
+
+def an_old_list_is_taken_as_current(renew, batch, namespace, request):
+    return renew(batch, namespace, pb.RenewRequest(runner=request.runner, leases=request.leases))
+
+
+def the_identity_comes_with_the_image(_):
+    return pb.RunnerIdentity(id="baked", incarnation=1)
+
+
+def a_copied_slot_is_believed(_, slot):
+    return slot._path.read_text().partition(" ")[2]
+
+
 def planted(rule, *where_and_what, marks=()):
     return pytest.param(rule, *where_and_what, id=rule, marks=marks)
 
@@ -71,13 +96,18 @@ def planted(rule, *where_and_what, marks=()):
         planted(
             "intent_after_cancel", appends, "_hindrance", never_withheld_for(pb.WITHHELD_CANCEL), marks=_LONG
         ),
+        planted("offered_after_hand_back", Batch, "reading", refusals_are_read_before_they_are_written),
+        planted("live_claim_ended_by_claim", claims, "_terms_for", a_poll_takes_over_its_own_claims),
+        planted("live_claim_ended_by_renew", runners, "renew", an_old_list_is_taken_as_current, marks=_LONG),
+        planted("one_claim_for_two_runners", identity, "new_identity", the_identity_comes_with_the_image),
+        planted("live_claim_ended_by_register", identity.Slot, "dead_runner", a_copied_slot_is_believed),
         planted("post_twice", inbox, "_key_for", keys_are_forgotten, marks=_LONG),
         planted("never_finished", effects, "tell_parent", parents_are_not_told, marks=_LONG),
     ],
 )
 def test_a_planted_bug_breaks_its_rule(monkeypatch, rule, module, name, bug):
     real = getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *args: bug(real, *args))
+    monkeypatch.setattr(module, name, wraps(real)(lambda *args, **kwargs: bug(real, *args, **kwargs)))
     for seed in range(40):
         run = simulate(seed)
         if rule in run.facts.broken:

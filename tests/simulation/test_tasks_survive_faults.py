@@ -8,7 +8,17 @@ import pytest
 from tests.simulation.run import simulate
 from tests.support.tools import ROOT
 
-_FAULTS = {"crash", "freeze", "drain", "lost message", "duplicated message", "failed commit"}
+_FAULTS = {
+    "crash",
+    "freeze",
+    "drain",
+    "stall",
+    "copy",
+    "hand-back",
+    "lost message",
+    "duplicated message",
+    "failed commit",
+}
 _HARD_CASES = {"fenced out", "unknown outcome", "expired approval", "WITHHELD_CANCEL", "WITHHELD_UNREAD"}
 _WORK = {"read", "write", "gated", "delegate", "background", "answer", "timer", "child_ended", "cancel"}
 

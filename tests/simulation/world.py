@@ -16,6 +16,8 @@ class Process:
 
     alive: bool = True
     frozen_until: float = 0.0
+    # Until then it runs, but its messages to and from the store are held up.
+    stalled_until: float = 0.0
 
     def running(self, now):
         return self.alive and self.frozen_until <= now
