@@ -58,7 +58,7 @@ def test_only_a_breaking_change_fails_the_check(tmp_path, replacement, complaint
         shutil.copy(ROOT / name, tmp_path)
     events = tmp_path / "proto/noeta/v1/events.proto"
     events.write_text(events.read_text().replace("uint64 through = 2;", replacement, 1))
-    command = [require("make"), "breaking", f"BIN={BUF.parent}", "--assume-old=.venv/.dev"]
+    command = [require("make"), "breaking", "VENV=.venv", f"BIN={BUF.parent}", "--assume-old=.venv/.dev"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode != 0) == bool(complaint), result.stdout + result.stderr
     assert complaint in result.stdout
