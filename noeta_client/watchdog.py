@@ -60,7 +60,9 @@ class Watchdog:
             if self.sweeps - since > _SWEEPS and self.waiting.pop(guard, None) is not None:
                 guard.call.cancel()
         # Cleared first, so that a read that begins on another thread is either seen here or arms it itself.
-        self.timer = None
+        # The lock keeps a slow `arm` from storing this spent timer afterwards, which would end the sweeps.
+        with self._arming:
+            self.timer = None
         if self.waiting:
             self.arm()
 
