@@ -189,6 +189,7 @@ class Client:
     create_token = _method(access.create_token)
     tokens = _method(access.tokens)
     revoke_token = _method(access.revoke_token)
+    create_sign_in_link = _method(access.create_sign_in_link)
     runners = _method(reads.runners)
     verify = _stream(verification.verify)
     delete = _method(data.delete)

@@ -19,6 +19,7 @@ from noeta_client.tls import Tls
 from noeta_client.v1.admin_service_pb2_grpc import AdminServiceStub
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.schedule_service_pb2_grpc import ScheduleServiceStub
+from noeta_client.v1.session_service_pb2_grpc import SessionServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 from noeta_client.watchdog import UNGUARDED, Guard, Watchdog
 
@@ -98,6 +99,7 @@ class Session:
         self.blobs: Any = BlobServiceStub(channel)
         self.schedules: Any = ScheduleServiceStub(channel)
         self.admin: Any = AdminServiceStub(channel)
+        self.sessions: Any = SessionServiceStub(channel)
         # Other streams have no heartbeats, and may rightly be quiet for long.
         self._guarded = (self.store.Create, self.store.CreateBatch, self.store.Post, self.store.Watch)
 

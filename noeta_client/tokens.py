@@ -29,3 +29,11 @@ def revoke_token(session: Session, name: str, *, namespace: str | None = None) -
     """End a token and its open calls, and return whether there was one."""
     request = from_builtins({"name": name, "namespace": namespace}, pb.RevokeTokenRequest)
     return bool((yield from session.call(session.admin.RevokeToken, lambda: request)).existed)
+
+
+def create_sign_in_link(session: Session) -> Steps[pb.CreateSignInLinkResponse]:
+    """Make the secret of a link that signs in to the console as this token, once and within five minutes."""
+    made: pb.CreateSignInLinkResponse = yield from session.call(
+        session.sessions.CreateSignInLink, pb.CreateSignInLinkRequest
+    )
+    return made

@@ -13,6 +13,7 @@ from noeta_server import Agent
 from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc.keyring import Keyring, digest_of, new_secret
 from noeta_server.rpc.server import StoreSettings, serve_store
+from noeta_server.store import Caller
 from tests.support.waiting import Payments, asked, until_taken
 from tests.support.wire import RUNNER, Wire, refused
 
@@ -166,7 +167,7 @@ async def test_a_crowd_of_unknown_tokens_costs_one_query_and_known_ones_outlast_
         if down:
             raise Unavailable("The database is down")
         queries.append(digests)
-        return {digest_of(good): pb.TokenInfo(name="app", role=pb.TOKEN_ROLE_READ)}
+        return {digest_of(good): Caller("app", "default")}
 
     async with Keyring("root", find) as keyring:
         crowd = [keyring.bearer(secret) for secret in (good, *(new_secret() for _ in range(500)))]

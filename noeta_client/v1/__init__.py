@@ -326,6 +326,16 @@ from .runner_service_pb2 import (
     DrainRequest,
     DrainResponse,
 )
+from .session_service_pb2 import (
+    GetCallerRequest,
+    GetCallerResponse,
+    CreateSignInLinkRequest,
+    CreateSignInLinkResponse,
+    SignInRequest,
+    SignInResponse,
+    SignOutRequest,
+    SignOutResponse,
+)
 from .tool_service_pb2 import (
     ToolInfo,
     DescribeToolsRequest,
@@ -629,6 +639,14 @@ __all__ = [
     "DescribeResponse",
     "DrainRequest",
     "DrainResponse",
+    "GetCallerRequest",
+    "GetCallerResponse",
+    "CreateSignInLinkRequest",
+    "CreateSignInLinkResponse",
+    "SignInRequest",
+    "SignInResponse",
+    "SignOutRequest",
+    "SignOutResponse",
     "ToolInfo",
     "DescribeToolsRequest",
     "DescribeToolsResponse",

@@ -2,9 +2,10 @@
 
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from noeta_client.errors import NoetaError
 from noeta_server.cli.examples import epilog
@@ -41,10 +42,23 @@ _PANELS = {
         "serve": "servers.serve",
         "store": "servers.store",
         "runner": "servers.runner",
+        "console": "console.console",
         "verify": "verify.verify",
         "token": "tokens.app",
     },
 }
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A usage error quotes the argument, which may be a database's URL with its password."""
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            from noeta_server.telemetry.logs import without_passwords
+
+            error.message = without_passwords(error.message)
+            raise
 
 
 def _print_version(asked: bool) -> None:
@@ -66,6 +80,7 @@ def _noeta(
 def build(wanted: str = "") -> typer.Typer:
     """With only the wanted command, if there is one of that name: loading the others would slow its start."""
     app = typer.Typer(
+        cls=_Commands,
         callback=_noeta,
         epilog=epilog(""),
         no_args_is_help=True,

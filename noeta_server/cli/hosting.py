@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from noeta_client.connection import Target
 from noeta_server.cli.children import Child
-from noeta_server.cli.http_options import console_link
+from noeta_server.cli.http_options import console_address, console_link
 from noeta_server.cli.lifecycle import Lifecycle, log
 from noeta_server.cli.local import wait_until_unused
 from noeta_server.telemetry.tracing import traced_as_configured
@@ -49,6 +49,7 @@ async def _store_and_web(
             web = await stack.enter_async_context(
                 serve_http(http, target, tls=settings.tls, mesh=settings.mesh)
             )
+            store.sessions.console_url = web.url
         yield store, web
 
 
@@ -60,7 +61,7 @@ async def host_store(
             life.stop_after(partial(wait_until_unused, shared_in))
         else:
             life.stop_with_parent()
-        console = f"\nconsole: {web.url}/" if web else ""
+        console = f"\n{console_address(web)}" if web else ""
         life.ready(f"noeta store ready on {store.address}{console}", store.address)
         await life.stopping.wait()
 
@@ -123,9 +124,10 @@ async def host_both(
             hosted = ", ".join(started.agents)
             line = f"noeta ready on {store.address} with a runner on {started.address} hosting {hosted}"
             if web and life.log_format == "json":
-                log.info("console on %s", web.url)  # These logs are collected, so they get no token.
+                # These logs are collected, so they get no link.
+                log.info("console on %s; `noeta console` prints a link that signs in", web.url)
             elif web:
-                line += f"\nconsole: {console_link(web, store.token, settings.home)}"
+                line += f"\n{await console_link(web, store, settings.mesh)}"
             life.ready(line, store.address)
             await _outlast(life, runner)
         finally:

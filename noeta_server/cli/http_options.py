@@ -1,17 +1,18 @@
-"""The store's HTTP port: its option, its default, and the link to the console."""
+"""The store's HTTP port: its option, its default, and what a server prints about its console."""
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
-from urllib.parse import quote
 
 from typer import Option
 
-from noeta_client.connection import DEFAULT_ADDRESS, Target, saved_token
+from noeta_client.connection import DEFAULT_ADDRESS, Target
+from noeta_client.errors import NoetaError
+from noeta_server.cli.console import sign_in_link
 from noeta_server.defaults import FREE_PORT
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
+    from noeta_server.rpc.server import RunningStore
     from noeta_server.web import RunningWeb
 
 _DEFAULT_HTTP = "127.0.0.1:7471"
@@ -32,9 +33,18 @@ def http_address(given: str | None, listen: str) -> str | None:
     return _DEFAULT_HTTP if listen == DEFAULT_ADDRESS else FREE_PORT
 
 
-def console_link(web: "RunningWeb", token: str, home: "Path") -> str:
-    """It signs in only where the output is unlikely to be a deployment's log."""
-    is_private = Target(web.address).is_local and token == saved_token(home)
-    if is_private or sys.stdout.isatty():
-        return f"{web.url}/#token={quote(token, safe='')}"
-    return f"{web.url}/"
+def console_address(web: "RunningWeb") -> str:
+    return f"console: {web.url}/\n`noeta console` prints a link that signs in"
+
+
+async def console_link(web: "RunningWeb", store: "RunningStore", mesh: bool) -> str:
+    """Away from a terminal, the link is printed only if it is of no use from another machine.
+
+    Whoever reads a deployment's log as it is written could otherwise use the link first.
+    """
+    if sys.stdout.isatty() or (Target(web.address).is_local and not mesh):
+        # A database that cannot be written just now is no reason not to serve.
+        with suppress(NoetaError):
+            link = sign_in_link(web.url, await store.create_sign_in_link())
+            return f"console: {link}\nit works once, within five minutes; `noeta console` prints another"
+    return console_address(web)

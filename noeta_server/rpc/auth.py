@@ -9,8 +9,8 @@ from google.protobuf.descriptor import MethodDescriptor
 
 from noeta_client.errors import BadToken, Forbidden
 from noeta_server.guards import Door, Guard
-from noeta_server.rpc.keyring import Keyring
-from noeta_server.rpc.roles import allowed_roles
+from noeta_server.rpc.keyring import SESSION_REFUSED, Keyring
+from noeta_server.rpc.roles import NOT_FOR_SESSIONS, allowed_roles
 from noeta_server.store import Caller, Role
 
 
@@ -30,6 +30,8 @@ class TokenGuard(Guard):
                 f"The token {caller.name!r} has the role {_words(caller.role)}, "
                 f"and {method} needs {_words(allowed & ~Role.ROOT or allowed)}"
             )
+        if caller.session_digest and method in NOT_FOR_SESSIONS:
+            raise Forbidden(f"A console session cannot call {method}; use the token itself")
         call = asyncio.timeout(None)
         try:
             async with call:
@@ -37,7 +39,8 @@ class TokenGuard(Guard):
                 yield caller
         except TimeoutError:
             if call.expired():
-                raise BadToken(f"The token {caller.name!r} has been revoked") from None
+                revoked = f"The token {caller.name!r} has been revoked"
+                raise BadToken(SESSION_REFUSED if caller.session_digest else revoked) from None
             raise
         finally:
             bearer.calls.discard(call)

@@ -1,38 +1,35 @@
-"""The tokens in use on this replica, kept in step with the database."""
+"""The tokens, sessions and sign-in links in use on this replica, kept in step with the database."""
 
 import asyncio
 import hashlib
+import hmac
 import logging
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from noeta_client import v1 as pb
 from noeta_client.errors import BadToken, Overloaded, Unavailable
 from noeta_server.background import cancel_and_wait
-from noeta_server.store import Caller, Role
+from noeta_server.store import ROOT, Caller, Role
 
 log = logging.getLogger(__name__)
 
-ROOT = Caller(name="admin", namespace="default", role=Role.ROOT)
-
 _PREFIX = "noeta_"
+# The random part of a secret has no dot, so no token can begin like a link or a session.
+LINK_PREFIX = "noeta_link."
+SESSION_PREFIX = "noeta_session."
+LINK_REFUSED = "This sign-in link has been used or has expired; run `noeta console` to get another"
+SESSION_REFUSED = "This session has ended; run `noeta console` to get a link that signs in again"
 _REFUSED = "The store refused the token: it is unknown or revoked; set NOETA_TOKEN to one from `noeta token`"
 _RECHECK_S = 1.0
-# However many unknown tokens arrive, the database gets one query for each pause.
+# However many unknown tokens arrive, the database gets one lookup for each pause.
 _PAUSE_S = 0.05
 _QUERY_TOKENS = 1000
-_ROLES = {
-    pb.TOKEN_ROLE_READ: Role.READ,
-    pb.TOKEN_ROLE_CLIENT: Role.CLIENT,
-    pb.TOKEN_ROLE_RUNNER: Role.RUNNER,
-    pb.TOKEN_ROLE_ADMIN: Role.ADMIN,
-}
 
 
-def new_secret() -> str:
-    return _PREFIX + secrets.token_urlsafe(32)
+def new_secret(prefix: str = _PREFIX) -> str:
+    return prefix + secrets.token_urlsafe(32)
 
 
 def digest_of(secret: str) -> bytes:
@@ -49,7 +46,7 @@ class Bearer:
 
 class Keyring:
     def __init__(
-        self, root_token: str, find: Callable[[Sequence[bytes]], Awaitable[dict[bytes, pb.TokenInfo]]]
+        self, root_token: str, find: Callable[[Sequence[bytes]], Awaitable[dict[bytes, Caller]]]
     ) -> None:
         self._find = find
         self._root = digest_of(root_token)
@@ -66,8 +63,14 @@ class Keyring:
     async def __aexit__(self, *_: object) -> None:
         await cancel_and_wait(self._rounds)
 
+    def digest(self, secret: str) -> bytes:
+        """Links and sessions are hashed with the root token as a key, so changing that token ends them."""
+        if secret.startswith((LINK_PREFIX, SESSION_PREFIX)):
+            return hmac.digest(self._root, digest_of(secret), "sha256")
+        return digest_of(secret)
+
     async def bearer(self, secret: str) -> Bearer:
-        digest = digest_of(secret)
+        digest = self.digest(secret)
         if digest not in self._known and secret.startswith(_PREFIX):
             if len(self._wanted) >= _QUERY_TOKENS:
                 raise Overloaded("The store is checking too many unknown tokens; call again after a pause")
@@ -76,13 +79,18 @@ class Keyring:
             if not await asyncio.shield(self._looked):
                 raise Unavailable("The store cannot reach its database to check the token; call again")
         if digest not in self._known:
-            raise BadToken(_REFUSED)
+            raise BadToken(_refusal(secret))
         return self._known[digest]
 
     def forget(self, digest: bytes) -> None:
-        if bearer := self._known.pop(digest, None):
-            for call in bearer.calls:
-                call.reschedule(0)
+        """Refuse a secret from now on, and end its calls. A token takes its sessions and links with it."""
+        for key, bearer in list(self._known.items()):
+            if digest in (key, bearer.caller.token_digest):
+                del self._known[key]
+                # A link's one call is what removes the link, and it must still deliver its session.
+                if bearer.caller.role is not Role.LINK:
+                    for call in bearer.calls:
+                        call.reschedule(0)
 
     async def _look_up(self) -> None:
         while True:
@@ -91,13 +99,13 @@ class Keyring:
             wanted, looked = list(self._wanted), self._looked
             self._wanted, self._looked = set(), asyncio.Future()
             found = await self._query(wanted)
-            for digest, info in (found or {}).items():
-                self._known.setdefault(digest, Bearer(Caller(info.name, info.namespace, _ROLES[info.role])))
+            for digest, caller in (found or {}).items():
+                self._known.setdefault(digest, Bearer(caller))
             looked.set_result(found is not None)
             await asyncio.sleep(_PAUSE_S)
 
     async def _recheck(self) -> None:
-        """Learn what other replicas have revoked. An outage of the database revokes nothing."""
+        """Learn what has expired or was revoked elsewhere. An outage of the database revokes nothing."""
         while True:
             await asyncio.sleep(_RECHECK_S)
             known = list(self._known.keys() - {self._root})
@@ -107,7 +115,7 @@ class Keyring:
                     for digest in some - found.keys():
                         self.forget(digest)
 
-    async def _query(self, digests: Sequence[bytes]) -> dict[bytes, pb.TokenInfo] | None:
+    async def _query(self, digests: Sequence[bytes]) -> dict[bytes, Caller] | None:
         try:
             return await self._find(digests)
         except (Unavailable, Overloaded):
@@ -115,3 +123,9 @@ class Keyring:
         except Exception:
             log.exception("Tokens could not be read")
             return None
+
+
+def _refusal(secret: str) -> str:
+    if secret.startswith(LINK_PREFIX):
+        return LINK_REFUSED
+    return SESSION_REFUSED if secret.startswith(SESSION_PREFIX) else _REFUSED

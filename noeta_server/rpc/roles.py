@@ -52,7 +52,13 @@ _ALLOWED = {
     "AdminService.Export": _ADMINS,
     "AdminService.Import": _ADMINS,
     "AdminService.Backup": _ROOT,
+    "SessionService.GetCaller": _READERS | _RUNNERS,
+    "SessionService.CreateSignInLink": _READERS,
+    "SessionService.SignIn": Role.LINK,
+    "SessionService.SignOut": _READERS,
 }
+# What these make would outlast the session that made it, or would let it renew itself for ever.
+NOT_FOR_SESSIONS = ("CreateToken", "CreateSignInLink")
 
 
 def allowed_roles(method: MethodDescriptor) -> Role:

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from noeta_client import v1 as pb
 from noeta_client.connection import DEFAULT_ADDRESS
 from noeta_client.home import address_path, database_path
 from noeta_server.admission import Limits
@@ -19,10 +20,11 @@ from noeta_server.rpc.home_files import default_token, withdraw_address, write_p
 from noeta_server.rpc.keyring import Keyring
 from noeta_server.rpc.live import LiveHub
 from noeta_server.rpc.schedule_service import ScheduleService
+from noeta_server.rpc.session_service import SessionService
 from noeta_server.rpc.store_service import StoreService
 from noeta_server.rpc.streams import Streams
 from noeta_server.serving import serve_grpc
-from noeta_server.store import CannotOpen, Store, open_store
+from noeta_server.store import ROOT, CannotOpen, Store, open_store
 from noeta_server.store.live_text import SharedText
 from noeta_server.store.prices import NO_PRICES, Prices, read_prices
 
@@ -53,6 +55,11 @@ class StoreSettings:
 class RunningStore:
     address: str
     token: str = field(repr=False)
+    sessions: SessionService = field(repr=False)
+
+    async def create_sign_in_link(self) -> pb.CreateSignInLinkResponse:
+        """A link that signs in as the root token."""
+        return await self.sessions.CreateSignInLink(pb.CreateSignInLinkRequest(), ROOT)
 
 
 @asynccontextmanager
@@ -85,14 +92,14 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     )
     # After the database's lock, so that two first starts cannot both make a token.
     token = default_token(home, settings.token)
-    keyring = await stack.enter_async_context(Keyring(token, store.find_tokens))
-    streams, live = Streams(), LiveHub()
+    keyring = await stack.enter_async_context(Keyring(token, store.find_callers))
+    streams, live, sessions = Streams(), LiveHub(), SessionService(store, keyring)
     if store.postgres is not None:
         live.shared = await stack.enter_async_context(SharedText(store.postgres, live.watched, live.publish))
     server = await stack.enter_async_context(
         serve_grpc(
             settings.listen,
-            _services(store, keyring, streams, live),
+            [*_services(store, keyring, streams, live), ("noeta.v1.SessionService", sessions)],
             TokenGuard(keyring),
             mesh=settings.mesh,
             tls=settings.tls,
@@ -104,7 +111,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     )
     write_private(address_path(home), server.address)
     stack.callback(withdraw_address, address_path(home), server.address)
-    return RunningStore(server.address, token)
+    return RunningStore(server.address, token, sessions)
 
 
 def _prices(path: Path | None) -> Prices:

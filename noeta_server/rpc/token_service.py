@@ -5,8 +5,8 @@ import re
 from noeta_client import v1 as pb
 from noeta_client.errors import Forbidden, InvalidRequest
 from noeta_server.rpc.fields import check_enum, check_name, check_page
-from noeta_server.rpc.keyring import ROOT, Keyring, digest_of, new_secret
-from noeta_server.store import Caller, Role, Store
+from noeta_server.rpc.keyring import Keyring, digest_of, new_secret
+from noeta_server.store import ROOT, Caller, Role, Store
 from noeta_server.store.inbox import BY_DEADLINE
 
 # With no colon, so that no token passes for a schedule in `by`.

@@ -1,9 +1,9 @@
 """Task logs, inboxes and claims in a SQL database. docs/store.md describes the design."""
 
-from noeta_server.store.callers import Caller, Role
+from noeta_server.store.callers import ROOT, Caller, Role
 from noeta_server.store.database import CannotOpen
 from noeta_server.store.pages import Page
 from noeta_server.store.store import Store, open_store
 from noeta_server.store.wakeups import Follower, Words
 
-__all__ = ["Caller", "CannotOpen", "Follower", "Page", "Role", "Store", "Words", "open_store"]
+__all__ = ["ROOT", "Caller", "CannotOpen", "Follower", "Page", "Role", "Store", "Words", "open_store"]

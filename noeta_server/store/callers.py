@@ -11,6 +11,8 @@ class Role(Flag):
     ADMIN = auto()
     # The store's own token: an admin of the default namespace, who also manages every other's tokens.
     ROOT = auto()
+    # The secret of a sign-in link, which can only be exchanged for a session.
+    LINK = auto()
 
 
 class Caller(NamedTuple):
@@ -18,3 +20,10 @@ class Caller(NamedTuple):
     name: str
     namespace: str
     role: Role = Role.CLIENT
+    # The hash of its token. It is empty for the root token, which is not in the database.
+    token_digest: bytes = b""
+    # The hash of the session or sign-in link that it showed in place of that token, if it did.
+    session_digest: bytes = b""
+
+
+ROOT = Caller(name="admin", namespace="default", role=Role.ROOT)

@@ -29,6 +29,7 @@ from noeta_server.store import (
     pages,
     runners,
     schedules,
+    sessions,
     snapshots,
     spending,
     tokens,
@@ -242,8 +243,23 @@ class Store:
     async def list_tokens(self, request: pb.ListTokensRequest) -> pb.ListTokensResponse:
         return await self._read(tokens.list_page, request)
 
-    async def find_tokens(self, digests: Sequence[bytes]) -> dict[bytes, pb.TokenInfo]:
-        return await self._read(tokens.find, digests)
+    async def find_callers(self, digests: Sequence[bytes]) -> dict[bytes, Caller]:
+        """Whose each hash is, for those that belong to a valid token, session or sign-in link."""
+        now = self._writer.clock()
+        return await self._read(lambda db: tokens.find(db, digests) | sessions.find(db, digests, now))
+
+    async def create_link(self, caller: Caller, digest: bytes) -> float:
+        return await self._writer.submit(
+            lambda batch: sessions.create_link(batch, caller.token_digest, digest)
+        )
+
+    async def redeem_link(self, caller: Caller, digest: bytes) -> float | None:
+        return await self._writer.submit(
+            lambda batch: sessions.redeem_link(batch, caller.session_digest, digest)
+        )
+
+    async def end_session(self, caller: Caller) -> None:
+        await self._writer.submit(lambda batch: sessions.end(batch, caller.session_digest))
 
     async def put_schedule(self, caller: Caller, request: pb.PutScheduleRequest) -> pb.Schedule:
         return await self._writer.submit(lambda batch: schedules.put(batch, caller.namespace, request))

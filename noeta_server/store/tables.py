@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -202,6 +202,20 @@ tokens = Table(
     # A TokenInfo.
     _required("info", LargeBinary),
     Index("tokens_by_digest", "digest", unique=True),
+)
+
+# A row begins as a sign-in link, and becomes a session when the link is used.
+sessions = Table(
+    "sessions",
+    metadata,
+    # A hash of the secret.
+    Column("digest", LargeBinary, primary_key=True),
+    # The digest of the token that it acts as; empty for the root token.
+    _required("token_digest", LargeBinary),
+    _required("is_link", Boolean),
+    _required("expires_at", Double),
+    Index("sessions_by_token", "token_digest", "expires_at"),
+    Index("sessions_by_expiry", "expires_at"),
 )
 
 # Who has said that it cannot run a task.

@@ -8,7 +8,15 @@ from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
 from noeta_client.limits import DEFAULT_PAGE
 from noeta_server.store.batch import Batch
+from noeta_server.store.callers import Caller, Role
 from noeta_server.store.tables import tokens
+
+ROLES = {
+    pb.TOKEN_ROLE_READ: Role.READ,
+    pb.TOKEN_ROLE_CLIENT: Role.CLIENT,
+    pb.TOKEN_ROLE_RUNNER: Role.RUNNER,
+    pb.TOKEN_ROLE_ADMIN: Role.ADMIN,
+}
 
 
 def create(batch: Batch, request: pb.CreateTokenRequest, digest: bytes, by: str) -> pb.TokenInfo:
@@ -36,9 +44,14 @@ def revoke(batch: Batch, namespace: str, name: str) -> bytes | None:
     return None if digest is None else bytes(digest)
 
 
-def find(db: Connection, digests: Sequence[bytes]) -> dict[bytes, pb.TokenInfo]:
+def find(db: Connection, digests: Sequence[bytes]) -> dict[bytes, Caller]:
     rows = db.execute(select(tokens.c.digest, tokens.c.info).where(tokens.c.digest.in_(digests)))
-    return {bytes(digest): pb.TokenInfo.FromString(info) for digest, info in rows}
+    return {bytes(digest): caller_of(digest, info) for digest, info in rows}
+
+
+def caller_of(digest: bytes, stored_info: bytes) -> Caller:
+    info = pb.TokenInfo.FromString(stored_info)
+    return Caller(info.name, info.namespace, ROLES[info.role], bytes(digest))
 
 
 def list_page(db: Connection, request: pb.ListTokensRequest) -> pb.ListTokensResponse:

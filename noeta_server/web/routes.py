@@ -114,5 +114,8 @@ ROUTES = (
     _rpc("GET", "/v1/schedules", "List the schedules", pb.ListSchedulesRequest),
     _rpc("POST", f"{_SCHEDULE}/pause", "Stop a schedule from firing", pb.PauseScheduleRequest),
     _rpc("POST", f"{_SCHEDULE}/resume", "Let a schedule fire again", pb.ResumeScheduleRequest),
+    _rpc("GET", "/v1/session", "Say whose token or session this is", pb.GetCallerRequest),
+    _rpc("POST", "/v1/session", "Exchange a sign-in link's secret for a session", pb.SignInRequest),
+    _rpc("DELETE", "/v1/session", "End the caller's session", pb.SignOutRequest),
     Route("GET", "/v1/blobs/{blob_id}", "Download a blob", streams.get_blob, streams.OCTETS),
 )

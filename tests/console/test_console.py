@@ -32,7 +32,7 @@ class Site:
         listen = self.cluster.address or "127.0.0.1:0"
         self.process = self.cluster.start("serve", APP, "--listen", listen, "--http", self.host).ready()
         self.cluster.address = self.process.address
-        self.link, self.host = self.process.expect(r"http://([^/\s]+)/#token=\S+").group(0, 1)
+        self.link, self.host = self.process.expect(r"http://([^/\s]+)/#link=\S+").group(0, 1)
         self.url = f"http://{self.host}"
 
 
@@ -51,12 +51,13 @@ def browser():
 
 @pytest.fixture
 def page(browser, site):
-    """Signed in by the printed link. A script error or a breach of the page's policy fails the test."""
+    """Signed in by a new link. A script error or a breach of the page's policy fails the test."""
     with browser.new_context() as context:
         page, errors = context.new_page(), []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
-        page.goto(site.link)
+        page.goto(f"{site.url}/#link={site.client.create_sign_in_link().secret}")
+        expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
         yield page
         assert not errors
 
@@ -196,6 +197,26 @@ def test_a_wrong_token_is_refused_and_a_right_one_signs_in(page, site):
     page.get_by_label("Token").fill(site.cluster.token)
     press(page, "Sign in")
     expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
+
+
+def test_the_printed_link_works_once_and_its_session_outlasts_a_reload(page, site):
+    press(page, "Sign out")
+    page.goto(site.link)
+    expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
+    session = page.evaluate("localStorage.getItem('noeta.token')")
+    assert session != site.cluster.token and "link" not in page.url
+
+    page.goto(site.link)
+    expect(page.locator("#notice")).to_contain_text("noeta console")
+    expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
+    with page.expect_response(lambda response: response.request.method == "DELETE"):
+        press(page, "Sign out")
+    refused = page.request.get(f"{site.url}/v1/tasks", headers={"Authorization": f"Bearer {session}"})
+    assert refused.status == 401
+    page.goto(site.link)
+    expect(page.locator(".sign-in")).to_contain_text("has been used or has expired; run `noeta console`")
 
 
 def test_a_page_on_another_origin_cannot_act(page, site, tmp_path):

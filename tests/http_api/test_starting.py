@@ -7,10 +7,9 @@ import httpx2
 import pytest
 
 from noeta_client.connection import DEFAULT_ADDRESS, Target
-from noeta_client.home import token_path
-from noeta_server.cli.http_options import console_link, http_address
+from noeta_server.cli.http_options import http_address
 from noeta_server.listening import StartupError
-from noeta_server.web import RunningWeb, serve_http
+from noeta_server.web import serve_http
 from tests.support.tools import output_of
 
 
@@ -18,15 +17,6 @@ def test_only_the_default_store_takes_the_default_port():
     assert http_address(None, DEFAULT_ADDRESS) == "127.0.0.1:7471"
     assert http_address(None, "127.0.0.1:9000") == "127.0.0.1:0"
     assert http_address("Off", DEFAULT_ADDRESS) is None
-
-
-def test_the_link_keeps_a_deployments_token_out_of_its_log(home, capsys, monkeypatch):
-    token_path(home).write_text("own+\n")
-    local, public = (RunningWeb(f"{host}:1", "http://web") for host in ("127.0.0.1", "0.0.0.0"))
-    assert console_link(local, "own+", home) == "http://web/#token=own%2B"
-    assert console_link(local, "given", home) == console_link(public, "own+", home) == "http://web/"
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    assert console_link(public, "given", home) == "http://web/#token=given"
 
 
 async def test_an_open_or_taken_address_is_refused(web, server):

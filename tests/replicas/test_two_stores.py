@@ -3,10 +3,12 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+import grpc
 import pytest
 
 from noeta_client import Client, Unavailable
 from noeta_client import v1 as pb
+from noeta_client.v1.session_service_pb2_grpc import SessionServiceStub
 from noeta_server import Agent, workflow
 from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel, call
@@ -119,3 +121,20 @@ async def test_reads_that_queue_while_the_database_is_down_all_get_an_answer(pos
         finally:
             postgres.control("start")
         assert not (await store.list_agents(ME)).agents
+
+
+async def test_a_sign_in_link_works_at_either_store_and_only_once(pair):
+    here, there = await pair.start()
+
+    async def sign_in(client, link):
+        async with grpc.aio.insecure_channel(client.address) as channel:
+            metadata = [("authorization", f"Bearer {link.secret}")]
+            return await SessionServiceStub(channel).SignIn(pb.SignInRequest(), metadata=metadata)
+
+    session = await sign_in(there, await here.create_sign_in_link())
+    async with Client(here.address, token=session.secret) as signed_in:
+        assert await signed_in.tasks() == []
+    link = await here.create_sign_in_link()
+    racers = await asyncio.gather(*(sign_in(c, link) for c in (here, there) * 4), return_exceptions=True)
+    losers = [each for each in racers if isinstance(each, grpc.RpcError)]
+    assert len(losers) == 7 and all("noeta console" in each.details() for each in losers)

@@ -39,6 +39,8 @@ def may_call(role, method):
         return role == "admin" and name not in ROOT_ONLY
     if service == "ClaimService":
         return role in ("runner", "admin")
+    if service == "SessionService":
+        return name == "GetCaller" or (name != "SignIn" and role != "runner")
     if role == "runner":
         return name in ("Events", "Post", "PutBlob", "GetBlob")
     return role != "read" or name.startswith(("Get", "List", "Watch", "Events", "Explain"))

@@ -8,9 +8,8 @@ export class Unreachable extends Error {}
 
 export const taskPath = (id, rest = "") => `tasks/${encodeURIComponent(id)}${rest}`;
 
-export async function request(path, { query = {}, headers, ...options } = {}) {
+export async function request(path, { query = {}, secret = token(), headers, ...options } = {}) {
   const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const secret = token();
   let response;
   try {
     headers = { Authorization: `Bearer ${secret}`, ...headers };
@@ -21,7 +20,9 @@ export async function request(path, { query = {}, headers, ...options } = {}) {
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));
   const message = body.error?.message ?? `The store answered with status ${response.status}.`;
-  if (response.status === 401 && secret === token()) signOut("The store does not accept that token.");
+  if (response.status === 401 && secret === token()) {
+    signOut(secret.startsWith("noeta_session.") ? message : "The store does not accept that token.");
+  }
   throw response.status >= 502 || response.status === 429 ? new Unreachable(message) : new Error(message);
 }
 
@@ -33,6 +34,9 @@ async function read(response) {
 }
 
 export const get = async (path, query, signal) => read(await request(path, { query, signal }));
+
+// Exchanges a sign-in link's secret for that of a session.
+export const redeem = async (secret) => (await read(await request("session", { method: "POST", secret }))).secret;
 
 // A write that got no answer may have happened, so sending it again uses the same key.
 const unanswered = new Map();

@@ -1,13 +1,13 @@
 // Picks the page for the address, and runs the bar above it.
 
-import { get } from "./api.js";
+import { get, redeem, request, Unreachable } from "./api.js";
 import { fill, h } from "./dom.js";
 import { inboxPage } from "./inbox-page.js";
 import { onKey, showKeys } from "./keys.js";
 import { poll } from "./polling.js";
 import { runnersPage } from "./runners-page.js";
 import { schedulesPage } from "./schedules-page.js";
-import { signIn, signOut, takeTokenFromLink, token } from "./session.js";
+import { signIn, signOut, takeFromAddress, token } from "./session.js";
 import { newTask } from "./starting.js";
 import { taskPage } from "./task-page.js";
 import { tasksPage } from "./tasks-page.js";
@@ -29,7 +29,7 @@ function signInPage(reason) {
     "form.card.stack.sign-in",
     submit,
     h("h1", "Sign in"),
-    h("p.muted", "Open the link that noeta serve printed, or paste what noeta token prints."),
+    h("p.muted", "Open the link that noeta console prints, or paste a token."),
     field("Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off" })),
     h("button.primary", "Sign in"),
     h("p.problem", reason),
@@ -43,18 +43,40 @@ async function countRequests(signal) {
   document.title = requests.length ? `(${count}) Noeta` : "Noeta";
 }
 
+// A link that fails leaves an earlier session as it was.
+async function followLink(link) {
+  let problem = "";
+  try {
+    if (!/^noeta_link\.[\w-]+$/.test(link)) throw new Error("This sign-in link is damaged; run noeta console to get another");
+    signIn(await redeem(link));
+  } catch (error) {
+    problem = error instanceof Unreachable ? `${error.message} Open the link again, or run noeta console` : error.message;
+  }
+  route(problem);
+}
+
+function endSession() {
+  // The browser forgets the secret even if the store cannot be told.
+  request("session", { method: "DELETE", keepalive: true }).catch(() => {});
+  signOut();
+}
+
 function route(reason) {
   leaving.abort();
   leaving = new AbortController();
   const { signal } = leaving;
-  takeTokenFromLink();
+  const link = takeFromAddress("link");
+  if (link) return followLink(link);
+  const secret = takeFromAddress("token");
+  if (secret) signIn(secret);
+  fill(byId("notice"), reason && `${reason}. You are still signed in as before.`).hidden = !(reason && token());
   document.querySelector("dialog")?.close();
   document.body.classList.toggle("signed-out", !token());
   if (!token()) return fill(main, signInPage(reason)).querySelector("input").focus();
 
   const [path, search] = location.hash.slice(2).split("?");
   const [name, id] = (path || "tasks").split("/");
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
+  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#/${name}` ? "page" : null;
   if (name === "tasks" && id) fill(main, taskPage(signal, decodeURIComponent(id)));
   else if (Object.hasOwn(PAGES, name)) fill(main, PAGES[name](signal, new URLSearchParams(search)));
   else fill(main, empty("There is no such page", "Pick one above."));
@@ -73,7 +95,7 @@ const NEXT_THEME = { auto: "light", light: "dark", dark: "auto" };
 byId("theme").addEventListener("click", () => setTheme(NEXT_THEME[document.documentElement.dataset.theme]));
 byId("keys").addEventListener("click", showKeys);
 byId("new-task").addEventListener("click", newTask);
-byId("sign-out").addEventListener("click", () => signOut());
+byId("sign-out").addEventListener("click", endSession);
 addEventListener("keydown", onKey);
 addEventListener("hashchange", () => route());
 addEventListener("signedout", (event) => route(event.detail));

@@ -1,4 +1,5 @@
-// The token. It is never a cookie, so a browser adds it to no other page's requests.
+// The secret that the console calls with: a session's, or a token. It is never a cookie, so a browser adds it
+// to no other page's requests.
 
 const KEY = "noeta.token";
 
@@ -10,9 +11,9 @@ export function signOut(reason = "") {
   dispatchEvent(new CustomEvent("signedout", { detail: reason }));
 }
 
-export function takeTokenFromLink() {
-  const secret = location.hash.startsWith("#token=") && new URLSearchParams(location.hash.slice(1)).get("token");
-  if (!secret) return;
-  signIn(secret);
-  history.replaceState(null, "", `${location.pathname}#/tasks`);
+// Reads `#name=SECRET`, and takes it out of the address so that neither a reload nor the history has it.
+export function takeFromAddress(name) {
+  const secret = location.hash.startsWith(`#${name}=`) && new URLSearchParams(location.hash.slice(1)).get(name);
+  if (secret) history.replaceState(null, "", `${location.pathname}#/tasks`);
+  return secret;
 }
