@@ -204,6 +204,7 @@ class Claims:
             if tracing.spans:
                 span.enter_context(tracing.spans.claim(log.state, program.info))
             await program.drive(self.host, log, folded)
+            log.check()
         except (ClaimLost, SeqConflict):
             raise
         except (CannotRun, NewerLog) as error:

@@ -75,9 +75,7 @@ class ClaimedLog:
         side_call: str = "",
     ) -> pb.AppendResult:
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
-        if self._failure is not None:
-            # The state holds results that the log does not, so nothing may follow them under this claim.
-            raise self._failure
+        self.check()
         results, posts, self.staged, self.posts = self.staged, self.posts, [], []
         rest = None
         if children or keep_claim or side_call or posts:
@@ -132,15 +130,21 @@ class ClaimedLog:
             cancels = (item.seq for item in self.unread if item.body.HasField("cancel"))
             self.hear(pb.InboxWord(last_seq=result.unread.last_seq, cancel_seq=max(cancels, default=0)))
         if not self.held and not (intent and not result.withheld and _gives_back(intent[-1])):
-            raise self._lost()
+            self._failure = ClaimLost(f"task {self.task_id} was claimed by another runner")
+            raise self._failure
         if self.after_commit is not None:
             self.after_commit()
 
     def before_unsafe_effect(self) -> None:
         """Called ahead of the intent of an effect that a crash would leave unknown."""
 
-    def _lost(self) -> ClaimLost:
-        return ClaimLost(f"task {self.task_id} was claimed by another runner")
+    def check(self) -> None:
+        """Raise again what a commit raised, in case users' code has swallowed it.
+
+        The state may by then hold results that the log does not, so it must be neither built on nor kept.
+        """
+        if self._failure is not None:
+            raise self._failure
 
     async def commit_aside(
         self,
@@ -192,8 +196,7 @@ class ClaimedLog:
         """Wait out any commit that an interrupted effect left in flight."""
         await asyncio.sleep(0)
         async with self.lock:
-            if not self.held:
-                raise self._lost()
+            self.check()
 
     async def wait_until(self, ready: Callable[[], object], timeout_s: float | None = None) -> None:
         """Wait until `ready()`, the timeout or a drain. `ready` is asked whenever `stirred` is set."""

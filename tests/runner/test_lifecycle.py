@@ -2,15 +2,19 @@ import grpc
 import pytest
 
 from noeta_client import v1 as pb
+from noeta_client.connection import aio_channel, find_target
 from noeta_client.errors import Internal
+from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 from noeta_client.v1.runner_service_pb2_grpc import RunnerServiceStub
 from noeta_server import Agent
+from noeta_server.kernel.events import notice
 from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel, call
 from noeta_server.store import Store
 from tests.support.agents import Gate, Recording, Stalling, crash, results, until
 from tests.support.logs import names
 from tests.support.stores import Clock
+from tests.support.waiting import delegate
 
 
 async def test_a_model_call_lost_in_a_crash_is_made_again_as_the_next_attempt(client, host):
@@ -106,3 +110,34 @@ async def test_a_fault_in_one_request_for_tasks_does_not_stop_the_runner(client,
     monkeypatch.setattr(Store, "claim", faulty)
     await host(Agent("a", ScriptedModel(["Hi."])))
     assert (await client.run("a", "Go")).answer == "Hi."
+
+
+async def test_a_runner_that_loses_a_claim_inside_a_tool_keeps_nothing_of_it(client, host, monkeypatch):
+    append, taken = Store.append, []
+
+    async def taken_over_before_the_reply(store, caller, request):
+        response = await append(store, caller, request)
+        for entry, result in zip(request.entries, response.results, strict=True):
+            if entry.children and not taken:
+                taken.append(pb.Lease(task_id=entry.task_id, epoch=entry.epoch))
+                result.held = False
+                # The new holder moves the log on, so that a state with one extra event looks current.
+                theirs = {"epoch": entry.epoch, "number": 99, "after_seq": result.last_seq}
+                moved = pb.AppendEntry(task_id=entry.task_id, results=[notice("Taken over")], **theirs)
+                await append(store, caller, pb.AppendRequest(entries=[moved]))
+        return response
+
+    async def hand_it_back(runner):
+        while not taken or runner.describe().claims:
+            await client.agents()
+        request = pb.ReleaseRequest(runner=runner.describe().runner, leases=taken)
+        await ClaimServiceStub(channel).Release(request, metadata=find_target().metadata)
+
+    monkeypatch.setattr(Store, "append", taken_over_before_the_reply)
+    child = Agent("child", ScriptedModel(["Hi."]))
+    runner = await host(Agent("a", ScriptedModel([delegate("child"), "Done."]), subagents=[child]))
+    task_id = await client.create("a", "Go")
+    async with aio_channel(find_target()) as channel:
+        await hand_it_back(runner)
+    assert (await client.wait(task_id)).answer == "Done."
+    assert [each.result.is_error for each in results(await client.events(task_id))] == [False]
