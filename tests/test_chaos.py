@@ -240,3 +240,11 @@ def test_the_promises_hold_through_a_few_kills(database):
     assert int(counts["runner kills"]) + int(counts["store kills"]) == 16
     assert int(counts["tasks done"]) > 0
     assert ("database crashes" in counts) == (database == "postgres")
+
+
+@pytest.mark.long
+def test_busy_runners_lose_no_result_to_a_stall():
+    counts = counts_of("loaded", "--jobs=100", "--faults", "stall-all", "--repeat=1", "--db=sqlite")
+    assert counts["rounds with the fault stall-all"] == "1"
+    assert int(counts["most jobs open at a fault"]) > 50
+    assert int(counts["tasks done"]) >= 90
