@@ -15,8 +15,8 @@ def main() -> None:
     # Spares the interpreter its last collections, which a short command would notice.
     atexit.register(gc.freeze)
 
-    from noeta_server.cli.arguments import hide_secret_arguments
     from noeta_server.cli.commands import dispatch
+    from noeta_server.cli.process_title import hide_secret_arguments
 
     hide_secret_arguments()
     dispatch()

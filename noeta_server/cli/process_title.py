@@ -1,4 +1,4 @@
-"""Keeps the secrets among a server's arguments out of `ps`, which any user of the machine can run."""
+"""Keeps the secrets among a command's arguments out of `ps`, which even a confined shell command can run."""
 
 import os
 import sys

@@ -15,7 +15,6 @@ from noeta_server.cli import mesh_options as net
 from noeta_server.cli.http_options import Http, http_address
 from noeta_server.cli.option_groups import with_options
 from noeta_server.cli.options import ASSISTANT_APP, Home, Store, Token, period
-from noeta_server.cli.process_title import hide_secret_arguments
 from noeta_server.cli.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
 from noeta_server.defaults import CONCURRENCY, FREE_PORT, LEASE_S
 
@@ -137,7 +136,6 @@ def serve(
     flags += ["--mesh"] if options.mesh else []
     flags += net.runner_tls_flags(settings.tls)
     flags += [f"--log-format={options.log_format}", f"--metrics={runner_metrics or ''}"]
-    hide_secret_arguments()
     life = Lifecycle(None, options.metrics, options.log_format)
     life.run(
         lambda: host_both(life, settings, http_address(options.http, options.listen), [*flags, "--", app])
@@ -155,7 +153,6 @@ def store(
     from noeta_server.cli.lifecycle import Lifecycle
 
     settings = options.settings()
-    hide_secret_arguments()
     life = Lifecycle(lifeline, options.metrics, options.log_format)
     life.run(
         lambda: host_store(
@@ -208,6 +205,5 @@ def runner(
         mesh=mesh,
         tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
     )
-    hide_secret_arguments()
     life = Lifecycle(lifeline, metrics, log_format)
     life.run(lambda: prepare_runner(life, app, settings))
