@@ -1,5 +1,6 @@
 """Time features at two sizes against a store process, and fail if the larger costs more than it may.
 
+The cases of live_calls.py follow, and fail if a live call waits too long.
 Name cases as arguments to run only those, and add --postgres to use that database.
 """
 
@@ -15,6 +16,7 @@ from unittest.mock import Mock
 
 import uvloop
 
+from benchmarks import live_calls
 from benchmarks.console import seconds_to_open
 from benchmarks.on_noeta import create_waiting, start_store
 from benchmarks.servers import Servers
@@ -237,10 +239,12 @@ CASES: dict[str, tuple[Case, int, int, float]] = {
 
 
 async def measure(name: str, database: str) -> bool:
-    case, small, large, limit = CASES[name]
     with tempfile.TemporaryDirectory() as folder, Servers(Path(folder)) as servers:
         await start_store(servers, database)
         async with Client() as client:
+            if name in live_calls.CASES:
+                return await live_calls.measure(name, client, database)
+            case, small, large, limit = CASES[name]
             low, high = await case(client, small), await case(client, large)
     print(f"{name}: {small:,} in {low * 1000:,.1f} ms, {large:,} in {high * 1000:,.1f} ms:", end=" ")
     print(f"{high / low:.1f} times, against a limit of {limit:g}", flush=True)
@@ -250,7 +254,7 @@ async def measure(name: str, database: str) -> bool:
 async def main(arguments: list[str]) -> bool:
     names = [each for each in arguments if each != "--postgres"]
     database = "postgres" if "--postgres" in arguments else "sqlite"
-    return all([await measure(name, database) for name in names or CASES])
+    return all([await measure(name, database) for name in names or [*CASES, *live_calls.CASES]])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Receiving blobs and snapshots, which travel in chunks."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
@@ -15,10 +16,14 @@ async def gather(requests: AsyncIterator[_Upload], what: str) -> tuple[_Upload, 
     first = await anext(requests, None)
     if first is None:
         raise InvalidRequest(f"The {what} upload had no messages; send at least one")
-    data = bytearray(first.chunk)
-    while len(data) <= BLOB_BYTES:
+    chunks = [first.chunk]
+    size = len(chunks[0])
+    while size <= BLOB_BYTES:
         request = await anext(requests, None)
         if request is None:
-            return first, bytes(data)
-        data += request.chunk
+            # Copying many megabytes would hold up the event loop, and `join` lets go of the GIL.
+            return first, await asyncio.to_thread(b"".join, chunks) if size > MIB else b"".join(chunks)
+        if chunk := request.chunk:
+            chunks.append(chunk)
+            size += len(chunk)
     raise TooLarge(f"The {what} is past the limit of {BLOB_BYTES // MIB} MiB")

@@ -1,27 +1,38 @@
-"""Blobs: content named by its hash and kept in chunks, so that reading a range costs only that range."""
+"""Blobs: content named by its hash and kept in chunks, so that reading a range costs only that range.
 
-from collections.abc import Iterable, Iterator, Sequence
+A large blob is written and deleted a few chunks at a time, and is not found meanwhile.
+"""
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, or_, select, update
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import cycle
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, or_, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.errors import BlobNotFound
 from noeta_client.limits import MIB
 from noeta_server.store.batch import Batch
+from noeta_server.store.parts import PART_TASKS, Parts, Room, in_parts
 from noeta_server.store.rows import TaskRow
-from noeta_server.store.statements import Lookup, Statement, arg, insert_into
+from noeta_server.store.statements import Lookup, Statement, arg, insert_into, insert_new
 from noeta_server.store.tables import blob_chunks, blob_uses, blobs, hidden_logs, origins
+from noeta_server.store.writer import Writer
 
 # Part of the stored format.
 _CHUNK_BYTES = MIB
 
+_ARRIVING, _DISCARDED = "arriving", "discarded"
+
 _INSERT, _INSERT_CHUNK, _TIE = insert_into(blobs), insert_into(blob_chunks), insert_into(blob_uses)
+_INSERT_NEW, _INSERT_NEW_CHUNK = insert_new(blobs), insert_new(blob_chunks)
 _UNTIE = Statement(delete(blob_uses).where(blob_uses.c.task_key == arg(0), blob_uses.c.blob_id == arg(1)))
-_SIZE = Statement(select(blobs.c.size).where(blobs.c.namespace == arg(0), blobs.c.id == arg(1)))
 _NAMED = blobs.c.namespace == arg(0), blobs.c.id == arg(1)
+_SIZE = Statement(select(blobs.c.size).where(*_NAMED, blobs.c.state.is_(None)))
 _HOLD = Lookup(
     lambda ids: (
-        select(blobs.c.id)
+        select(blobs.c.id, blobs.c.state)
         .where(blobs.c.namespace == arg(0), blobs.c.id.in_(ids))
         .order_by(blobs.c.id)
         .with_for_update(read=True, key_share=True)
@@ -31,29 +42,105 @@ _HOLD = Lookup(
 _RENEW = Statement(update(blobs).values(created_at=arg(2)).where(*_NAMED))
 # A log's key, and the id of a blob that it uses.
 USES = Lookup(lambda keys: select(blob_uses).where(blob_uses.c.task_key.in_(keys)).order_by(*blob_uses.c))
-_UNUSED_AT_ONCE = 20
-_CHUNK = Statement(
-    select(blob_chunks.c.data).where(
-        blob_chunks.c.namespace == arg(0), blob_chunks.c.blob_id == arg(1), blob_chunks.c.start == arg(2)
-    )
-)
+_SET_STATE = Statement(update(blobs).values(state=arg(2), created_at=arg(3)).where(*_NAMED))
+_DROP = Statement(delete(blobs).where(*_NAMED))
+_DROPS_AT_ONCE = 64
+_CHUNKS_OF_ROW = blob_chunks.c.namespace == blobs.c.namespace, blob_chunks.c.blob_id == blobs.c.id
+_CHUNKS = blob_chunks.c.namespace == arg(0), blob_chunks.c.blob_id == arg(1)
+_CHUNK_SIZES = Statement(select(blob_chunks.c.start, func.length(blob_chunks.c.data)).where(*_CHUNKS))
+_CHUNK = Statement(select(blob_chunks.c.data).where(*_CHUNKS, blob_chunks.c.start == arg(2)))
+_DROP_CHUNK = Statement(delete(blob_chunks).where(*_CHUNKS, blob_chunks.c.start == arg(2)))
+
+
+class Piece(NamedTuple):
+    """One chunk of a blob. An empty blob has one empty piece."""
+
+    blob_id: str
+    size: int
+    start: int
+    data: bytes | memoryview
+
+    @property
+    def is_last(self) -> bool:
+        return self.start + len(self.data) == self.size
+
+
+def _pieces(blob_id: str, data: bytes | bytearray) -> list[Piece]:
+    view, size = memoryview(data), len(data)
+    return [Piece(blob_id, size, start, view[start:end]) for start, end in spans(pb.GetBlobRequest(), size)]
 
 
 def put(batch: Batch, namespace: str, blob_id: str, data: bytes | bytearray, task_id: str) -> None:
-    if hold(batch, namespace, [blob_id]):
+    """Store a blob in one transaction."""
+    states = dict(_HOLD.rows(batch.reading(blobs), [blob_id], namespace))
+    if blob_id not in states:
+        batch.write(_INSERT, (namespace, blob_id, len(data), batch.now, None))
+        for piece in _pieces(blob_id, data) if data else ():
+            batch.write(_INSERT_CHUNK, (namespace, blob_id, piece.start, piece.data))
+    elif states[blob_id] is None:
         batch.write(_RENEW, (namespace, blob_id, batch.now))
     else:
-        batch.write(_INSERT, (namespace, blob_id, len(data), batch.now))
-        view = memoryview(data)
-        for start in range(0, len(data), _CHUNK_BYTES):
-            batch.write(_INSERT_CHUNK, (namespace, blob_id, start, view[start : start + _CHUNK_BYTES]))
+        receive(batch, namespace, _pieces(blob_id, data), batch.now)
     if task_id and (task := batch.find(namespace, task_id)):
         tie(batch, task, [blob_id])
 
 
+async def upload(
+    writer: Writer, parts: Parts, namespace: str, blob_id: str, data: bytes, task_id: str
+) -> None:
+    """Store a blob of any size."""
+    whole = partial(put, namespace=namespace, blob_id=blob_id, data=data, task_id=task_id)
+    if len(data) <= _CHUNK_BYTES:
+        return await writer.submit(whole)
+
+    def add(batch: Batch, pieces: list[Piece]) -> bool:
+        """Returns whether the blob is complete."""
+        receive(batch, namespace, pieces, batch.now)
+        if complete := bool(hold(batch, namespace, [blob_id])):
+            whole(batch)
+        return complete
+
+    # It starts again if the blob was discarded on the way.
+    for pieces in cycle(in_parts(_pieces(blob_id, data), lambda piece: len(piece.data))):
+        if await parts.submit(partial(add, pieces=pieces)):
+            break
+    return None
+
+
+def receive(batch: Batch, namespace: str, pieces: Sequence[Piece], at: float) -> bool:
+    """Add what the store lacks of these. Returns whether each blob whose last piece is here is complete."""
+    batch.flush()
+    db, sizes = batch.db, {piece.blob_id: piece.size for piece in pieces}
+    _INSERT_NEW.run(db, [(namespace, blob_id, sizes[blob_id], at, _ARRIVING) for blob_id in sorted(sizes)])
+    rows = _lock(db, namespace, sizes)
+    lacking = {row.id: row for row in rows if row.state is not None}
+    for piece in pieces:
+        if piece.data and piece.blob_id in lacking:
+            batch.write(_INSERT_NEW_CHUNK, (namespace, piece.blob_id, piece.start, piece.data))
+    chunks = select(func.count()).where(*_CHUNKS_OF_ROW).scalar_subquery()
+    counted = select(blobs.c.id).where(*_among(namespace, lacking), chunks * _CHUNK_BYTES >= blobs.c.size)
+    complete = set(batch.reading(blob_chunks).scalars(counted))
+    for blob_id, row in lacking.items():
+        state = None if blob_id in complete else _ARRIVING
+        batch.write(_SET_STATE, (namespace, blob_id, state, max(at, row.created_at)))
+    complete |= {row.id for row in rows if row.state is None}
+    return all(piece.blob_id in complete for piece in pieces if piece.is_last)
+
+
+def _among(namespace: str, ids: Collection[str]) -> tuple[ColumnElement[bool], ...]:
+    return blobs.c.namespace == namespace, blobs.c.id.in_(ids)
+
+
+def _lock(db: Connection, namespace: str, ids: Collection[str]) -> Sequence[Any]:
+    return db.execute(
+        select(blobs).where(*_among(namespace, ids)).order_by(blobs.c.id).with_for_update()
+    ).all()
+
+
 def hold(batch: Batch, namespace: str, ids: Iterable[str]) -> set[str]:
-    """Those that exist. Nobody else can drop them during this transaction."""
-    return {blob_id for (blob_id,) in _HOLD.rows(batch.reading(blobs), sorted(ids), namespace)}
+    """Those that exist. Nobody else can discard them during this transaction."""
+    rows = _HOLD.rows(batch.reading(blobs), sorted(ids), namespace)
+    return {blob_id for blob_id, state in rows if state is None}
 
 
 def named_in(batch: Batch, namespace: str, say: pb.Say) -> set[str]:
@@ -66,8 +153,12 @@ def named_in(batch: Batch, namespace: str, say: pb.Say) -> set[str]:
 
 def tie(batch: Batch, task: TaskRow, blob_ids: Iterable[str]) -> None:
     for blob_id in blob_ids:
-        batch.write(_UNTIE, (task.key, blob_id))
+        untie(batch, task.key, blob_id)
         batch.write(_TIE, (task.key, blob_id))
+
+
+def untie(batch: Batch, key: int, blob_id: str) -> None:
+    batch.write(_UNTIE, (key, blob_id))
 
 
 def size_of(db: Connection, namespace: str, blob_id: str) -> int:
@@ -101,24 +192,46 @@ def used_by(db: Connection, keys: Sequence[int]) -> set[str]:
     return {blob_id for _, blob_id in USES.rows(db, keys)}
 
 
-def unused(db: Connection, uploaded_by: float) -> list[tuple[str, str]]:
-    """The namespace and id of some blobs that no log uses."""
-    query = select(blobs.c.namespace, blobs.c.id).where(_is_unused(uploaded_by))
-    return [tuple(row) for row in db.execute(query.limit(_UNUSED_AT_ONCE))]
+def unused(db: Connection, uploaded_by: float) -> dict[str, list[str]]:
+    """The ids of some blobs that no log uses, by namespace."""
+    kept = blobs.c.state.is_distinct_from(_DISCARDED)
+    query = select(blobs.c.namespace, blobs.c.id).where(blobs.c.created_at <= uploaded_by, kept, _is_unused())
+    found: dict[str, list[str]] = {}
+    for namespace, blob_id in db.execute(query.limit(PART_TASKS)):
+        found.setdefault(namespace, []).append(blob_id)
+    return found
 
 
-def drop_unused(batch: Batch, namespace: str, ids: Sequence[str], uploaded_by: float) -> None:
+def discard_unused(batch: Batch, namespace: str, uploaded_by: Mapping[str, float]) -> None:
+    """Discard each of these blobs, unless a log uses it or it was uploaded after its time."""
+    if not uploaded_by:
+        return
     batch.flush()
-    db = batch.db
-    named = select(blobs.c.id).where(blobs.c.namespace == namespace, blobs.c.id.in_(ids))
     # Locked first, so that the next statement sees the uses of whoever held them.
-    db.execute(named.order_by(blobs.c.id).with_for_update()).all()
-    if doomed := db.scalars(named.where(_is_unused(uploaded_by))).all():
-        for column in (blob_chunks.c.blob_id, blobs.c.id):
-            db.execute(delete(column.table).where(column.table.c.namespace == namespace, column.in_(doomed)))
+    old = [row.id for row in _lock(batch.db, namespace, uploaded_by) if row.created_at <= uploaded_by[row.id]]
+    batch.db.execute(update(blobs).values(state=_DISCARDED).where(*_among(namespace, old), _is_unused()))
 
 
-def _is_unused(uploaded_by: float) -> ColumnElement[bool]:
+def any_discarded(db: Connection) -> bool:
+    return db.scalar(select(blobs.c.id).where(blobs.c.state == _DISCARDED).limit(1)) is not None
+
+
+def drop_discarded(batch: Batch, room: Room) -> bool:
+    """Delete some of what is left of discarded blobs. Returns whether that was all."""
+    batch.flush()
+    query = select(blobs.c.namespace, blobs.c.id).where(blobs.c.state == _DISCARDED).limit(_DROPS_AT_ONCE)
+    # Whoever holds one of these is either deleting it or uploading it again.
+    names = batch.db.execute(query.with_for_update(skip_locked=True)).all()
+    for name in names:
+        for start, size in _CHUNK_SIZES.rows(batch.db, *name):
+            if not room.take(size):
+                return False
+            batch.write(_DROP_CHUNK, (*name, start))
+        batch.write(_DROP, tuple(name))
+    return len(names) < _DROPS_AT_ONCE
+
+
+def _is_unused() -> ColumnElement[bool]:
     # Namespaces may each have a blob of the same id.
     uses = [
         exists().where(
@@ -128,7 +241,7 @@ def _is_unused(uploaded_by: float) -> ColumnElement[bool]:
         )
         for owner in (origins, hidden_logs)
     ]
-    return (blobs.c.created_at <= uploaded_by) & ~or_(*uses)
+    return ~or_(*uses)
 
 
 def _missing(blob_id: str) -> BlobNotFound:

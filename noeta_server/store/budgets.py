@@ -9,13 +9,13 @@ from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
 from noeta_client.usage import dollars, tokens_in
 from noeta_server.kernel.waits import budget_message
-from noeta_server.store import inbox, ledgers, spending
+from noeta_server.store import broadcasts, inbox, ledgers
 from noeta_server.store.batch import Batch
 from noeta_server.store.callers import Caller
 from noeta_server.store.prices import Prices
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
-from noeta_server.store.tables import agents, tasks
+from noeta_server.store.tables import agents
 
 _AGENT = Statement(select(agents.c.info).where(agents.c.namespace == arg(0), agents.c.name == arg(1)))
 
@@ -89,7 +89,5 @@ def set_budget(batch: Batch, caller: Caller, request: pb.SetBudgetRequest) -> pb
     post = pb.PostRequest(task_id=owner.id, body=body, dedupe_key=request.dedupe_key)
     accepted = inbox.post(batch, caller, post)
     if owner.children and not accepted.repeat:
-        stalled = spending.stalled_below(owner).order_by(tasks.c.id).with_for_update()
-        for task in batch.adopt(batch.reading(tasks).execute(stalled).all()):
-            inbox.deliver(batch, task, body, "")
+        broadcasts.send(batch, owner, body)
     return pb.SetBudgetResponse(accepted=accepted)

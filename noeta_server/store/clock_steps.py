@@ -10,19 +10,21 @@ from noeta_client import v1 as pb
 from noeta_server.store.batch import Batch
 from noeta_server.store.statements import Statement, arg
 from noeta_server.store.tables import runners, tasks
+from noeta_server.store.visibility import NOT_YET
 
 # A smaller step passes by itself.
 NOTICED_S = 1.0
 
-_IS_READY = tasks.c.status == pb.TASK_STATUS_READY
+# An import holds back its tasks with NOT_YET, which is not a time and must stay as it is.
+_IS_READY = (tasks.c.status == pb.TASK_STATUS_READY) & (tasks.c.due_at < NOT_YET)
 _LAST_IN_QUEUE = Statement(select(func.max(tasks.c.due_at)).where(tasks.c.due_at > arg(0), _IS_READY))
-_SHIFT_QUEUE = Statement(
-    update(tasks).values(due_at=tasks.c.due_at - arg(0)).where(tasks.c.due_at.is_not(None), _IS_READY)
-)
+_SHIFT_QUEUE = Statement(update(tasks).values(due_at=tasks.c.due_at - arg(0)).where(_IS_READY))
 _CAP_LEASES = Statement(
     update(tasks).values(due_at=arg(0)).where(tasks.c.runner_id.is_not(None), tasks.c.due_at > arg(0))
 )
-_CAP_REVIEWS = Statement(update(tasks).values(review_at=arg(0)).where(tasks.c.review_at > arg(0)))
+_CAP_REVIEWS = Statement(
+    update(tasks).values(review_at=arg(0)).where(tasks.c.review_at > arg(0), tasks.c.review_at < NOT_YET)
+)
 _CAP_SEEN = Statement(update(runners).values(seen_at=arg(0)).where(runners.c.seen_at > arg(0)))
 
 

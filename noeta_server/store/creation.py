@@ -100,7 +100,8 @@ def plan_children(
 def check_child_ids(batch: Batch, namespace: str, children: Sequence[pb.NewChild]) -> None:
     ids = {child.task_id for child in children}
     batch.load(namespace, ids)
-    if len(ids) < len(children) or any(batch.find(namespace, task_id) for task_id in ids):
+    taken = (batch.find(namespace, task_id) or (namespace, task_id) in batch.rowless for task_id in ids)
+    if len(ids) < len(children) or any(taken):
         raise InvalidRequest("children.task_id must be new, and different for each child")
 
 

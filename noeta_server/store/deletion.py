@@ -1,167 +1,125 @@
-"""Deleting whole trees. What a fork still needs of a log stays, hidden, until the last such fork goes."""
+"""Deleting whole trees. One transaction takes a tree out of sight, and later ones remove its rows.
 
-from collections.abc import Iterable, Iterator, Sequence
+A tree is checked in a read, which holds up nobody: once all of it has ended, it can no longer change.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import TypeVar
+from functools import partial
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Delete, bindparam, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, case, exists, func, select
 
 from noeta_client import v1 as pb
-from noeta_client.errors import InvalidRequest, TaskLive, UnreadableLog
-from noeta_server.store import blobs, forks, pages, retired, tables
+from noeta_client.errors import InvalidRequest, TaskLive, TaskNotFound
+from noeta_server.store import jobs, purging, tables
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import TaskRow
-from noeta_server.store.statements import MOST_IDS, Lookup, arg, unindexed
-from noeta_server.store.tables import blob_uses, events, hidden_logs, origins, tasks
+from noeta_server.store.jobs import Job, Jobs
+from noeta_server.store.rows import TaskRow, read_task
+from noeta_server.store.statements import Statement, arg, unindexed
+from noeta_server.store.tables import job_trees, origins, tasks
+from noeta_server.store.visibility import DELETING, VISIBLE
 
-_T = TypeVar("_T")
-
-_KEYS = bindparam("keys", expanding=True, type_=tasks.c.key.type)
-_OF_A_TASK = [
-    delete(column.table).where(column.in_(_KEYS))
-    for column in (
-        tables.inbox.c.task_key,
-        tables.requests.c.task_key,
-        tables.refusals.c.task_key,
-        tables.snapshots.c.task_key,
-        origins.c.key,
-        tasks.c.key,
-    )
-]
-_OF_A_LOG = [
-    delete(column.table).where(column.in_(_KEYS))
-    for column in (events.c.task_key, blob_uses.c.task_key, tables.forks.c.task_key, hidden_logs.c.key)
-]
 _ROOTS_AT_ONCE = 50
 
-_HIDDEN = Lookup(lambda keys: select(hidden_logs).where(hidden_logs.c.key.in_(keys)))
-_LINK = tables.forks.c
-_NEEDED = Lookup(
-    lambda keys: (
-        select(_LINK.source_key, func.max(_LINK.through))
-        .where(_LINK.source_key.in_(keys))
-        .group_by(_LINK.source_key)
+_BELOW = unindexed(tasks.c.namespace) == arg(0), tasks.c.root_id == arg(1)
+_LIVE_ID = case((tasks.c.status < pb.TASK_STATUS_DONE, tasks.c.id))
+_DESCENDANTS = Statement(
+    select(func.count(), func.max(tasks.c.updated_at), func.min(_LIVE_ID)).where(*_BELOW)
+)
+_ROWLESS = select(origins.c.id).where(
+    origins.c.namespace == arg(0), ~exists().where(tasks.c.key == origins.c.key).correlate(origins)
+)
+_LOST = Statement(
+    _ROWLESS.where(origins.c.parent_id == arg(1)).union_all(
+        _ROWLESS.where(origins.c.parent_id.in_(select(tasks.c.id).where(*_BELOW, tasks.c.children > 0)))
     )
 )
-_NAMES = select(tasks.c.key, tasks.c.id).where(unindexed(tasks.c.namespace) == arg(0))
-_MEMBERS = Lookup(
-    lambda ids: _NAMES.where(tasks.c.id.in_(ids)).union_all(_NAMES.where(tasks.c.root_id.in_(ids))), 1
-)
 
 
-def members_of(db: Connection, namespace: str, root_ids: Sequence[str]) -> dict[int, str]:
-    """The id of each task in these trees, by key."""
-    return dict(_MEMBERS.rows(db, root_ids, namespace))
+class _Tree(NamedTuple):
+    root: TaskRow
+    size: int
+    ended_at: float
 
 
-def delete_tree(batch: Batch, namespace: str, root_id: str) -> int:
-    """Returns how many tasks went."""
-    root = batch.find(namespace, root_id)
-    if root is None:
-        return 0
+async def delete_tree(work: Jobs, namespace: str, root_id: str) -> int:
+    """Returns how many tasks went, once nothing is left of them."""
+    with suppress(TaskNotFound):
+        tree = await work.read(lambda db: _ended_tree(db, read_task(db, namespace, root_id)))
+        if await _delete(work, namespace, [tree]):
+            return tree.size
+    # A repeat must not return while the ids of the tree are still taken.
+    for job in await work.read(_deleting, namespace, root_id):
+        await work.finish(job)
+    return 0
+
+
+async def expire_trees(work: Jobs, before: float) -> None:
+    """Delete each tree of which every task ended before a time."""
+    after = 0
+    while roots := await work.read(_expired_roots, before, after):
+        for namespace, trees in (await work.read(_expired_trees, roots, before)).items():
+            await _delete(work, namespace, trees)
+        after = roots[-1].key
+
+
+def _ended_tree(db: Connection, root: TaskRow) -> _Tree:
     if root.root_id:
-        raise InvalidRequest(f"Task {root_id} is part of a tree; delete its root, {root.root_id}")
-    tree = _locked_tree(batch, root)
-    if live := next((task for task in tree if not task.ended), None):
-        raise TaskLive(f"Task {live.id} has not ended; wait for it, or run `noeta cancel {live.id}` first")
-    _remove(batch, tree)
-    return len(tree)
+        raise InvalidRequest(f"Task {root.id} is part of a tree; delete its root, {root.root_id}")
+    count, ended_at, live = _DESCENDANTS.first(db, root.namespace, root.id)
+    if live := live if root.ended else root.id:
+        raise TaskLive(f"Task {live} has not ended; wait for it, or run `noeta cancel {live}` first")
+    if root.children and (lost := _LOST.first(db, root.namespace, root.id)):
+        raise TaskLive(f"Task {lost[0]} has lost its row, and may be live; run `noeta verify --repair`")
+    return _Tree(root, 1 + count, max(root.updated_at, ended_at or 0.0))
 
 
-def expired_roots(db: Connection, before: float, after_key: int) -> list[tuple[int, str, str]]:
-    """The key, namespace and id of the next roots that ended before a time."""
-    query = select(tasks.c.key, tasks.c.namespace, tasks.c.id).where(
+def _deleting(db: Connection, namespace: str, root_id: str) -> list[Job]:
+    job = tables.jobs.c
+    query = select(job.id).where(job.namespace == namespace, job.state == DELETING)
+    query = query.where(job_trees.c.job_id == job.id, job_trees.c.root_id == root_id)
+    return [Job(job_id, namespace) for job_id in db.scalars(query)]
+
+
+def _expired_roots(db: Connection, before: float, after_key: int) -> list[TaskRow]:
+    query = select(tasks).where(
         tasks.c.key > after_key,
         tasks.c.root_id.is_(None),
         tasks.c.status >= pb.TASK_STATUS_DONE,
         tasks.c.updated_at < before,
+        VISIBLE,
     )
-    return [tuple(row) for row in db.execute(query.order_by(tasks.c.key).limit(_ROOTS_AT_ONCE))]
+    return [TaskRow(*row) for row in db.execute(query.order_by(tasks.c.key).limit(_ROOTS_AT_ONCE))]
 
 
-def expire_trees(batch: Batch, roots: Iterable[tuple[int, str, str]], before: float) -> None:
-    """Delete each tree of which every task ended before a time."""
-    for key, namespace, root_id in roots:
-        root = batch.find(namespace, root_id)
-        if root is not None and root.key == key:
-            with suppress(TaskLive):
-                tree = _locked_tree(batch, root)
-                if all(task.ended and task.updated_at < before for task in tree):
-                    _remove(batch, tree)
+def _expired_trees(db: Connection, roots: Sequence[TaskRow], before: float) -> dict[str, list[_Tree]]:
+    by_namespace: dict[str, list[_Tree]] = {}
+    for root in roots:
+        with suppress(TaskLive):
+            if (tree := _ended_tree(db, root)).ended_at < before:
+                by_namespace.setdefault(root.namespace, []).append(tree)
+    return by_namespace
 
 
-def _locked_tree(batch: Batch, root: TaskRow) -> list[TaskRow]:
-    batch.flush()
-    members = members_of(batch.db, root.namespace, [root.id]).values()
-    batch.load(root.namespace, members)
-    tree = [batch.task(root.namespace, task_id) for task_id in members]
-    if len(members_of(batch.db, root.namespace, [root.id])) != len(tree):
-        raise TaskLive(f"The tree of task {root.id} is still growing; wait for it to end")
-    rowless = origins.c.namespace == root.namespace, ~exists().where(tasks.c.key == origins.c.key)
-    for ids in _some_at_a_time(task.id for task in tree if task.children):
-        if lost := batch.db.scalar(select(origins.c.id).where(origins.c.parent_id.in_(ids), *rowless)):
-            raise TaskLive(f"Task {lost} has lost its row, and may be live; run `noeta verify --repair`")
-    return tree
+async def _delete(work: Jobs, namespace: str, trees: Sequence[_Tree]) -> bool:
+    """Returns whether any of them was still there."""
+    with work.new(namespace) as job:
+        found = await work.submit(partial(_hide, job=job, trees=trees))
+        if found:
+            await work.finish(job)
+    return found
 
 
-def _remove(batch: Batch, tree: Sequence[TaskRow]) -> None:
-    db, namespace = batch.db, tree[0].namespace
-    retired.note(batch, tree)
-    batch.forget(tree)
-    keys = [task.key for task in tree]
-    _delete(db, _OF_A_TASK, keys)
-    for task in tree:
-        forks.hide(batch, task)
-    freed = _shed(batch.reading(hidden_logs), keys)
-    # A blob that was uploaded again since then is about to be used.
-    uploaded_by = max(task.updated_at for task in tree)
-    for ids in _some_at_a_time(freed):
-        blobs.drop_unused(batch, namespace, ids, uploaded_by)
-
-
-def _shed(db: Connection, keys: Sequence[int]) -> set[str]:
-    """Cut these hidden logs, and those behind them, to what forks need. Returns the blobs let go."""
-    freed: set[str] = set()
-    kept: dict[int, tuple[TaskRow, int]] = {}
-    while keys:
-        needed, unneeded = dict(_NEEDED.rows(db, keys)), []
-        for row in _HIDDEN.rows(db, keys):
-            if (key := row[0]) in needed:
-                kept[key] = forks.stand_in(*row), needed[key]
-            else:
-                kept.pop(key, None)
-                unneeded.append(key)
-        # Their sources are looked at next, or again.
-        keys = sorted({source for source, _ in forks.sources_of(db, unneeded).values()})
-        freed |= blobs.used_by(db, unneeded)
-        _delete(db, _OF_A_LOG, unneeded)
-    for log, through in kept.values():
-        # A damaged log stays whole, since it is too late to refuse.
-        with suppress(UnreadableLog):
-            _cut(db, log, through)
-    return freed
-
-
-def _delete(db: Connection, statements: Sequence[Delete], keys: Iterable[int]) -> None:
-    for some in _some_at_a_time(keys):
-        for statement in statements:
-            db.execute(statement, {"keys": some})
-
-
-def _cut(db: Connection, log: TaskRow, through: int) -> None:
-    if through >= log.last_seq:
-        return
-    rest = events.c.task_key == log.key, events.c.last_seq >= through
-    edge = db.execute(select(events).where(*rest).order_by(events.c.last_seq).limit(1)).one()._asdict()
-    page = pages.decode(log, [(edge["format"], edge["payload"])])
-    del page.events[len(page.events) - (edge["last_seq"] - through) :]
-    db.execute(delete(events).where(*rest))
-    db.execute(insert(events), edge | {"last_seq": through, "payload": page.SerializeToString()})
-    db.execute(update(hidden_logs).values(last_seq=through).where(hidden_logs.c.key == log.key))
-
-
-def _some_at_a_time(items: Iterable[_T]) -> Iterator[list[_T]]:
-    rest = iter(items)
-    while some := list(islice(rest, MOST_IDS)):
-        yield some
+def _hide(batch: Batch, job: Job, trees: Sequence[_Tree]) -> bool:
+    batch.load(job.namespace, [tree.root.id for tree in trees])
+    # Since it was checked, a tree may have been deleted, and its id used again.
+    still_there = [
+        tree
+        for tree in trees
+        if (root := batch.find(job.namespace, tree.root.id)) and root.key == tree.root.key
+    ]
+    if still_there:
+        jobs.begin(batch, job, DELETING)
+        purging.LIST_TREE.run(batch.db, [(job.id, tree.root.id, tree.ended_at) for tree in still_there])
+    return bool(still_there)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import delete, select
+from sqlalchemy import delete
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
@@ -14,21 +14,17 @@ from noeta_client.usage import add_usage
 from noeta_server.kernel.events import is_result, is_unknown
 from noeta_server.kernel.usage import DROPPED_REPLY, usage_of
 from noeta_server.kernel.waits import requests_opened
-from noeta_server.store import inbox, ledgers, lifecycle, outcomes, pending, snapshots
+from noeta_server.store import broadcasts, inbox, ledgers, lifecycle, outcomes, pending, snapshots
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg
-from noeta_server.store.tables import refusals, tasks
+from noeta_server.store.tables import refusals
 
 _SUMMARY_CHARS = 1000
 _ENDINGS = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED)
 
-_LIVE_CHILDREN = Statement(
-    select(tasks)
-    .where(tasks.c.namespace == arg(0), tasks.c.parent_id == arg(1), tasks.c.status < pb.TASK_STATUS_DONE)
-    .order_by(tasks.c.id)
-    .with_for_update()
-)
+_PARENT_ENDED = pb.InboxBody(cancel=pb.Cancel(reason="its parent ended"))
+
 _FORGET_REFUSALS = Statement(delete(refusals).where(refusals.c.task_key == arg(0)))
 
 # An event's type, the event, and the requests that it lists.
@@ -146,14 +142,12 @@ def _end(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
     if task.open_requests:
         pending.close_call(batch, task, None)
     if task.children:
-        batch.insert_tasks()
-        for child in batch.adopt(_LIVE_CHILDREN.rows(batch.db, task.namespace, task.id)):
-            cancel_orphan(batch, child)
+        broadcasts.send(batch, task, _PARENT_ENDED)
     tell_parent(batch, task, ended)
 
 
 def cancel_orphan(batch: Batch, child: TaskRow) -> None:
-    inbox.deliver(batch, child, pb.InboxBody(cancel=pb.Cancel(reason="its parent ended")), "")
+    inbox.deliver(batch, child, _PARENT_ENDED, "")
 
 
 def report_key(child: TaskRow) -> str:

@@ -10,17 +10,21 @@ from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_server.store import blobs, forks
-from noeta_server.store.deletion import members_of
 from noeta_server.store.origins import Origin
 from noeta_server.store.rows import TaskRow, no_such_task, select_tasks
-from noeta_server.store.statements import Lookup
+from noeta_server.store.statements import Lookup, arg, unindexed
 from noeta_server.store.stepping import POSTS, Window, windows
 from noeta_server.store.tables import agents, hidden_logs, origins, schedules, tasks
+from noeta_server.store.visibility import ORIGIN_VISIBLE, VISIBLE
 
 VERSION = 1
 
 _ORIGINS = Lookup(lambda keys: select(origins).where(origins.c.key.in_(keys)))
 _HIDDEN_IDS = Lookup(lambda keys: select(*hidden_logs.c["key", "id"]).where(hidden_logs.c.key.in_(keys)))
+_KEYS = select(tasks.c.key).where(unindexed(tasks.c.namespace) == arg(0))
+_MEMBERS = Lookup(
+    lambda ids: _KEYS.where(tasks.c.id.in_(ids)).union_all(_KEYS.where(tasks.c.root_id.in_(ids))), 1
+)
 _ABOVE = origins.alias("above")
 _PARENTS = Lookup(
     lambda keys: (
@@ -78,13 +82,13 @@ class _Export:
         if not task_ids:
             return {
                 key
-                for table in (tasks, origins)
-                for key in db.scalars(select(table.c.key).where(table.c.namespace == namespace))
+                for table, visible in ((tasks, VISIBLE), (origins, ORIGIN_VISIBLE))
+                for key in db.scalars(select(table.c.key).where(table.c.namespace == namespace, visible))
             }
         trees = {task.id: task.tree_id for task in starmap(TaskRow, select_tasks(db, namespace, task_ids))}
         if (unknown := next((each for each in task_ids if each not in trees), None)) is not None:
             raise no_such_task(unknown)
-        return set(members_of(db, namespace, sorted(set(trees.values()))))
+        return {key for (key,) in _MEMBERS.rows(db, sorted(set(trees.values())), namespace)}
 
     def _sources(self, keys: set[int]) -> dict[int, int]:
         """The other logs that these continue, and how much of each they need."""

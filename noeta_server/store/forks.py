@@ -7,14 +7,20 @@ from sqlalchemy import Connection, select
 from noeta_client.errors import InvalidRequest
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow, read_task
-from noeta_server.store.statements import Lookup, Statement, arg, insert_into
-from noeta_server.store.tables import forks, hidden_logs
+from noeta_server.store.statements import Lookup, Statement, arg, insert_into, unindexed
+from noeta_server.store.tables import forks, hidden_logs, tasks
+from noeta_server.store.visibility import HIDDEN
 
 _LINK, _HIDE = insert_into(forks), insert_into(hidden_logs)
 _LINKS = Lookup(lambda keys: select(forks).where(forks.c.task_key.in_(keys)))
+# A deleted task's log counts as hidden at once, though its row may take a while to go.
 _HIDDEN = Statement(
-    select(hidden_logs.c.key, hidden_logs.c.last_seq).where(
-        hidden_logs.c.namespace == arg(0), hidden_logs.c.id == arg(1)
+    select(hidden_logs.c.key, hidden_logs.c.last_seq)
+    .where(hidden_logs.c.namespace == arg(0), hidden_logs.c.id == arg(1))
+    .union_all(
+        select(tasks.c.key, tasks.c.last_seq).where(
+            unindexed(tasks.c.namespace) == arg(0), tasks.c.id == arg(1), HIDDEN
+        )
     )
 )
 

@@ -1,205 +1,218 @@
-"""Moving a staged import into the store, in one transaction."""
+"""Moving a staged import into the store. It is written out of sight, and one transaction shows all of it."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+import heapq
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 
+from msgspec.structs import replace
 from sqlalchemy import Table, select
 
-from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_client.errors import InvalidRequest
-from noeta_client.limits import MIB
-from noeta_server.store import blobs, forks, origins, retired, tables
+from noeta_client.errors import InvalidRequest, NoetaError, Unavailable
+from noeta_server.store import blobs, forks, jobs, origins, purging, retired, tables
 from noeta_server.store.batch import Batch
+from noeta_server.store.import_plan import Overtaken, Plan
+from noeta_server.store.jobs import Job, Jobs
+from noeta_server.store.parts import PART_TASKS, in_parts
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.scratch import scratch_database
 from noeta_server.store.staged_log import StagedLog
 from noeta_server.store.staging import Line, Staged, at_line, stage
 from noeta_server.store.statements import Args, insert_into
-from noeta_server.store.stepping import windows
-from noeta_server.store.writer import Writer
+from noeta_server.store.visibility import IMPORTING, NOT_YET, PUBLISHING
 
-# What one statement copies.
-_ROWS_AT_ONCE, _BYTES_AT_ONCE = 2048, 4 * MIB
+_TRIES = 5
 
 _insert_into = cache(insert_into)
 
+# Returns whether the plan still holds.
+_Part = Callable[[Batch], bool]
+
 
 async def run(
-    writer: Writer, namespace: str, lines: Iterable[Line], bare_id: str, folder: Path
+    work: Jobs, namespace: str, lines: Iterable[Line], bare_id: str, folder: Path
 ) -> pb.ImportResponse:
     """`folder` is for working files. The caller must not cancel this while it uses them."""
     with scratch_database(folder / "staged.db") as db:
         staged = Staged(db, namespace)
         await asyncio.to_thread(stage, staged, lines, bare_id)
-        return await writer.submit(partial(_import, staged=staged))
+        for _ in range(_TRIES):
+            try:
+                return await _try(work, staged)
+            except Overtaken:
+                await work.outwait(namespace)
+    raise Unavailable("Nothing was imported, since other calls kept changing the same tasks; send it again")
 
 
-def _import(batch: Batch, staged: Staged) -> pb.ImportResponse:
-    move = _Move(batch, staged)
-    move.plan()
-    # Nothing is refused from here on.
-    return move.commit()
+async def _try(work: Jobs, staged: Staged) -> pb.ImportResponse:
+    plan = await asyncio.to_thread(Plan, staged)
+    await work.read(plan.compare)
+    await asyncio.to_thread(plan.add_sources)
+    with work.new(staged.namespace) as job:
+        move = _Move(job, staged, plan)
+        await work.submit(partial(jobs.begin, job=job, state=IMPORTING))
+        try:
+            with closing(move.parts()) as parts:
+                while part := await asyncio.to_thread(next, parts, None):
+                    if not await work.submit(partial(_unless_undone, job=job, part=part)):
+                        raise Overtaken
+        except Exception:
+            # If the database is down, the janitor undoes it later.
+            with suppress(NoetaError):
+                await work.finish(job)
+            raise
+        await work.finish(job)
+    return move.response
+
+
+def _unless_undone(batch: Batch, job: Job, part: _Part) -> bool:
+    """Another store undoes the import if this one stalls for longer than a lease."""
+    return jobs.lock(batch, job) == IMPORTING and part(batch)
 
 
 class _Move:
-    def __init__(self, batch: Batch, staged: Staged) -> None:
-        self._batch, self._staged, self._namespace = batch, staged, staged.namespace
-        self._response = pb.ImportResponse()
-        # The store's key for each staged one, and the staged logs that it lacks.
-        self._keys: dict[int, int] = {}
-        self._wanted: set[int] = set()
-        # By staged key, in order.
-        self._tasks = {row[0]: TaskRow(*row) for row in self._rows(tables.tasks)}
-        self._links = {key: (source, through) for key, source, through in self._rows(tables.forks)}
-        self._bare_source: TaskRow | None = None
-        self._bare_blobs: set[str] = set()
+    """A part may be run again if its transaction fails, so it changes nothing that it reads."""
 
-    def plan(self) -> None:
-        staged = self._staged
-        self._batch.flush()
-        retired.lock(self._batch, self._namespace)
-        self._batch.load(self._namespace, [task.id for task in self._tasks.values()])
-        held, old_trees = set(self._held()), set[str]()
-        for task in self._tasks.values():
-            with at_line(staged.starts[task.key - 1]):
-                self._plan_task(task, old_trees, task.key in held)
-        for key, source in reversed(self._links.items()):
-            if key in self._wanted:
-                self._wanted |= {source[0]} - self._keys.keys()
+    def __init__(self, job: Job, staged: Staged, plan: Plan) -> None:
+        self._job, self._staged, self._plan, self._namespace = job, staged, plan, staged.namespace
+        self.response = pb.ImportResponse(skipped=len(plan.skipped))
         if staged.bare:
-            self._response.task_id = staged.bare.task.id
-            if self._wanted:
-                with at_line(staged.starts[0]):
-                    self._plan_bare(staged.bare)
+            self.response.task_id = staged.bare.task.id
+        # The store's key for each staged log that has been added.
+        self._keys: dict[int, int] = {}
 
-    def _plan_task(self, task: TaskRow, old_trees: set[str], held: bool) -> None:
-        known = self._batch.find(self._namespace, task.id)
-        if known is not None and not task.root_id:
-            old_trees.add(task.id)
-        if known is None and task.tree_id not in old_trees:
-            origins.check_unused(self._batch, self._namespace, task.id)
-            self._wanted.add(task.key)
-        elif known is not None and task.tree_id in old_trees and held:
-            self._keys[task.key] = known.key
-            self._response.skipped += 1
-        else:
-            raise InvalidRequest(
-                f"the store has a different or shorter task {known.id if known else task.tree_id}; "
-                "delete that first"
-            )
+    def parts(self) -> Generator[_Part, None, None]:
+        """Each must have committed before the next is asked for."""
+        for logs in in_parts(self._logs(), lambda _: 0, PART_TASKS):
+            yield partial(self._add_logs, logs=logs)
+        for table in (tables.events, tables.inbox, tables.requests, tables.blob_uses):
+            for rows in in_parts(self._rows_of_logs(table), _bytes_in):
+                yield partial(_insert, table=table, rows=rows)
+        # Blobs come after their uses, which keep them from being discarded.
+        for pieces in in_parts(self._pieces(), lambda piece: len(piece.data), PART_TASKS):
+            yield partial(blobs.receive, namespace=self._namespace, pieces=pieces, at=0.0)
+        yield self._show
 
-    def _held(self) -> Iterator[int]:
-        """The keys of the staged tasks that the store has, as they were then or further on."""
-        pairs = {
-            task.key: known
-            for task in self._tasks.values()
-            if (known := self._batch.find(self._namespace, task.id))
-            and known.last_seq >= task.last_seq
-            and known.inbox_seq >= task.inbox_seq
-        }
-        for filed in windows(self._staged.db, list(pairs)):
-            tasks = {pairs[key].key: self._tasks[key] for key in filed.keys}
-            for stored in windows(self._batch.db, list(tasks)):
-                for task in map(tasks.__getitem__, stored.keys):
-                    with at_line(self._staged.starts[task.key - 1]):
-                        same = _starts_with(stored.events(pairs[task.key]), filed.events(task))
-                    if same:
-                        yield task.key
+    def _logs(self) -> Iterator[TaskRow]:
+        """In the order of the file, in which a root comes before its tree and a source before its forks."""
+        tasks = (TaskRow(*row) for row in self._staged.rows(tables.tasks))
+        hidden = (forks.stand_in(*row) for row in self._staged.rows(tables.hidden_logs))
+        for log in heapq.merge(tasks, hidden, key=lambda log: log.key):
+            if log.key in self._plan.wanted:
+                if self._has_task(log):
+                    self.response.tasks += 1
+                    self.response.events += log.last_seq
+                yield log
 
-    def _plan_bare(self, log: StagedLog) -> None:
+    def _has_task(self, log: TaskRow) -> bool:
+        origin = self._staged.earlier.origins.get(log.id)
+        return origin is not None and origin.key == log.key
+
+    def _add_logs(self, batch: Batch, logs: Sequence[TaskRow]) -> bool:
+        namespace, plan, bare = self._namespace, self._plan, self._staged.bare
+        ids = [log.id for log in logs if self._has_task(log)]
+        links = {log.key: plan.links[log.key] for log in logs if log.key in plan.links}
+        old_sources = {source: plan.skipped[source] for source, _ in links.values() if source in plan.skipped}
+        if origins.taken(batch.db, namespace, ids) or not self._lock(batch, old_sources.values()):
+            return False
+        if bare:
+            with at_line(self._staged.starts[0]):
+                source, blob_ids = self._needs_of(batch, bare)
+        self._keys.update((staged_key, key) for staged_key, (key, _) in old_sources.items())
+        added = [self._add_log(batch, log) for log in logs]
+        for key, (source_key, through) in links.items():
+            forks.link(batch, self._keys[key], self._keys[source_key], through)
+        if bare:
+            blobs.tie(batch, added[0], blob_ids)
+            if source:
+                forks.link(batch, added[0].key, source.key, bare.created.history_through)
+        # A hidden log has no row yet that would keep its key from being drawn again.
+        retired.note(batch, namespace, [replace(added[-1], epoch=0)])
+        batch.flush()
+        # The other operations of this transaction must find neither the tasks, nor their ids free.
+        batch.forget([new for new, log in zip(added, logs, strict=True) if self._has_task(log)])
+        batch.rowless.update((namespace, task_id) for task_id in ids)
+        return True
+
+    def _lock(self, batch: Batch, tasks: Collection[tuple[int, str]]) -> bool:
+        """Returns whether the store still has the tasks with these keys and ids."""
+        batch.load(self._namespace, [task_id for _, task_id in tasks])
+        found = ((key, batch.find(self._namespace, task_id)) for key, task_id in tasks)
+        return all(task is not None and task.key == key for key, task in found)
+
+    def _needs_of(self, batch: Batch, log: StagedLog) -> tuple[TaskRow | None, set[str]]:
         """A bare log brings neither its source nor its blobs, so the store must have them."""
-        batch, created = self._batch, log.created
+        created, source = log.created, None
         if created.history_from:
-            source = self._bare_source = batch.task(self._namespace, created.history_from)
+            source = batch.task(self._namespace, created.history_from)
             if source.last_seq < created.history_through:
                 raise InvalidRequest(f"the log of task {source.id} stops before history_through")
             forks.check_distinct(batch, self._namespace, log.task.id, source.key)
-        self._bare_blobs = blobs.hold(batch, self._namespace, log.named_blobs)
+        blob_ids = blobs.hold(batch, self._namespace, log.named_blobs)
         for blob_id, needed in log.named_blobs.items():
-            if needed and blob_id not in self._bare_blobs:
+            if needed and blob_id not in blob_ids:
                 raise InvalidRequest(f"the log shows blob {blob_id}, which is not here; use `noeta export`")
+        return source, blob_ids
 
-    def commit(self) -> pb.ImportResponse:
-        batch, bare = self._batch, self._staged.bare
-        for key in sorted(self._wanted):
-            self._keys[key] = batch.new_key()
-            self._add(key)
-        if self._wanted:
-            self._copy_blobs()
-            self._copy_logs()
-        if bare and self._wanted:
-            task = batch.task(self._namespace, bare.task.id)
-            blobs.tie(batch, task, self._bare_blobs)
-            if self._bare_source:
-                forks.link(batch, task.key, self._bare_source.key, bare.created.history_through)
-        self._copy_named(tables.agents)
-        self._response.schedules = self._copy_named(tables.schedules)
-        batch.flush()
-        return self._response
+    def _add_log(self, batch: Batch, log: TaskRow) -> TaskRow:
+        new = replace(log, key=batch.new_key())
+        self._keys[log.key] = new.key
+        # The job lists the live tasks, to publish them, and the hidden logs, to undo them.
+        if not new.ended:
+            batch.write(purging.LIST_LOG, (self._job.id, new.key, 0.0))
+        if not self._has_task(log):
+            forks.hide(batch, new)
+            return new
+        if not new.root_id:
+            batch.write(purging.LIST_TREE, (self._job.id, new.id, 0.0))
+        if not new.ended:
+            new.review_at, new.due_at = NOT_YET, None if new.due_at is None else NOT_YET
+        new.epoch = max(new.epoch, retired.first_epoch(batch, self._namespace))
+        batch.add(new)
+        origins.add(batch, self._staged.earlier.origins[new.id]._replace(key=new.key, epoch_floor=new.epoch))
+        return new
 
-    def _add(self, key: int) -> None:
-        batch, new = self._batch, self._keys[key]
-        if source := self._links.get(key):
-            forks.link(batch, new, self._keys[source[0]], source[1])
-        if task := self._tasks.get(key):
-            task.key, task.epoch = new, max(task.epoch, retired.first_epoch(batch, self._namespace))
-            batch.add(task)
-            batch.readied = True
-            self._response.tasks += 1
-            self._response.events += task.last_seq
+    def _rows_of_logs(self, table: Table) -> Iterator[Args]:
+        """The wanted rows from `task_key` on, with the store's keys."""
+        at = _skipped_columns(table)
+        for row in self._staged.rows(table):
+            if row[at] in self._plan.wanted:
+                yield self._keys[row[at]], *row[at + 1 :]
 
-    def _copy_blobs(self) -> None:
-        ids = blobs.used_by(self._staged.db, sorted(self._wanted))
-        if lacking := ids - blobs.hold(self._batch, self._namespace, ids):
-            for table in (tables.blobs, tables.blob_chunks):
-                self._insert(table, (row for row in self._rows(table) if row[1] in lacking))
+    def _pieces(self) -> Iterator[blobs.Piece]:
+        db = self._staged.db
+        for blob_id in sorted(blobs.used_by(db, sorted(self._plan.wanted))):
+            size = blobs.size_of(db, self._namespace, blob_id)
+            for start, end in blobs.spans(pb.GetBlobRequest(), size):
+                data = blobs.read_span(db, self._namespace, blob_id, start, end)
+                yield blobs.Piece(blob_id, size, start, data)
 
-    def _copy_logs(self) -> None:
-        keys, wanted = self._keys, self._wanted
-        for table in (tables.events, tables.blob_uses, tables.hidden_logs, tables.inbox):
-            self._insert(table, ((keys[row[0]], *row[1:]) for row in self._rows(table) if row[0] in wanted))
-        # The store numbers requests itself.
-        requests = ((keys[row[1]], *row[2:]) for row in self._rows(tables.requests) if row[1] in wanted)
-        self._insert(tables.requests, requests, skip=1)
-        for origin in self._staged.earlier.origins.values():
-            if origin.key in wanted:
-                task = self._tasks[origin.key]
-                origins.add(self._batch, origin._replace(key=task.key, epoch_floor=task.epoch))
+    def _show(self, batch: Batch) -> bool:
+        self._copy_named(batch, tables.agents)
+        self.response.schedules = self._copy_named(batch, tables.schedules)
+        jobs.set_state(batch, self._job, PUBLISHING)
+        return True
 
-    def _copy_named(self, table: Table) -> int:
+    def _copy_named(self, batch: Batch, table: Table) -> int:
         """Those that the store has stay as they are."""
-        have = set(self._batch.db.scalars(select(table.c.name).where(table.c.namespace == self._namespace)))
-        return self._insert(table, (row for row in self._rows(table) if row[1] not in have))
-
-    def _rows(self, table: Table) -> Iterator[Args]:
-        with self._staged.db.execute(select(table).order_by(*table.primary_key)) as rows:
-            yield from map(tuple, rows)
-
-    def _insert(self, table: Table, rows: Iterable[Args], *, skip: int = 0) -> int:
-        count = 0
-        for some in _in_portions(rows):
-            _insert_into(table, skip=skip).run(self._batch.db, some)
-            count += len(some)
-        return count
+        have = set(batch.db.scalars(select(table.c.name).where(table.c.namespace == self._namespace)))
+        if rows := [row for row in self._staged.rows(table) if row[1] not in have]:
+            _insert(batch, table, rows)
+        return len(rows)
 
 
-def _starts_with(log: Iterable[pb.Recorded], start: Iterable[pb.Recorded]) -> bool:
-    pairs = zip(start, log, strict=False)
-    # The JSON form respaces the JSON inside an event.
-    return all(ours == theirs or codec.encode(ours) == codec.encode(theirs) for theirs, ours in pairs)
+def _skipped_columns(table: Table) -> int:
+    """The store numbers requests itself."""
+    return int(table is tables.requests)
 
 
-def _in_portions(rows: Iterable[Args]) -> Iterator[list[Args]]:
-    some: list[Args] = []
-    size = 0
-    for row in rows:
-        some.append(row)
-        size += sum([len(value) for value in row if isinstance(value, bytes)])
-        if len(some) == _ROWS_AT_ONCE or size >= _BYTES_AT_ONCE:
-            yield some
-            some, size = [], 0
-    if some:
-        yield some
+def _insert(batch: Batch, table: Table, rows: Sequence[Args]) -> bool:
+    _insert_into(table, skip=_skipped_columns(table)).run(batch.db, rows)
+    return True
+
+
+def _bytes_in(row: Args) -> int:
+    return sum([len(value) for value in row if isinstance(value, bytes)])

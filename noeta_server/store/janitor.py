@@ -12,8 +12,20 @@ from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.background import cancel_and_wait
 from noeta_server.kernel.fold import apply
 from noeta_server.kernel.state import TaskState
-from noeta_server.store import abandoned, blobs, deletion, pages, pending, runners, schedules, spending
+from noeta_server.store import (
+    abandoned,
+    blobs,
+    broadcasts,
+    deletion,
+    pages,
+    pending,
+    runners,
+    schedules,
+    spending,
+)
 from noeta_server.store.database import Database
+from noeta_server.store.jobs import Jobs
+from noeta_server.store.parts import Parts, Room
 from noeta_server.store.rows import Name, TaskRow, select_tasks
 from noeta_server.store.wakeups import Wakeups
 from noeta_server.store.writer import Writer
@@ -21,6 +33,8 @@ from noeta_server.store.writer import Writer
 log = logging.getLogger(__name__)
 
 _SWEEP_S = 0.5
+# Ending a task takes several statements and a read, which live calls queue behind.
+_ENDS_AT_ONCE = 16
 _POLL_S = 2.0
 _EXPIRE_S = 60.0
 _UNUSED_BLOB_S = 24 * 3600.0
@@ -28,16 +42,23 @@ _UNUSED_BLOB_S = 24 * 3600.0
 
 class Janitor:
     def __init__(
-        self, database: Database, writer: Writer, wakeups: Wakeups, retain_s: float | None = None
+        self,
+        database: Database,
+        writer: Writer,
+        wakeups: Wakeups,
+        parts: Parts,
+        jobs: Jobs,
+        retain_s: float | None,
     ) -> None:
-        self._retain_s = retain_s
+        self._database, self._parts, self._jobs, self._retain_s = database, parts, jobs, retain_s
         self._read, self._writer, self._wakeups = database.read, writer, wakeups
         self._sweeping = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         rounds = _every(_SWEEP_S, self.sweep), _every(_SWEEP_S, self.fire), _every(_POLL_S, self.poll)
         expiry = _every(min(_EXPIRE_S, self._retain_s or _EXPIRE_S), self.expire)
-        self._rounds = [asyncio.create_task(each) for each in (*rounds, expiry)]
+        unfinished = _every(_POLL_S, self.resume), _every(_SWEEP_S, self.broadcast)
+        self._rounds = [asyncio.create_task(each) for each in (*rounds, expiry, *unfinished)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -48,7 +69,7 @@ class Janitor:
         async with self._sweeping:
             now = self._writer.clock
             while names := await self._read(abandoned.due_for_review, now()):
-                doomed = await self._writer.submit(partial(abandoned.review, names=names))
+                doomed = await self._writer.submit(partial(abandoned.review, names=names[:_ENDS_AT_ONCE]))
                 async with asyncio.TaskGroup() as group:
                     for task in doomed:
                         group.create_task(self._end(task))
@@ -88,18 +109,26 @@ class Janitor:
 
     async def expire(self) -> None:
         """Delete the trees that are past the retention period, and uploads that nothing came to use."""
-        now, submit, after = self._writer.clock(), self._writer.submit, 0
+        now = self._writer.clock()
         if self._retain_s is not None:
-            before = now - self._retain_s
-            while roots := await self._read(deletion.expired_roots, before, after):
-                await submit(partial(deletion.expire_trees, roots=roots, before=before))
-                after = roots[-1][0]
+            await deletion.expire_trees(self._jobs, now - self._retain_s)
         stale = now - _UNUSED_BLOB_S
         while unused := await self._read(blobs.unused, stale):
-            for namespace, blob_id in unused:
-                await submit(
-                    partial(blobs.drop_unused, namespace=namespace, ids=[blob_id], uploaded_by=stale)
+            for namespace, ids in unused.items():
+                times = dict.fromkeys(ids, stale)
+                await self._parts.submit(
+                    partial(blobs.discard_unused, namespace=namespace, uploaded_by=times)
                 )
+        while await self._read(blobs.any_discarded):
+            await self._parts.submit(lambda batch: blobs.drop_discarded(batch, Room()))
+
+    async def resume(self) -> None:
+        """Finish or undo the imports and deletions that were cut short."""
+        await self._jobs.resume()
+
+    async def broadcast(self) -> None:
+        """Reach the descendants that were too many for the transaction that posted to them."""
+        await broadcasts.finish(self._database, self._parts)
 
     async def poll(self) -> None:
         """One read, for all followers, of what a commit in this process may not have announced."""

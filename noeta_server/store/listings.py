@@ -11,6 +11,7 @@ from noeta_server.store import pending
 from noeta_server.store.rows import TaskRow, read_task
 from noeta_server.store.statements import unindexed
 from noeta_server.store.tables import agents, requests, runners, tasks
+from noeta_server.store.visibility import VISIBLE
 
 _MOST_RUNNERS = 1000
 _KEY_DIGITS = 18
@@ -78,6 +79,7 @@ def _ranges(namespace: str, request: pb.ListTasksRequest) -> list[list[ColumnEle
 
 
 def _filters(request: pb.ListTasksRequest) -> Iterator[ColumnElement[bool]]:
+    yield VISIBLE
     if request.agent:
         yield tasks.c.agent == request.agent
     if request.parent_id:

@@ -1,18 +1,28 @@
 """What a task's log does not say about it, kept outside the rows that can be rebuilt."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select, update
 
-from noeta_client.errors import UnreadableLog
+from noeta_client.errors import Unavailable, UnreadableLog
 from noeta_server.store.batch import Batch
-from noeta_server.store.rows import TaskRow, select_tasks
-from noeta_server.store.statements import Statement, arg, insert_into
-from noeta_server.store.tables import origins
+from noeta_server.store.rows import TaskRow
+from noeta_server.store.statements import Lookup, Statement, arg, insert_into, unindexed
+from noeta_server.store.tables import origins, tasks
+from noeta_server.store.visibility import IN_A_JOB, ORIGIN_VISIBLE
 
 _INSERT = insert_into(origins)
 _HERE = origins.c.namespace == arg(0)
-_FIND = Statement(select(origins).where(_HERE, origins.c.id == arg(1)))
+_FIND = Statement(select(origins).where(_HERE, origins.c.id == arg(1), ORIGIN_VISIBLE))
+_TAKEN = Lookup(
+    lambda ids: (
+        select(origins.c.id, tasks.c.key, IN_A_JOB)
+        .outerjoin_from(origins, tasks, tasks.c.key == origins.c.key)
+        .where(unindexed(origins.c.namespace) == arg(0), origins.c.id.in_(ids))
+    ),
+    fixed=1,
+)
 _RAISE_FLOOR = Statement(update(origins).values(epoch_floor=arg(1)).where(origins.c.key == arg(0)))
 
 
@@ -49,11 +59,24 @@ def find(db: Connection, namespace: str, task_id: str) -> Origin | None:
     return None if row is None else Origin(*row)
 
 
+def taken(db: Connection, namespace: str, ids: Sequence[str]) -> dict[str, bool]:
+    """Those of the ids that have a log, and for each whether it has a row too."""
+    return {task_id: key is not None for task_id, key, _ in _TAKEN.rows(db, ids, namespace)}
+
+
 def check_unused(batch: Batch, namespace: str, task_id: str) -> None:
-    """An id that has no row may still have a log."""
-    # If another store has just made both, the duplicate row fails this transaction, and it starts again.
-    if (namespace, task_id) in batch.rowless and not any(select_tasks(batch.db, namespace, [task_id])):
-        raise UnreadableLog(f"Task {task_id} exists, but its row is missing; run `noeta verify --repair`")
+    """An id that has no visible row may still have a log."""
+    if (namespace, task_id) in batch.rowless:
+        # If another store has just made both, the duplicate row fails this transaction, and it starts again.
+        for _, key, in_a_job in _TAKEN.rows(batch.db, [task_id], namespace):
+            if key is None:
+                raise row_missing(task_id)
+            if in_a_job:
+                raise Unavailable(f"Task {task_id} is being imported or deleted; send the request again")
+
+
+def row_missing(task_id: str) -> UnreadableLog:
+    return UnreadableLog(f"Task {task_id} exists, but its row is missing; run `noeta verify --repair`")
 
 
 def raise_floor(batch: Batch, task: TaskRow) -> None:

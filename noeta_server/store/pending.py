@@ -12,6 +12,7 @@ from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow, descends_from
 from noeta_server.store.statements import MOST_IDS, Statement, arg, insert_into
 from noeta_server.store.tables import requests, tasks
+from noeta_server.store.visibility import VISIBLE
 
 # The largest request fits, and a response stays under 4 MiB.
 PAGE_BYTES = ITEM_BYTES + 2 * ENVELOPE_BYTES
@@ -65,7 +66,7 @@ def open_in(namespace: str, task: TaskRow | None, *, own_only: bool = False) -> 
     """The keys of the open requests in a namespace, or in a task and its descendants."""
     query = select(requests.c.key).join(tasks, tasks.c.key == requests.c.task_key).where(_IS_OPEN)
     if task is None:
-        return query.where(requests.c.namespace == namespace)
+        return query.where(requests.c.namespace == namespace, VISIBLE)
     within: ColumnElement[bool] = requests.c.task_key == task.key
     if own_only or not task.children:
         return query.where(within)

@@ -9,13 +9,14 @@ from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_client.text import clip
 from noeta_server.kernel.check import Violation
-from noeta_server.store import effects, origins, snapshots, tables
+from noeta_server.store import broadcasts, effects, origins, snapshots, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.replay import Replay
 from noeta_server.store.rows import TaskRow, select_tasks
 from noeta_server.store.statements import Args, Lookup, Statement, arg, insert_into
 from noeta_server.store.stepping import Window
 from noeta_server.store.tables import events, inbox, refusals, requests, tasks
+from noeta_server.store.visibility import NOT_YET
 
 # A lost row may have granted claims that never wrote. No task is claimed this often between two appends.
 _EPOCH_LEAP = 2**32
@@ -105,8 +106,9 @@ def find_unposted(db: Connection, namespace: str, comparisons: Sequence[Comparis
         parent = TaskRow(*row)
         children = families[parent.id]
         if parent.ended:
-            for child in children:
-                if not child.wanted.ended and not child.wanted.cancelled:
+            orphans = [each for each in children if not each.wanted.ended and not each.wanted.cancelled]
+            if orphans and not broadcasts.is_unfinished(db, parent):
+                for child in orphans:
                     child.unposted = "its parent has ended, but it has not been cancelled"
             continue
         ended = {effects.report_key(each.wanted).encode(): each for each in children if each.wanted.ended}
@@ -158,7 +160,7 @@ def _claim_fits(stored: TaskRow, derived: TaskRow) -> bool:
     if derived.ended:
         return False
     if stored.status == pb.TASK_STATUS_WAITING:
-        due = stored.due_at is not None if held else stored.due_at == derived.wake_at
+        due = stored.due_at is not None if held else stored.due_at in (derived.wake_at, NOT_YET)
         return due and derived.status == stored.status and wait == (derived.waiting_on, derived.wake_at)
     status = pb.TASK_STATUS_RUNNING if held else pb.TASK_STATUS_READY
     return stored.status == status and stored.due_at is not None and wait == (pb.WAIT_ON_UNSPECIFIED, None)

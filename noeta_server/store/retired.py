@@ -24,7 +24,7 @@ def first_epoch(batch: Batch, namespace: str) -> int:
 
 
 def lock(batch: Batch, namespace: str) -> tuple[int, int]:
-    """Makes a namespace's deletions and imports take turns. Returns the key and the epoch."""
+    """Makes the parts of a namespace's jobs take turns. Returns the key and the epoch."""
     insert = sqlite.insert if batch.db.dialect.name == "sqlite" else postgresql.insert
     batch.db.execute(insert(retired).values(namespace=namespace, key=0, epoch=0).on_conflict_do_nothing())
     query = select(retired.c.key, retired.c.epoch).where(retired.c.namespace == namespace)
@@ -32,9 +32,8 @@ def lock(batch: Batch, namespace: str) -> tuple[int, int]:
     return key, epoch
 
 
-def note(batch: Batch, tree: Sequence[TaskRow]) -> None:
-    namespace = tree[0].namespace
+def note(batch: Batch, namespace: str, tasks: Sequence[TaskRow]) -> None:
     key, epoch = lock(batch, namespace)
-    key, epoch = max(key, *(task.key for task in tree)), max(epoch, *(task.epoch for task in tree))
+    key, epoch = max([key, *(task.key for task in tasks)]), max([epoch, *(task.epoch for task in tasks)])
     batch.db.execute(update(retired).values(key=key, epoch=epoch).where(retired.c.namespace == namespace))
     batch.first_epochs[namespace] = epoch

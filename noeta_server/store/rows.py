@@ -12,6 +12,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import TaskNotFound
 from noeta_server.store.statements import Lookup, arg, unindexed
 from noeta_server.store.tables import tasks
+from noeta_server.store.visibility import HIDDEN, NOT_YET, VISIBLE
 
 Lock = Literal["wait", "nowait"] | None
 # A namespace, and the id of a task or a runner in it.
@@ -124,6 +125,10 @@ class TaskRow(msgspec.Struct, gc=False):
         return pb.InboxWord(task_id=self.id, last_seq=self.inbox_seq, cancel_seq=self.cancel_seq)
 
 
+_STATUS, _REVIEW_AT = map(TaskRow.__struct_fields__.index, ("status", "review_at"))
+_HIDDEN = Lookup(lambda keys: select(tasks.c.key).where(tasks.c.key.in_(keys), HIDDEN))
+
+
 def path_step(task_id: str) -> str:
     return f"{quote(task_id, safe='')}/"
 
@@ -145,12 +150,24 @@ def _by_ids(lock: Lock) -> Lookup:
     query = select(tasks).where(unindexed(tasks.c.namespace) == arg(0))
     if lock:
         query = query.order_by(tasks.c.id).with_for_update(nowait=lock == "nowait")
+    else:
+        query = query.where(VISIBLE)
     return Lookup(lambda ids: query.where(tasks.c.id.in_(ids)), fixed=1)
 
 
 def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: Lock = None) -> Iterator[Any]:
-    """The rows of those ids that exist."""
-    return _by_ids(lock).rows(db, sorted(ids), namespace)
+    """The rows of those ids that exist and are visible."""
+    rows = _by_ids(lock).rows(db, sorted(ids), namespace)
+    return _without_hidden(db, list(rows)) if lock else rows
+
+
+def _without_hidden(db: Connection, rows: list[Any]) -> Iterator[Any]:
+    """Only a task that has ended or awaits publishing can be hidden, so a step needs no second query."""
+    doubtful = [row[0] for row in rows if row[_STATUS] >= pb.TASK_STATUS_DONE or row[_REVIEW_AT] == NOT_YET]
+    if not doubtful:
+        return iter(rows)
+    hidden = {key for (key,) in _HIDDEN.rows(db, doubtful)}
+    return (row for row in rows if row[0] not in hidden)
 
 
 def read_task(db: Connection, namespace: str, task_id: str) -> TaskRow:

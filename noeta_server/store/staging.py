@@ -1,7 +1,7 @@
 """Reading an import into a database of its own, where it is checked and its rows are built."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -18,6 +18,7 @@ from noeta_server.store.origins import Origin
 from noeta_server.store.replay import Replay
 from noeta_server.store.scratch import scratch_database
 from noeta_server.store.staged_log import Earlier, StagedLog
+from noeta_server.store.statements import Args
 from noeta_server.store.stepping import Window, windows
 
 # Rows wait in memory until their lines come to this much. A line counts as more than its content.
@@ -53,6 +54,10 @@ class Staged:
     earlier: Earlier = field(default_factory=Earlier)
     # The file's only log, if it is a bare one.
     bare: StagedLog | None = None
+
+    def rows(self, table: Table) -> Generator[Args, None, None]:
+        with self.db.execute(select(table).order_by(*table.primary_key)) as rows:
+            yield from map(tuple, rows)
 
 
 def stage(staged: Staged, lines: Iterable[Line], bare_id: str) -> None:

@@ -21,6 +21,7 @@ from sqlalchemy import (
     select,
     update,
 )
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -41,8 +42,11 @@ def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
 class Statement:
     """`as_set` does the work of many runs at once on PostgreSQL, and takes an array for each argument."""
 
-    def __init__(self, clause: ClauseElement, as_set: ClauseElement | None = None) -> None:
-        self._clause = clause
+    def __init__(
+        self, clause: ClauseElement, as_set: ClauseElement | None = None, *, only_sets: bool = False
+    ) -> None:
+        """`only_sets` says that `clause` is for SQLite alone."""
+        self._clause, self._smallest_set = clause, 1 if only_sets else 2
         self._as_set = None if as_set is None else Statement(as_set)
         self.table: Table | None = getattr(clause, "table", None)
         self._compiled: dict[str, tuple[str, Callable[[Args], Args]]] = {}
@@ -57,7 +61,7 @@ class Statement:
         return rows[0] if rows else None
 
     def run(self, db: Connection, each: Sequence[Args]) -> None:
-        if self._as_set is not None and len(each) > 1 and db.dialect.name == "postgresql":
+        if self._as_set is not None and len(each) >= self._smallest_set and db.dialect.name == "postgresql":
             self._as_set.run(db, [tuple(zip(*each, strict=True))])
             return
         sql, arrange = self._compiled.get(db.dialect.name) or self._compile(db.dialect)
@@ -114,6 +118,14 @@ def insert_into(table: Table, *, skip: int = 0) -> Statement:
     columns = list(table.c)[skip:]
     one = insert(table).values({column: arg(at) for at, column in enumerate(columns)}).inline()
     return Statement(one, insert(table).from_select(columns, select(_unnested(columns))).inline())
+
+
+def insert_new(table: Table) -> Statement:
+    """As `insert_into`, but it passes over a row whose key is taken."""
+    values = {column: arg(at) for at, column in enumerate(table.c)}
+    one = insert(table).values(values).inline()
+    many = postgresql.insert(table).from_select(list(table.c), select(_unnested(list(table.c))))
+    return Statement(one.prefix_with("OR IGNORE"), many.on_conflict_do_nothing().inline(), only_sets=True)
 
 
 def update_by(key: Column[Any], columns: Sequence[Column[Any]]) -> Statement:

@@ -17,6 +17,7 @@ from noeta_server.store import (
     backlog,
     backup,
     blobs,
+    broadcasts,
     budgets,
     creation,
     deletion,
@@ -39,8 +40,10 @@ from noeta_server.store.batch import Batch
 from noeta_server.store.callers import Caller
 from noeta_server.store.database import Database, is_postgres, open_database
 from noeta_server.store.janitor import Janitor
+from noeta_server.store.jobs import Jobs
 from noeta_server.store.logs import PAGE_BYTES
 from noeta_server.store.pages import Page
+from noeta_server.store.parts import Parts
 from noeta_server.store.prices import NO_PRICES, Prices
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.shared_reads import SharedReads
@@ -67,8 +70,10 @@ async def open_store(
         database = await stack.enter_async_context(open_database(db_url))
         wakeups, clock = Wakeups(), clock or database.now
         writer = await stack.enter_async_context(Writer(database, wakeups, clock, lease_s, prices))
-        janitor = await stack.enter_async_context(Janitor(database, writer, wakeups, retain_s))
-        store = Store(database, writer, wakeups, janitor)
+        parts = Parts(writer)
+        jobs = Jobs(database, writer, parts, shared=is_postgres(db_url))
+        janitor = await stack.enter_async_context(Janitor(database, writer, wakeups, parts, jobs, retain_s))
+        store = Store(database, writer, wakeups, janitor, parts, jobs)
         if is_postgres(db_url):
             store.postgres = cast("Postgres", database)
             await stack.enter_async_context(Replicas(store.postgres, writer, janitor, wakeups))
@@ -80,7 +85,9 @@ async def open_store(
 class Store:
     """A write returns once it is durable, and is safe to repeat after Unavailable."""
 
-    def __init__(self, database: Database, writer: Writer, wakeups: Wakeups, janitor: Janitor) -> None:
+    def __init__(
+        self, database: Database, writer: Writer, wakeups: Wakeups, janitor: Janitor, parts: Parts, jobs: Jobs
+    ) -> None:
         self.wakeups = wakeups
         self.janitor = janitor
         # Set when other stores may share the database.
@@ -88,7 +95,7 @@ class Store:
         self._database = database
         self._read = database.read
         self._read_shared = SharedReads(database).read
-        self._writer = writer
+        self._writer, self._parts, self._jobs = writer, parts, jobs
 
     async def create(
         self,
@@ -125,9 +132,12 @@ class Store:
         return await self._writer.submit(write_and_follow, caller.namespace, [task_id])
 
     async def set_budget(self, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
-        return await self._writer.submit(
+        response = await self._writer.submit(
             lambda batch: budgets.set_budget(batch, caller, request), caller.namespace, [request.task_id]
         )
+        # A wait that follows must not find a descendant that is still stalled on the old budget.
+        await broadcasts.finish(self._database, self._parts, (caller.namespace, request.task_id))
+        return response
 
     async def explain(self, caller: Caller, request: pb.ExplainRequest) -> pb.ExplainResponse:
         return await self._read(
@@ -281,9 +291,7 @@ class Store:
         return verification.verify(self._database, self._writer, caller.namespace, request)
 
     async def delete_tree(self, caller: Caller, root_id: str) -> int:
-        return await self._writer.submit(
-            lambda batch: deletion.delete_tree(batch, caller.namespace, root_id), caller.namespace, [root_id]
-        )
+        return await deletion.delete_tree(self._jobs, caller.namespace, root_id)
 
     async def backup(self, path: Path) -> None:
         await backup.copy_to(self._database, path)
@@ -296,11 +304,11 @@ class Store:
         self, caller: Caller, lines: Iterable[Line], bare_id: str, folder: Path
     ) -> pb.ImportResponse:
         """`lines` is read on another thread, and `folder` is for working files."""
-        return await importing.run(self._writer, caller.namespace, lines, bare_id, folder)
+        return await importing.run(self._jobs, caller.namespace, lines, bare_id, folder)
 
     async def put_blob(self, caller: Caller, data: bytes, task_id: str = "") -> pb.PutBlobResponse:
         blob_id = (await asyncio.to_thread(hashlib.sha256, data)).hexdigest()
-        await self._writer.submit(lambda batch: blobs.put(batch, caller.namespace, blob_id, data, task_id))
+        await blobs.upload(self._writer, self._parts, caller.namespace, blob_id, data, task_id)
         return pb.PutBlobResponse(blob_id=blob_id, size=len(data))
 
     async def get_blob(self, caller: Caller, request: pb.GetBlobRequest) -> AsyncIterator[pb.GetBlobResponse]:

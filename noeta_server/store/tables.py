@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -244,6 +244,9 @@ blobs = Table(
     Column("id", Text, primary_key=True),
     _required("size", BigInteger),
     _required("created_at", Double),
+    # Set while its chunks are being written or deleted. Only a blob without one can be used.
+    Column("state", Text),
+    _partial("blobs_partial", "state", having="state"),
 )
 
 blob_chunks = Table(
@@ -292,4 +295,42 @@ retired = Table(
     Column("namespace", Text, primary_key=True),
     _required("key", BigInteger),
     _required("epoch", BigInteger),
+)
+
+# Imports and deletions that are under way. visibility.py names the states.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("namespace", Text),
+    _required("state", Text),
+    _required("worked_at", Double),
+)
+
+# The trees of each job. A deletion spares the blobs that were uploaded after `ended_at`.
+job_trees = Table(
+    "job_trees",
+    metadata,
+    Column("job_id", Text, primary_key=True),
+    Column("root_id", Text, primary_key=True),
+    _required("ended_at", Double),
+    Index("job_trees_by_root", "root_id"),
+)
+
+# The logs that each job has yet to remove, or whose tasks it has yet to publish.
+job_logs = Table(
+    "job_logs",
+    metadata,
+    Column("job_id", Text, primary_key=True),
+    Column("key", BigInteger, primary_key=True),
+    _required("ended_at", Double),
+)
+
+# An InboxBody that has been posted to a task's descendants as far as the one with `after_key`.
+broadcasts = Table(
+    "broadcasts",
+    metadata,
+    Column("task_key", BigInteger, primary_key=True),
+    Column("body", LargeBinary, primary_key=True),
+    _required("after_key", BigInteger),
 )

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
@@ -20,6 +20,7 @@ from noeta_server.store.rows import no_such_task
 from noeta_server.store.scratch import scratch_database
 from noeta_server.store.statements import Statement, arg, unindexed
 from noeta_server.store.stepping import WINDOW_TASKS, Window
+from noeta_server.store.visibility import ORIGIN_VISIBLE, VISIBLE
 from noeta_server.store.writer import Writer
 
 _TASKS_AT_ONCE = 512
@@ -29,19 +30,20 @@ _PROGRESS_S = 0.5
 _Listed = tuple[int, str, Origin | None]
 
 
-def _listings(table: Table, *columns: str) -> tuple[Statement, Statement]:
+def _listings(table: Table, visible: ColumnElement[bool], *columns: str) -> tuple[Statement, Statement]:
     """The next tasks after a key: any, and the one with an id."""
     c = table.c
     query = (
         select(*c[columns])
-        .where(unindexed(c.namespace) == arg(0), c.key > arg(1))
+        .where(unindexed(c.namespace) == arg(0), c.key > arg(1), visible)
         .order_by(c.key)
         .limit(_TASKS_AT_ONCE)
     )
     return Statement(query), Statement(query.where(c.id == arg(2)))
 
 
-_ROWS, _ORIGINS = _listings(tables.tasks, "key", "id"), _listings(tables.origins, *Origin._fields)
+_ROWS = _listings(tables.tasks, VISIBLE, "key", "id")
+_ORIGINS = _listings(tables.origins, ORIGIN_VISIBLE, *Origin._fields)
 
 
 async def verify(
