@@ -10,7 +10,7 @@ from typing import IO
 
 from noeta_client import Client, codec
 from noeta_client import v1 as pb
-from noeta_client.limits import BLOB_BYTES
+from noeta_client.contract.limits import BLOB_BYTES
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.runner import Runner

@@ -4,7 +4,7 @@ import time
 
 from benchmarks.workload import JOURNAL, REPLY_BYTES, RESULT_BYTES, noise, slow_step
 from noeta_server import Agent, ToolContext, WorkflowContext, tool, workflow
-from noeta_server.kernel.request import ModelRequest
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models import ScriptedModel, call
 
 

@@ -24,12 +24,11 @@ from benchmarks.workload import noise
 from noeta_client import Client, Outcome
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_server import Agent, WorkflowContext, tool, workflow
-from noeta_server.kernel.request import ModelRequest
+from noeta_server import Agent, Runner, WorkflowContext, tool, workflow
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models import Model, ReplyStream, ScriptedModel, call
 from noeta_server.plugins import Compaction
-from noeta_server.runner import Runner
-from noeta_server.workflows import Workflow
+from noeta_server.sdk.workflow import Workflow
 from tests.support.providers import APIS, MockProvider
 
 # From a client and a size to the seconds that the case took.

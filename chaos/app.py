@@ -12,10 +12,10 @@ from chaos.journal import EFFECTS_VARIABLE, PROCESS_VARIABLE, SIGHTINGS_VARIABLE
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_server import Agent, ToolContext, WorkflowContext, tool, workflow
-from noeta_server.kernel.request import ModelRequest
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models import Model, ScriptedModel, call
 from noeta_server.plugins import Plugin
-from noeta_server.workflows.results import StepFailed
+from noeta_server.sdk.workflow.results import StepFailed
 
 # Time for a kill to land on either side of an effect, and inside a model call.
 _WINDOW_S = 0.03

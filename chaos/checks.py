@@ -11,7 +11,7 @@ from chaos.journal import Entry
 from chaos.load import digest
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_server.kernel.check import check_log
+from noeta_server.kernel.task.check import check_log
 
 ENDED = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED)
 _MODEL_CALL = "a model call"

@@ -32,7 +32,7 @@ _PRELOADED = [
     "noeta_server.cli.hosting",
     "noeta_server.cli.servers",
     "noeta_server.rpc.server",
-    "noeta_server.runner",
+    "noeta_server.process.runner",
     "noeta_server.store.postgres",
     "noeta_server.store.sqlite",
     "sqlalchemy.dialects.postgresql",

@@ -6,7 +6,7 @@ from statistics import median
 import psutil
 
 from chaos.cluster import Cluster
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 
 ALLOWED_GROWTH = 0.05
 _PARTS = 5

@@ -10,7 +10,7 @@ from chaos.app import overrun
 from chaos.evidence import Evidence, at_restart_limit
 from chaos.journal import Entry
 from noeta_client import v1 as pb
-from noeta_server.kernel.events import is_unknown
+from noeta_server.kernel.task.events import is_unknown
 
 KILLED, FENCED = "its runner was killed", "its runner was fenced out"
 CANCELLED, TIMED_OUT = "it was cancelled", "it timed out"

@@ -1,6 +1,7 @@
 """Clients for a Noeta store. `noeta_client.v1` has the messages, and `noeta_client.codec` their JSON form."""
 
 from noeta_client.client import Client
+from noeta_client.connection.tls import Tls
 from noeta_client.errors import (
     AgentNotFound,
     AlreadyAnswered,
@@ -27,7 +28,6 @@ from noeta_client.errors import (
 )
 from noeta_client.outcome import Outcome
 from noeta_client.sync_client import SyncClient
-from noeta_client.tls import Tls
 from noeta_client.v1 import Image, LiveText, Recorded
 
 __all__ = [

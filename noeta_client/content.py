@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from noeta_client import v1 as pb
-from noeta_client.text import clean
+from noeta_client.contract.text import clean
 
 
 def text_message(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self, cast
 
 from noeta_client import v1 as pb
-from noeta_client.enums import status_word
+from noeta_client.codec.enums import status_word
 
 Status = Literal["done", "failed", "cancelled", "waiting"]
 

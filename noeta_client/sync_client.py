@@ -10,16 +10,16 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 import grpc
 
 from noeta_client import catalog as catalogs
-from noeta_client import data, reads, verification, writes
-from noeta_client import schedules as scheduling
-from noeta_client import session as steps
-from noeta_client import tokens as access
 from noeta_client import v1 as pb
 from noeta_client.connection import sync_channel
-from noeta_client.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
-from noeta_client.tls import Tls
-from noeta_client.tracing import with_trace
-from noeta_client.watchdog import UNGUARDED, Silence, Watchdog
+from noeta_client.connection.tls import Tls
+from noeta_client.contract.tracing import with_trace
+from noeta_client.operations import data, reads, verification, writes
+from noeta_client.operations import schedules as scheduling
+from noeta_client.operations import tokens as access
+from noeta_client.transport import session as steps
+from noeta_client.transport.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
+from noeta_client.transport.watchdog import UNGUARDED, Silence, Watchdog
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

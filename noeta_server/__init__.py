@@ -5,13 +5,17 @@ from typing import TYPE_CHECKING
 from noeta_server.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from noeta_server.agent import Agent
-    from noeta_server.context import TaskView, ToolContext
-    from noeta_server.tools.base import ToolError, ToolOutput, tool
-    from noeta_server.workflows import StepFailed, WaveFailed, WorkflowContext, workflow
+    from noeta_server.process.runner import Runner
+    from noeta_server.runner.settings import RunnerSettings
+    from noeta_server.sdk.agent import Agent
+    from noeta_server.sdk.context import TaskView, ToolContext
+    from noeta_server.sdk.tool import ToolError, ToolOutput, tool
+    from noeta_server.sdk.workflow import StepFailed, WaveFailed, WorkflowContext, workflow
 
 __all__ = [
     "Agent",
+    "Runner",
+    "RunnerSettings",
     "StepFailed",
     "TaskView",
     "ToolContext",
@@ -25,15 +29,17 @@ __all__ = [
 
 # Imported on first use, so that client commands start without the server's code.
 _MODULES = {
-    "Agent": "agent",
-    "TaskView": "context",
-    "ToolContext": "context",
-    "ToolError": "tools.base",
-    "ToolOutput": "tools.base",
-    "tool": "tools.base",
-    "StepFailed": "workflows",
-    "WaveFailed": "workflows",
-    "WorkflowContext": "workflows",
-    "workflow": "workflows",
+    "Runner": "process.runner",
+    "RunnerSettings": "runner.settings",
+    "Agent": "sdk.agent",
+    "TaskView": "sdk.context",
+    "ToolContext": "sdk.context",
+    "ToolError": "sdk.tool",
+    "ToolOutput": "sdk.tool",
+    "tool": "sdk.tool",
+    "StepFailed": "sdk.workflow",
+    "WaveFailed": "sdk.workflow",
+    "WorkflowContext": "sdk.workflow",
+    "workflow": "sdk.workflow",
 }
 __getattr__ = lazy_names(__name__, _MODULES)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from noeta_client.text import checked_json, clip, from_json
+from noeta_client.contract.text import checked_json, clip, from_json
 
 _PROBLEM_CHARS = 1_000
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-from noeta_client.text import clean
+from noeta_client.contract.text import clean
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")

@@ -71,7 +71,7 @@ async def web(server):
 @pytest.fixture
 async def host(server, home, tmp_path):
     """`await host(*agents, **settings)` starts a runner in this process, with `tmp_path` as its workspace."""
-    from noeta_server.runner import Runner, RunnerSettings
+    from noeta_server import Runner, RunnerSettings
 
     defaults = {"address": server.address, "token": server.token, "home": home, "workspace": tmp_path}
     async with AsyncExitStack() as runners:

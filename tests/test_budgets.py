@@ -8,12 +8,12 @@ import pytest
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
 from noeta_server import Agent, ToolContext, WorkflowContext, tool, workflow
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.kernel.waiting import for_budget
-from noeta_server.listening import StartupError
+from noeta_server.kernel.agent.request import ModelRequest
+from noeta_server.kernel.agent.waiting import for_budget
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Plugin
 from noeta_server.rpc.server import StoreSettings, serve_store
+from noeta_server.startup import StartupError
 from noeta_server.store import open_store
 from tests.support.agents import Recording, reply, results
 from tests.support.stores import CALLED, ME, User, Worker, child, replied

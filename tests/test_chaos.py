@@ -14,7 +14,7 @@ from chaos.journal import Journal
 from chaos.load import AGENTS, Load
 from noeta_client import Client
 from noeta_client import v1 as pb
-from noeta_server.kernel.events import outcome_unknown
+from noeta_server.kernel.task.events import outcome_unknown
 from tests.support.tools import ROOT, missing, output_of
 
 

@@ -9,8 +9,8 @@ import typer
 import yaml
 
 from noeta_server.cli import servers
-from noeta_server.health import LIVENESS
-from noeta_server.runner import load_app
+from noeta_server.process.app import load_app
+from noeta_server.transport.health import LIVENESS
 from tests.support.tools import ROOT
 
 DEPLOY = ROOT / "deploy"

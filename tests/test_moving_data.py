@@ -13,11 +13,10 @@ from noeta_client import Client, codec
 from noeta_client import v1 as pb
 from noeta_client.connection import find_target
 from noeta_client.errors import InvalidRequest, TaskNotFound
-from noeta_server import Agent, tool
-from noeta_server.kernel.reducers import Folding
+from noeta_server import Agent, Runner, RunnerSettings, tool
+from noeta_server.kernel.agent.reducers import Folding
 from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc.server import StoreSettings, serve_store
-from noeta_server.runner import Runner, RunnerSettings
 from noeta_server.runner.link import Link
 from noeta_server.runner.pickup import Pickup
 from tests.support.data import exported, problems

@@ -8,7 +8,7 @@ from asyncio.subprocess import PIPE
 
 import pytest
 
-from noeta_client import keys
+from noeta_client.contract import keys
 from tests.support.examples import go_programs, typescript_client
 from tests.support.tools import ROOT
 

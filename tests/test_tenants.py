@@ -83,7 +83,7 @@ async def test_live_text_stays_in_its_namespace(server, bearer, channel):
 
 
 async def test_an_admin_manages_only_its_namespace_and_the_root_token_all(bearer, client, monkeypatch):
-    monkeypatch.setattr("noeta_client.reads.LARGEST_PAGE", 2)
+    monkeypatch.setattr("noeta_client.operations.reads.LARGEST_PAGE", 2)
     boss, _ = await bearer("boss", "admin")
     await bearer("app", "client", "zeta")
     await boss.create_token("app", "read")

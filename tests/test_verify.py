@@ -12,7 +12,7 @@ import pytest
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_server import Agent
-from noeta_server.kernel.check import check_log
+from noeta_server.kernel.task.check import check_log
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Questions
 from tests.support.agents import Gate, reply, until

@@ -9,12 +9,12 @@ import msgspec
 from google.protobuf.descriptor import FieldDescriptor as Types
 from google.protobuf.message import Message
 
-from noeta_client import non_finite
 from noeta_client.codec import form as forms
 from noeta_client.codec.form import Field, form_of
+from noeta_client.contract import non_finite
+from noeta_client.contract.limits import JSON_DEPTH
+from noeta_client.contract.text import checked_json, clean, clean_escapes, clip, to_exact_json
 from noeta_client.errors import InvalidRequest
-from noeta_client.limits import JSON_DEPTH
-from noeta_client.text import checked_json, clean, clean_escapes, clip, to_exact_json
 
 _M = TypeVar("_M", bound=Message)
 # Takes a value, and how deep in messages it is.

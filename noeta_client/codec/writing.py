@@ -10,9 +10,9 @@ import msgspec
 from google.protobuf.descriptor import FieldDescriptor as Types
 from google.protobuf.message import Message
 
-from noeta_client import non_finite
 from noeta_client.codec import form as forms
 from noeta_client.codec.form import Field, Form, form_of
+from noeta_client.contract import non_finite
 from noeta_client.errors import InvalidRequest
 
 _Parse = Callable[[str], Any]

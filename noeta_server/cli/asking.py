@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from noeta_client import v1 as pb
-from noeta_client.text import from_json, to_json
+from noeta_client.contract.text import from_json, to_json
 from noeta_server.cli.terminal import Show, note, show_diff
 
 if TYPE_CHECKING:
-    from noeta_server.kernel.questions import Question
+    from noeta_server.kernel.task.questions import Question
 
 # Keywords of the client's `answer`.
 Reply = dict[str, Any]
@@ -22,7 +22,7 @@ _DECISION = re.compile(r"(y|yes|n|no|a|always)[.!]?|(yes|no|always|[yna](?=[,:])
 
 
 def questions_of(request: pb.PendingRequest) -> "list[Question]":
-    from noeta_server.kernel.questions import read_questions
+    from noeta_server.kernel.task.questions import read_questions
 
     return read_questions(request.detail_json)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from noeta_client import v1 as pb
-from noeta_client.usage import add_usage, dollars
+from noeta_client.contract.usage import add_usage, dollars
 from noeta_server.cli.clients import open_client
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import resolve

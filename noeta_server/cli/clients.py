@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from noeta_client import SyncClient
-from noeta_client.home import database_path, home
+from noeta_client.connection.home import database_path, home
 from noeta_server.cli.local import any_store
 
 

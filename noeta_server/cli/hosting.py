@@ -20,10 +20,10 @@ from noeta_server.web import RunningWeb, serve_http
 
 # Each process imports only the server that it runs.
 if TYPE_CHECKING:
-    from noeta_server.agent import Agent
     from noeta_server.rpc.server import RunningStore, StoreSettings
-    from noeta_server.runner import RunnerSettings
-    from noeta_server.workflows import Workflow
+    from noeta_server.runner.settings import RunnerSettings
+    from noeta_server.sdk.agent import Agent
+    from noeta_server.sdk.workflow import Workflow
 
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
@@ -67,15 +67,15 @@ async def host_store(
 
 
 def prepare_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> Coroutine[Any, Any, None]:
-    from noeta_server.runner import load_app
+    from noeta_server.process.app import load_app
 
     life.stop_with_parent()
     return _host_runner(life, load_app(app), settings)
 
 
 def prepare_suspects(life: Lifecycle, app: str) -> Coroutine[Any, Any, None]:
-    from noeta_server.runner import load_app
-    from noeta_server.runner.suspect_process import SuspectProcess
+    from noeta_server.process.app import load_app
+    from noeta_server.process.suspect_process import SuspectProcess
 
     process, agents = SuspectProcess(), load_app(app)
 
@@ -90,7 +90,7 @@ def prepare_suspects(life: Lifecycle, app: str) -> Coroutine[Any, Any, None]:
 async def _host_runner(
     life: Lifecycle, agents: Sequence["Agent | Workflow"], settings: "RunnerSettings"
 ) -> None:
-    from noeta_server.runner import Runner
+    from noeta_server.process.runner import Runner
 
     names = [agent.name for agent in agents]
     async with AsyncExitStack() as stack:

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, JSON_DEPTH, MIB
-from noeta_client.text import clean, clip
+from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES, JSON_DEPTH, MIB
+from noeta_client.contract.text import clean, clip
 from noeta_server.cli.exits import CommandError
 
 

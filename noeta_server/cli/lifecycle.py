@@ -17,7 +17,7 @@ from noeta_server.cli.children import Lifeline, Started
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.signals import StopSignals
 from noeta_server.cli.terminal import report_error, write
-from noeta_server.listening import StartupError
+from noeta_server.startup import StartupError
 from noeta_server.telemetry.logs import LogFormat, configure_logging, without_passwords
 from noeta_server.telemetry.metrics import serve_metrics
 

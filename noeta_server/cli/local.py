@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from noeta_client.home import address_path
+from noeta_client.connection.home import address_path
 from noeta_server.cli.children import Child
 from noeta_server.cli.exits import CommandError
 from noeta_server.defaults import FREE_PORT

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-from noeta_client.limits import MIB
-from noeta_client.tls import tls_from_environment
-from noeta_server.admission import Limits
+from noeta_client.connection.tls import tls_from_environment
+from noeta_client.contract.limits import MIB
 from noeta_server.cli.exits import CommandError
-from noeta_server.listening import ServerTls
+from noeta_server.transport.admission import Limits
+from noeta_server.transport.listening import ServerTls
 
 WRITE_MIB = Limits.write_bytes // MIB
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 
 _REDRAW_EVERY_S = 0.2
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from noeta_client import home as homes
 from noeta_client.connection import DEFAULT_ADDRESS
-from noeta_client.limits import MIB
-from noeta_server.admission import Limits
+from noeta_client.connection import home as homes
+from noeta_client.contract.limits import MIB
 from noeta_server.cli import mesh_options as net
 from noeta_server.cli.http_options import Http, http_address
 from noeta_server.cli.option_groups import with_options
 from noeta_server.cli.options import ASSISTANT_APP, Home, Store, Token, period
 from noeta_server.cli.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
 from noeta_server.defaults import CONCURRENCY, FREE_PORT, LEASE_S
+from noeta_server.transport.admission import Limits
 
 if TYPE_CHECKING:
     from noeta_server.rpc.server import StoreSettings
@@ -183,7 +183,7 @@ def runner(
     from noeta_server.cli.children import NOETA
     from noeta_server.cli.hosting import prepare_runner, prepare_suspects
     from noeta_server.cli.lifecycle import Lifecycle
-    from noeta_server.runner import RunnerSettings
+    from noeta_server.runner.settings import RunnerSettings
 
     if tls_key:
         # The built-in tools stay away from the file that this variable names.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from noeta_client import SyncClient
-from noeta_client.home import home as default_home
+from noeta_client.connection.home import home as default_home
 from noeta_server.cli.children import Child
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.local import shared_store, workspace_queue

@@ -4,8 +4,8 @@ from msgspec import Raw
 
 from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_client.enums import status_word
-from noeta_client.text import to_json
+from noeta_client.codec.enums import status_word
+from noeta_client.contract.text import to_json
 from noeta_server.cli.clients import open_client
 from noeta_server.cli.findings import describe
 from noeta_server.cli.ids import resolve

@@ -8,9 +8,9 @@ from typer import Argument, Exit, Option
 
 from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_client.enums import enum_word, status_word
-from noeta_client.limits import MOST_COUNT
-from noeta_client.text import to_json
+from noeta_client.codec.enums import enum_word, status_word
+from noeta_client.contract.limits import MOST_COUNT
+from noeta_client.contract.text import to_json
 from noeta_server.cli.clients import open_client
 from noeta_server.cli.exits import CommandError, ExitCode
 from noeta_server.cli.following import Follower

@@ -9,7 +9,7 @@ import typer
 from google.protobuf.message import Message
 
 from noeta_client import codec
-from noeta_client.text import clip, to_json
+from noeta_client.contract.text import clip, to_json
 
 # C0 and C1 controls except tab and newline, and the overrides that reorder what is shown.
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Argument, Context, Option, Typer
 
-from noeta_client import home as homes
 from noeta_client import v1 as pb
+from noeta_client.codec.enums import enum_word
+from noeta_client.connection import home as homes
 from noeta_client.connection import saved_token
-from noeta_client.enums import enum_word
 from noeta_server.cli.clients import open_client
 from noeta_server.cli.examples import epilog
 from noeta_server.cli.exits import CommandError

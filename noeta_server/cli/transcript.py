@@ -6,7 +6,7 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_client.text import from_json
+from noeta_client.contract.text import from_json
 from noeta_server.cli.terminal import note, one_line, show_diff, write
 
 DROPPED = "[the text above was dropped]"

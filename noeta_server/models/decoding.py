@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from noeta_client import v1 as pb
-from noeta_client.text import clean, to_json
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import ModelError, ReplyStream
+from noeta_client.contract.text import clean, to_json
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.encoding import Json, wire_name
+from noeta_server.sdk.model import ModelError, ReplyStream
 
 # Protobuf raises ValueError for a count out of range, and for text that UTF-8 cannot hold.
 _WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
-from noeta_client.text import from_json
-from noeta_server.kernel.request import ModelRequest
+from noeta_client.contract.limits import MIB
+from noeta_client.contract.text import from_json
+from noeta_server.kernel.agent.request import ModelRequest
 
 Json = dict[str, Any]
 

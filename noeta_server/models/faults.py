@@ -7,8 +7,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from noeta_client.text import clean, clip
-from noeta_server.models.base import Fault, ModelError
+from noeta_client.contract.text import clean, clip
+from noeta_server.sdk.model import Fault, ModelError
 
 _MESSAGE_CHARS = 1000
 # Neither has a code that every server uses, so the wording is all there is to go by.

@@ -2,11 +2,11 @@
 
 import functools
 
-from noeta_server.kernel.config import split_model
+from noeta_server.kernel.task.config import split_model
 from noeta_server.models.anthropic import AnthropicModel
-from noeta_server.models.base import Model
 from noeta_server.models.chat import OpenAIChatModel
 from noeta_server.models.responses import OpenAIModel
+from noeta_server.sdk.model import Model
 
 _ADAPTERS = {adapter.provider: adapter for adapter in (AnthropicModel, OpenAIModel, OpenAIChatModel)}
 

@@ -11,12 +11,12 @@ from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.text import to_exact_json
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import Model, ModelError, ReplyStream
+from noeta_client.contract.text import to_exact_json
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.decoding import Decoder
 from noeta_server.models.encoding import Json
 from noeta_server.models.faults import for_the_log, provider_error
+from noeta_server.sdk.model import Model, ModelError, ReplyStream
 
 
 class Options(TypedDict, total=False):

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from noeta_client.text import from_json, to_json
-from noeta_server.kernel.request import ModelRequest, ToolSpec
+from noeta_client.contract.text import from_json, to_json
+from noeta_server.kernel.agent.request import ModelRequest, ToolSpec
 from noeta_server.models.encoding import Json, wire_name
 
 _REFUSED_AT_THE_TOP = ("anyOf", "oneOf", "allOf", "enum", "not")

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 
 from noeta_client import v1 as pb
-from noeta_client.text import clean, to_json
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import Model, ModelError, ReplyStream
+from noeta_client.contract.text import clean, to_json
+from noeta_server.kernel.agent.request import ModelRequest
+from noeta_server.sdk.model import Model, ModelError, ReplyStream
 
 Reply = str | pb.Block | Sequence[str | pb.Block] | pb.ModelResponse
 Script = Sequence[Reply] | Callable[[ModelRequest], Reply | Awaitable[Reply]]

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-from noeta_server.agent import Agent
-from noeta_server.plugins.base import Plugin
 from noeta_server.plugins.compaction import Compaction
 from noeta_server.plugins.deferred import DeferredTools
 from noeta_server.plugins.results import Results
 from noeta_server.plugins.structured import StructuredOutput
 from noeta_server.plugins.subagents import HandBack, SubAgents
+from noeta_server.sdk.agent import Agent
+from noeta_server.sdk.plugin import Plugin
 
 
 def plugins_of(agent: Agent, subagent_names: Collection[str]) -> list[Plugin]:

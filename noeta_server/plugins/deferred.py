@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.text import clip
-from noeta_server.plugins.base import Plugin
-from noeta_server.tools.base import FunctionTool, Tool, ToolError
+from noeta_client.contract.text import clip
+from noeta_server.sdk.plugin import Plugin
+from noeta_server.sdk.tool import FunctionTool, Tool, ToolError
 
 _BLURB_CHARS = 100
 

@@ -1,9 +1,9 @@
 """Lets the model put questions to a person."""
 
-from noeta_server.context import Park, ToolContext
-from noeta_server.kernel.questions import Question
-from noeta_server.plugins.base import Plugin
-from noeta_server.tools.base import tool
+from noeta_server.kernel.task.questions import Question
+from noeta_server.sdk.context import Park, ToolContext
+from noeta_server.sdk.plugin import Plugin
+from noeta_server.sdk.tool import tool
 
 
 @tool(retry_safe=True)

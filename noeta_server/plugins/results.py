@@ -2,10 +2,10 @@
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_client.limits import PAGE_CHARS
-from noeta_server.context import ToolContext
-from noeta_server.plugins.base import Plugin
-from noeta_server.tools.base import ToolError, tool
+from noeta_client.contract.limits import PAGE_CHARS
+from noeta_server.sdk.context import ToolContext
+from noeta_server.sdk.plugin import Plugin
+from noeta_server.sdk.tool import ToolError, tool
 
 _EVENTS_AT_ONCE = 500
 

@@ -2,9 +2,9 @@
 
 import re
 
-from noeta_server.context import TaskView
-from noeta_server.plugins.base import Plugin
 from noeta_server.schemas import problem_with
+from noeta_server.sdk.context import TaskView
+from noeta_server.sdk.plugin import Plugin
 
 _FENCED = re.compile(r"```\w*\s*\n(.*)\n\s*```", re.DOTALL)
 

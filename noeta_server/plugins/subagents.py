@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.enums import status_word
-from noeta_server.context import Park, ToolContext
-from noeta_server.kernel.reducers import Record
-from noeta_server.kernel.state import TaskState
-from noeta_server.plugins.base import Plugin
-from noeta_server.tools.base import FunctionTool, ToolError, ToolOutput, tool
+from noeta_client.codec.enums import status_word
+from noeta_server.kernel.agent.reducers import Record
+from noeta_server.kernel.agent.state import TaskState
+from noeta_server.sdk.context import Park, ToolContext
+from noeta_server.sdk.plugin import Plugin
+from noeta_server.sdk.tool import FunctionTool, ToolError, ToolOutput, tool
 
 
 class _Delegate(FunctionTool[..., Any]):

@@ -5,8 +5,8 @@ from contextlib import aclosing
 from functools import partial
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import MOST_COUNT
 from noeta_client.errors import InvalidRequest
-from noeta_client.limits import MOST_COUNT
 from noeta_server.rpc import transfers
 from noeta_server.rpc.fields import check_name
 from noeta_server.rpc.token_service import TokenMethods

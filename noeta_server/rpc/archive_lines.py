@@ -8,8 +8,8 @@ from typing import Any
 
 from noeta_client import codec
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, MIB
 from noeta_client.errors import InvalidRequest
-from noeta_client.limits import ENVELOPE_BYTES, ITEM_BYTES, MIB
 from noeta_server.rpc.fields import check_count, check_name, check_size
 from noeta_server.store.staging import Line, at_line
 

@@ -8,10 +8,10 @@ from functools import partial
 from google.protobuf.descriptor import MethodDescriptor
 
 from noeta_client.errors import BadToken, Forbidden
-from noeta_server.guards import Door, Guard
 from noeta_server.rpc.keyring import SESSION_REFUSED, Keyring
 from noeta_server.rpc.roles import NOT_FOR_SESSIONS, allowed_roles
 from noeta_server.store import Caller, Role
+from noeta_server.transport.guards import Door, Guard
 
 
 class TokenGuard(Guard):

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import BATCH_CREATES, MIB
 from noeta_client.errors import Internal, InvalidRequest, NoetaError, TooLarge
-from noeta_client.limits import BATCH_CREATES, MIB
 from noeta_server.background import cancel_and_wait
 
 log = logging.getLogger(__name__)

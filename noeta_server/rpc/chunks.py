@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import BLOB_BYTES, MIB
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import BLOB_BYTES, MIB
 
 _Upload = TypeVar("_Upload", pb.PutBlobRequest, pb.PutSnapshotRequest)
 

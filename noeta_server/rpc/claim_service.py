@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from noeta_client import v1 as pb
+from noeta_client.contract.sizes import chunks
 from noeta_client.errors import InvalidRequest
-from noeta_client.sizes import chunks
 from noeta_server.rpc import streams
 from noeta_server.rpc.chunks import gather
 from noeta_server.rpc.entries import check_lease, check_registration, check_runner, refuse_entries

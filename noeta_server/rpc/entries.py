@@ -1,9 +1,9 @@
 """Checks of what runners send."""
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTES
 from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
-from noeta_client.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTES
-from noeta_server.kernel.waiting import WAKE, expiry
+from noeta_server.kernel.agent.waiting import WAKE, expiry
 from noeta_server.rpc.fields import check_count, check_name, check_size
 from noeta_server.rpc.inputs import check_history, prepare_config, prepare_signal
 

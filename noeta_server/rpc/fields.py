@@ -4,10 +4,10 @@ from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import ITEM_BYTES, LARGEST_PAGE, MOST_COUNT, NAME_BYTES
+from noeta_client.contract.sizes import check_bytes
+from noeta_client.contract.text import checked_json
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import ITEM_BYTES, LARGEST_PAGE, MOST_COUNT, NAME_BYTES
-from noeta_client.sizes import check_bytes
-from noeta_client.text import checked_json
 
 
 def check_name(value: str, field: str, *, required: bool = False) -> None:

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from noeta_client.connection import TOKEN_TEXT
-from noeta_client.home import token_path
-from noeta_server.serving import StartupError
+from noeta_client.connection.home import token_path
+from noeta_server.startup import StartupError
 
 
 def default_token(home: Path, given: str | None) -> str:

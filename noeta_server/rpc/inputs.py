@@ -4,10 +4,10 @@ import hashlib
 import math
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import BLOB_BYTES, IMAGE_TYPES, ITEM_BYTES, MIB
+from noeta_client.contract.text import clip
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_client.limits import BLOB_BYTES, IMAGE_TYPES, ITEM_BYTES, MIB
-from noeta_client.text import clip
-from noeta_server.kernel.config import apply_signal, split_model
+from noeta_server.kernel.task.config import apply_signal, split_model
 from noeta_server.rpc.fields import check_count, check_enum, check_name, check_size, json_field
 from noeta_server.schemas import validator
 

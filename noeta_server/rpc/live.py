@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 from noeta_server.store.live_text import SharedText
 
 _BACKLOG_BYTES = MIB // 4

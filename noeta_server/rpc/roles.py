@@ -2,7 +2,7 @@
 
 from google.protobuf.descriptor import MethodDescriptor
 
-from noeta_server.listening import StartupError
+from noeta_server.startup import StartupError
 from noeta_server.store import Role
 
 # For whatever reaches past one namespace, such as a copy of the whole database.

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from noeta_client import v1 as pb
 from noeta_client.connection import DEFAULT_ADDRESS
-from noeta_client.home import address_path, database_path
-from noeta_server.admission import Limits
+from noeta_client.connection.home import address_path, database_path
 from noeta_server.defaults import LEASE_S
-from noeta_server.listening import ServerTls, StartupError
 from noeta_server.rpc.admin_service import AdminService
 from noeta_server.rpc.auth import TokenGuard
 from noeta_server.rpc.blob_service import BlobService
@@ -23,10 +21,13 @@ from noeta_server.rpc.schedule_service import ScheduleService
 from noeta_server.rpc.session_service import SessionService
 from noeta_server.rpc.store_service import StoreService
 from noeta_server.rpc.streams import Streams
-from noeta_server.serving import serve_grpc
+from noeta_server.startup import StartupError
 from noeta_server.store import ROOT, CannotOpen, Store, open_store
 from noeta_server.store.live_text import SharedText
 from noeta_server.store.prices import NO_PRICES, Prices, read_prices
+from noeta_server.transport.admission import Limits
+from noeta_server.transport.listening import ServerTls
+from noeta_server.transport.serving import serve_grpc
 
 
 @dataclass(frozen=True)

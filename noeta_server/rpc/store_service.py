@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 from noeta_server import packed
 from noeta_server.rpc.batches import check_batch, merged
 from noeta_server.rpc.cursor import Following

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from noeta_client.contract.limits import HEARTBEAT_S as HEARTBEAT_S
 from noeta_client.errors import Unavailable
-from noeta_client.limits import HEARTBEAT_S as HEARTBEAT_S
 
 _STOPPING = "The store is stopping; call again"
 

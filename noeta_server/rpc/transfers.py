@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import CHUNK_BYTES
 from noeta_client.errors import InvalidRequest
-from noeta_client.limits import CHUNK_BYTES
 from noeta_server.rpc.archive_lines import read_lines
 from noeta_server.rpc.fields import check_name
 from noeta_server.store import Caller, Store

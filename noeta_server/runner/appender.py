@@ -9,8 +9,8 @@ import msgspec
 from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import MIB
 from noeta_client.errors import NoetaError
-from noeta_client.limits import MIB
 from noeta_server import packed
 from noeta_server.runner.exchange import Exchange
 from noeta_server.runner.link import Link

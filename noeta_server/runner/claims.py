@@ -9,33 +9,30 @@ import grpc
 
 from noeta_client import v1 as pb
 from noeta_client.connection import Target
+from noeta_client.connection.home import home as default_home
 from noeta_client.errors import ClaimLost, Internal, NoetaError, SeqConflict, TaskNotFound, UnreadableLog
-from noeta_client.failures import backoff
-from noeta_client.home import home as default_home
+from noeta_client.transport.failures import backoff
 from noeta_server import user_code
-from noeta_server.agent import Agent
 from noeta_server.background import cancel_and_wait
-from noeta_server.kernel.endings import force_end, task_ended
-from noeta_server.kernel.state import DamagedLog, NewerLog
+from noeta_server.kernel.agent.endings import force_end, task_ended
+from noeta_server.kernel.agent.state import DamagedLog, NewerLog
 from noeta_server.runner.appender import Appender
-from noeta_server.runner.host import Host, Program
-from noeta_server.runner.hosted import host_all
+from noeta_server.runner.host import Host, LoadPrograms, Program
 from noeta_server.runner.link import Link
 from noeta_server.runner.live import Publisher
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.pickup import Pickup
 from noeta_server.runner.settings import RunnerSettings
-from noeta_server.stops import CannotRun, NeedsOwnProcess
+from noeta_server.runner.stops import CannotRun, NeedsOwnProcess
 from noeta_server.telemetry import metrics, tracing
 from noeta_server.telemetry.logs import current_task, discreet_logger
-from noeta_server.workflows import Workflow
 
 _log = discreet_logger(__name__)
 
 
 async def open_claims(
     stack: AsyncExitStack,
-    agents: Iterable[Agent | Workflow],
+    load: LoadPrograms,
     settings: RunnerSettings,
     target: Target,
     identity: pb.RunnerIdentity,
@@ -46,7 +43,7 @@ async def open_claims(
     stack.push_async_callback(link.channel.close)
     home = (settings.home or default_home()).resolve()
     host = Host(settings, home, settings.workspace.resolve(), Publisher(link))
-    return Claims(identity, link, host, await host_all(list(agents), stack), log_type)
+    return Claims(identity, link, host, await load(stack), log_type)
 
 
 class Claims:

@@ -13,13 +13,13 @@ import grpc
 from noeta_client import v1 as pb
 from noeta_client.connection import Target, aio_channel
 from noeta_client.errors import NoetaError
-from noeta_client.failures import RETRYABLE, backoff, translate
-from noeta_client.requests import upload
+from noeta_client.operations.requests import upload
+from noeta_client.transport.failures import RETRYABLE, backoff, translate
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 from noeta_server import packed
-from noeta_server.kernel.waiting import WAKE
+from noeta_server.kernel.agent.waiting import WAKE
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)

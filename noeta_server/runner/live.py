@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 
 from noeta_client import v1 as pb
+from noeta_client.contract.text import clean
 from noeta_client.errors import NoetaError
-from noeta_client.text import clean
 from noeta_server.runner.link import Link
 
 # Text that arrives within this time shares one RPC; a reply that ends within it needs none.

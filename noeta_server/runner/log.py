@@ -8,14 +8,14 @@ from types import TracebackType
 from typing import TypeVar
 
 from noeta_client import v1 as pb
+from noeta_client.contract.tracing import current_traceparent
 from noeta_client.errors import ClaimLost, Forbidden, InvalidRequest, NoetaError, TooLarge, from_failure
-from noeta_client.tracing import current_traceparent
-from noeta_server.kernel.events import input_taken, notice
-from noeta_server.kernel.reducers import Folding
-from noeta_server.kernel.state import TaskState
+from noeta_server.kernel.agent.reducers import Folding
+from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.task.events import input_taken, notice
 from noeta_server.runner.appender import Appender, Entry
 from noeta_server.runner.link import Link
-from noeta_server.stops import Interrupted
+from noeta_server.runner.stops import Interrupted
 from noeta_server.telemetry import tracing
 
 _T = TypeVar("_T")

@@ -6,11 +6,11 @@ from time import monotonic
 from typing import Protocol
 
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
-from noeta_server.kernel.fold import check_seq
-from noeta_server.kernel.reducers import Folding
-from noeta_server.kernel.request import RequestHasher
-from noeta_server.kernel.state import DamagedLog, TaskState
+from noeta_client.contract.limits import MIB
+from noeta_server.kernel.agent.fold import check_seq
+from noeta_server.kernel.agent.reducers import Folding
+from noeta_server.kernel.agent.request import RequestHasher
+from noeta_server.kernel.agent.state import DamagedLog, TaskState
 from noeta_server.runner.link import Link
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.snapshots import MIN_EVENTS, Snapshots, is_due

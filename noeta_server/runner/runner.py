@@ -10,16 +10,15 @@ from typing import Self
 from noeta_client import v1 as pb
 from noeta_client.connection import find_target
 from noeta_client.errors import Internal, Unavailable
-from noeta_client.failures import backoff
-from noeta_server.agent import Agent
+from noeta_client.transport.failures import backoff
 from noeta_server.runner.claims import open_claims
 from noeta_server.runner.exchange import Exchange
-from noeta_server.runner.identity import new_identity, take_slot
+from noeta_server.runner.host import LoadPrograms
 from noeta_server.runner.leases import renewing
+from noeta_server.runner.leases.identity import new_identity, take_slot
 from noeta_server.runner.service import serve_runner
 from noeta_server.runner.settings import RunnerSettings
 from noeta_server.runner.suspects import Job, Suspects
-from noeta_server.workflows import Workflow
 
 _log = logging.getLogger(__name__)
 _POLL_S = 20.0
@@ -27,14 +26,13 @@ _POLL_S = 20.0
 _FIRST_CONTACT_S = 5.0
 
 
-class Runner:
-    """`async with Runner(agents):` serves in the background. Leaving the block stops at once."""
+class ProgramRunner:
+    """An async context manager that serves in the background. Leaving it stops at once."""
 
     address: str
 
-    def __init__(self, agents: Iterable[Agent | Workflow], settings: RunnerSettings | None = None) -> None:
-        self._agents = list(agents)
-        self._settings = settings or RunnerSettings()
+    def __init__(self, load: LoadPrograms, settings: RunnerSettings) -> None:
+        self._load, self._settings = load, settings
         self._draining = asyncio.Event()
         self._claim_number = 0
 
@@ -75,7 +73,7 @@ class Runner:
         settings = self._settings
         target = find_target(settings.address, settings.token, folder=settings.home, tls=settings.store_tls)
         identity = new_identity()
-        self._claims = claims = await open_claims(stack, self._agents, settings, target, identity)
+        self._claims = claims = await open_claims(stack, self._load, settings, target, identity)
         self._link = link = claims.link
         self._suspects = Suspects(claims, lambda tasks: Job(target, identity, settings, tasks, link.now()))
         slot = stack.enter_context(take_slot(claims.host.home))

@@ -10,7 +10,7 @@ from noeta_client import v1 as pb
 from noeta_client.connection import Target
 from noeta_client.errors import BadToken
 from noeta_server.runner.settings import RunnerSettings
-from noeta_server.serving import serve_grpc
+from noeta_server.transport.serving import serve_grpc
 
 
 @dataclass

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from noeta_client.tls import Tls
+from noeta_client.connection.tls import Tls
 from noeta_server.defaults import CONCURRENCY, FREE_PORT
-from noeta_server.listening import ServerTls
+from noeta_server.transport.listening import ServerTls
 
 
 @dataclass(frozen=True, kw_only=True)

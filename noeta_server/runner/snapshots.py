@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import BLOB_BYTES
+from noeta_client.contract.sizes import chunks
 from noeta_client.errors import ClaimLost, NoetaError
-from noeta_client.limits import BLOB_BYTES
-from noeta_client.sizes import chunks
 from noeta_server import kernel
-from noeta_server.kernel import snapshot
-from noeta_server.kernel.reducers import Folding
-from noeta_server.kernel.state import TaskState
+from noeta_server.kernel.agent.reducers import Folding
+from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.task import snapshot
 from noeta_server.runner.link import Link
 
 _log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ MIN_EVENTS = 100
 _EVENTS_PER_MESSAGE = 3
 # Read now: after an upgrade in place, the files are no longer the code that is running.
 _KERNEL = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(kernel.__file__).parent.glob("*.py")))
+    b"".join(path.read_bytes() for path in sorted(Path(kernel.__file__).parent.rglob("*.py")))
 )
 
 

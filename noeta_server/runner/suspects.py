@@ -17,7 +17,7 @@ from noeta_client import v1 as pb
 from noeta_client.connection import Target
 from noeta_server.runner.claims import Claims
 from noeta_server.runner.settings import RunnerSettings
-from noeta_server.tools.threads import in_thread
+from noeta_server.threads import in_thread
 
 _log = logging.getLogger(__name__)
 # Each child loads the whole app, so there are few of them. Together they hold a default runner's tasks.

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.endings import force_end
-from noeta_server.kernel.events import input_taken
-from noeta_server.kernel.state import TaskState
+from noeta_server.kernel.agent.endings import force_end
+from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.task.events import input_taken
 from noeta_server.store import effects, hosts, inbox, logs, suspects
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import Name, TaskRow

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, or_, select, update
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import MIB
 from noeta_client.errors import BlobNotFound
-from noeta_client.limits import MIB
 from noeta_server.store.batch import Batch
 from noeta_server.store.parts import PART_TASKS, Parts, Room, in_parts
 from noeta_server.store.rows import TaskRow

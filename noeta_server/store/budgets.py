@@ -6,9 +6,9 @@ Each of these first locks the row of the task that has the budget, so a wait and
 from sqlalchemy import select
 
 from noeta_client import v1 as pb
+from noeta_client.contract.usage import dollars, tokens_in
 from noeta_client.errors import InvalidRequest
-from noeta_client.usage import dollars, tokens_in
-from noeta_server.kernel.waits import budget_message
+from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store import broadcasts, inbox, ledgers
 from noeta_server.store.batch import Batch
 from noeta_server.store.callers import Caller

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from noeta_client import v1 as pb
+from noeta_client.contract.keys import derive
+from noeta_client.contract.limits import TREE_DEPTH, TREE_SPAWNS
+from noeta_client.contract.tracing import checked_traceparent
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
-from noeta_client.keys import derive
-from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
-from noeta_client.tracing import checked_traceparent
 from noeta_server.store import blobs, budgets, forks, inbox, ledgers, lifecycle, logs, origins, pages, retired
 from noeta_server.store.batch import Batch
 from noeta_server.store.callers import Caller

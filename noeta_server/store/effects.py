@@ -7,13 +7,13 @@ import msgspec
 from sqlalchemy import delete
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import ITEM_BYTES
+from noeta_client.contract.text import clip
+from noeta_client.contract.usage import add_usage
 from noeta_client.errors import InvalidRequest
-from noeta_client.limits import ITEM_BYTES
-from noeta_client.text import clip
-from noeta_client.usage import add_usage
-from noeta_server.kernel.events import is_result, is_unknown
-from noeta_server.kernel.usage import DROPPED_REPLY, usage_of
-from noeta_server.kernel.waits import requests_opened
+from noeta_server.kernel.task.events import is_result, is_unknown
+from noeta_server.kernel.task.usage import DROPPED_REPLY, usage_of
+from noeta_server.kernel.task.waits import requests_opened
 from noeta_server.store import broadcasts, inbox, ledgers, lifecycle, outcomes, pending, snapshots
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, func, select
 
 from noeta_client import v1 as pb
-from noeta_client.enums import status_word
+from noeta_client.codec.enums import status_word
+from noeta_client.contract.text import clip, from_json
 from noeta_client.errors import UnreadableLog
-from noeta_client.text import clip, from_json
 from noeta_server.store import hosts, pages, pending, spending, suspects
 from noeta_server.store.rows import TaskRow, read_task
 from noeta_server.store.statements import unindexed

@@ -7,6 +7,8 @@ from google.protobuf.message import Message
 from sqlalchemy import func, null, select, update
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, UNREAD_ITEMS
+from noeta_client.contract.text import clip
 from noeta_client.errors import (
     AlreadyAnswered,
     DedupeConflict,
@@ -16,9 +18,7 @@ from noeta_client.errors import (
     RequestNotFound,
     TaskEnded,
 )
-from noeta_client.limits import ENVELOPE_BYTES, ITEM_BYTES, UNREAD_ITEMS
-from noeta_client.text import clip
-from noeta_server.kernel.waits import check_answer
+from noeta_server.kernel.task.waits import check_answer
 from noeta_server.store import blobs, ledgers, lifecycle, pending
 from noeta_server.store.batch import Batch
 from noeta_server.store.callers import Caller

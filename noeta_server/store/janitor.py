@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 
 from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.background import cancel_and_wait
-from noeta_server.kernel.fold import apply
-from noeta_server.kernel.state import TaskState
+from noeta_server.kernel.agent.fold import apply
+from noeta_server.kernel.agent.state import TaskState
 from noeta_server.store import (
     abandoned,
     blobs,

@@ -6,8 +6,8 @@ Spending is kept in tokens by model, so it does not depend on the prices of the 
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.usage import add_usage
-from noeta_server.kernel.usage import Meter
+from noeta_client.contract.usage import add_usage
+from noeta_server.kernel.task.usage import Meter
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow, ids_in, path_step
 

@@ -1,7 +1,7 @@
 """Moves of a task's row between ready, claimed and waiting."""
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.waits import budget_message
+from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store import suspects
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from sqlalchemy import ColumnElement, Connection, func, select, union_all
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import DEFAULT_PAGE, ITEM_BYTES
 from noeta_client.errors import InvalidRequest
-from noeta_client.limits import DEFAULT_PAGE, ITEM_BYTES
 from noeta_server.store import pending
 from noeta_server.store.rows import TaskRow, read_task
 from noeta_server.store.statements import unindexed

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 from noeta_server import packed
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.waits import budget_message, turn_result
+from noeta_server.kernel.task.waits import budget_message, turn_result
 from noeta_server.store import pages, pending, spending
 from noeta_server.store.rows import TaskRow, read_task
 from noeta_server.store.tables import tasks

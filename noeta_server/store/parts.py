@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 from noeta_server.store.batch import Batch
 from noeta_server.store.writer import Writer
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, Select, func, null, or_, select, update
 
 from noeta_client import v1 as pb
-from noeta_client.limits import ENVELOPE_BYTES, ITEM_BYTES
-from noeta_server.kernel.waits import call_id_of
+from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES
+from noeta_server.kernel.task.waits import call_id_of
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow, descends_from
 from noeta_server.store.statements import MOST_IDS, Statement, arg, insert_into

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, delete, func, select
 
 from noeta_client import v1 as pb
+from noeta_client.contract.text import clip
 from noeta_client.errors import UnreadableLog
-from noeta_client.text import clip
-from noeta_server.kernel.check import Violation
+from noeta_server.kernel.task.check import Violation
 from noeta_server.store import broadcasts, effects, origins, snapshots, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.replay import Replay

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, func, select
 
 from noeta_client.errors import UnreadableLog
-from noeta_server.kernel.usage import Meter
+from noeta_server.kernel.task.usage import Meter
 from noeta_server.store import ledgers
 from noeta_server.store.rows import TaskRow
 from noeta_server.store.statements import Statement, arg

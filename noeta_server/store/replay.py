@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, UnreadableLog
-from noeta_server.kernel.check import LogChecker, Violation
+from noeta_server.kernel.task.check import LogChecker, Violation
 from noeta_server.store import creation, effects, inbox, ledgers, lifecycle, pages, pending
 from noeta_server.store.batch import Batch
 from noeta_server.store.origins import Origin

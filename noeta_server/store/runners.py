@@ -7,8 +7,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, select, update
 
 from noeta_client import v1 as pb
+from noeta_client.contract.text import clip
 from noeta_client.errors import ClaimLost, InvalidRequest
-from noeta_client.text import clip
 from noeta_server.store import lifecycle, suspects
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow

@@ -6,8 +6,8 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
+from noeta_client.contract.limits import DEFAULT_PAGE, ITEM_BYTES
 from noeta_client.errors import InvalidRequest, NoetaError, ScheduleNotFound
-from noeta_client.limits import DEFAULT_PAGE, ITEM_BYTES
 from noeta_server.store import creation
 from noeta_server.store.batch import Batch
 from noeta_server.store.callers import Caller

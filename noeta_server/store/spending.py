@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, Select, select
 
 from noeta_client import v1 as pb
-from noeta_client.usage import add_usage, tokens_in
-from noeta_server.kernel.usage import Meter
+from noeta_client.contract.usage import add_usage, tokens_in
+from noeta_server.kernel.task.usage import Meter
 from noeta_server.store import ledgers, pages
 from noeta_server.store.prices import Prices
 from noeta_server.store.rows import TaskRow, descends_from, read_task

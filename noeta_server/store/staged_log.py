@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
+from noeta_client.contract.keys import derive
 from noeta_client.errors import InvalidRequest
-from noeta_client.keys import derive
-from noeta_server.kernel.check import LogChecker
+from noeta_server.kernel.task.check import LogChecker
 from noeta_server.store import blobs, effects, forks, ledgers, logs, origins, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.origins import Origin

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection, Table, insert, select
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import BLOB_BYTES, MIB
 from noeta_client.errors import InvalidRequest, NoetaError
-from noeta_client.limits import BLOB_BYTES, MIB
 from noeta_server.store import blobs, projections, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.cron import next_firing

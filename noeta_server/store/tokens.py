@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, tuple_
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import DEFAULT_PAGE
 from noeta_client.errors import InvalidRequest
-from noeta_client.limits import DEFAULT_PAGE
 from noeta_server.store.batch import Batch
 from noeta_server.store.callers import Caller, Role
 from noeta_server.store.tables import tokens

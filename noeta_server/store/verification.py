@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Table, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
-from noeta_server.kernel.check import Violation
+from noeta_server.kernel.task.check import Violation
 from noeta_server.store import origins, projections, tables
 from noeta_server.store.batch import Batch
 from noeta_server.store.database import Database

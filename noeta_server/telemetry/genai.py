@@ -13,11 +13,11 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from noeta_client import v1 as pb
-from noeta_client.enums import enum_word, status_word
-from noeta_client.keys import derive
-from noeta_client.usage import input_tokens
-from noeta_server.kernel.state import TaskState
-from noeta_server.tools.base import ToolOutput
+from noeta_client.codec.enums import enum_word, status_word
+from noeta_client.contract.keys import derive
+from noeta_client.contract.usage import input_tokens
+from noeta_server.kernel.agent.state import TaskState
+from noeta_server.sdk.tool import ToolOutput
 from noeta_server.user_code import Failed
 
 _T = TypeVar("_T")

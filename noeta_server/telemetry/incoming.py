@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 
-from noeta_client.tracing import checked_traceparent
+from noeta_client.contract.tracing import checked_traceparent
 
 # Each call is served by an asyncio task of its own.
 call_metadata: ContextVar[Iterable[tuple[str, str | bytes]] | None] = ContextVar("metadata", default=None)

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Literal
 
-from noeta_client.tracing import current_traceparent
+from noeta_client.contract.tracing import current_traceparent
 
 LogFormat = Literal["text", "json"]
 

@@ -7,7 +7,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Reso
 from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from noeta_server.listening import StartupError
+from noeta_server.startup import StartupError
 from noeta_server.telemetry.logs import shows_error_text
 
 _ERROR_TEXT = ("exception.message", "exception.stacktrace")

@@ -19,8 +19,9 @@ from prometheus_client.registry import Collector
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Unavailable
-from noeta_server.listening import StartupError, split_listen
+from noeta_server.startup import StartupError
 from noeta_server.telemetry.metrics import Backlog, Grant
+from noeta_server.transport.listening import split_listen
 
 _LABEL_VALUES = 50
 _READ_WAIT_S = 5.0

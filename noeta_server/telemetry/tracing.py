@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from noeta_server.listening import StartupError
+from noeta_server.startup import StartupError
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

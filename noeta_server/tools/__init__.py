@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from noeta_server.lazy import lazy_names
-from noeta_server.tools.base import BadArguments, Tool, ToolError, ToolOutput, tool
+from noeta_server.sdk.tool import BadArguments, Tool, ToolError, ToolOutput, tool
 
 if TYPE_CHECKING:
-    from noeta_server.plugins.shell import Shell
     from noeta_server.tools.reading import read, search
+    from noeta_server.tools.shell.plugin import Shell
     from noeta_server.tools.writing import edit, write
 
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
 
 # Imported on first use, because plugins themselves import this package.
 _MODULES = {
-    "Shell": "plugins.shell",
+    "Shell": "tools.shell.plugin",
     "edit": "tools.writing",
     "read": "tools.reading",
     "search": "tools.reading",

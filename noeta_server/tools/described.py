@@ -2,9 +2,9 @@
 
 from typing import Any, Unpack
 
-from noeta_server.kernel.request import ToolSpec
+from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.schemas import validator
-from noeta_server.tools.base import BadArguments, Options, Tool
+from noeta_server.sdk.tool import BadArguments, Options, Tool
 
 
 class DescribedTool(Tool):

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from noeta_client.home import default_home, home
+from noeta_client.connection.home import default_home, home
 
 _KEY_FOLDERS = (".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker", ".password-store")
 _KEY_FILES = (".netrc", ".pgpass", ".my.cnf", ".npmrc", ".pypirc", ".git-credentials", ".vault-token")

@@ -13,13 +13,13 @@ import msgspec
 import pathspec
 import regex
 
-from noeta_client.limits import PAGE_CHARS
-from noeta_client.text import clip
-from noeta_server.tools.base import FunctionTool, ToolError
+from noeta_client.contract.limits import PAGE_CHARS
+from noeta_client.contract.text import clip
+from noeta_server.sdk.tool import FunctionTool, ToolError
 from noeta_server.tools.workspace import Workspace, explained, open_resolved
 
 if TYPE_CHECKING:
-    from noeta_server.context import ToolContext
+    from noeta_server.sdk.context import ToolContext
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**53)]
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from noeta_server.tools.base import ToolError
+from noeta_server.sdk.tool import ToolError
 from noeta_server.tools.private import has_key_name, key_paths, noeta_paths
 
 if TYPE_CHECKING:
-    from noeta_server.context import ToolContext
+    from noeta_server.sdk.context import ToolContext
 
 _GENERATED = {"node_modules", "__pycache__"}
 # O_PATH, which only Linux has, needs no right to list the folder.

@@ -10,15 +10,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from noeta_client.limits import MIB
-from noeta_client.text import clip
-from noeta_server.tools.base import FunctionTool, ToolError, ToolOutput
+from noeta_client.contract.limits import MIB
+from noeta_client.contract.text import clip
+from noeta_server.sdk.tool import FunctionTool, ToolError, ToolOutput
+from noeta_server.threads import in_thread
 from noeta_server.tools.lines import ENDING, unified_diff, with_endings_of
-from noeta_server.tools.threads import in_thread
 from noeta_server.tools.workspace import Workspace, explained, open_resolved, opened_folder
 
 if TYPE_CHECKING:
-    from noeta_server.context import ToolContext
+    from noeta_server.sdk.context import ToolContext
 
 FILE_BYTES = 16 * MIB
 _DIFF_CHARS = 50_000

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from noeta_client import errors
 from noeta_client.connection import Target
-from noeta_client.failures import stated_reason, translate
+from noeta_client.transport.failures import stated_reason, translate
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from starlette.requests import Request
 
 from noeta_client.codec import decode, from_builtins
 from noeta_client.codec.form import Field
+from noeta_client.contract.limits import ITEM_BYTES, MIB
+from noeta_client.contract.text import clip
 from noeta_client.errors import BadToken, InvalidRequest, TooLarge
-from noeta_client.limits import ITEM_BYTES, MIB
-from noeta_client.text import clip
 from noeta_server.web.calls import Backend, Call
 from noeta_server.web.routes import LAST_EVENT_ID, Route
 

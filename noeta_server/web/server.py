@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from noeta_client.connection import Target
-from noeta_server.listening import ServerTls, listening_socket
+from noeta_server.transport.listening import ServerTls, listening_socket
 
 log = logging.getLogger(__name__)
 

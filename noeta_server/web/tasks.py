@@ -3,7 +3,7 @@
 from contextlib import aclosing
 
 from noeta_client import v1 as pb
-from noeta_client.limits import ITEM_BYTES, MOST_COUNT
+from noeta_client.contract.limits import ITEM_BYTES, MOST_COUNT
 from noeta_server.web.calls import Call
 
 IDEMPOTENCY_KEY = "Idempotency-Key"

@@ -8,11 +8,11 @@ from hypothesis import given
 
 from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_client.text import to_json
+from noeta_client.contract.text import to_json
 from noeta_server import Agent
-from noeta_server.kernel.replies import reply_events
-from noeta_server.kernel.request import ModelRequest, ToolSpec
-from noeta_server.kernel.steps import StartTools
+from noeta_server.kernel.agent.replies import reply_events
+from noeta_server.kernel.agent.request import ModelRequest, ToolSpec
+from noeta_server.kernel.agent.steps import StartTools
 from noeta_server.models import ModelError, ScriptedModel
 from tests.bad_input.mutations import RANDOMS, VALUES, mutated, sizes
 from tests.support import agents

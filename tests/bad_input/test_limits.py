@@ -11,10 +11,11 @@ import grpc
 import psutil
 import pytest
 
-from noeta_client import Client, sizes
+from noeta_client import Client
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_client.limits import (
+from noeta_client.contract import sizes
+from noeta_client.contract.limits import (
     BLOB_BYTES,
     ITEM_BYTES,
     JSON_DEPTH,

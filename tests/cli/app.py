@@ -11,9 +11,9 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_message, text_of
 from noeta_server import Agent, ToolContext, tool
 from noeta_server.models import ScriptedModel, call
-from noeta_server.models.base import Model, ModelError
 from noeta_server.plugins import Ask, Plugin, Questions
-from noeta_server.tools.base import ToolOutput
+from noeta_server.sdk.model import Model, ModelError
+from noeta_server.sdk.tool import ToolOutput
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b1m[bold red]x[/bold red] [/oops] :smile:"
 

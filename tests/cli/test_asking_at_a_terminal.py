@@ -2,7 +2,7 @@
 
 import re
 
-from noeta_client.text import from_json
+from noeta_client.contract.text import from_json
 from tests.cli.screen import Screen
 
 CTRL_C, CTRL_D = "\x03", "\x04"

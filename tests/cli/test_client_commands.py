@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from noeta_client import codec
-from noeta_client.limits import ITEM_BYTES
+from noeta_client.contract.limits import ITEM_BYTES
 from noeta_server.cli.exits import CommandError
 from noeta_server.cli.ids import resolve
 from tests.cli.screen import Screen

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from noeta_client import v1 as pb
-from noeta_client.text import from_json
+from noeta_client.contract.text import from_json
 from tests.support.processes import assert_all_exit
 
 TASKS = 50

@@ -6,7 +6,7 @@ import subprocess
 
 import psutil
 
-from noeta_client.home import address_path
+from noeta_client.connection.home import address_path
 from tests.support.processes import assert_all_exit
 
 

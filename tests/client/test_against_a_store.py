@@ -6,7 +6,7 @@ import pytest
 
 from noeta_client import AgentNotFound, BadToken, Client, Image, SyncClient, TaskNotFound, codec
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc.server import StoreSettings, serve_store

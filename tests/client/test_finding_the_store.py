@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from noeta_client import BadToken, Client, InvalidRequest, SyncClient, Unavailable
-from noeta_client import home as homes
 from noeta_client.connection import Target, find_target
-from noeta_client.failures import backoff
+from noeta_client.connection import home as homes
+from noeta_client.transport.failures import backoff
 
 
 def test_arguments_beat_the_environment_which_beats_the_home(home, monkeypatch):

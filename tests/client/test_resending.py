@@ -12,9 +12,9 @@ from grpc_testing._channel._invocation import ResponseIteratorCall
 import noeta_client
 from noeta_client import Image, InvalidRequest, Outcome, SyncClient, TooLarge, Unavailable
 from noeta_client import v1 as pb
+from noeta_client.connection.home import token_path
+from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES
 from noeta_client.errors import BY_REASON
-from noeta_client.home import token_path
-from noeta_client.limits import BLOB_BYTES, ITEM_BYTES
 from noeta_client.v1 import blob_service_pb2, store_service_pb2
 
 SERVICES = [

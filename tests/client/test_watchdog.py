@@ -3,7 +3,7 @@
 from threading import Thread
 from unittest.mock import Mock
 
-from noeta_client.watchdog import Guard, Watchdog
+from noeta_client.transport.watchdog import Guard, Watchdog
 
 
 def test_a_timer_that_fires_before_its_thread_has_stored_it_is_set_again():

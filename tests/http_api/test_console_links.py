@@ -8,7 +8,7 @@ import httpx2
 import psutil
 import pytest
 
-from noeta_client.home import token_path
+from noeta_client.connection.home import token_path
 from noeta_server.cli.console import reachable_url
 from noeta_server.cli.http_options import console_link
 from noeta_server.web import RunningWeb

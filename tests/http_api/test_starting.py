@@ -8,7 +8,7 @@ import pytest
 
 from noeta_client.connection import DEFAULT_ADDRESS, Target
 from noeta_server.cli.http_options import http_address
-from noeta_server.listening import StartupError
+from noeta_server.startup import StartupError
 from noeta_server.web import serve_http
 from tests.support.tools import output_of
 

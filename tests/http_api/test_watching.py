@@ -7,7 +7,7 @@ import pytest
 
 from noeta_client.connection import Target
 from noeta_server import Agent
-from noeta_server.admission import Limits
+from noeta_server.transport.admission import Limits
 from noeta_server.web import serve_http
 from tests.support.agents import Stalling
 

@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.fold import fold
+from noeta_server.kernel.agent.fold import fold
 from tests.support.histories import MOVES, play
 
 quick = settings(derandomize=True, max_examples=150, deadline=None)

@@ -1,9 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from noeta_server.kernel import snapshot
-from noeta_server.kernel.reducers import Folding, Reducer
-from noeta_server.kernel.state import TaskState
+from noeta_server.kernel.agent.reducers import Folding, Reducer
+from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.task import snapshot
 from tests.support.histories import MOVES, play
 
 KINDS = Reducer(

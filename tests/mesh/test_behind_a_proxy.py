@@ -7,9 +7,10 @@ import pytest
 
 from noeta_client import Client
 from noeta_client.connection import KEEPALIVE_MS
-from noeta_server import Agent, serving
+from noeta_server import Agent
 from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc import streams
+from noeta_server.transport import serving
 from tests.support.agents import Gate
 from tests.support.proxy import DATA, GOAWAY, PING, SETTINGS, open_proxy, read_frame
 from tests.support.stores import Clock

@@ -8,7 +8,7 @@ from google.protobuf import descriptor_pool
 
 from noeta_client import Overloaded, Unavailable
 from noeta_client import v1 as pb
-from noeta_server.serving import serve_grpc
+from noeta_server.transport.serving import serve_grpc
 from tests.support.tools import ROOT
 from tests.support.wire import Wire, refused
 

@@ -9,7 +9,8 @@ from contextlib import asynccontextmanager
 import grpc
 import pytest
 
-from noeta_client import Client, SyncClient, Unavailable, limits
+from noeta_client import Client, SyncClient, Unavailable
+from noeta_client.contract import limits
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc import streams

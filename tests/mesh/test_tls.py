@@ -9,9 +9,10 @@ from noeta_client import v1 as pb
 from noeta_client.connection import Target, aio_channel, find_target
 from noeta_client.v1.runner_service_pb2_grpc import RunnerServiceStub
 from noeta_server import Agent
-from noeta_server.listening import ServerTls, StartupError
 from noeta_server.models import ScriptedModel
-from noeta_server.serving import serve_grpc
+from noeta_server.startup import StartupError
+from noeta_server.transport.listening import ServerTls
+from noeta_server.transport.serving import serve_grpc
 
 
 @pytest.fixture

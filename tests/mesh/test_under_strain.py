@@ -11,11 +11,12 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from noeta_client import v1 as pb
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
-from noeta_server import Agent, health
-from noeta_server.admission import Limits
+from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.store import writer
+from noeta_server.transport import health
+from noeta_server.transport.admission import Limits
 from tests.support.wire import RUNNER, Wire, collect, notice, refused
 
 UP, DOWN = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING

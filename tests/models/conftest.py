@@ -1,7 +1,7 @@
 import pytest
 
 from noeta_client.content import text_message
-from noeta_server.kernel.request import ModelRequest
+from noeta_server.kernel.agent.request import ModelRequest
 from tests.support.providers import APIS, MockProvider
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_server.kernel.request import ModelRequest, ToolSpec
+from noeta_server.kernel.agent.request import ModelRequest, ToolSpec
 from noeta_server.models import AnthropicModel, ModelError, OpenAIChatModel, OpenAIModel
 from tests.support.histories import MOVES, play
 from tests.support.providers import APIS, Call, Raw, Think, chat, messages, responses

@@ -6,9 +6,9 @@ import pytest
 from noeta_client import v1 as pb
 from noeta_client.content import text_message, text_of
 from noeta_server import Agent, ToolOutput, tool
-from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Allow, Ask, Deny, Plugin, Rewrite
+from noeta_server.startup import StartupError
 from tests.support.agents import Gate, Recording, crash, results, spoken, until, until_handed_back
 from tests.support.logs import names
 

@@ -11,9 +11,9 @@ import pytest
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_server import Agent
-from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins.mcp import McpServer
+from noeta_server.startup import StartupError
 from tests.support.agents import crash, results
 from tests.support.processes import assert_all_exit
 from tests.support.tools import ROOT

@@ -8,14 +8,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from noeta_client import keys
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
+from noeta_client.contract import keys
 from noeta_client.v1.tool_service_pb2_grpc import add_ToolServiceServicer_to_server
 from noeta_server import Agent
-from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel
 from noeta_server.plugins import ToolServer
+from noeta_server.startup import StartupError
 from noeta_server.telemetry.tracing import traced_by
 from tests.support.agents import results
 from tests.support.loop_time import skip_ahead

@@ -9,8 +9,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from noeta_client import Client, codec
+from noeta_server import Runner, RunnerSettings
 from noeta_server.rpc.server import StoreSettings, serve_store
-from noeta_server.runner import Runner, RunnerSettings
 from tests.releases.app import AGENTS
 
 # The store's clock stands still at this time.

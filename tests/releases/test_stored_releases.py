@@ -8,7 +8,7 @@ import pytest
 from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_server.kernel.fold import fold
+from noeta_server.kernel.agent.fold import fold
 from tests.releases.app import AGENTS
 from tests.releases.freeze import FROZEN_AT
 from tests.support.agents import results, until

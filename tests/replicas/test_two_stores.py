@@ -9,11 +9,10 @@ import pytest
 from noeta_client import Client, Unavailable
 from noeta_client import v1 as pb
 from noeta_client.v1.session_service_pb2_grpc import SessionServiceStub
-from noeta_server import Agent, workflow
-from noeta_server.listening import StartupError
+from noeta_server import Agent, Runner, RunnerSettings, workflow
 from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc.server import StoreSettings, serve_store
-from noeta_server.runner import Runner, RunnerSettings
+from noeta_server.startup import StartupError
 from noeta_server.store import open_store
 from tests.support.agents import Gate, Stalling
 from tests.support.stores import ME, Clock

@@ -9,12 +9,12 @@ import pytest
 from noeta_client import AgentNotFound, Client
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_client.limits import BATCH_CREATES, MIB
+from noeta_client.contract.limits import BATCH_CREATES, MIB
 from noeta_server import Agent
-from noeta_server.admission import Limits
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc import store_service, streams
 from noeta_server.rpc.store_service import StoreService
+from noeta_server.transport.admission import Limits
 from tests.support.wire import collect, refused
 
 ECHO = Agent("echo", ScriptedModel(lambda request: text_of(request.messages[0].content)))

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 from noeta_server.rpc import streams
 from tests.support.logs import names
 from tests.support.wire import RUNNER, Wire, collect, notice, taken

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from noeta_client import v1 as pb
-from noeta_client.limits import BLOB_BYTES, ITEM_BYTES, MIB
+from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES, MIB
 from tests.support.wire import RUNNER, collect, notice, refused, taken
 
 

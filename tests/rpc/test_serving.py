@@ -10,10 +10,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from noeta_client import v1 as pb
-from noeta_client.home import address_path, token_path
-from noeta_server.listening import StartupError
+from noeta_client.connection.home import address_path, token_path
 from noeta_server.rpc.server import StoreSettings, serve_store
-from noeta_server.serving import serve_grpc
+from noeta_server.startup import StartupError
+from noeta_server.transport.serving import serve_grpc
 from tests.support.wire import RUNNER, Wire, collect, refused
 
 SERVICES = [f"noeta.v1.{name}Service" for name in ("Store", "Claim", "Blob", "Admin")]

@@ -4,7 +4,7 @@ import pytest
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_client.limits import TREE_DEPTH, TREE_SPAWNS
+from noeta_client.contract.limits import TREE_DEPTH, TREE_SPAWNS
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel, call
 from tests.support.agents import Gate, Recording, Stalling, results, spoken, until

@@ -7,9 +7,9 @@ from noeta_client.errors import Internal
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 from noeta_client.v1.runner_service_pb2_grpc import RunnerServiceStub
 from noeta_server import Agent
-from noeta_server.kernel.events import notice
-from noeta_server.listening import StartupError
+from noeta_server.kernel.task.events import notice
 from noeta_server.models import ScriptedModel, call
+from noeta_server.startup import StartupError
 from noeta_server.store import Store
 from tests.support.agents import Gate, Recording, Stalling, crash, results, until
 from tests.support.logs import names

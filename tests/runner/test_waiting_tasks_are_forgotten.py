@@ -1,6 +1,6 @@
 from contextlib import ExitStack
 
-from noeta_server.kernel.state import TaskState
+from noeta_server.kernel.agent.state import TaskState
 from noeta_server.runner import pickup
 from noeta_server.runner.snapshots import MIN_EVENTS
 

@@ -2,13 +2,13 @@
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_client.keys import derive
+from noeta_client.contract.keys import derive
 from noeta_server import packed
-from noeta_server.kernel import events
-from noeta_server.kernel.decide import decide
-from noeta_server.kernel.fold import fold
-from noeta_server.kernel.replies import reply_events
-from noeta_server.kernel.steps import CallModel, Post, Record, Resume, StartTools, Verdict, Vet, Yield
+from noeta_server.kernel.agent.decide import decide
+from noeta_server.kernel.agent.fold import fold
+from noeta_server.kernel.agent.replies import reply_events
+from noeta_server.kernel.agent.steps import CallModel, Post, Record, Resume, StartTools, Verdict, Vet, Yield
+from noeta_server.kernel.task import events
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.store import appends, pages, tables
 from tests.simulation.store import NAMESPACE

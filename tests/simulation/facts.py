@@ -4,7 +4,7 @@ from collections import Counter
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, from_failure
-from noeta_server.kernel.events import is_unknown
+from noeta_server.kernel.task.events import is_unknown
 from tests.support.logs import names
 
 _INTENTS = {"ModelCalled", "ToolStarted", "core/spawned"}

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import NoetaError
-from noeta_server.kernel.fold import fold
+from noeta_server.kernel.agent.fold import fold
 from noeta_server.store import abandoned, pages, tables, verification
 from noeta_server.store.batch import Batch
 from noeta_server.store.rows import TaskRow

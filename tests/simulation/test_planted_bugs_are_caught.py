@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from noeta_client import v1 as pb
-from noeta_server.kernel import calls
-from noeta_server.runner import identity
+from noeta_server.kernel.agent import calls
+from noeta_server.runner.leases import identity
 from noeta_server.store import appends, claims, effects, inbox, lifecycle, runners, tables
 from noeta_server.store.batch import Batch
 from tests.simulation.run import simulate

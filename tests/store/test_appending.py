@@ -6,7 +6,7 @@ import pytest
 
 from noeta_client import errors
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
+from noeta_client.contract.limits import MIB
 from noeta_server.store import Caller
 from tests.support.stores import CALLED, ME, User, Worker, ended, finished, replied, turn_over
 

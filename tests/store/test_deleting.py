@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import MIB
 from noeta_client.errors import BlobNotFound, ClaimLost, InvalidRequest, TaskLive, TaskNotFound
-from noeta_client.limits import MIB
 from noeta_server.store import open_store
 from tests.support.stores import CALLED, ME, User, Worker, child, ended, replied, turn_over
 

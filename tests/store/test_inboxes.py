@@ -6,7 +6,7 @@ import pytest
 
 from noeta_client import errors
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB, TREE_DEPTH, TREE_SPAWNS, UNREAD_ITEMS
+from noeta_client.contract.limits import MIB, TREE_DEPTH, TREE_SPAWNS, UNREAD_ITEMS
 from tests.support.stores import CALLED, ME, asking, child, ended, finished, replied, say, turn_over
 
 FOR_CHILDREN = pb.Event(waiting={"on": pb.WAIT_ON_CHILDREN})

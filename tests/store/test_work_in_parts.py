@@ -13,9 +13,9 @@ import pytest
 from sqlalchemy import func, select
 
 from noeta_client import v1 as pb
+from noeta_client.contract.keys import derive
+from noeta_client.contract.limits import MIB
 from noeta_client.errors import BlobNotFound, InvalidRequest, TaskNotFound, Unavailable
-from noeta_client.keys import derive
-from noeta_client.limits import MIB
 from noeta_server.store import open_store, tables
 from noeta_server.store.parts import PART_BYTES, PART_ROWS, PART_TASKS, Parts
 from tests.support.archives import ENDED, STALLED, archive, children, log

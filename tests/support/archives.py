@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.waits import budget_detail
+from noeta_server.kernel.task.waits import budget_detail
 
 Line = pb.ArchiveLine | pb.Recorded
 

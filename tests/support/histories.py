@@ -4,12 +4,12 @@ from hypothesis import strategies as st
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_server.kernel import events
-from noeta_server.kernel.decide import decide
-from noeta_server.kernel.reducers import Folding
-from noeta_server.kernel.replies import reply_events
-from noeta_server.kernel.state import TaskState
-from noeta_server.kernel.steps import CallModel, Record, StartTools, Verdict, Vet, Yield
+from noeta_server.kernel.agent.decide import decide
+from noeta_server.kernel.agent.reducers import Folding
+from noeta_server.kernel.agent.replies import reply_events
+from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.agent.steps import CallModel, Record, StartTools, Verdict, Vet, Yield
+from noeta_server.kernel.task import events
 from tests.support.agents import reply
 
 _INPUT = ["say", "steer", "stop", "allow", "deny", "timer", "spawn", "signal"]

@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.servers import free_ports
 from noeta_client import SyncClient
-from noeta_client.home import token_path
+from noeta_client.connection.home import token_path
 
 NOETA = [sys.executable, "-m", "noeta_server"]
 _READY = re.compile(r"^noeta .*?ready on (\S+)")

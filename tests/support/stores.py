@@ -4,8 +4,8 @@ import itertools
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
+from noeta_client.contract.text import to_json
 from noeta_client.errors import from_failure
-from noeta_client.text import to_json
 from noeta_server.store import Caller
 
 ME = Caller("admin", "default")

@@ -1,7 +1,7 @@
 """Tools that make a task wait, and ways to see what it waits for."""
 
 from noeta_client import v1 as pb
-from noeta_client.enums import enum_word
+from noeta_client.codec.enums import enum_word
 from noeta_server import ToolContext, tool
 from noeta_server.models import call
 from tests.support.agents import until

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from noeta_server import Agent
-from noeta_server.listening import StartupError
 from noeta_server.models import ScriptedModel, call
+from noeta_server.startup import StartupError
 from noeta_server.telemetry.metrics import serve_metrics
 from tests.support.agents import Gate, reply
 from tests.support.scraping import scrape

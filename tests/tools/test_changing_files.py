@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from noeta_client.text import from_json
+from noeta_client.contract.text import from_json
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel, call
 from noeta_server.tools import ToolError, edit, read, write

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from noeta_client import v1 as pb
-from noeta_server.tools.base import BadArguments, ToolError, to_blocks, tool
+from noeta_server.sdk.tool import BadArguments, ToolError, to_blocks, tool
 
 if TYPE_CHECKING:
     from decimal import Decimal

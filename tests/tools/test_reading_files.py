@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from noeta_client.limits import RESULT_CHARS
+from noeta_client.contract.limits import RESULT_CHARS
 from noeta_server.tools import ToolError, reading
 from noeta_server.tools.reading import read, search
 

@@ -6,7 +6,7 @@ import pytest
 
 from noeta_client import Client
 from noeta_client.content import text_of
-from noeta_client.text import from_json
+from noeta_client.contract.text import from_json
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel, call
 from noeta_server.tools import Shell

@@ -2,12 +2,12 @@
 
 from typing import Literal, Unpack
 
-from noeta_server.kernel.request import ModelRequest
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.anthropic.reply import MessagesDecoder
 from noeta_server.models.anthropic.request import encode_request
-from noeta_server.models.base import ReplyStream
 from noeta_server.models.encoding import Json
 from noeta_server.models.remote import ANTHROPIC, Options, RemoteModel
+from noeta_server.sdk.model import ReplyStream
 
 _MAX_TOKENS = 32_000
 _MIN_BUDGET = 1024

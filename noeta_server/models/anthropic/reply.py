@@ -1,12 +1,12 @@
 """A reply from the Messages API's events."""
 
 from noeta_client import v1 as pb
-from noeta_client.text import clean, to_json
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import ReplyStream
+from noeta_client.contract.text import clean, to_json
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.decoding import Decoder, Pieces
 from noeta_server.models.encoding import Json
 from noeta_server.models.faults import ended_early, unusable_stop
+from noeta_server.sdk.model import ReplyStream
 
 _FINISHED = ("end_turn", "stop_sequence", "tool_use")
 _UNFINISHED = ("max_tokens", "model_context_window_exceeded", "pause_turn")

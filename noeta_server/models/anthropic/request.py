@@ -3,7 +3,7 @@
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.request import ModelRequest
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.encoding import Json, Turn, image_parts, result_blocks, turns, wire_name
 from noeta_server.models.schemas import function_of, output_rules
 

@@ -1,11 +1,11 @@
 """The Chat Completions API, which gateways and self-hosted servers speak."""
 
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import ReplyStream
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.chat.reply import ChatDecoder
 from noeta_server.models.chat.request import encode_request
 from noeta_server.models.encoding import Json
 from noeta_server.models.remote import OPENAI, RemoteModel
+from noeta_server.sdk.model import ReplyStream
 
 
 class OpenAIChatModel(RemoteModel):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from noeta_client import v1 as pb
-from noeta_client.text import checked_json, clean, to_json
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import ReplyStream
+from noeta_client.contract.text import checked_json, clean, to_json
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.decoding import Decoder, Pieces
 from noeta_server.models.encoding import Json
 from noeta_server.models.faults import ended_early, unusable_stop
+from noeta_server.sdk.model import ReplyStream
 
 _FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence")
 _UNFINISHED = ("length", "max_tokens", "model_length")

@@ -2,12 +2,12 @@
 
 from typing import Literal, Unpack
 
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import ReplyStream
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.encoding import Json
 from noeta_server.models.remote import OPENAI, Options, RemoteModel
 from noeta_server.models.responses.reply import ResponsesDecoder
 from noeta_server.models.responses.request import encode_request
+from noeta_server.sdk.model import ReplyStream
 
 _MIN_OUTPUT_TOKENS = 16
 

@@ -1,12 +1,12 @@
 """A reply from the Responses API's events."""
 
 from noeta_client import v1 as pb
-from noeta_client.text import clean
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import ReplyStream
+from noeta_client.contract.text import clean
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.decoding import Decoder, Pieces
 from noeta_server.models.encoding import Json
 from noeta_server.models.faults import ended_early, provider_error, unusable_stop
+from noeta_server.sdk.model import ReplyStream
 
 _UNFINISHED = ("max_output_tokens", "max_messages", "reasoning_deadline_exceeded")
 # What later requests repeat of each kind of item. Anything else there would have them all refused.

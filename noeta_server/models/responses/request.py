@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.request import ModelRequest
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.encoding import (
     Json,
     Turn,

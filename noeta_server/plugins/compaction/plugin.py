@@ -5,11 +5,11 @@ from types import MappingProxyType
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_server.context import TaskView
-from noeta_server.models.base import ModelError
-from noeta_server.plugins.base import Plugin
 from noeta_server.plugins.compaction import sizes, summary
 from noeta_server.plugins.results import read_result, reader
+from noeta_server.sdk.context import TaskView
+from noeta_server.sdk.model import ModelError
+from noeta_server.sdk.plugin import Plugin
 
 COMMAND = "/compact"
 # As fractions of the window.

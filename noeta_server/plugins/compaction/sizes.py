@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from noeta_client import v1 as pb
-from noeta_client.limits import MIB
-from noeta_client.usage import input_tokens
-from noeta_server.context import TaskView
+from noeta_client.contract.limits import MIB
+from noeta_client.contract.usage import input_tokens
+from noeta_server.sdk.context import TaskView
 
 BYTES_PER_TOKEN = 4
 _IMAGE_TOKENS = 1_600

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message, text_of
-from noeta_client.text import clip
-from noeta_client.usage import add_usage
-from noeta_server.context import TaskView
-from noeta_server.kernel.request import ModelRequest
-from noeta_server.models.base import ModelError
+from noeta_client.contract.text import clip
+from noeta_client.contract.usage import add_usage
+from noeta_server.kernel.agent.request import ModelRequest
+from noeta_server.sdk.context import TaskView
+from noeta_server.sdk.model import ModelError
 
 PROMPT = """\
 You condense a conversation between a user and an agent, so that the agent can carry on from your summary \

@@ -7,7 +7,7 @@ from typing import Any
 from mcp import Client, types
 from mcp.shared.exceptions import MCPError
 
-from noeta_client.text import clip
+from noeta_client.contract.text import clip
 from noeta_server.plugins.mcp.transports import Transport
 from noeta_server.telemetry.logs import discreet_logger
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 
-from noeta_server.listening import StartupError
-from noeta_server.plugins.base import Plugin
+from noeta_server.sdk.plugin import Plugin
+from noeta_server.startup import StartupError
 
 # No double underscore, which separates it from a tool's name.
 _NAME = re.compile(r"(?=.{1,32}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")

@@ -7,13 +7,13 @@ from typing import Any, Unpack
 from mcp import types
 
 from noeta_client import v1 as pb
-from noeta_client.limits import IMAGE_TYPES
-from noeta_client.text import clean, to_json
-from noeta_server.context import ToolContext
-from noeta_server.kernel.request import ToolSpec
+from noeta_client.contract.limits import IMAGE_TYPES
+from noeta_client.contract.text import clean, to_json
+from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.models.encoding import wire_name
 from noeta_server.plugins.mcp.connection import Connection, Lost, Unreachable
-from noeta_server.tools.base import Options, ToolError, ToolOutput, unknown_outcome
+from noeta_server.sdk.context import ToolContext
+from noeta_server.sdk.tool import Options, ToolError, ToolOutput, unknown_outcome
 from noeta_server.tools.described import DescribedTool
 
 

@@ -12,7 +12,7 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from noeta_client.limits import BLOB_BYTES
+from noeta_client.contract.limits import BLOB_BYTES
 
 Transport = AbstractAsyncContextManager[Any]
 

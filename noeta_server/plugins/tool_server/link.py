@@ -6,9 +6,9 @@ import grpc
 
 from noeta_client import v1 as pb
 from noeta_client.connection import Target
-from noeta_client.limits import BLOB_BYTES
-from noeta_client.text import clip
-from noeta_client.tracing import with_trace
+from noeta_client.contract.limits import BLOB_BYTES
+from noeta_client.contract.text import clip
+from noeta_client.contract.tracing import with_trace
 from noeta_client.v1.tool_service_pb2_grpc import ToolServiceStub
 
 _OPTIONS = (

@@ -7,10 +7,10 @@ import grpc
 
 from noeta_client import v1 as pb
 from noeta_client.connection import TOKEN_TEXT, Target
-from noeta_server.listening import StartupError
-from noeta_server.plugins.base import Plugin
 from noeta_server.plugins.tool_server.link import ToolLink, Unreachable, cause_of, open_channel
 from noeta_server.plugins.tool_server.tools import RemoteTool
+from noeta_server.sdk.plugin import Plugin
+from noeta_server.startup import StartupError
 
 
 class ToolServer(Plugin):

@@ -10,13 +10,13 @@ import grpc
 from grpc import StatusCode
 
 from noeta_client import v1 as pb
-from noeta_client.failures import backoff
-from noeta_client.limits import IMAGE_TYPES
-from noeta_client.text import checked_json, from_json
-from noeta_server.context import ToolContext
-from noeta_server.kernel.request import ToolSpec
+from noeta_client.contract.limits import IMAGE_TYPES
+from noeta_client.contract.text import checked_json, from_json
+from noeta_client.transport.failures import backoff
+from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.plugins.tool_server.link import ToolLink, Unreachable, cause_of
-from noeta_server.tools.base import Options, ToolError, ToolOutput, unknown_outcome
+from noeta_server.sdk.context import ToolContext
+from noeta_server.sdk.tool import Options, ToolError, ToolOutput, unknown_outcome
 from noeta_server.tools.described import DescribedTool
 
 _RESENDS = 2

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from noeta_server.tools.base import ToolError
+from noeta_server.sdk.tool import ToolError
 from noeta_server.tools.private import key_paths, noeta_paths, real_path
 from noeta_server.tools.sandbox import landlock, support
 from noeta_server.tools.sandbox.programs import DEVICES, program_paths

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from noeta_server.tools.environment import CERTIFICATE_VARIABLES
+from noeta_server.tools.shell.environment import CERTIFICATE_VARIABLES
 
 DEVICES = [Path("/dev", name) for name in ("null", "zero", "full", "random", "urandom", "tty")]
 

@@ -1,0 +1,168 @@
+"""Operations that read. A broken stream resumes after the last thing that it delivered."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from noeta_client import v1 as pb
+from noeta_client.codec import from_builtins
+from noeta_client.contract.limits import LARGEST_PAGE
+from noeta_client.errors import InvalidRequest
+from noeta_client.outcome import Outcome
+from noeta_client.transport.session import FINISH, Cursor, Emit, Session, Steps, Stream
+
+
+def wait(session: Session, task_id: str) -> Steps[Outcome]:
+    """Wait until a task ends or needs a person."""
+    request = from_builtins({"task_id": task_id, "follow": "outcome"}, pb.WatchRequest)
+    return until_outcome(Cursor(session, session.store.Watch, request))
+
+
+def until_outcome(cursor: Cursor) -> Steps[Outcome]:
+    while not (response := (yield from cursor.read())).HasField("outcome"):
+        pass
+    yield FINISH
+    return Outcome.from_message(response.outcome)
+
+
+def watch(
+    session: Session, task_id: str, after: int = 0, *, live_text: bool = False
+) -> Stream[pb.Recorded | pb.LiveText]:
+    """Each event after the seq `after` until the task ends; with `live_text`, replies as they are written."""
+    cursor = _watching(session, task_id, after, live_text, None)
+    while (response := (yield from cursor.read(may_end=True))) is not None:
+        yield from _updates(response, cursor.request)
+
+
+def follow(
+    session: Session, task_id: str, after: int = 0, *, live_text: bool = False
+) -> Stream[pb.Recorded | pb.LiveText | Outcome]:
+    """As `watch`, but only until the task ends or needs a person. The last item is the Outcome."""
+    cursor = _watching(session, task_id, after, live_text, "events")
+    while not (response := (yield from cursor.read())).HasField("outcome"):
+        yield from _updates(response, cursor.request)
+    yield FINISH
+    yield Emit(Outcome.from_message(response.outcome))
+
+
+def _watching(session: Session, task_id: str, after: int, live_text: bool, follow: str | None) -> Cursor:
+    fields = {"task_id": task_id, "after_seq": after, "live_text": live_text, "follow": follow}
+    return Cursor(session, session.store.Watch, from_builtins(fields, pb.WatchRequest))
+
+
+def _updates(response: pb.WatchResponse, request: pb.WatchRequest) -> Stream[pb.Recorded | pb.LiveText]:
+    if response.HasField("live_text"):
+        yield Emit(response.live_text)
+    for recorded in response.page.events:
+        request.after_seq = recorded.seq
+        yield Emit(recorded)
+
+
+def events(
+    session: Session, task_id: str, after: int = 0, *, through: int | None = None
+) -> Steps[list[pb.Recorded]]:
+    """A task's log as it stands, from after the seq `after` through the seq `through`."""
+    request = from_builtins(
+        {"task_id": task_id, "after_seq": after, "through_seq": through}, pb.EventsRequest
+    )
+    return read_log(session, request)
+
+
+def read_log(session: Session, request: pb.EventsRequest) -> Steps[list[pb.Recorded]]:
+    cursor = Cursor(session, session.store.Events, request)
+    found: list[pb.Recorded] = []
+    while (response := (yield from cursor.read(may_end=True))) is not None:
+        found.extend(response.page.events)
+        request.after_seq = found[-1].seq if found else request.after_seq
+    return found
+
+
+def get(session: Session, task_id: str) -> Steps[pb.Task]:
+    """A summary of one task."""
+    request = from_builtins({"task_id": task_id}, pb.GetTaskRequest)
+    response: pb.GetTaskResponse = yield from session.call(session.store.GetTask, lambda: request)
+    return response.task
+
+
+def explain(session: Session, task_id: str) -> Steps[list[pb.Finding]]:
+    """What a task is doing or waiting for, and what would move it."""
+    request = from_builtins({"task_id": task_id}, pb.ExplainRequest)
+    return list((yield from session.call(session.store.Explain, lambda: request)).findings)
+
+
+def usage(session: Session, task_id: str) -> Steps[pb.GetUsageResponse]:
+    """The tokens and the cost of a task and its descendants, by model."""
+    request = from_builtins({"task_id": task_id}, pb.GetUsageRequest)
+    response: pb.GetUsageResponse = yield from session.call(session.store.GetUsage, lambda: request)
+    return response
+
+
+def tasks(
+    session: Session,
+    *,
+    statuses: Iterable[str] = (),
+    agent: str | None = None,
+    parent_id: str | None = None,
+    root_id: str | None = None,
+    roots_only: bool = False,
+    id_prefix: str | None = None,
+    unknown_outcomes: bool = False,
+    limit: int | None = 100,
+) -> Steps[list[pb.Task]]:
+    """The newest tasks that pass every filter. `limit=None` lists them all."""
+    fields = {
+        "statuses": [statuses] if isinstance(statuses, str) else list(statuses),
+        "agent": agent,
+        "parent_id": parent_id,
+        "root_id": root_id,
+        "roots_only": roots_only,
+        "id_prefix": id_prefix,
+        "unknown_outcomes": unknown_outcomes,
+    }
+    return listed(
+        session, session.store.ListTasks, from_builtins(fields, pb.ListTasksRequest), "tasks", limit
+    )
+
+
+def pending(
+    session: Session, task_id: str | None = None, *, own_only: bool = False, limit: int | None = None
+) -> Steps[list[pb.PendingRequest]]:
+    """Open approvals and questions, oldest first: of a task and its descendants, or of every task."""
+    request = from_builtins({"task_id": task_id, "own_only": own_only}, pb.ListPendingRequest)
+    return listed(session, session.store.ListPending, request, "requests", limit)
+
+
+def listed(session: Session, method: Any, request: Any, field: str, limit: int | None) -> Steps[list[Any]]:
+    if limit is not None and (not isinstance(limit, int) or limit < 0):
+        raise InvalidRequest("limit must be a whole number of at least 0, or None for no limit")
+    found: list[Any] = []
+    while limit is None or len(found) < limit:
+        request.page_size = LARGEST_PAGE if limit is None else min(LARGEST_PAGE, limit - len(found))
+        response = yield from session.call(method, lambda: request)
+        found.extend(getattr(response, field))
+        request.page_token = response.next_page_token
+        if not request.page_token:
+            break
+    return found
+
+
+def agents(session: Session) -> Steps[list[pb.AgentInfo]]:
+    """Every agent that a runner has registered, by name."""
+    return list((yield from session.call(session.store.ListAgents, pb.ListAgentsRequest)).agents)
+
+
+def runners(session: Session) -> Steps[list[pb.RunnerInfo]]:
+    """The runners that have registered, most recently seen first."""
+    return list((yield from session.call(session.admin.ListRunners, pb.ListRunnersRequest)).runners)
+
+
+def get_blob(session: Session, blob_id: str, *, offset: int = 0, length: int | None = None) -> Steps[bytes]:
+    """A blob's bytes, or a range of them."""
+    request = from_builtins({"blob_id": blob_id, "offset": offset, "length": length}, pb.GetBlobRequest)
+    cursor = Cursor(session, session.blobs.GetBlob, request)
+    chunks = []
+    while (response := (yield from cursor.read(may_end=True))) is not None:
+        chunks.append(chunk := response.chunk)
+        request.offset += len(chunk)
+        if length is not None:
+            request.length -= len(chunk)
+    return b"".join(chunks)

@@ -1,0 +1,81 @@
+"""Requests built from a caller's arguments. The codec checks their types and cleans their text."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from google.protobuf.message import Message
+
+from noeta_client import v1 as pb
+from noeta_client.codec import from_builtins
+from noeta_client.contract.limits import BLOB_BYTES, MIB
+from noeta_client.contract.sizes import check_bytes, chunks
+from noeta_client.errors import InvalidRequest, TooLarge
+
+# Images past this total travel as blobs, which keeps them out of every read of the log.
+_INLINE_IMAGE_BYTES = MIB
+
+
+def create(
+    text: str | None, images: Sequence[pb.Image], **fields: Any
+) -> tuple[pb.CreateRequest, list[bytes]]:
+    """Also returns the blobs to upload first."""
+    blobs: list[bytes] = []
+    if images:
+        fields["say"] = {"message": message(text, images, blobs)}
+    else:
+        fields["text"] = text
+    request = from_builtins(fields, pb.CreateRequest)
+    request.request_id = random_key()
+    check_size(request)
+    return request, blobs
+
+
+def post(task_id: str, body: pb.InboxBody | Mapping[str, Any], dedupe_key: str | None) -> pb.PostRequest:
+    fields = {"task_id": task_id, "body": body, "dedupe_key": dedupe_key or random_key()}
+    request = from_builtins(fields, pb.PostRequest)
+    check_size(request)
+    return request
+
+
+def set_budget(task_id: str, tokens: int | None, usd: float | None) -> pb.SetBudgetRequest:
+    fields = {"task_id": task_id, "budget": {"tokens": tokens, "usd": usd}, "dedupe_key": random_key()}
+    return from_builtins(fields, pb.SetBudgetRequest)
+
+
+def message(text: str | None, images: Sequence[pb.Image], blobs: list[bytes]) -> dict[str, Any]:
+    """A person's message. The data of each image that is too large to go inline is added to `blobs`."""
+    content: list[Any] = [{"type": "text", "text": text}] if text or not images else []
+    room = _INLINE_IMAGE_BYTES
+    for image in images:
+        if not isinstance(image, pb.Image):
+            raise InvalidRequest("Give each image as Image(media_type=..., data=...)")
+        data = image.data
+        if len(data) <= room:
+            room -= len(data)
+        else:
+            check_blob(data)
+            blobs.append(data)
+            image = pb.Image(media_type=image.media_type, blob_id=hashlib.sha256(data).hexdigest())
+        content.append(pb.Block(image=image))
+    return {"role": "user", "content": content}
+
+
+def check_blob(data: bytes) -> None:
+    if not isinstance(data, bytes):
+        raise InvalidRequest(f"A blob is bytes, not {type(data).__name__}")
+    if len(data) > BLOB_BYTES:
+        raise TooLarge(f"The data is {len(data):,} bytes and the limit is {BLOB_BYTES // MIB} MiB; send less")
+
+
+def check_size(request: Message) -> None:
+    check_bytes(request.ByteSize(), "The request")
+
+
+def random_key() -> str:
+    return os.urandom(16).hex()
+
+
+def upload(data: bytes, task_id: str) -> Iterator[pb.PutBlobRequest]:
+    return (pb.PutBlobRequest(task_id=task_id, chunk=chunk) for chunk in chunks(data))

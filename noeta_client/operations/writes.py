@@ -1,0 +1,196 @@
+"""Operations that create tasks and post to them. Each request has a key, so resending it is safe."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from noeta_client import v1 as pb
+from noeta_client.codec import from_builtins, to_builtins
+from noeta_client.operations import reads, requests
+from noeta_client.outcome import Outcome
+from noeta_client.transport.session import FINISH, Cursor, Session, Steps
+
+Config = Mapping[str, Any]
+
+
+def run(
+    session: Session,
+    agent: str,
+    text: str,
+    *,
+    images: Sequence[pb.Image] = (),
+    config: Config | None = None,
+    dedupe_key: str | None = None,
+    history_from: str | None = None,
+    history_through: int | None = None,
+    queue: str | None = None,
+) -> Steps[Outcome]:
+    """Create a one-shot task, and wait until it ends or needs a person."""
+    request, blobs = requests.create(
+        text,
+        images,
+        agent=agent,
+        config=config,
+        dedupe_key=dedupe_key,
+        history_from=history_from,
+        history_through=history_through,
+        queue=queue,
+    )
+    request.follow = pb.FOLLOW_OUTCOME
+    if not request.config.HasField("one_shot"):
+        request.config.one_shot = True
+    yield from _upload(session, blobs)
+    cursor = Cursor(session, session.store.Create, request)
+    task_id = (yield from cursor.read()).accepted.task_id
+    # Only if this stream breaks does it take a second call.
+    cursor.method = session.store.Watch
+    cursor.request = pb.WatchRequest(task_id=task_id, follow=pb.FOLLOW_OUTCOME)
+    return (yield from reads.until_outcome(cursor))
+
+
+def create(
+    session: Session,
+    agent: str,
+    text: str | None = None,
+    *,
+    images: Sequence[pb.Image] = (),
+    config: Config | None = None,
+    dedupe_key: str | None = None,
+    history_from: str | None = None,
+    history_through: int | None = None,
+    queue: str | None = None,
+) -> Steps[str]:
+    """Create a task and return its id. With no text or images, it waits for a message."""
+    request, blobs = requests.create(
+        text,
+        images,
+        agent=agent,
+        config=config,
+        dedupe_key=dedupe_key,
+        history_from=history_from,
+        history_through=history_through,
+        queue=queue,
+    )
+    yield from _upload(session, blobs)
+    return (yield from _accepted(session, session.store.Create, request)).task_id
+
+
+def fork(
+    session: Session,
+    task_id: str,
+    text: str | None = None,
+    *,
+    through: int | None = None,
+    agent: str | None = None,
+    images: Sequence[pb.Image] = (),
+    config: Config | None = None,
+    dedupe_key: str | None = None,
+    queue: str | None = None,
+) -> Steps[str]:
+    """Continue a task's conversation in a new task. Its agent, queue and config are the defaults."""
+    first = yield from reads.events(session, task_id, through=1)
+    source = first[0].event.task_created
+    return (
+        yield from create(
+            session,
+            agent or source.agent,
+            text,
+            images=images,
+            config={**to_builtins(source.config), **(config or {})},
+            dedupe_key=dedupe_key,
+            history_from=task_id,
+            history_through=through,
+            queue=queue or source.queue,
+        )
+    )
+
+
+def send(
+    session: Session,
+    task_id: str,
+    text: str = "",
+    *,
+    images: Sequence[pb.Image] = (),
+    when: Literal["now", "next_turn"] = "next_turn",
+    channel: str | None = None,
+    dedupe_key: str | None = None,
+) -> Steps[pb.Accepted]:
+    """Send a message. It joins the running turn (`now`) or waits for that turn's end."""
+    blobs: list[bytes] = []
+    message = requests.message(text, images, blobs)
+    body = {"kind": "message", "message": message, "when": when, "channel": channel}
+    request = requests.post(task_id, body, dedupe_key)
+    yield from _upload(session, blobs)
+    return (yield from _accepted(session, session.store.Post, request))
+
+
+def answer(
+    session: Session,
+    task_id: str,
+    request_id: str,
+    decision: Literal["allow", "deny"] | None = None,
+    *,
+    always: bool = False,
+    data: Any = None,
+) -> Steps[pb.Accepted]:
+    """Settle an approval with a `decision`, or a question with `data`."""
+    body = {"kind": "answer", "request_id": request_id, "decision": decision, "always": always, "data": data}
+    return post(session, task_id, body)
+
+
+def signal(
+    session: Session, task_id: str, name: str, data: Any = None, *, dedupe_key: str | None = None
+) -> Steps[pb.Accepted]:
+    """Send a named signal with any JSON. The name `config` changes the task's settings."""
+    return post(session, task_id, {"kind": "external", "name": name, "data": data}, dedupe_key=dedupe_key)
+
+
+def cancel(
+    session: Session,
+    task_id: str,
+    reason: str = "",
+    *,
+    turn_only: bool = False,
+    dedupe_key: str | None = None,
+) -> Steps[pb.Accepted]:
+    """End a task and its descendants, or stop only its running turn."""
+    body = {"kind": "cancel", "reason": reason, "turn_only": turn_only}
+    return post(session, task_id, body, dedupe_key=dedupe_key)
+
+
+def post(
+    session: Session, task_id: str, body: pb.InboxBody | Mapping[str, Any], *, dedupe_key: str | None = None
+) -> Steps[pb.Accepted]:
+    """Post an inbox body, given as a message or in the JSON form."""
+    return _accepted(session, session.store.Post, requests.post(task_id, body, dedupe_key))
+
+
+def set_budget(
+    session: Session, task_id: str, *, tokens: int | None = None, usd: float | None = None
+) -> Steps[pb.Accepted]:
+    """Set the caps of a task's budget, which count what is already spent, and wake the tasks under it."""
+    request = requests.set_budget(task_id, tokens, usd)
+    response: pb.SetBudgetResponse = yield from session.call(session.store.SetBudget, lambda: request)
+    return response.accepted
+
+
+def put_blob(session: Session, data: bytes, *, task_id: str | None = None) -> Steps[str]:
+    """Store up to 64 MiB and return its id, the SHA-256 of the bytes."""
+    requests.check_blob(data)
+    task_id = from_builtins({"task_id": task_id}, pb.PutBlobRequest).task_id
+    response: pb.PutBlobResponse = yield from session.call(
+        session.blobs.PutBlob, lambda: requests.upload(data, task_id)
+    )
+    return response.blob_id
+
+
+def _upload(session: Session, blobs: list[bytes]) -> Steps[None]:
+    for data in blobs:
+        yield from put_blob(session, data)
+
+
+def _accepted(
+    session: Session, method: Any, request: pb.CreateRequest | pb.PostRequest
+) -> Steps[pb.Accepted]:
+    accepted: pb.Accepted = (yield from Cursor(session, method, request).read()).accepted
+    yield FINISH
+    return accepted

@@ -1,0 +1,1 @@
+"""Making calls: when to resend, how long to wait, and what a failure means."""

@@ -1,0 +1,1 @@
+"""An agent's log folded into a conversation, and the next step that follows from it."""

@@ -1,0 +1,85 @@
+"""From state to the next step. It is called only while no effect of the task is running."""
+
+from collections.abc import Mapping
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import ITEM_BYTES
+from noeta_client.contract.text import clip
+from noeta_server.kernel.agent import waiting
+from noeta_server.kernel.agent.calls import next_call_step
+from noeta_server.kernel.agent.endings import cancel_foreground, close_calls, task_ended
+from noeta_server.kernel.agent.state import Phase, TaskState
+from noeta_server.kernel.agent.steps import CallModel, Post, Record, Step, Verdict, Yield
+from noeta_server.kernel.task import events
+from noeta_server.kernel.task.config import DEFAULT_MAX_TURNS
+from noeta_server.kernel.task.waits import turn_detail
+
+STOP_MARKER = "[The user stopped the previous turn before it was complete.]"
+_CALL_MODEL = CallModel()
+
+
+def decide(
+    state: TaskState, verdicts: Mapping[str, Verdict], now: float, partial: pb.TurnStopped | None = None
+) -> Step:
+    """`partial` is what an interrupted model call had streamed."""
+    turn = state.turn
+    if state.cancel is not None:
+        if results := close_calls(state, "the task was cancelled"):
+            return Record(results)
+        return Yield(task_ended(pb.TASK_STATUS_CANCELLED, error=state.cancel.reason))
+    if turn.stopping and turn.phase is Phase.OPEN:
+        return _stop(state, partial or pb.TurnStopped())
+    if (state.timers or state.config.approval_timeout) and (due := waiting.due_posts(state, now)):
+        return Post(due)
+    if state.history.calls:
+        return next_call_step(state, verdicts, now)
+    if turn.phase is not Phase.OPEN:
+        return _between_turns(state)
+    limit = state.config.max_turns or DEFAULT_MAX_TURNS
+    if turn.model_calls >= limit and not turn.attempts:
+        return Record([events.turn_failed("max_turns", f"the turn used all {limit} of its model calls")])
+    return _CALL_MODEL
+
+
+def _stop(state: TaskState, partial: pb.TurnStopped) -> Record:
+    cause = "the turn was stopped"
+    stopped = pb.TurnStopped(partial=partial.partial, thinking=partial.thinking, marker=STOP_MARKER)
+    return Record(
+        [*close_calls(state, cause), events.core(turn_stopped=stopped)], cancel_foreground(state, cause)
+    )
+
+
+def _between_turns(state: TaskState) -> Step:
+    turn = state.turn if state.turn.phase is Phase.FINISHED else state.closed
+    answer = _fitted(turn.answer)
+    if state.config.one_shot and turn.phase is Phase.FINISHED:
+        if turn.failure:
+            return Yield(task_ended(pb.TASK_STATUS_FAILED, error=turn.failure))
+        if not state.queued:
+            if turn.stopped:
+                return Yield(task_ended(pb.TASK_STATUS_CANCELLED, answer, "its only turn was stopped"))
+            if state.children:
+                return Yield(waiting.for_children(state))
+            if not any(timer.text for timer in state.timers.values()):
+                return Yield(task_ended(pb.TASK_STATUS_DONE, answer))
+    if (
+        turn.phase is Phase.IDLE
+        and state.created.parent_id
+        and state.created.history_from
+        and not state.inbox_through
+    ):
+        return Yield(
+            task_ended(
+                pb.TASK_STATUS_FAILED, error="bad_config: the attempt before it left nothing to go on from"
+            )
+        )
+    event = waiting.for_input(state, answer, turn.failure)
+    # With a message queued, the event only closes this turn: the task keeps its claim for the next.
+    return Record([event]) if state.queued else Yield(event)
+
+
+def _fitted(answer: str) -> str:
+    """Joined pieces may pass what one event can hold."""
+    while len(answer) > ITEM_BYTES // 8 and len(turn_detail(answer, "").encode()) > ITEM_BYTES:
+        answer = clip(answer, len(answer) * 7 // 8)
+    return answer

@@ -1,0 +1,182 @@
+"""From events to state. Live runs, recovery and forks all go through `apply`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.agent import inbox, records, turns
+from noeta_server.kernel.agent.replies import EMPTY_REPLY
+from noeta_server.kernel.agent.state import Call, DamagedLog, NewerLog, Phase, TaskState
+from noeta_server.kernel.task.waits import approvals_in, budget_message, call_id_of
+
+
+def fold(task_id: str, log: Iterable[pb.Recorded]) -> TaskState:
+    """Fold a log. A fork's is given after those of its sources, oldest first."""
+    state = TaskState(task_id)
+    for recorded in log:
+        check_seq(state, recorded)
+        apply(state, recorded.event)
+    return state
+
+
+def check_seq(state: TaskState, recorded: pb.Recorded) -> None:
+    first = recorded.event.HasField("task_created")
+    if recorded.seq != (1 if first else state.seq + 1) or not (first or state.seq):
+        raise DamagedLog(f"event {recorded.seq} follows event {state.seq}")
+
+
+def apply(state: TaskState, event: pb.Event) -> None:
+    """Fold the next event into `state`, in place and at a cost that does not grow with the log."""
+    kind = event.WhichOneof("type")
+    if kind is None:
+        raise NewerLog(f"event {state.seq + 1} is of an unknown type")
+    state.seq += 1
+    _HANDLERS[kind](state, getattr(event, kind))
+
+
+def _created(state: TaskState, created: pb.TaskCreated) -> None:
+    if state.seq > 1:
+        _fork(state, created)
+    state.created, state.config = created, created.config
+
+
+def _fork(state: TaskState, created: pb.TaskCreated) -> None:
+    """Keep only the history. A turn that the source did not complete goes on."""
+    history = state.history
+    last = state.closed if state.turn.phase is Phase.IDLE else state.turn
+    if state.config.model != created.config.model:
+        history.conversation.changed_from(0)
+    overtaken = state.cancel is not None and last.phase is Phase.FINISHED
+    fresh = TaskState(state.task_id, history, seq=1)
+    for field in msgspec.structs.fields(TaskState):
+        setattr(state, field.name, getattr(fresh, field.name))
+    history.conversation.inherit()
+    for call in history.calls.values():
+        call.inherited = True
+    if history.calls or (history.conversation.messages and (last.phase is Phase.OPEN or last.failure)):
+        state.turn.phase = Phase.OPEN
+    elif overtaken and created.parent_id:
+        # A cancel came just ahead of its answer, which a new attempt need not pay for again.
+        state.turn = last
+
+
+def _model_called(state: TaskState, called: pb.ModelCalled) -> None:
+    turn = state.turn
+    if not turn.attempts:
+        turn.model_calls += 1
+    turn.attempts += 1
+
+
+def _model_replied(state: TaskState, replied: pb.ModelReplied) -> None:
+    history, turn, response = state.history, state.turn, replied.response
+    message, conversation, calls = response.message, history.conversation, history.calls
+    if calls:
+        raise DamagedLog(f"event {state.seq} is a reply while calls are open")
+    conversation.append(message, state.seq)
+    conversation.measured = len(conversation.messages)
+    history.replies += 1
+    history.last_usage = response.usage
+    turn.attempts = turn.retries = turn.overflows = 0
+    blocks = message.content[:]
+    for block in blocks:
+        if block.HasField("tool_use"):
+            use = block.tool_use
+            call = Call(use.id, use)
+            calls[call.id] = call
+            history.call_ids.add(call.id)
+    if calls and turn.continues:
+        # Only the output limit and empty replies get a fresh allowance; a plugin's count is for the turn.
+        turn.continues.pop("", None)
+        turn.continues.pop(EMPTY_REPLY, None)
+    if not calls:
+        text = "".join([block.text for block in blocks])
+        turns.finish(state, answer=turn.answer + text if turn.joining else text)
+    turn.joining = turn.repaired_thinking = False
+
+
+def _open_call(state: TaskState, call_id: str) -> Call:
+    call = state.history.calls.get(call_id)
+    if call is None or call.finished is not None:
+        raise DamagedLog(f"event {state.seq} is about call {call_id!r}, which is not open")
+    return call
+
+
+def _tool_started(state: TaskState, started: pb.ToolStarted) -> None:
+    use = started.call
+    call = _open_call(state, use.id)
+    call.use = use
+    call.starts += 1
+
+
+def _tool_finished(state: TaskState, finished: pb.ToolFinished) -> None:
+    history, result = state.history, finished.result
+    if not history.replies and state.created.history_from:
+        return  # A fork, folded without its source, closing a call that it inherited.
+    call = _open_call(state, result.call_id)
+    call.finished = finished
+    history.take_note_of(result.content[:])
+    if state.children:
+        state.children = {
+            id: child for id, child in state.children.items() if child.call_id != call.id or not child.ended
+        }
+    results = [each.finished for each in history.calls.values() if each.finished is not None]
+    if len(results) == len(history.calls):
+        _land(state, results, inherited=call.inherited)
+
+
+def _land(state: TaskState, results: list[pb.ToolFinished], *, inherited: bool) -> None:
+    """All of a reply's results join the conversation together, in call order."""
+    history = state.history
+    message = pb.Message(role=pb.ROLE_USER)
+    content = message.content
+    for finished in results:
+        content.add().tool_result.CopyFrom(finished.result)
+    ending = None
+    for finished in results:
+        if finished.note:
+            content.add(text=finished.note)
+        if finished.HasField("end_turn") and not ending:
+            ending = finished.end_turn
+    history.conversation.append(message, state.seq)
+    history.calls = {}
+    if history.held:
+        for entry in history.held:
+            turns.add_message(state, entry)
+        history.held = []
+    if ending is None or inherited or state.turn.stopping:
+        turns.deliver(state)
+    else:
+        turns.finish(state, answer=ending)
+
+
+def _compacted(state: TaskState, compacted: pb.Compacted) -> None:
+    state.history.conversation.compact(compacted, state.seq)
+
+
+def _waiting(state: TaskState, waiting: pb.Waiting) -> None:
+    if state.turn.phase is Phase.FINISHED and not budget_message(waiting):
+        turns.close(state)
+    for approval in approvals_in(waiting):
+        call = state.history.calls.get(call_id_of(approval.request_id))
+        if call is not None and all(known.request_id != approval.request_id for known in call.approvals):
+            call.approvals.append(approval)
+
+
+def _ended(state: TaskState, ended: pb.TaskEnded) -> None:
+    state.ended = ended
+
+
+_HANDLERS: dict[str, Callable[[TaskState, Any], None]] = {
+    "task_created": _created,
+    "input_taken": inbox.take,
+    "model_called": _model_called,
+    "model_replied": _model_replied,
+    "tool_started": _tool_started,
+    "tool_finished": _tool_finished,
+    "compacted": _compacted,
+    "waiting": _waiting,
+    "task_ended": _ended,
+    "extension_recorded": records.record,
+}

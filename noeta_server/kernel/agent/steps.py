@@ -1,0 +1,69 @@
+"""What `decide` can ask of a runner, and what the runner tells it about a call."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.agent.state import Call
+
+
+class Verdict(msgspec.Struct):
+    """What the tool's definition and the plugins' gates make of a call."""
+
+    # As it would run, after any rewriting.
+    use: pb.ToolUse
+    read_only: bool = False
+    retry_safe: bool = False
+    # If set, the call does not run, and this is its result.
+    refusal: str = ""
+    # If set, a person must agree to this prompt first.
+    ask: str = ""
+    show: Mapping[str, Any] = {}
+    # The runner's own; the kernel does not look inside.
+    arguments: Any = None
+
+
+class Record(msgspec.Struct):
+    """Add these to the next append, then decide again."""
+
+    events: Sequence[pb.Event]
+    posts: Sequence[pb.NewPost] = ()
+
+
+class Post(msgspec.Struct):
+    """Commit these now. They go through the inbox so that the store settles any race with a person."""
+
+    posts: Sequence[pb.NewPost]
+
+
+class Vet(msgspec.Struct):
+    """Find a verdict for this call, then decide again."""
+
+    call: Call
+
+
+class StartTools(msgspec.Struct):
+    """Commit a ToolStarted for each, then run them together."""
+
+    verdicts: Sequence[Verdict]
+
+
+class Resume(msgspec.Struct):
+    """What a parked call waited for has come; make its result."""
+
+    call: Call
+
+
+class CallModel(msgspec.Struct):
+    """Commit a ModelCalled, then send the request."""
+
+
+class Yield(msgspec.Struct):
+    """Commit this Waiting or TaskEnded, and with it give the claim back."""
+
+    event: pb.Event
+
+
+Step = Record | Post | Vet | StartTools | Resume | CallModel | Yield

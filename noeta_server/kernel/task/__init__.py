@@ -1,0 +1,1 @@
+"""What every task's log has, whichever program runs it."""

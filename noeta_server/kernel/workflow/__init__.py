@@ -1,0 +1,1 @@
+"""A workflow run's log folded into the calls that it has made."""

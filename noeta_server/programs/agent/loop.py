@@ -1,0 +1,147 @@
+"""The agent loop: decide, commit, act. Recovery is this same loop on a freshly folded log."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.agent.decide import decide
+from noeta_server.kernel.agent.endings import force_end
+from noeta_server.kernel.agent.rerun import void_steps
+from noeta_server.kernel.agent.state import Phase
+from noeta_server.kernel.agent.steps import CallModel, Post, Record, Resume, StartTools, Step, Vet, Yield
+from noeta_server.kernel.agent.waiting import for_budget
+from noeta_server.programs.agent.budgets import OverBudget
+from noeta_server.programs.agent.hooks import review_answer, run_start_hooks, take_input
+from noeta_server.programs.agent.model_step import call_model
+from noeta_server.programs.agent.run import AgentRun
+from noeta_server.programs.agent.tool_step import resume_tool, run_tools
+from noeta_server.programs.agent.vetting import vet
+from noeta_server.runner.stops import CannotRun, Interrupted
+
+_FINISHED = Phase.FINISHED
+
+
+async def drive(run: AgentRun) -> None:
+    log = run.log
+    state, now = log.state, log.link.now
+    try:
+        await _begin(run)
+        while log.held and not log.draining:
+            try:
+                if state.turn.phase is _FINISHED:
+                    await _review(run)
+                if run.jobs.running or log.posts or log.inbox_last > state.inbox_through:
+                    await _catch_up(run)
+                    await _review(run)
+                step = decide(state, run.verdicts, now(), run.partial)
+                await _PERFORM[type(step)](run, step)
+            except Interrupted:
+                await log.settle()
+            except OverBudget as spent:
+                await _wait_for_budget(run, str(spent))
+    finally:
+        if run.jobs.running:
+            await run.jobs.cancel()
+
+
+async def _begin(run: AgentRun) -> None:
+    log, agent = run.log, run.agent
+    state = log.state
+    try:
+        if run.cwd is not run.host.workspace and not run.cwd.is_relative_to(run.host.workspace):
+            raise ValueError(f"cwd {state.config.cwd!r} is outside the runner's workspace")
+        prompts = agent.prompts_event() if agent.reruns or not state.started else None
+    except ValueError as error:
+        await log.commit(force_end(state, (), pb.TASK_STATUS_FAILED, f"bad_config: {error}"))
+        return
+    if prompts is not None and not state.started:
+        log.stage((prompts, agent.pins_event))
+        await run_start_hooks(run, "on_start")
+        return
+    _check_pins(run)
+    if prompts is not None and state.cancel is None:
+        _rerun_if_edited(run, prompts)
+    if state.history.pins != agent.pins:
+        log.stage((agent.pins_event,))
+    await run_start_hooks(run, "on_pickup")
+
+
+def _rerun_if_edited(run: AgentRun, prompts: pb.Event) -> None:
+    state, agent = run.log.state, run.agent
+    new_prompt = dict(prompts.extension_recorded.core.prompts.texts) != state.history.prompts
+    if new_prompt or agent.pins.pins[0] not in (state.history.pins or agent.pins).pins:
+        read_only = {name for name, (_, tool) in agent.tools.items() if tool.read_only}
+        reason = "the agent's prompt changed" if new_prompt else "the agent's tools or model changed"
+        run.log.stage([*void_steps(state, read_only, reason), prompts])
+
+
+def _check_pins(run: AgentRun) -> None:
+    """A task must not go on without a plugin that it relied on, which may have been a gate."""
+    for pin in (run.log.state.history.pins or pb.Plugins()).pins:
+        if pin.source == "app" and pin.name not in run.agent.plugin_names:
+            raise CannotRun(f"the task is pinned to the plugin {pin.name!r}, which this runner lacks")
+
+
+async def _review(run: AgentRun) -> None:
+    """Show plugins a finished turn's answer: once, and again after input, which may change the config."""
+    state = run.log.state
+    if state.turn.phase is Phase.FINISHED and state.cancel is None:
+        seen = state.turn.model_calls, state.input_seq, state.history.replies
+        if seen != run.reviewed:
+            run.reviewed = seen
+            await review_answer(run)
+
+
+async def _catch_up(run: AgentRun) -> None:
+    """Bring in what happened outside the loop: finished jobs, and the inbox."""
+    for view in run.jobs.collect():
+        run.stage_view(view)
+    await run.log.catch_up(partial(take_input, run) if run.agent.hooks["on_input"] else None)
+
+
+async def _record(run: AgentRun, step: Record) -> None:
+    run.partial = None
+    run.log.stage(step.events)
+    run.log.posts += step.posts
+
+
+async def _post(run: AgentRun, step: Post) -> None:
+    run.log.posts += step.posts
+
+
+async def _yield(run: AgentRun, step: Yield) -> None:
+    log = run.log
+    keep = bool(run.jobs.running) and step.event.HasField("waiting")
+    result = await log.commit((step.event,), keep_claim=keep)
+    if log.held and not result.withheld:
+        await _wait_on_claim(run, step.event.waiting)
+
+
+async def _wait_for_budget(run: AgentRun, why: str) -> None:
+    log = run.log
+    await log.settle()
+    run.reviewed = None
+    if log.inbox_last > log.state.inbox_through or run.jobs.any_finished():
+        await _catch_up(run)
+    else:
+        await _yield(run, Yield(for_budget(why)))
+
+
+async def _wait_on_claim(run: AgentRun, waiting: pb.Waiting) -> None:
+    log = run.log
+    timeout_s = waiting.until - log.link.now() if waiting.HasField("until") else None
+    await log.wait_until(
+        lambda: log.inbox_last > log.state.inbox_through or run.jobs.any_finished(), timeout_s
+    )
+
+
+_PERFORM: dict[type[Step], Callable[[AgentRun, Any], Awaitable[None]]] = {
+    CallModel: call_model,
+    Vet: vet,
+    StartTools: run_tools,
+    Resume: resume_tool,
+    Record: _record,
+    Post: _post,
+    Yield: _yield,
+}

@@ -1,0 +1,158 @@
+"""Judging a call before it runs: its tool, its arguments, and the plugins' gates."""
+
+from collections.abc import Mapping
+
+from msgspec import Raw
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import RESULT_CHARS
+from noeta_client.contract.sizes import check_bytes
+from noeta_client.contract.text import checked_json, clean, clip, to_json
+from noeta_server import user_code
+from noeta_server.kernel.agent.state import Call
+from noeta_server.kernel.agent.steps import Verdict, Vet
+from noeta_server.programs.agent.hooks import HookFailed, call_hook
+from noeta_server.programs.agent.run import AgentRun
+from noeta_server.sdk.context import ToolContext
+from noeta_server.sdk.plugin import Allow, Ask, Deny, Rewrite
+from noeta_server.sdk.tool import BadArguments, Tool, ToolError
+
+_PROMPT_CHARS = 2_000
+_SHOW_CHARS = 100_000
+
+
+async def vet(run: AgentRun, step: Vet) -> None:
+    call = step.call
+    use = call.use
+    owner, tool = run.agent.tools.get(use.name) or ("", None)
+    if tool is None or use.HasField("invalid_input"):
+        run.verdicts[call.id] = Verdict(use, refusal=_unusable(run, use, tool))
+        return
+    verdict = Verdict(use, tool.read_only, tool.retry_safe or tool.read_only)
+    context = ToolContext(run, owner, call.id)
+    try:
+        _read_arguments(tool, context, verdict)
+        # A call that has started passed its gates then.
+        if run.agent.hooks["before_tool"] and not call.starts:
+            await _pass_gates(run, tool, context, verdict)
+    except BadArguments as error:
+        verdict.refusal = str(error)
+    if verdict.ask and not verdict.refusal and _undecided(run, call):
+        await _preview(run, tool, context, verdict)
+    elif verdict.show:
+        verdict.show = _displayable(verdict.show)
+    run.verdicts[call.id] = verdict
+
+
+def _read_arguments(tool: Tool, context: ToolContext, verdict: Verdict) -> None:
+    try:
+        verdict.arguments = user_code.call(tool.parse, verdict.use.input_json)
+    except user_code.Failed as failure:
+        refused = isinstance(failure.error, BadArguments | ToolError)
+        why = (
+            user_code.message_of(failure.error)
+            if refused
+            else f"Invalid arguments for {tool.name}: {failure}"
+        )
+        raise BadArguments(clip(why, RESULT_CHARS)) from None
+    try:
+        verdict.ask = user_code.call(_approval_prompt, tool, context, verdict.arguments)
+    except user_code.Failed:
+        # A tool that cannot say whether a call is safe leaves the decision to a person.
+        verdict.ask = f"Allow {tool.name}?"
+
+
+def _approval_prompt(tool: Tool, context: ToolContext, arguments: object) -> str:
+    return clip(clean(tool.approval_prompt(context, arguments)), _PROMPT_CHARS)
+
+
+def _unusable(run: AgentRun, use: pb.ToolUse, tool: Tool | None) -> str:
+    if tool is not None:
+        return f"The arguments were not a complete JSON object: {use.invalid_input}"
+    known = ", ".join(spec.name for spec in run.request().tools) or "none"
+    return f"There is no tool named {clip(use.name, 100)!r}. The tools are: {known}."
+
+
+def _undecided(run: AgentRun, call: Call) -> bool:
+    answered = bool(call.approvals) and call.approvals[-1].item is not None
+    return not (call.starts or answered or call.use.name in run.log.state.always)
+
+
+async def _pass_gates(run: AgentRun, tool: Tool, context: ToolContext, verdict: Verdict) -> None:
+    """Each plugin may rewrite once, and then the others judge again, so none is bypassed by its order."""
+    gates = list(run.agent.hooks["before_tool"])
+    rulings: list[object] = []
+    while len(rulings) < len(gates):
+        plugin = gates[len(rulings)]
+        try:
+            ruling, view = await call_hook(run, plugin, "before_tool", verdict.use)
+            run.stage_view(view)
+        except HookFailed as failure:
+            ruling = Deny(str(failure))
+        if isinstance(ruling, Rewrite):
+            try:
+                input_json = user_code.call(_arguments_json, ruling.arguments)
+            except user_code.Failed as failure:
+                why = clip(user_code.message_of(failure.error), _PROMPT_CHARS)
+                verdict.refusal = (
+                    f"This call was denied: {plugin.name} gave arguments that are not JSON ({why})"
+                )
+                return
+            verdict.use = pb.ToolUse(id=verdict.use.id, name=tool.name, input_json=input_json)
+            _read_arguments(tool, context, verdict)
+            del gates[len(rulings)]
+            rulings = []
+        elif ruling is None or isinstance(ruling, Allow | Ask):
+            rulings.append(ruling)
+        else:
+            reason = ruling.reason if isinstance(ruling, Deny) else f"{plugin.name} gave no valid ruling"
+            verdict.refusal = f"This call was denied: {clip(reason, _PROMPT_CHARS)}"
+            return
+    if asks := [ruling for ruling in rulings if isinstance(ruling, Ask)]:
+        verdict.ask = (
+            clip(clean(" ".join(ask.prompt for ask in asks)), _PROMPT_CHARS) or f"Allow {tool.name}?"
+        )
+        verdict.show = {key: value for ask in asks for key, value in ask.show.items()}
+    elif any(isinstance(ruling, Allow) for ruling in rulings):
+        verdict.ask = ""
+
+
+def _arguments_json(arguments: object) -> str:
+    text = checked_json(to_json(arguments))
+    check_bytes(len(text.encode()), "the text", "keep them smaller")
+    return text
+
+
+async def _preview(run: AgentRun, tool: Tool, context: ToolContext, verdict: Verdict) -> None:
+    async def preview() -> dict[str, object]:
+        return _displayable({**await tool.preview(context, verdict.arguments), **verdict.show})
+
+    try:
+        verdict.show = await run.log.ahead_of_a_step(user_code.run(preview))
+    except user_code.Failed as failure:
+        # An earlier call of the same reply may yet make this one possible, so the person still decides.
+        warning = (
+            user_code.message_of(failure.error) if isinstance(failure.error, ToolError) else str(failure)
+        )
+        verdict.show = _displayable({"warning": warning, **verdict.show})
+
+
+def _displayable(shown: Mapping[str, object]) -> dict[str, object]:
+    """What is shown is only advice, so a fault in it must not cost the request."""
+    fitted: dict[str, object] = {}
+    room = _SHOW_CHARS * 2
+    for key, value in shown.items():
+        try:
+            name, text = user_code.call(_texts_of, key, value)
+        except user_code.Failed as failure:
+            value = text = clip(f"[cannot be shown: {user_code.message_of(failure.error)}]", _PROMPT_CHARS)
+            name = clean(key) if isinstance(key, str) else "?"
+        if (limit := min(room, _SHOW_CHARS)) <= len(name):
+            break
+        fitted[name] = clip(text, limit) if isinstance(value, str) or len(text) > limit else Raw(text)
+        room -= len(name) + min(len(text), limit)
+    return fitted
+
+
+def _texts_of(key: object, value: object) -> tuple[str, str]:
+    return clean(str(key)), clean(value) if isinstance(value, str) else checked_json(to_json(value))

@@ -1,0 +1,1 @@
+"""Replaying a workflow against its log, and carrying out the calls that it makes."""

@@ -1,0 +1,1 @@
+"""What an app is written against. Nothing here imports a runner."""

@@ -1,0 +1,44 @@
+"""What the runner needs from a model."""
+
+from abc import ABC, abstractmethod
+from typing import Literal, Protocol
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.agent.request import ModelRequest
+
+Fault = Literal["transient", "fatal", "overflow", "thinking"]
+
+
+class ModelError(Exception):
+    """One try failed. `fault` tells the runner to retry, give up, compact, or drop stale thinking."""
+
+    fault: Fault = "fatal"
+    retry_after: float | None = None
+
+    def __init__(self, message: str, fault: Fault = "fatal", *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.fault = fault
+        # It is often passed on straight from a header, as text.
+        self.retry_after = None if retry_after is None else float(retry_after)
+
+
+class ReplyStream(Protocol):
+    """Receives a reply's text as it is written."""
+
+    def write(self, text: str, *, thinking: bool = False) -> None: ...
+
+
+class Model(ABC):
+    """Subclass this to use a model that has no built-in adapter."""
+
+    # Recorded in ModelCalled, such as "anthropic:claude-sonnet-5-6".
+    name: str
+    # In tokens. Without one, the conversation is compacted only on request or on overflow.
+    context_window: int | None = None
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
+        """Make one try, and raise ModelError if it fails. The runner retries and cancels.
+
+        Leave a call's id and arguments as they came, even if empty or cut off: the runner repairs them.
+        """

@@ -1,0 +1,205 @@
+"""Tools: the class that the runner calls, and the decorator that makes one from a function."""
+
+import functools
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+import msgspec
+
+from noeta_client import v1 as pb
+from noeta_client.contract.text import clean, to_json
+from noeta_server.kernel.agent.request import ToolSpec
+from noeta_server.kernel.task.events import unknown_text
+from noeta_server.kernel.task.waits import added_words
+from noeta_server.sdk.signature import read_signature
+from noeta_server.threads import in_thread
+
+if TYPE_CHECKING:
+    from noeta_server.sdk.context import ToolContext
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# What every provider accepts.
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
+
+
+class BadArguments(Exception):
+    """The model's arguments do not fit the tool. The model is shown the message."""
+
+
+class ToolError(Exception):
+    """Raise this in a tool to give the model an error result holding only the message."""
+
+
+class ToolOutput(msgspec.Struct):
+    """Return this from a tool to say more than its content."""
+
+    content: str | list[pb.Block]
+    is_error: bool = False
+    # Recorded for front ends; the model never sees it.
+    meta: dict[str, Any] | None = None
+    # Ends the turn with this answer, without asking the model again.
+    end_turn: str | None = None
+
+
+def unknown_outcome(cause: str) -> ToolOutput:
+    return ToolOutput(unknown_text(cause), is_error=True, meta={"outcome": "unknown"})
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `@tool`; `Tool` describes them."""
+
+    approval: bool
+    retry_safe: bool
+    read_only: bool
+    timeout: float | None
+    deferred: bool
+
+
+class Tool(ABC):
+    """Subclass this for a tool that is not a Python function.
+
+    Args:
+        approval: A person must allow each call.
+        retry_safe: A call cut short by a crash may be started again, with the same idempotency key.
+        read_only: It changes nothing, so calls may run together and be started again.
+        timeout: Seconds after which a call gets an error result.
+        deferred: The model is sent its schema only after asking for it.
+    """
+
+    def __init__(
+        self,
+        spec: ToolSpec,
+        *,
+        approval: bool = False,
+        retry_safe: bool = False,
+        read_only: bool = False,
+        timeout: float | None = None,
+        deferred: bool = False,
+    ) -> None:
+        if not _NAME.fullmatch(spec.name):
+            raise ValueError(
+                f"{spec.name!r} cannot name a tool: use 1 to 64 ASCII letters, digits, _ or -, "
+                "as in @tool(name='look_up')"
+            )
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"tool {spec.name!r}: timeout must be above 0 seconds, not {timeout}")
+        self.name = spec.name
+        self.spec = spec
+        self.approval = approval
+        self.retry_safe = retry_safe
+        self.read_only = read_only
+        self.timeout = timeout
+        self.deferred = deferred
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    def parse(self, input_json: str) -> Any:
+        """The arguments for `run` and `preview`, or BadArguments. By default, any JSON object as a dict."""
+        return self._decode(_OBJECT, input_json)
+
+    @abstractmethod
+    async def run(self, ctx: "ToolContext", arguments: Any) -> object:
+        """Do the work, and return a ToolOutput or anything that `to_blocks` takes."""
+
+    def approval_prompt(self, ctx: "ToolContext", arguments: Any) -> str:
+        """What to ask a person before this call, or "" to run it unasked. It must not block."""
+        return f"Allow {self.name}?" if self.approval else ""
+
+    async def preview(self, ctx: "ToolContext", arguments: Any) -> dict[str, Any]:
+        """More for the person who is asked to approve a call, such as a diff."""
+        return {}
+
+    async def resume(self, ctx: "ToolContext", settled: pb.Answer | list[pb.ChildEnded]) -> object:
+        """The result of a call whose `run` returned a Park. It may run again after a crash."""
+        if isinstance(settled, pb.Answer):
+            if settled.decision == pb.DECISION_DENY:
+                return ToolOutput(f"The user declined to answer. {added_words(settled)}".strip(), True)
+            return ToolOutput(settled.data_json)
+        failed = any(child.status != pb.TASK_STATUS_DONE for child in settled)
+        reports = (child.answer or child.error or "The task ended with no answer." for child in settled)
+        return ToolOutput("\n\n".join(reports), failed)
+
+    def _decode(self, decoder: "msgspec.json.Decoder[Any]", input_json: str) -> Any:
+        try:
+            return decoder.decode(input_json or "{}")
+        except msgspec.DecodeError as error:
+            raise BadArguments(f"Invalid arguments for {self.name}: {error}") from None
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """What `@tool` makes. Calling it calls the function."""
+
+    def __init__(self, function: Callable[P, R], name: str | None = None, **options: Unpack[Options]) -> None:
+        if not inspect.isroutine(function):
+            raise TypeError(
+                f"@tool takes a function, not {function!r}; options are keywords, as in @tool(name='look_up')"
+            )
+        signature = read_signature(function)
+        functools.update_wrapper(self, function)
+        name = function.__name__ if name is None else name
+        super().__init__(ToolSpec(name, signature.description, signature.schema_json), **options)
+        self._function: Callable[..., Any] = function
+        self._decoder = msgspec.json.Decoder(signature.arguments)
+        self._takes_context = signature.takes_context
+        self._is_async = inspect.iscoroutinefunction(function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self._function(*args, **kwargs)
+        return result
+
+    def parse(self, input_json: str) -> dict[str, Any]:
+        return msgspec.structs.asdict(self._decode(self._decoder, input_json))
+
+    async def run(self, ctx: "ToolContext", arguments: dict[str, Any]) -> object:
+        first = (ctx,) if self._takes_context else ()
+        try:
+            if self._is_async:
+                return await self._function(*first, **arguments)
+            result = await in_thread(functools.partial(self._function, *first, **arguments))
+            # A plain decorator around an async function hands back its coroutine.
+            return await result if inspect.isawaitable(result) else result
+        except SystemExit as error:
+            raise ToolError(f"{self.name} tried to exit the process: {error.code}") from None
+
+
+@overload
+def tool(
+    function: Callable[P, R], /, *, name: str | None = None, **options: Unpack[Options]
+) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Unpack[Options]
+) -> object:
+    """Make a tool of a `def` or `async def`, described to the model by its signature and docstring.
+
+    A first parameter of type ToolContext is filled in by the runner. See `Tool` for the options.
+    """
+    if function is None:
+        return functools.partial(FunctionTool, name=name, **options)
+    return FunctionTool(function, name, **options)
+
+
+def to_blocks(value: object) -> list[pb.Block]:
+    """A tool's return value as content: text and blocks as they are, None as nothing, the rest as JSON."""
+    if isinstance(value, str):
+        return [pb.Block(text=clean(value))]
+    if value is None:
+        return []
+    if isinstance(value, pb.Block):
+        return [value]
+    if isinstance(value, list) and value and all(isinstance(item, pb.Block) for item in value):
+        return value
+    try:
+        return [pb.Block(text=to_json(value))]
+    except (TypeError, RecursionError) as error:
+        raise ToolError(f"The tool ran, but its result cannot be written as JSON: {error}") from None

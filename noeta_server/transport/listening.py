@@ -1,0 +1,84 @@
+"""Where a server may listen, and with what TLS."""
+
+import ipaddress
+import socket
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from noeta_client.connection.tls import read_authorities, read_identity
+from noeta_client.errors import InvalidRequest
+from noeta_server.startup import StartupError
+
+
+@dataclass(frozen=True)
+class ServerTls:
+    """PEM files. With `client_ca`, every caller must show a certificate that it signed."""
+
+    cert: Path | None
+    key: Path | None
+    client_ca: Path | None = None
+
+    def credentials(self) -> grpc.ServerCredentials:
+        try:
+            identity = read_identity(self.key, self.cert)
+            callers = read_authorities(self.client_ca) if self.client_ca else None
+        except InvalidRequest as error:
+            raise StartupError(f"Cannot serve TLS: {error}") from None
+        return grpc.ssl_server_credentials([identity], callers, require_client_auth=callers is not None)
+
+    def context(self) -> ssl.SSLContext:
+        """The same terms, for HTTP."""
+        self.credentials()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(str(self.cert), self.key)
+        if self.client_ca:
+            context.load_verify_locations(self.client_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+
+def bind(server: grpc.aio.Server, listen: str, tls: ServerTls | None, mesh: bool) -> str:
+    """Returns the address, with the port that was picked."""
+    # A plain socket tries the address first: gRPC does not report why a bind failed.
+    trial, host = listening_socket(listen, mesh or tls is not None, "--listen")
+    trial.close()
+    _, port = split_listen(listen)
+    try:
+        if tls:
+            port = server.add_secure_port(f"{host}:{port}", tls.credentials())
+        else:
+            port = server.add_insecure_port(f"{host}:{port}")
+    except RuntimeError:
+        raise StartupError(f"Cannot listen on {listen}; choose another address with --listen") from None
+    return f"{host}:{port}"
+
+
+def listening_socket(listen: str, encrypted: bool, flag: str) -> tuple[socket.socket, str]:
+    """Also returns the host as an IP address. `flag` is the option that gave `listen`."""
+    host, port = split_listen(listen)
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        ip = ipaddress.ip_address(address[0])
+        if not (ip.is_loopback or encrypted):
+            raise StartupError(
+                f"Refusing to listen on {listen}, where tokens would cross the network unencrypted: "
+                "use 127.0.0.1, give --tls-cert and --tls-key, or pass --mesh if a service mesh provides TLS"
+            )
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise StartupError(
+            f"Cannot listen on {listen}: {cause}; choose another address with {flag}"
+        ) from None
+    return listener, f"[{ip}]" if ip.version == 6 else str(ip)
+
+
+def split_listen(listen: str) -> tuple[str, int]:
+    host, _, digits = listen.rpartition(":")
+    if not (host and digits.isdecimal() and int(digits) < 65536):
+        raise StartupError(f"Cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7470")
+    return host, int(digits)
