@@ -488,6 +488,7 @@ class AppendEntry(_message.Message):
     POSTS_FIELD_NUMBER: _builtins.int
     KEEP_CLAIM_FIELD_NUMBER: _builtins.int
     SIDE_CALL_FIELD_NUMBER: _builtins.int
+    SUCCESSOR_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     epoch: _builtins.int
     number: _builtins.int
@@ -518,6 +519,10 @@ class AppendEntry(_message.Message):
     def posts(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewPost]:
         """Committed with the results, and counted as unread when the intent is judged."""
 
+    @_builtins.property
+    def successor(self) -> Global___NewSuccessor:
+        """Set when the intent ends with a TaskEnded that has `continued_as`."""
+
     def __init__(
         self,
         *,
@@ -531,14 +536,39 @@ class AppendEntry(_message.Message):
         posts: _abc.Iterable[Global___NewPost] | None = ...,
         keep_claim: _builtins.bool = ...,
         side_call: _builtins.str = ...,
+        successor: Global___NewSuccessor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["successor", b"successor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "children", b"children", "epoch", b"epoch", "intent", b"intent", "keep_claim", b"keep_claim", "number", b"number", "posts", b"posts", "results", b"results", "side_call", b"side_call", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "children", b"children", "epoch", b"epoch", "intent", b"intent", "keep_claim", b"keep_claim", "number", b"number", "posts", b"posts", "results", b"results", "side_call", b"side_call", "successor", b"successor", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AppendEntry: _TypeAlias = AppendEntry  # noqa: Y015
+
+@_typing.final
+class NewSuccessor(_message.Message):
+    """The task that a run continues as. It takes over the run's agent, config, queue and parent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INBOX_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def inbox(self) -> _containers.RepeatedCompositeFieldContainer[_inbox_pb2.InboxBody]:
+        """Its inbox, in order: its input, and then the signals that the run had not used."""
+
+    def __init__(
+        self,
+        *,
+        inbox: _abc.Iterable[_inbox_pb2.InboxBody] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inbox", b"inbox"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NewSuccessor: _TypeAlias = NewSuccessor  # noqa: Y015
 
 @_typing.final
 class NewChild(_message.Message):

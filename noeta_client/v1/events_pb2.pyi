@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from noeta_client.v1 import blocked_pb2 as _blocked_pb2
 from noeta_client.v1 import content_pb2 as _content_pb2
 from noeta_client.v1 import inbox_pb2 as _inbox_pb2
 from noeta_client.v1 import records_pb2 as _records_pb2
@@ -293,6 +294,9 @@ class ToolStarted(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CALL_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
+    read_only: _builtins.bool
+    """Its tool was declared to change nothing."""
     @_builtins.property
     def call(self) -> _content_pb2.ToolUse:
         """The call as it runs, after any rewriting by a plugin."""
@@ -301,10 +305,11 @@ class ToolStarted(_message.Message):
         self,
         *,
         call: _content_pb2.ToolUse | None = ...,
+        read_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "read_only", b"read_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -407,6 +412,7 @@ class Waiting(_message.Message):
     IDS_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
     DETAIL_JSON_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
     on: _task_pb2.WaitOn.ValueType
     until: _builtins.float
     """The task wakes by itself at this time: its earliest timer or deadline."""
@@ -420,6 +426,12 @@ class Waiting(_message.Message):
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Request ids for an approval or a question; task ids for children."""
 
+    @_builtins.property
+    def blocked(self) -> _blocked_pb2.Blocked:
+        """Set, with WAIT_ON_EXTERNAL, when the task cannot go on until its code or a person changes
+        something. It then waits although items are unread, and only a Resume or a Cancel wakes it.
+        """
+
     def __init__(
         self,
         *,
@@ -427,10 +439,11 @@ class Waiting(_message.Message):
         ids: _abc.Iterable[_builtins.str] | None = ...,
         until: _builtins.float | None = ...,
         detail_json: _builtins.str = ...,
+        blocked: _blocked_pb2.Blocked | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "until", b"until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "blocked", b"blocked", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "detail_json", b"detail_json", "ids", b"ids", "on", b"on", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "blocked", b"blocked", "detail_json", b"detail_json", "ids", b"ids", "on", b"on", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__until: _TypeAlias = _typing.Literal["until"]  # noqa: Y015
     _WhichOneofArgType__until: _TypeAlias = _typing.Literal["_until", b"_until"]  # noqa: Y015
@@ -449,6 +462,8 @@ class TaskEnded(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    FORCED_FIELD_NUMBER: _builtins.int
+    CONTINUED_AS_FIELD_NUMBER: _builtins.int
     status: _task_pb2.TaskStatus.ValueType
     """Done, failed or cancelled."""
     answer: _builtins.str
@@ -458,16 +473,22 @@ class TaskEnded(_message.Message):
     restart_limit or a plugin's own. A workflow run may also end with wave_failed, step_failed,
     workflow_error or nondeterministic.
     """
+    forced: _builtins.bool
+    """It ended on a forced cancel, which is passed on to its children."""
+    continued_as: _builtins.str
+    """With TASK_STATUS_DONE: the run goes on as this task, which the same transaction creates."""
     def __init__(
         self,
         *,
         status: _task_pb2.TaskStatus.ValueType = ...,
         answer: _builtins.str = ...,
         error: _builtins.str = ...,
+        forced: _builtins.bool = ...,
+        continued_as: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "error", b"error", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "continued_as", b"continued_as", "error", b"error", "forced", b"forced", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

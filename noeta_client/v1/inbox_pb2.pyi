@@ -6,6 +6,7 @@ isort:skip_file
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from noeta_client.v1 import blocked_pb2 as _blocked_pb2
 from noeta_client.v1 import content_pb2 as _content_pb2
 from noeta_client.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
@@ -109,6 +110,7 @@ class InboxBody(_message.Message):
     TIMER_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
     BUDGET_SET_FIELD_NUMBER: _builtins.int
+    RESUME_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def message(self) -> Global___Say: ...
     @_builtins.property
@@ -123,6 +125,8 @@ class InboxBody(_message.Message):
     def external(self) -> Global___External: ...
     @_builtins.property
     def budget_set(self) -> Global___BudgetSet: ...
+    @_builtins.property
+    def resume(self) -> _blocked_pb2.Resume: ...
     def __init__(
         self,
         *,
@@ -133,12 +137,13 @@ class InboxBody(_message.Message):
         timer: Global___TimerFired | None = ...,
         external: Global___External | None = ...,
         budget_set: Global___BudgetSet | None = ...,
+        resume: _blocked_pb2.Resume | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "timer", b"timer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "resume", b"resume", "timer", b"timer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "timer", b"timer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "resume", b"resume", "timer", b"timer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["message", "cancel", "answer", "child_ended", "timer", "external", "budget_set"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["message", "cancel", "answer", "child_ended", "timer", "external", "budget_set", "resume"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -181,17 +186,21 @@ class Cancel(_message.Message):
 
     REASON_FIELD_NUMBER: _builtins.int
     TURN_ONLY_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     turn_only: _builtins.bool
+    force: _builtins.bool
+    """End a workflow at once, without letting it clean up."""
     def __init__(
         self,
         *,
         reason: _builtins.str = ...,
         turn_only: _builtins.bool = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "turn_only", b"turn_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "reason", b"reason", "turn_only", b"turn_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

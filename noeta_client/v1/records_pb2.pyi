@@ -159,7 +159,7 @@ Global___Notice: _TypeAlias = Notice  # noqa: Y015
 
 @_typing.final
 class Retry(_message.Message):
-    """A model call failed and will be tried again. Watchers drop the live text of the failed try."""
+    """A model call, tool call or step failed and will be tried again. Watchers drop the live text of the failed try."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -168,6 +168,8 @@ class Retry(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     DROP_THINKING_FIELD_NUMBER: _builtins.int
     OVERFLOW_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The try that failed, from 1."""
     delay: _builtins.float
@@ -177,6 +179,10 @@ class Retry(_message.Message):
     """The provider refused earlier thinking blocks, so later requests leave them out."""
     overflow: _builtins.bool
     """The request did not fit the model's window, so the next one is built anew."""
+    until: _builtins.float
+    """When the next try is due."""
+    call_id: _builtins.str
+    """The id of the tool call, or the number of the workflow's call. Empty for a model call."""
     def __init__(
         self,
         *,
@@ -185,10 +191,12 @@ class Retry(_message.Message):
         error: _builtins.str = ...,
         drop_thinking: _builtins.bool = ...,
         overflow: _builtins.bool = ...,
+        until: _builtins.float = ...,
+        call_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "delay", b"delay", "drop_thinking", b"drop_thinking", "error", b"error", "overflow", b"overflow"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "call_id", b"call_id", "delay", b"delay", "drop_thinking", b"drop_thinking", "error", b"error", "overflow", b"overflow", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from noeta_client.v1 import blocked_pb2 as noeta_dot_v1_dot_blocked__pb2
 from noeta_client.v1 import content_pb2 as noeta_dot_v1_dot_content__pb2
 from noeta_client.v1 import errors_pb2 as noeta_dot_v1_dot_errors__pb2
 from noeta_client.v1 import events_pb2 as noeta_dot_v1_dot_events__pb2
@@ -29,85 +30,85 @@ from noeta_client.v1 import inbox_pb2 as noeta_dot_v1_dot_inbox__pb2
 from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnoeta/v1/store_service.proto\x12\x08noeta.v1\x1a\x16noeta/v1/content.proto\x1a\x15noeta/v1/errors.proto\x1a\x15noeta/v1/events.proto\x1a\x14noeta/v1/inbox.proto\x1a\x13noeta/v1/task.proto\"Q\n\x08\x41\x63\x63\x65pted\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\tinbox_seq\x18\x02 \x01(\x04\x12\x11\n\tafter_seq\x18\x03 \x01(\x04\x12\x0e\n\x06repeat\x18\x04 \x01(\x08\"\x0b\n\tHeartbeat\"X\n\x08LiveText\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x10\n\x08thinking\x18\x05 \x01(\x08\"\xb1\x01\n\x07Outcome\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12$\n\x06status\x18\x02 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12)\n\x07pending\x18\x05 \x03(\x0b\x32\x18.noeta.v1.PendingRequest\x12\x10\n\x08last_seq\x18\x06 \x01(\x04\x12\x13\n\x0bover_budget\x18\x07 \x01(\t\"\xf1\x01\n\x0ePendingRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x1c\n\x02on\x18\x03 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0e\n\x06prompt\x18\x04 \x01(\t\x12\x0c\n\x04tool\x18\x05 \x01(\t\x12\x12\n\ninput_json\x18\x06 \x01(\t\x12\x13\n\x0b\x64\x65tail_json\x18\x07 \x01(\t\x12\x11\n\topened_at\x18\x08 \x01(\x01\x12\x15\n\x08\x64\x65\x61\x64line\x18\t \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x61gent\x18\n \x01(\t\x12\x0f\n\x07root_id\x18\x0b \x01(\tB\x0b\n\t_deadline\"\x99\x03\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12$\n\x06status\x18\x03 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12$\n\nwaiting_on\x18\x04 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\r\n\x05queue\x18\x05 \x01(\t\x12\x11\n\tparent_id\x18\x06 \x01(\t\x12\x0f\n\x07root_id\x18\x07 \x01(\t\x12\x12\n\ncreated_at\x18\x08 \x01(\x01\x12\x12\n\nupdated_at\x18\t \x01(\x01\x12\x10\n\x08last_seq\x18\n \x01(\x04\x12\x0e\n\x06unread\x18\x0b \x01(\x04\x12\r\n\x05title\x18\x0c \x01(\t\x12\x0e\n\x06\x61nswer\x18\r \x01(\t\x12\r\n\x05\x65rror\x18\x0e \x01(\t\x12\x1e\n\x05usage\x18\x0f \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x11\n\trunner_id\x18\x10 \x01(\t\x12\x14\n\x07wake_at\x18\x11 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08one_shot\x18\x12 \x01(\x08\x12\x18\n\x10unknown_outcomes\x18\x13 \x01(\x04\x42\n\n\x08_wake_at\"o\n\tAgentInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\r\n\x05tools\x18\x05 \x03(\t\x12\x10\n\x08workflow\x18\x06 \x01(\x08\"\xaf\x02\n\rCreateRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x1c\n\x03say\x18\x03 \x01(\x0b\x32\r.noeta.v1.SayH\x00\x12$\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x12\n\ndedupe_key\x18\x05 \x01(\t\x12\x12\n\nrequest_id\x18\x06 \x01(\t\x12\x14\n\x0chistory_from\x18\x07 \x01(\t\x12\x1c\n\x0fhistory_through\x18\x08 \x01(\x04H\x01\x88\x01\x01\x12\r\n\x05queue\x18\t \x01(\t\x12 \n\x06\x66ollow\x18\n \x01(\x0e\x32\x10.noeta.v1.Follow\x12\x11\n\tlive_text\x18\x0b \x01(\x08\x42\x07\n\x05inputB\x12\n\x10_history_through\"\xe0\x01\n\x0e\x43reateResponse\x12&\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x12.noeta.v1.AcceptedH\x00\x12#\n\x04page\x18\x02 \x01(\x0b\x32\x13.noeta.v1.EventPageH\x00\x12\'\n\tlive_text\x18\x03 \x01(\x0b\x32\x12.noeta.v1.LiveTextH\x00\x12(\n\theartbeat\x18\x04 \x01(\x0b\x32\x13.noeta.v1.HeartbeatH\x00\x12$\n\x07outcome\x18\x05 \x01(\x0b\x32\x11.noeta.v1.OutcomeH\x00\x42\x08\n\x06update\">\n\x12\x43reateBatchRequest\x12(\n\x07\x63reates\x18\x01 \x03(\x0b\x32\x17.noeta.v1.CreateRequest\"C\n\x13\x43reateBatchResponse\x12,\n\x07updates\x18\x01 \x03(\x0b\x32\x1b.noeta.v1.CreateBatchUpdate\"\x80\x01\n\x11\x43reateBatchUpdate\x12\r\n\x05index\x18\x01 \x01(\r\x12,\n\x08response\x18\x02 \x01(\x0b\x32\x18.noeta.v1.CreateResponseH\x00\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x11.noeta.v1.FailureH\x00\x42\x08\n\x06update\"\xa4\x01\n\x0bPostRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12#\n\x04\x62ody\x18\x02 \x01(\x0b\x32\x13.noeta.v1.InboxBodyH\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\x12\n\ndedupe_key\x18\x04 \x01(\t\x12 \n\x06\x66ollow\x18\x05 \x01(\x0e\x32\x10.noeta.v1.Follow\x12\x11\n\tlive_text\x18\x06 \x01(\x08\x42\x06\n\x04item\"\xde\x01\n\x0cPostResponse\x12&\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x12.noeta.v1.AcceptedH\x00\x12#\n\x04page\x18\x02 \x01(\x0b\x32\x13.noeta.v1.EventPageH\x00\x12\'\n\tlive_text\x18\x03 \x01(\x0b\x32\x12.noeta.v1.LiveTextH\x00\x12(\n\theartbeat\x18\x04 \x01(\x0b\x32\x13.noeta.v1.HeartbeatH\x00\x12$\n\x07outcome\x18\x05 \x01(\x0b\x32\x11.noeta.v1.OutcomeH\x00\x42\x08\n\x06update\"n\n\rEventsRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x04\x12\x18\n\x0bthrough_seq\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0f\n\x07\x66ork_id\x18\x04 \x01(\tB\x0e\n\x0c_through_seq\"3\n\x0e\x45ventsResponse\x12!\n\x04page\x18\x02 \x01(\x0b\x32\x13.noeta.v1.EventPage\"g\n\x0cWatchRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x04\x12 \n\x06\x66ollow\x18\x03 \x01(\x0e\x32\x10.noeta.v1.Follow\x12\x11\n\tlive_text\x18\x04 \x01(\x08\"\xb7\x01\n\rWatchResponse\x12#\n\x04page\x18\x02 \x01(\x0b\x32\x13.noeta.v1.EventPageH\x00\x12\'\n\tlive_text\x18\x03 \x01(\x0b\x32\x12.noeta.v1.LiveTextH\x00\x12(\n\theartbeat\x18\x04 \x01(\x0b\x32\x13.noeta.v1.HeartbeatH\x00\x12$\n\x07outcome\x18\x05 \x01(\x0b\x32\x11.noeta.v1.OutcomeH\x00\x42\x08\n\x06update\"!\n\x0eGetTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"/\n\x0fGetTaskResponse\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.noeta.v1.Task\"\xd5\x01\n\x10ListTasksRequest\x12&\n\x08statuses\x18\x01 \x03(\x0e\x32\x14.noeta.v1.TaskStatus\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12\x0f\n\x07root_id\x18\x04 \x01(\t\x12\x12\n\nroots_only\x18\x05 \x01(\x08\x12\x11\n\tid_prefix\x18\x06 \x01(\t\x12\x11\n\tpage_size\x18\x07 \x01(\r\x12\x12\n\npage_token\x18\x08 \x01(\t\x12\x18\n\x10unknown_outcomes\x18\t \x01(\x08\"K\n\x11ListTasksResponse\x12\x1d\n\x05tasks\x18\x01 \x03(\x0b\x32\x0e.noeta.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"^\n\x12ListPendingRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x10\n\x08own_only\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"Z\n\x13ListPendingResponse\x12*\n\x08requests\x18\x01 \x03(\x0b\x32\x18.noeta.v1.PendingRequest\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x13\n\x11ListAgentsRequest\"9\n\x12ListAgentsResponse\x12#\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x13.noeta.v1.AgentInfo\"Y\n\x10SetBudgetRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12 \n\x06\x62udget\x18\x02 \x01(\x0b\x32\x10.noeta.v1.Budget\x12\x12\n\ndedupe_key\x18\x03 \x01(\t\"9\n\x11SetBudgetResponse\x12$\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x12.noeta.v1.Accepted\"\"\n\x0fGetUsageRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"\x84\x01\n\x10GetUsageResponse\x12$\n\x06models\x18\x01 \x03(\x0b\x32\x14.noeta.v1.ModelUsage\x12\x0e\n\x06tokens\x18\x02 \x01(\x04\x12\x10\n\x03usd\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12 \n\x06\x62udget\x18\x04 \x01(\x0b\x32\x10.noeta.v1.BudgetB\x06\n\x04_usd\"e\n\nModelUsage\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x0e\n\x06tokens\x18\x03 \x01(\x04\x12\x10\n\x03usd\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x06\n\x04_usd\"!\n\x0e\x45xplainRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"6\n\x0f\x45xplainResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.noeta.v1.Finding\"]\n\x07\x46inding\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12#\n\x04kind\x18\x02 \x01(\x0e\x32\x15.noeta.v1.FindingKind\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t*G\n\x06\x46ollow\x12\x16\n\x12\x46OLLOW_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46OLLOW_OUTCOME\x10\x01\x12\x11\n\rFOLLOW_EVENTS\x10\x02*\x9d\x03\n\x0b\x46indingKind\x12\x1c\n\x18\x46INDING_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15\x46INDING_KIND_APPROVAL\x10\x01\x12\x19\n\x15\x46INDING_KIND_QUESTION\x10\x02\x12\x17\n\x13\x46INDING_KIND_BUDGET\x10\x03\x12\x1a\n\x16\x46INDING_KIND_NO_RUNNER\x10\x04\x12 \n\x1c\x46INDING_KIND_UNKNOWN_OUTCOME\x10\x05\x12\x17\n\x13\x46INDING_KIND_SIGNAL\x10\x06\x12\x16\n\x12\x46INDING_KIND_INPUT\x10\x07\x12\x1c\n\x18\x46INDING_KIND_RUNNER_LOST\x10\x08\x12\x16\n\x12\x46INDING_KIND_RETRY\x10\t\x12\x17\n\x13\x46INDING_KIND_QUEUED\x10\n\x12\x16\n\x12\x46INDING_KIND_TIMER\x10\x0b\x12\x18\n\x14\x46INDING_KIND_RUNNING\x10\x0c\x12\x19\n\x15\x46INDING_KIND_CHILDREN\x10\r\x12\x16\n\x12\x46INDING_KIND_ENDED\x10\x0e\x32\xb3\x06\n\x0cStoreService\x12=\n\x06\x43reate\x12\x17.noeta.v1.CreateRequest\x1a\x18.noeta.v1.CreateResponse0\x01\x12L\n\x0b\x43reateBatch\x12\x1c.noeta.v1.CreateBatchRequest\x1a\x1d.noeta.v1.CreateBatchResponse0\x01\x12\x37\n\x04Post\x12\x15.noeta.v1.PostRequest\x1a\x16.noeta.v1.PostResponse0\x01\x12=\n\x06\x45vents\x12\x17.noeta.v1.EventsRequest\x1a\x18.noeta.v1.EventsResponse0\x01\x12:\n\x05Watch\x12\x16.noeta.v1.WatchRequest\x1a\x17.noeta.v1.WatchResponse0\x01\x12>\n\x07GetTask\x12\x18.noeta.v1.GetTaskRequest\x1a\x19.noeta.v1.GetTaskResponse\x12>\n\x07\x45xplain\x12\x18.noeta.v1.ExplainRequest\x1a\x19.noeta.v1.ExplainResponse\x12\x44\n\tListTasks\x12\x1a.noeta.v1.ListTasksRequest\x1a\x1b.noeta.v1.ListTasksResponse\x12J\n\x0bListPending\x12\x1c.noeta.v1.ListPendingRequest\x1a\x1d.noeta.v1.ListPendingResponse\x12G\n\nListAgents\x12\x1b.noeta.v1.ListAgentsRequest\x1a\x1c.noeta.v1.ListAgentsResponse\x12\x44\n\tSetBudget\x12\x1a.noeta.v1.SetBudgetRequest\x1a\x1b.noeta.v1.SetBudgetResponse\x12\x41\n\x08GetUsage\x12\x19.noeta.v1.GetUsageRequest\x1a\x1a.noeta.v1.GetUsageResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnoeta/v1/store_service.proto\x12\x08noeta.v1\x1a\x16noeta/v1/blocked.proto\x1a\x16noeta/v1/content.proto\x1a\x15noeta/v1/errors.proto\x1a\x15noeta/v1/events.proto\x1a\x14noeta/v1/inbox.proto\x1a\x13noeta/v1/task.proto\"Q\n\x08\x41\x63\x63\x65pted\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\tinbox_seq\x18\x02 \x01(\x04\x12\x11\n\tafter_seq\x18\x03 \x01(\x04\x12\x0e\n\x06repeat\x18\x04 \x01(\x08\"\x0b\n\tHeartbeat\"X\n\x08LiveText\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x10\n\x08thinking\x18\x05 \x01(\x08\"\xd5\x01\n\x07Outcome\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12$\n\x06status\x18\x02 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12)\n\x07pending\x18\x05 \x03(\x0b\x32\x18.noeta.v1.PendingRequest\x12\x10\n\x08last_seq\x18\x06 \x01(\x04\x12\x13\n\x0bover_budget\x18\x07 \x01(\t\x12\"\n\x07\x62locked\x18\x08 \x01(\x0b\x32\x11.noeta.v1.Blocked\"\xf1\x01\n\x0ePendingRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x1c\n\x02on\x18\x03 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0e\n\x06prompt\x18\x04 \x01(\t\x12\x0c\n\x04tool\x18\x05 \x01(\t\x12\x12\n\ninput_json\x18\x06 \x01(\t\x12\x13\n\x0b\x64\x65tail_json\x18\x07 \x01(\t\x12\x11\n\topened_at\x18\x08 \x01(\x01\x12\x15\n\x08\x64\x65\x61\x64line\x18\t \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x61gent\x18\n \x01(\t\x12\x0f\n\x07root_id\x18\x0b \x01(\tB\x0b\n\t_deadline\"\x99\x03\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12$\n\x06status\x18\x03 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12$\n\nwaiting_on\x18\x04 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\r\n\x05queue\x18\x05 \x01(\t\x12\x11\n\tparent_id\x18\x06 \x01(\t\x12\x0f\n\x07root_id\x18\x07 \x01(\t\x12\x12\n\ncreated_at\x18\x08 \x01(\x01\x12\x12\n\nupdated_at\x18\t \x01(\x01\x12\x10\n\x08last_seq\x18\n \x01(\x04\x12\x0e\n\x06unread\x18\x0b \x01(\x04\x12\r\n\x05title\x18\x0c \x01(\t\x12\x0e\n\x06\x61nswer\x18\r \x01(\t\x12\r\n\x05\x65rror\x18\x0e \x01(\t\x12\x1e\n\x05usage\x18\x0f \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x11\n\trunner_id\x18\x10 \x01(\t\x12\x14\n\x07wake_at\x18\x11 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08one_shot\x18\x12 \x01(\x08\x12\x18\n\x10unknown_outcomes\x18\x13 \x01(\x04\x42\n\n\x08_wake_at\"o\n\tAgentInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\r\n\x05model\x18\x04 \x01(\t\x12\r\n\x05tools\x18\x05 \x03(\t\x12\x10\n\x08workflow\x18\x06 \x01(\x08\"\xaf\x02\n\rCreateRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x1c\n\x03say\x18\x03 \x01(\x0b\x32\r.noeta.v1.SayH\x00\x12$\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x12\n\ndedupe_key\x18\x05 \x01(\t\x12\x12\n\nrequest_id\x18\x06 \x01(\t\x12\x14\n\x0chistory_from\x18\x07 \x01(\t\x12\x1c\n\x0fhistory_through\x18\x08 \x01(\x04H\x01\x88\x01\x01\x12\r\n\x05queue\x18\t \x01(\t\x12 \n\x06\x66ollow\x18\n \x01(\x0e\x32\x10.noeta.v1.Follow\x12\x11\n\tlive_text\x18\x0b \x01(\x08\x42\x07\n\x05inputB\x12\n\x10_history_through\"\xe0\x01\n\x0e\x43reateResponse\x12&\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x12.noeta.v1.AcceptedH\x00\x12#\n\x04page\x18\x02 \x01(\x0b\x32\x13.noeta.v1.EventPageH\x00\x12\'\n\tlive_text\x18\x03 \x01(\x0b\x32\x12.noeta.v1.LiveTextH\x00\x12(\n\theartbeat\x18\x04 \x01(\x0b\x32\x13.noeta.v1.HeartbeatH\x00\x12$\n\x07outcome\x18\x05 \x01(\x0b\x32\x11.noeta.v1.OutcomeH\x00\x42\x08\n\x06update\">\n\x12\x43reateBatchRequest\x12(\n\x07\x63reates\x18\x01 \x03(\x0b\x32\x17.noeta.v1.CreateRequest\"C\n\x13\x43reateBatchResponse\x12,\n\x07updates\x18\x01 \x03(\x0b\x32\x1b.noeta.v1.CreateBatchUpdate\"\x80\x01\n\x11\x43reateBatchUpdate\x12\r\n\x05index\x18\x01 \x01(\r\x12,\n\x08response\x18\x02 \x01(\x0b\x32\x18.noeta.v1.CreateResponseH\x00\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x11.noeta.v1.FailureH\x00\x42\x08\n\x06update\"\xa4\x01\n\x0bPostRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12#\n\x04\x62ody\x18\x02 \x01(\x0b\x32\x13.noeta.v1.InboxBodyH\x00\x12\x0e\n\x04text\x18\x03 \x01(\tH\x00\x12\x12\n\ndedupe_key\x18\x04 \x01(\t\x12 \n\x06\x66ollow\x18\x05 \x01(\x0e\x32\x10.noeta.v1.Follow\x12\x11\n\tlive_text\x18\x06 \x01(\x08\x42\x06\n\x04item\"\xde\x01\n\x0cPostResponse\x12&\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x12.noeta.v1.AcceptedH\x00\x12#\n\x04page\x18\x02 \x01(\x0b\x32\x13.noeta.v1.EventPageH\x00\x12\'\n\tlive_text\x18\x03 \x01(\x0b\x32\x12.noeta.v1.LiveTextH\x00\x12(\n\theartbeat\x18\x04 \x01(\x0b\x32\x13.noeta.v1.HeartbeatH\x00\x12$\n\x07outcome\x18\x05 \x01(\x0b\x32\x11.noeta.v1.OutcomeH\x00\x42\x08\n\x06update\"n\n\rEventsRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x04\x12\x18\n\x0bthrough_seq\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x0f\n\x07\x66ork_id\x18\x04 \x01(\tB\x0e\n\x0c_through_seq\"3\n\x0e\x45ventsResponse\x12!\n\x04page\x18\x02 \x01(\x0b\x32\x13.noeta.v1.EventPage\"g\n\x0cWatchRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x04\x12 \n\x06\x66ollow\x18\x03 \x01(\x0e\x32\x10.noeta.v1.Follow\x12\x11\n\tlive_text\x18\x04 \x01(\x08\"\xb7\x01\n\rWatchResponse\x12#\n\x04page\x18\x02 \x01(\x0b\x32\x13.noeta.v1.EventPageH\x00\x12\'\n\tlive_text\x18\x03 \x01(\x0b\x32\x12.noeta.v1.LiveTextH\x00\x12(\n\theartbeat\x18\x04 \x01(\x0b\x32\x13.noeta.v1.HeartbeatH\x00\x12$\n\x07outcome\x18\x05 \x01(\x0b\x32\x11.noeta.v1.OutcomeH\x00\x42\x08\n\x06update\"!\n\x0eGetTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"/\n\x0fGetTaskResponse\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.noeta.v1.Task\"\xd5\x01\n\x10ListTasksRequest\x12&\n\x08statuses\x18\x01 \x03(\x0e\x32\x14.noeta.v1.TaskStatus\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x11\n\tparent_id\x18\x03 \x01(\t\x12\x0f\n\x07root_id\x18\x04 \x01(\t\x12\x12\n\nroots_only\x18\x05 \x01(\x08\x12\x11\n\tid_prefix\x18\x06 \x01(\t\x12\x11\n\tpage_size\x18\x07 \x01(\r\x12\x12\n\npage_token\x18\x08 \x01(\t\x12\x18\n\x10unknown_outcomes\x18\t \x01(\x08\"K\n\x11ListTasksResponse\x12\x1d\n\x05tasks\x18\x01 \x03(\x0b\x32\x0e.noeta.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"^\n\x12ListPendingRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x10\n\x08own_only\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"Z\n\x13ListPendingResponse\x12*\n\x08requests\x18\x01 \x03(\x0b\x32\x18.noeta.v1.PendingRequest\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x13\n\x11ListAgentsRequest\"9\n\x12ListAgentsResponse\x12#\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x13.noeta.v1.AgentInfo\"Y\n\x10SetBudgetRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12 \n\x06\x62udget\x18\x02 \x01(\x0b\x32\x10.noeta.v1.Budget\x12\x12\n\ndedupe_key\x18\x03 \x01(\t\"9\n\x11SetBudgetResponse\x12$\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x12.noeta.v1.Accepted\"\"\n\x0fGetUsageRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"\x84\x01\n\x10GetUsageResponse\x12$\n\x06models\x18\x01 \x03(\x0b\x32\x14.noeta.v1.ModelUsage\x12\x0e\n\x06tokens\x18\x02 \x01(\x04\x12\x10\n\x03usd\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12 \n\x06\x62udget\x18\x04 \x01(\x0b\x32\x10.noeta.v1.BudgetB\x06\n\x04_usd\"e\n\nModelUsage\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x0e\n\x06tokens\x18\x03 \x01(\x04\x12\x10\n\x03usd\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x06\n\x04_usd\"!\n\x0e\x45xplainRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"6\n\x0f\x45xplainResponse\x12#\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x11.noeta.v1.Finding\"]\n\x07\x46inding\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12#\n\x04kind\x18\x02 \x01(\x0e\x32\x15.noeta.v1.FindingKind\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t*G\n\x06\x46ollow\x12\x16\n\x12\x46OLLOW_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46OLLOW_OUTCOME\x10\x01\x12\x11\n\rFOLLOW_EVENTS\x10\x02*\x9d\x03\n\x0b\x46indingKind\x12\x1c\n\x18\x46INDING_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15\x46INDING_KIND_APPROVAL\x10\x01\x12\x19\n\x15\x46INDING_KIND_QUESTION\x10\x02\x12\x17\n\x13\x46INDING_KIND_BUDGET\x10\x03\x12\x1a\n\x16\x46INDING_KIND_NO_RUNNER\x10\x04\x12 \n\x1c\x46INDING_KIND_UNKNOWN_OUTCOME\x10\x05\x12\x17\n\x13\x46INDING_KIND_SIGNAL\x10\x06\x12\x16\n\x12\x46INDING_KIND_INPUT\x10\x07\x12\x1c\n\x18\x46INDING_KIND_RUNNER_LOST\x10\x08\x12\x16\n\x12\x46INDING_KIND_RETRY\x10\t\x12\x17\n\x13\x46INDING_KIND_QUEUED\x10\n\x12\x16\n\x12\x46INDING_KIND_TIMER\x10\x0b\x12\x18\n\x14\x46INDING_KIND_RUNNING\x10\x0c\x12\x19\n\x15\x46INDING_KIND_CHILDREN\x10\r\x12\x16\n\x12\x46INDING_KIND_ENDED\x10\x0e\x32\xb3\x06\n\x0cStoreService\x12=\n\x06\x43reate\x12\x17.noeta.v1.CreateRequest\x1a\x18.noeta.v1.CreateResponse0\x01\x12L\n\x0b\x43reateBatch\x12\x1c.noeta.v1.CreateBatchRequest\x1a\x1d.noeta.v1.CreateBatchResponse0\x01\x12\x37\n\x04Post\x12\x15.noeta.v1.PostRequest\x1a\x16.noeta.v1.PostResponse0\x01\x12=\n\x06\x45vents\x12\x17.noeta.v1.EventsRequest\x1a\x18.noeta.v1.EventsResponse0\x01\x12:\n\x05Watch\x12\x16.noeta.v1.WatchRequest\x1a\x17.noeta.v1.WatchResponse0\x01\x12>\n\x07GetTask\x12\x18.noeta.v1.GetTaskRequest\x1a\x19.noeta.v1.GetTaskResponse\x12>\n\x07\x45xplain\x12\x18.noeta.v1.ExplainRequest\x1a\x19.noeta.v1.ExplainResponse\x12\x44\n\tListTasks\x12\x1a.noeta.v1.ListTasksRequest\x1a\x1b.noeta.v1.ListTasksResponse\x12J\n\x0bListPending\x12\x1c.noeta.v1.ListPendingRequest\x1a\x1d.noeta.v1.ListPendingResponse\x12G\n\nListAgents\x12\x1b.noeta.v1.ListAgentsRequest\x1a\x1c.noeta.v1.ListAgentsResponse\x12\x44\n\tSetBudget\x12\x1a.noeta.v1.SetBudgetRequest\x1a\x1b.noeta.v1.SetBudgetResponse\x12\x41\n\x08GetUsage\x12\x19.noeta.v1.GetUsageRequest\x1a\x1a.noeta.v1.GetUsageResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'noeta_client.v1.store_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FOLLOW']._serialized_start=4190
-  _globals['_FOLLOW']._serialized_end=4261
-  _globals['_FINDINGKIND']._serialized_start=4264
-  _globals['_FINDINGKIND']._serialized_end=4677
-  _globals['_ACCEPTED']._serialized_start=155
-  _globals['_ACCEPTED']._serialized_end=236
-  _globals['_HEARTBEAT']._serialized_start=238
-  _globals['_HEARTBEAT']._serialized_end=249
-  _globals['_LIVETEXT']._serialized_start=251
-  _globals['_LIVETEXT']._serialized_end=339
-  _globals['_OUTCOME']._serialized_start=342
-  _globals['_OUTCOME']._serialized_end=519
-  _globals['_PENDINGREQUEST']._serialized_start=522
-  _globals['_PENDINGREQUEST']._serialized_end=763
-  _globals['_TASK']._serialized_start=766
-  _globals['_TASK']._serialized_end=1175
-  _globals['_AGENTINFO']._serialized_start=1177
-  _globals['_AGENTINFO']._serialized_end=1288
-  _globals['_CREATEREQUEST']._serialized_start=1291
-  _globals['_CREATEREQUEST']._serialized_end=1594
-  _globals['_CREATERESPONSE']._serialized_start=1597
-  _globals['_CREATERESPONSE']._serialized_end=1821
-  _globals['_CREATEBATCHREQUEST']._serialized_start=1823
-  _globals['_CREATEBATCHREQUEST']._serialized_end=1885
-  _globals['_CREATEBATCHRESPONSE']._serialized_start=1887
-  _globals['_CREATEBATCHRESPONSE']._serialized_end=1954
-  _globals['_CREATEBATCHUPDATE']._serialized_start=1957
-  _globals['_CREATEBATCHUPDATE']._serialized_end=2085
-  _globals['_POSTREQUEST']._serialized_start=2088
-  _globals['_POSTREQUEST']._serialized_end=2252
-  _globals['_POSTRESPONSE']._serialized_start=2255
-  _globals['_POSTRESPONSE']._serialized_end=2477
-  _globals['_EVENTSREQUEST']._serialized_start=2479
-  _globals['_EVENTSREQUEST']._serialized_end=2589
-  _globals['_EVENTSRESPONSE']._serialized_start=2591
-  _globals['_EVENTSRESPONSE']._serialized_end=2642
-  _globals['_WATCHREQUEST']._serialized_start=2644
-  _globals['_WATCHREQUEST']._serialized_end=2747
-  _globals['_WATCHRESPONSE']._serialized_start=2750
-  _globals['_WATCHRESPONSE']._serialized_end=2933
-  _globals['_GETTASKREQUEST']._serialized_start=2935
-  _globals['_GETTASKREQUEST']._serialized_end=2968
-  _globals['_GETTASKRESPONSE']._serialized_start=2970
-  _globals['_GETTASKRESPONSE']._serialized_end=3017
-  _globals['_LISTTASKSREQUEST']._serialized_start=3020
-  _globals['_LISTTASKSREQUEST']._serialized_end=3233
-  _globals['_LISTTASKSRESPONSE']._serialized_start=3235
-  _globals['_LISTTASKSRESPONSE']._serialized_end=3310
-  _globals['_LISTPENDINGREQUEST']._serialized_start=3312
-  _globals['_LISTPENDINGREQUEST']._serialized_end=3406
-  _globals['_LISTPENDINGRESPONSE']._serialized_start=3408
-  _globals['_LISTPENDINGRESPONSE']._serialized_end=3498
-  _globals['_LISTAGENTSREQUEST']._serialized_start=3500
-  _globals['_LISTAGENTSREQUEST']._serialized_end=3519
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=3521
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=3578
-  _globals['_SETBUDGETREQUEST']._serialized_start=3580
-  _globals['_SETBUDGETREQUEST']._serialized_end=3669
-  _globals['_SETBUDGETRESPONSE']._serialized_start=3671
-  _globals['_SETBUDGETRESPONSE']._serialized_end=3728
-  _globals['_GETUSAGEREQUEST']._serialized_start=3730
-  _globals['_GETUSAGEREQUEST']._serialized_end=3764
-  _globals['_GETUSAGERESPONSE']._serialized_start=3767
-  _globals['_GETUSAGERESPONSE']._serialized_end=3899
-  _globals['_MODELUSAGE']._serialized_start=3901
-  _globals['_MODELUSAGE']._serialized_end=4002
-  _globals['_EXPLAINREQUEST']._serialized_start=4004
-  _globals['_EXPLAINREQUEST']._serialized_end=4037
-  _globals['_EXPLAINRESPONSE']._serialized_start=4039
-  _globals['_EXPLAINRESPONSE']._serialized_end=4093
-  _globals['_FINDING']._serialized_start=4095
-  _globals['_FINDING']._serialized_end=4188
-  _globals['_STORESERVICE']._serialized_start=4680
-  _globals['_STORESERVICE']._serialized_end=5499
+  _globals['_FOLLOW']._serialized_start=4250
+  _globals['_FOLLOW']._serialized_end=4321
+  _globals['_FINDINGKIND']._serialized_start=4324
+  _globals['_FINDINGKIND']._serialized_end=4737
+  _globals['_ACCEPTED']._serialized_start=179
+  _globals['_ACCEPTED']._serialized_end=260
+  _globals['_HEARTBEAT']._serialized_start=262
+  _globals['_HEARTBEAT']._serialized_end=273
+  _globals['_LIVETEXT']._serialized_start=275
+  _globals['_LIVETEXT']._serialized_end=363
+  _globals['_OUTCOME']._serialized_start=366
+  _globals['_OUTCOME']._serialized_end=579
+  _globals['_PENDINGREQUEST']._serialized_start=582
+  _globals['_PENDINGREQUEST']._serialized_end=823
+  _globals['_TASK']._serialized_start=826
+  _globals['_TASK']._serialized_end=1235
+  _globals['_AGENTINFO']._serialized_start=1237
+  _globals['_AGENTINFO']._serialized_end=1348
+  _globals['_CREATEREQUEST']._serialized_start=1351
+  _globals['_CREATEREQUEST']._serialized_end=1654
+  _globals['_CREATERESPONSE']._serialized_start=1657
+  _globals['_CREATERESPONSE']._serialized_end=1881
+  _globals['_CREATEBATCHREQUEST']._serialized_start=1883
+  _globals['_CREATEBATCHREQUEST']._serialized_end=1945
+  _globals['_CREATEBATCHRESPONSE']._serialized_start=1947
+  _globals['_CREATEBATCHRESPONSE']._serialized_end=2014
+  _globals['_CREATEBATCHUPDATE']._serialized_start=2017
+  _globals['_CREATEBATCHUPDATE']._serialized_end=2145
+  _globals['_POSTREQUEST']._serialized_start=2148
+  _globals['_POSTREQUEST']._serialized_end=2312
+  _globals['_POSTRESPONSE']._serialized_start=2315
+  _globals['_POSTRESPONSE']._serialized_end=2537
+  _globals['_EVENTSREQUEST']._serialized_start=2539
+  _globals['_EVENTSREQUEST']._serialized_end=2649
+  _globals['_EVENTSRESPONSE']._serialized_start=2651
+  _globals['_EVENTSRESPONSE']._serialized_end=2702
+  _globals['_WATCHREQUEST']._serialized_start=2704
+  _globals['_WATCHREQUEST']._serialized_end=2807
+  _globals['_WATCHRESPONSE']._serialized_start=2810
+  _globals['_WATCHRESPONSE']._serialized_end=2993
+  _globals['_GETTASKREQUEST']._serialized_start=2995
+  _globals['_GETTASKREQUEST']._serialized_end=3028
+  _globals['_GETTASKRESPONSE']._serialized_start=3030
+  _globals['_GETTASKRESPONSE']._serialized_end=3077
+  _globals['_LISTTASKSREQUEST']._serialized_start=3080
+  _globals['_LISTTASKSREQUEST']._serialized_end=3293
+  _globals['_LISTTASKSRESPONSE']._serialized_start=3295
+  _globals['_LISTTASKSRESPONSE']._serialized_end=3370
+  _globals['_LISTPENDINGREQUEST']._serialized_start=3372
+  _globals['_LISTPENDINGREQUEST']._serialized_end=3466
+  _globals['_LISTPENDINGRESPONSE']._serialized_start=3468
+  _globals['_LISTPENDINGRESPONSE']._serialized_end=3558
+  _globals['_LISTAGENTSREQUEST']._serialized_start=3560
+  _globals['_LISTAGENTSREQUEST']._serialized_end=3579
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=3581
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=3638
+  _globals['_SETBUDGETREQUEST']._serialized_start=3640
+  _globals['_SETBUDGETREQUEST']._serialized_end=3729
+  _globals['_SETBUDGETRESPONSE']._serialized_start=3731
+  _globals['_SETBUDGETRESPONSE']._serialized_end=3788
+  _globals['_GETUSAGEREQUEST']._serialized_start=3790
+  _globals['_GETUSAGEREQUEST']._serialized_end=3824
+  _globals['_GETUSAGERESPONSE']._serialized_start=3827
+  _globals['_GETUSAGERESPONSE']._serialized_end=3959
+  _globals['_MODELUSAGE']._serialized_start=3961
+  _globals['_MODELUSAGE']._serialized_end=4062
+  _globals['_EXPLAINREQUEST']._serialized_start=4064
+  _globals['_EXPLAINREQUEST']._serialized_end=4097
+  _globals['_EXPLAINRESPONSE']._serialized_start=4099
+  _globals['_EXPLAINRESPONSE']._serialized_end=4153
+  _globals['_FINDING']._serialized_start=4155
+  _globals['_FINDING']._serialized_end=4248
+  _globals['_STORESERVICE']._serialized_start=4740
+  _globals['_STORESERVICE']._serialized_end=5559
 # @@protoc_insertion_point(module_scope)

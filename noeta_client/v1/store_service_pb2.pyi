@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from noeta_client.v1 import blocked_pb2 as _blocked_pb2
 from noeta_client.v1 import content_pb2 as _content_pb2
 from noeta_client.v1 import errors_pb2 as _errors_pb2
 from noeta_client.v1 import events_pb2 as _events_pb2
@@ -200,6 +201,7 @@ class Outcome(_message.Message):
     PENDING_FIELD_NUMBER: _builtins.int
     LAST_SEQ_FIELD_NUMBER: _builtins.int
     OVER_BUDGET_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
     """Waiting, done, failed or cancelled."""
@@ -213,6 +215,10 @@ class Outcome(_message.Message):
     def pending(self) -> _containers.RepeatedCompositeFieldContainer[Global___PendingRequest]:
         """Open requests in the task and its descendants; as many as fit. ListPending has them all."""
 
+    @_builtins.property
+    def blocked(self) -> _blocked_pb2.Blocked:
+        """Set when the task or a descendant is blocked."""
+
     def __init__(
         self,
         *,
@@ -223,10 +229,11 @@ class Outcome(_message.Message):
         pending: _abc.Iterable[Global___PendingRequest] | None = ...,
         last_seq: _builtins.int = ...,
         over_budget: _builtins.str = ...,
+        blocked: _blocked_pb2.Blocked | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["blocked", b"blocked"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,8 +24,12 @@ class WorkflowRecord(_message.Message):
     """A run is a task whose agent is a workflow. Its log holds these records, under the extension
     "workflow" in the JSON form, and its tasks are its children.
 
-    Each call that the workflow makes on its context opens an entry with one record, and any later
-    records belong to the newest entry. A replay checks each call against the entry at its position.
+    Each call that the workflow makes on its context is opened by one record, and has a number, from 1,
+    that its other records repeat as `call`. A replay matches calls by name and arguments, and is given
+    their results in the order of the log.
+
+    Records ahead of a run's first InputDecoded have no numbers. They were written one call at a time,
+    so each belongs to the newest call.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -46,11 +50,12 @@ class WorkflowRecord(_message.Message):
     STREAM_INVALIDATED_FIELD_NUMBER: _builtins.int
     TASKS_DROPPED_FIELD_NUMBER: _builtins.int
     STEPS_VOIDED_FIELD_NUMBER: _builtins.int
+    INPUT_DECODED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def run_started(self) -> Global___RunStarted: ...
     @_builtins.property
     def side_effect_recorded(self) -> Global___SideEffectRecorded:
-        """These six open an entry."""
+        """These six open a call."""
 
     @_builtins.property
     def sleep_started(self) -> Global___SleepStarted: ...
@@ -64,7 +69,7 @@ class WorkflowRecord(_message.Message):
     def wave_planned(self) -> Global___WavePlanned: ...
     @_builtins.property
     def sleep_ended(self) -> Global___SleepEnded:
-        """These go on with the newest."""
+        """These go on with one."""
 
     @_builtins.property
     def step_finished(self) -> Global___StepFinished: ...
@@ -84,6 +89,8 @@ class WorkflowRecord(_message.Message):
     def steps_voided(self) -> Global___StepsVoided:
         """In an agent's log, not a run's."""
 
+    @_builtins.property
+    def input_decoded(self) -> Global___InputDecoded: ...
     def __init__(
         self,
         *,
@@ -103,12 +110,13 @@ class WorkflowRecord(_message.Message):
         stream_invalidated: Global___StreamInvalidated | None = ...,
         tasks_dropped: Global___TasksDropped | None = ...,
         steps_voided: Global___StepsVoided | None = ...,
+        input_decoded: Global___InputDecoded | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_asked", b"approval_asked", "kind", b"kind", "run_started", b"run_started", "side_effect_recorded", b"side_effect_recorded", "signal_awaited", b"signal_awaited", "signal_taken", b"signal_taken", "sleep_ended", b"sleep_ended", "sleep_started", b"sleep_started", "step_finished", b"step_finished", "step_started", b"step_started", "steps_voided", b"steps_voided", "stream_invalidated", b"stream_invalidated", "tasks_dropped", b"tasks_dropped", "wave_dispatched", b"wave_dispatched", "wave_planned", b"wave_planned", "wave_settled", b"wave_settled", "wave_task_settled", b"wave_task_settled"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_asked", b"approval_asked", "input_decoded", b"input_decoded", "kind", b"kind", "run_started", b"run_started", "side_effect_recorded", b"side_effect_recorded", "signal_awaited", b"signal_awaited", "signal_taken", b"signal_taken", "sleep_ended", b"sleep_ended", "sleep_started", b"sleep_started", "step_finished", b"step_finished", "step_started", b"step_started", "steps_voided", b"steps_voided", "stream_invalidated", b"stream_invalidated", "tasks_dropped", b"tasks_dropped", "wave_dispatched", b"wave_dispatched", "wave_planned", b"wave_planned", "wave_settled", b"wave_settled", "wave_task_settled", b"wave_task_settled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_asked", b"approval_asked", "kind", b"kind", "run_started", b"run_started", "side_effect_recorded", b"side_effect_recorded", "signal_awaited", b"signal_awaited", "signal_taken", b"signal_taken", "sleep_ended", b"sleep_ended", "sleep_started", b"sleep_started", "step_finished", b"step_finished", "step_started", b"step_started", "steps_voided", b"steps_voided", "stream_invalidated", b"stream_invalidated", "tasks_dropped", b"tasks_dropped", "wave_dispatched", b"wave_dispatched", "wave_planned", b"wave_planned", "wave_settled", b"wave_settled", "wave_task_settled", b"wave_task_settled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_asked", b"approval_asked", "input_decoded", b"input_decoded", "kind", b"kind", "run_started", b"run_started", "side_effect_recorded", b"side_effect_recorded", "signal_awaited", b"signal_awaited", "signal_taken", b"signal_taken", "sleep_ended", b"sleep_ended", "sleep_started", b"sleep_started", "step_finished", b"step_finished", "step_started", b"step_started", "steps_voided", b"steps_voided", "stream_invalidated", b"stream_invalidated", "tasks_dropped", b"tasks_dropped", "wave_dispatched", b"wave_dispatched", "wave_planned", b"wave_planned", "wave_settled", b"wave_settled", "wave_task_settled", b"wave_task_settled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "side_effect_recorded", "sleep_started", "step_started", "signal_awaited", "approval_asked", "wave_planned", "sleep_ended", "step_finished", "signal_taken", "wave_dispatched", "wave_task_settled", "wave_settled", "stream_invalidated", "tasks_dropped", "steps_voided"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["run_started", "side_effect_recorded", "sleep_started", "step_started", "signal_awaited", "approval_asked", "wave_planned", "sleep_ended", "step_finished", "signal_taken", "wave_dispatched", "wave_task_settled", "wave_settled", "stream_invalidated", "tasks_dropped", "steps_voided", "input_decoded"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -137,6 +145,30 @@ class RunStarted(_message.Message):
 Global___RunStarted: _TypeAlias = RunStarted  # noqa: Y015
 
 @_typing.final
+class InputDecoded(_message.Message):
+    """The run's typed input with its defaults filled in, so that every replay sees the same ones. It is
+    written again if later code adds a default.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUT_JSON_FIELD_NUMBER: _builtins.int
+    input_json: _builtins.str
+    """Empty if the workflow takes text."""
+    def __init__(
+        self,
+        *,
+        input_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_json", b"input_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InputDecoded: _TypeAlias = InputDecoded  # noqa: Y015
+
+@_typing.final
 class SideEffectRecorded(_message.Message):
     """A value that replay must see again."""
 
@@ -144,18 +176,21 @@ class SideEffectRecorded(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"now" or "random"."""
     value: _builtins.float
+    call: _builtins.int
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         value: _builtins.float = ...,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "name", b"name", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -169,17 +204,20 @@ class SleepStarted(_message.Message):
 
     SECONDS_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     seconds: _builtins.float
     until: _builtins.float
+    call: _builtins.int
     def __init__(
         self,
         *,
         seconds: _builtins.float = ...,
         until: _builtins.float = ...,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "seconds", b"seconds", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -191,12 +229,16 @@ class SleepEnded(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    CALL_FIELD_NUMBER: _builtins.int
+    call: _builtins.int
     def __init__(
         self,
+        *,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -204,23 +246,59 @@ Global___SleepEnded: _TypeAlias = SleepEnded  # noqa: Y015
 
 @_typing.final
 class StepStarted(_message.Message):
-    """A step's function is about to run, or its earlier result is about to be reused."""
+    """A step's function is about to run."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ArgumentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     NAME_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     REUSED_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    FUNCTION_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
+    STEP_KEY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
-    """Of its arguments."""
+    """Of its arguments, bound to the function's parameters."""
     idempotency_key: _builtins.str
     attempt: _builtins.int
-    """From 1. A higher one is a start after a crash, and opens no entry."""
+    """From 1. A higher one is a start after a crash or a failed try, and has only `name` and `call` too."""
     reused: _builtins.bool
-    """Taken over from before an invalidation: the function does not run for this record."""
+    """Only in records with no number: the step is taken over from before an invalidation, and does not run."""
+    call: _builtins.int
+    function: _builtins.str
+    """The function's qualified name."""
+    read_only: _builtins.bool
+    """It was declared to change nothing."""
+    step_key: _builtins.str
+    """Its author's own name for this effect. A replay matches it by this alone."""
+    @_builtins.property
+    def arguments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """A short digest of each argument, by the parameter's name, when there are several."""
+
     def __init__(
         self,
         *,
@@ -229,10 +307,15 @@ class StepStarted(_message.Message):
         idempotency_key: _builtins.str = ...,
         attempt: _builtins.int = ...,
         reused: _builtins.bool = ...,
+        call: _builtins.int = ...,
+        function: _builtins.str = ...,
+        arguments: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        read_only: _builtins.bool = ...,
+        step_key: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "digest", b"digest", "idempotency_key", b"idempotency_key", "name", b"name", "reused", b"reused"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "attempt", b"attempt", "call", b"call", "digest", b"digest", "function", b"function", "idempotency_key", b"idempotency_key", "name", b"name", "read_only", b"read_only", "reused", b"reused", "step_key", b"step_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -247,21 +330,28 @@ class StepFinished(_message.Message):
     RESULT_JSON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     UNKNOWN_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    BLOB_ID_FIELD_NUMBER: _builtins.int
     result_json: _builtins.str
     error: _builtins.str
     """Set if it failed."""
     unknown: _builtins.bool
     """It was cut short, and may or may not have had its effect."""
+    call: _builtins.int
+    blob_id: _builtins.str
+    """Holds the result's JSON, in place of `result_json`, when that is large."""
     def __init__(
         self,
         *,
         result_json: _builtins.str = ...,
         error: _builtins.str = ...,
         unknown: _builtins.bool = ...,
+        call: _builtins.int = ...,
+        blob_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "result_json", b"result_json", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_id", b"blob_id", "call", b"call", "error", b"error", "result_json", b"result_json", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -275,17 +365,20 @@ class SignalAwaited(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     deadline: _builtins.float
+    call: _builtins.int
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         deadline: _builtins.float | None = ...,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "deadline", b"deadline"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "deadline", b"deadline", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "call", b"call", "deadline", b"deadline", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -300,15 +393,18 @@ class SignalTaken(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TIMED_OUT_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     timed_out: _builtins.bool
+    call: _builtins.int
     def __init__(
         self,
         *,
         timed_out: _builtins.bool = ...,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["timed_out", b"timed_out"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "timed_out", b"timed_out"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -324,10 +420,12 @@ class ApprovalAsked(_message.Message):
     PROMPT_FIELD_NUMBER: _builtins.int
     INPUT_JSON_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     prompt: _builtins.str
     input_json: _builtins.str
     deadline: _builtins.float
+    call: _builtins.int
     def __init__(
         self,
         *,
@@ -335,10 +433,11 @@ class ApprovalAsked(_message.Message):
         prompt: _builtins.str = ...,
         input_json: _builtins.str = ...,
         deadline: _builtins.float | None = ...,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "deadline", b"deadline"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "deadline", b"deadline", "input_json", b"input_json", "prompt", b"prompt", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "call", b"call", "deadline", b"deadline", "input_json", b"input_json", "prompt", b"prompt", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -348,7 +447,7 @@ Global___ApprovalAsked: _TypeAlias = ApprovalAsked  # noqa: Y015
 
 @_typing.final
 class WavePlanned(_message.Message):
-    """A wave's plan, or a chunk of it. Only the chunk at offset 0 opens an entry."""
+    """A wave's plan, or a chunk of it. Only the chunk at offset 0 opens a call."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -359,6 +458,8 @@ class WavePlanned(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    MUST_SUCCEED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     """Of every task and the policy."""
@@ -366,6 +467,9 @@ class WavePlanned(_message.Message):
     """The tasks in the whole plan."""
     offset: _builtins.int
     deadline: _builtins.float
+    call: _builtins.int
+    must_succeed: _builtins.bool
+    """It is one task that the workflow awaits, and whose failure raises."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedTask]: ...
     @_builtins.property
@@ -380,10 +484,12 @@ class WavePlanned(_message.Message):
         tasks: _abc.Iterable[Global___PlannedTask] | None = ...,
         policy: Global___WavePolicy | None = ...,
         deadline: _builtins.float | None = ...,
+        call: _builtins.int = ...,
+        must_succeed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "deadline", b"deadline", "policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "deadline", b"deadline", "digest", b"digest", "name", b"name", "offset", b"offset", "policy", b"policy", "size", b"size", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "call", b"call", "deadline", b"deadline", "digest", b"digest", "must_succeed", b"must_succeed", "name", b"name", "offset", b"offset", "policy", b"policy", "size", b"size", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015
@@ -469,16 +575,19 @@ class WaveDispatched(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ATTEMPTS_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    call: _builtins.int
     @_builtins.property
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskAttempt]: ...
     def __init__(
         self,
         *,
         attempts: _abc.Iterable[Global___TaskAttempt] | None = ...,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "call", b"call"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -525,9 +634,11 @@ class WaveTaskSettled(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     WILL_RETRY_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     status: _task_pb2.TaskStatus.ValueType
     will_retry: _builtins.bool
     """Another attempt follows, so the task is not settled yet."""
+    call: _builtins.int
     @_builtins.property
     def attempt(self) -> Global___TaskAttempt: ...
     def __init__(
@@ -536,10 +647,11 @@ class WaveTaskSettled(_message.Message):
         attempt: Global___TaskAttempt | None = ...,
         status: _task_pb2.TaskStatus.ValueType = ...,
         will_retry: _builtins.bool = ...,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "status", b"status", "will_retry", b"will_retry"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "call", b"call", "status", b"status", "will_retry", b"will_retry"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -555,11 +667,13 @@ class WaveSettled(_message.Message):
     COVERAGE_FIELD_NUMBER: _builtins.int
     SHORTFALL_FIELD_NUMBER: _builtins.int
     REFUSED_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     shortfall: _builtins.str
     """Why it fell short of its policy; empty if it did not."""
     refused: _builtins.bool
     """The shortfall is one that `collect` does not excuse, such as an unknown agent."""
+    call: _builtins.int
     @_builtins.property
     def coverage(self) -> Global___Coverage: ...
     def __init__(
@@ -569,10 +683,11 @@ class WaveSettled(_message.Message):
         coverage: Global___Coverage | None = ...,
         shortfall: _builtins.str = ...,
         refused: _builtins.bool = ...,
+        call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["coverage", b"coverage", "name", b"name", "refused", b"refused", "shortfall", b"shortfall"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "coverage", b"coverage", "name", b"name", "refused", b"refused", "shortfall", b"shortfall"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -610,7 +725,7 @@ Global___Coverage: _TypeAlias = Coverage  # noqa: Y015
 
 @_typing.final
 class StreamInvalidated(_message.Message):
-    """Replay differed from the log. The entries from `from_seq` on are void, and are derived again."""
+    """Replay differed from the log in calls that are safe to make anew."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -618,12 +733,28 @@ class StreamInvalidated(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     ENTRY_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    AGENTS_FIELD_NUMBER: _builtins.int
+    ORIGIN_TASK_ID_FIELD_NUMBER: _builtins.int
+    ORIGIN_SEQ_FIELD_NUMBER: _builtins.int
     from_seq: _builtins.int
+    """Of the record that opened the first void call; 1 if that lies in the log of a fork's source."""
     reason: _builtins.str
     version: _builtins.str
     """As in RunStarted."""
     entry: _builtins.int
-    """The position of the first void entry, from 0. In a fork it may lie in the source's log."""
+    """How many calls the replay had made before it differed. With no `calls`, all later ones are void."""
+    origin_task_id: _builtins.str
+    """When `from_seq` is 1: the log, and the seq in it, where the first void call was opened."""
+    origin_seq: _builtins.int
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The void calls. A replay that asks for a void step, sleep or signal again is still given it."""
+
+    @_builtins.property
+    def agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The agents whose tasks in void waves were found to have changed nothing."""
+
     def __init__(
         self,
         *,
@@ -631,10 +762,14 @@ class StreamInvalidated(_message.Message):
         reason: _builtins.str = ...,
         version: _builtins.str = ...,
         entry: _builtins.int = ...,
+        calls: _abc.Iterable[_builtins.int] | None = ...,
+        agents: _abc.Iterable[_builtins.str] | None = ...,
+        origin_task_id: _builtins.str = ...,
+        origin_seq: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "from_seq", b"from_seq", "reason", b"reason", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "calls", b"calls", "entry", b"entry", "from_seq", b"from_seq", "origin_seq", b"origin_seq", "origin_task_id", b"origin_task_id", "reason", b"reason", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -98,4 +98,5 @@ _HANDLERS: dict[str, Callable[[TaskState, pb.InboxItem], None]] = {
     "external": _external,
     # The store keeps the caps; the item only wakes the task.
     "budget_set": lambda state, item: None,
+    "resume": lambda state, item: None,
 }
