@@ -11,7 +11,7 @@ import pytest
 
 from noeta_server import Agent, workflow
 from noeta_server.models import ScriptedModel, call
-from noeta_server.store.stepping import WINDOW_TASKS
+from noeta_server.store.tasks.records.stepping import WINDOW_TASKS
 from tests.support.agents import reply
 from tests.support.data import exported
 from tests.support.waiting import Payments, asked

@@ -11,7 +11,7 @@ from noeta_client import v1 as pb
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, MIB
 from noeta_client.errors import InvalidRequest
 from noeta_server.rpc.fields import check_count, check_name, check_size
-from noeta_server.store.staging import Line, at_line
+from noeta_server.store.archive.staging import Line, at_line
 
 # The largest event fits even if every character is escaped.
 _LINE_BYTES = 32 * MIB

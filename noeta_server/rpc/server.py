@@ -24,7 +24,7 @@ from noeta_server.rpc.streams import Streams
 from noeta_server.startup import StartupError
 from noeta_server.store import ROOT, CannotOpen, Store, open_store
 from noeta_server.store.live_text import SharedText
-from noeta_server.store.prices import NO_PRICES, Prices, read_prices
+from noeta_server.store.txn.prices import NO_PRICES, Prices, read_prices
 from noeta_server.transport.admission import Limits
 from noeta_server.transport.listening import ServerTls
 from noeta_server.transport.serving import serve_grpc

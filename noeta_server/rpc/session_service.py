@@ -4,7 +4,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import BadToken
 from noeta_server.rpc.keyring import LINK_PREFIX, LINK_REFUSED, SESSION_PREFIX, Keyring, new_secret
 from noeta_server.store import Caller, Store
-from noeta_server.store.tokens import ROLES
+from noeta_server.store.access.tokens import ROLES
 
 _TOKEN_ROLES = {role: token_role for token_role, role in ROLES.items()}
 

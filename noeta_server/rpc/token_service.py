@@ -7,7 +7,7 @@ from noeta_client.errors import Forbidden, InvalidRequest
 from noeta_server.rpc.fields import check_enum, check_name, check_page
 from noeta_server.rpc.keyring import Keyring, digest_of, new_secret
 from noeta_server.store import ROOT, Caller, Role, Store
-from noeta_server.store.inbox import BY_DEADLINE
+from noeta_server.store.tasks.inbox import BY_DEADLINE
 
 # With no colon, so that no token passes for a schedule in `by`.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")

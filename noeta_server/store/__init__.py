@@ -1,9 +1,9 @@
 """Task logs, inboxes and claims in a SQL database. docs/store.md describes the design."""
 
-from noeta_server.store.callers import ROOT, Caller, Role
-from noeta_server.store.database import CannotOpen
-from noeta_server.store.pages import Page
+from noeta_server.store.db.database import CannotOpen
 from noeta_server.store.store import Store, open_store
-from noeta_server.store.wakeups import Follower, Words
+from noeta_server.store.tasks.records.pages import Page
+from noeta_server.store.txn.callers import ROOT, Caller, Role
+from noeta_server.store.txn.wakeups import Follower, Words
 
 __all__ = ["ROOT", "Caller", "CannotOpen", "Follower", "Page", "Role", "Store", "Words", "open_store"]

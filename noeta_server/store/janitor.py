@@ -12,23 +12,16 @@ from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.background import cancel_and_wait
 from noeta_server.kernel.agent.fold import apply
 from noeta_server.kernel.agent.state import TaskState
-from noeta_server.store import (
-    abandoned,
-    blobs,
-    broadcasts,
-    deletion,
-    pages,
-    pending,
-    runners,
-    schedules,
-    spending,
-)
-from noeta_server.store.database import Database
-from noeta_server.store.jobs import Jobs
-from noeta_server.store.parts import Parts, Room
-from noeta_server.store.rows import Name, TaskRow, select_tasks
-from noeta_server.store.wakeups import Wakeups
-from noeta_server.store.writer import Writer
+from noeta_server.store.archive import deletion
+from noeta_server.store.archive.jobs import Jobs
+from noeta_server.store.db.database import Database
+from noeta_server.store.dispatch import abandoned, runners, schedules
+from noeta_server.store.tasks import broadcasts, pending, spending
+from noeta_server.store.tasks.records import blobs, pages
+from noeta_server.store.txn.parts import Parts, Room
+from noeta_server.store.txn.rows import Name, TaskRow, select_tasks
+from noeta_server.store.txn.wakeups import Wakeups
+from noeta_server.store.txn.writer import Writer
 
 log = logging.getLogger(__name__)
 

@@ -24,10 +24,10 @@ from sqlalchemy import (
 from noeta_client import v1 as pb
 from noeta_server.background import cancel_and_wait
 from noeta_server.store.replicas import forever
-from noeta_server.store.rows import Name
+from noeta_server.store.txn.rows import Name
 
 if TYPE_CHECKING:
-    from noeta_server.store.postgres import Postgres
+    from noeta_server.store.db.postgres import Postgres
 
 _POLL_S = 0.05
 _KEPT_S = 2.0

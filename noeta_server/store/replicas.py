@@ -15,12 +15,12 @@ from sqlalchemy import func, select
 from noeta_client.errors import NoetaError
 from noeta_server.background import cancel_and_wait
 from noeta_server.store.janitor import Janitor
-from noeta_server.store.rows import Name, TaskRow
-from noeta_server.store.wakeups import Wakeups
-from noeta_server.store.writer import Writer
+from noeta_server.store.txn.rows import Name, TaskRow
+from noeta_server.store.txn.wakeups import Wakeups
+from noeta_server.store.txn.writer import Writer
 
 if TYPE_CHECKING:
-    from noeta_server.store.postgres import Postgres
+    from noeta_server.store.db.postgres import Postgres
 
 log = logging.getLogger(__name__)
 

@@ -12,48 +12,32 @@ from sqlalchemy import select
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal
 from noeta_server.defaults import LEASE_S
-from noeta_server.store import (
-    appends,
-    backlog,
-    backup,
-    blobs,
-    broadcasts,
-    budgets,
-    creation,
-    deletion,
-    explanations,
-    exporting,
-    importing,
-    inbox,
-    listings,
-    outcomes,
-    pages,
-    runners,
-    schedules,
-    sessions,
-    snapshots,
-    spending,
-    tokens,
-    verification,
-)
-from noeta_server.store.batch import Batch
-from noeta_server.store.callers import Caller
-from noeta_server.store.database import Database, is_postgres, open_database
+from noeta_server.store.access import sessions, tokens
+from noeta_server.store.archive import backup, deletion, exporting, importing
+from noeta_server.store.archive.jobs import Jobs
+from noeta_server.store.archive.staging import Line
+from noeta_server.store.db.database import Database, is_postgres
+from noeta_server.store.db.opening import open_database
+from noeta_server.store.db.shared_reads import SharedReads
+from noeta_server.store.dispatch import claims, runners, schedules
 from noeta_server.store.janitor import Janitor
-from noeta_server.store.jobs import Jobs
-from noeta_server.store.logs import PAGE_BYTES
-from noeta_server.store.pages import Page
-from noeta_server.store.parts import Parts
-from noeta_server.store.prices import NO_PRICES, Prices
+from noeta_server.store.queries import backlog, explanations, listings
 from noeta_server.store.replicas import Replicas
-from noeta_server.store.shared_reads import SharedReads
-from noeta_server.store.staging import Line
-from noeta_server.store.wakeups import Follower, Wakeups
-from noeta_server.store.writer import Writer
+from noeta_server.store.tasks import appends, broadcasts, budgets, creation, inbox, outcomes, spending
+from noeta_server.store.tasks.records import blobs, pages, snapshots
+from noeta_server.store.tasks.records.logs import PAGE_BYTES
+from noeta_server.store.tasks.records.pages import Page
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.callers import Caller
+from noeta_server.store.txn.parts import Parts
+from noeta_server.store.txn.prices import NO_PRICES, Prices
+from noeta_server.store.txn.wakeups import Follower, Wakeups
+from noeta_server.store.txn.writer import Writer
+from noeta_server.store.verify import verification
 from noeta_server.telemetry import metrics
 
 if TYPE_CHECKING:
-    from noeta_server.store.postgres import Postgres
+    from noeta_server.store.db.postgres import Postgres
 
 
 @asynccontextmanager
@@ -69,7 +53,9 @@ async def open_store(
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(open_database(db_url))
         wakeups, clock = Wakeups(), clock or database.now
-        writer = await stack.enter_async_context(Writer(database, wakeups, clock, lease_s, prices))
+        writer = await stack.enter_async_context(
+            Writer(database, wakeups, claims.claim, clock, lease_s, prices)
+        )
         parts = Parts(writer)
         jobs = Jobs(database, writer, parts, shared=is_postgres(db_url))
         janitor = await stack.enter_async_context(Janitor(database, writer, wakeups, parts, jobs, retain_s))

@@ -5,7 +5,7 @@ import pytest
 from noeta_client import BadToken, Client, Forbidden
 from noeta_client.connection import Target
 from noeta_server.rpc.server import StoreSettings, serve_store
-from noeta_server.store import sessions
+from noeta_server.store.access import sessions
 from noeta_server.web import serve_http
 from tests.support.stores import Clock
 

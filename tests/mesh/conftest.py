@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from noeta_server.store import sqlite
+from noeta_server.store.db import sqlite
 
 
 class SlowDisk:

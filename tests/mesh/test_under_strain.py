@@ -14,7 +14,7 @@ from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc.server import StoreSettings, serve_store
-from noeta_server.store import writer
+from noeta_server.store.txn import writer
 from noeta_server.transport import health
 from noeta_server.transport.admission import Limits
 from tests.support.wire import RUNNER, Wire, collect, notice, refused

@@ -10,7 +10,9 @@ from noeta_server.kernel.agent.replies import reply_events
 from noeta_server.kernel.agent.steps import CallModel, Post, Record, Resume, StartTools, Verdict, Vet, Yield
 from noeta_server.kernel.task import events
 from noeta_server.runner.log import ClaimedLog
-from noeta_server.store import appends, pages, tables
+from noeta_server.store.db import tables
+from noeta_server.store.tasks import appends
+from noeta_server.store.tasks.records import pages
 from tests.simulation.store import NAMESPACE
 from tests.support.agents import reply
 

@@ -6,8 +6,9 @@ from contextlib import suppress
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.errors import AgentNotFound, AlreadyAnswered, RequestClosed, TaskEnded
-from noeta_server.store import creation, inbox, listings
-from noeta_server.store.callers import Caller
+from noeta_server.store.queries import listings
+from noeta_server.store.tasks import creation, inbox
+from noeta_server.store.txn.callers import Caller
 from tests.simulation.agent import AGENT
 from tests.simulation.store import NAMESPACE
 from tests.simulation.world import FAULTS_S

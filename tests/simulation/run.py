@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from noeta_client import v1 as pb
-from noeta_server.store.scratch import scratch_database
+from noeta_server.store.db.scratch import scratch_database
 from tests.simulation.clients import Clients
 from tests.simulation.facts import Facts
 from tests.simulation.runners import machine

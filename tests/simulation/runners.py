@@ -8,7 +8,7 @@ from functools import partial
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, InvalidRequest
 from noeta_server.runner.leases import identity
-from noeta_server.store import claims, runners
+from noeta_server.store.dispatch import claims, runners
 from tests.simulation.agent import AGENT, AgentRun
 from tests.simulation.store import LEASE_S, NAMESPACE
 from tests.simulation.world import Process

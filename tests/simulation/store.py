@@ -11,9 +11,12 @@ from sqlalchemy import select
 from noeta_client import v1 as pb
 from noeta_client.errors import NoetaError
 from noeta_server.kernel.agent.fold import fold
-from noeta_server.store import abandoned, pages, tables, verification
-from noeta_server.store.batch import Batch
-from noeta_server.store.rows import TaskRow
+from noeta_server.store.db import tables
+from noeta_server.store.dispatch import abandoned
+from noeta_server.store.tasks.records import pages
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow
+from noeta_server.store.verify import verification
 from tests.simulation.world import suspend
 
 NAMESPACE = "default"

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent import calls
 from noeta_server.runner.leases import identity
-from noeta_server.store import appends, claims, effects, inbox, lifecycle, runners, tables
-from noeta_server.store.batch import Batch
+from noeta_server.store.db import tables
+from noeta_server.store.dispatch import claims, runners
+from noeta_server.store.tasks import appends, effects, inbox, lifecycle
+from noeta_server.store.txn.batch import Batch
 from tests.simulation.run import simulate
 
 _LONG = pytest.mark.long

@@ -6,9 +6,9 @@ import pytest
 
 from noeta_client import errors
 from noeta_client import v1 as pb
-from noeta_server.store import runners
-from noeta_server.store.statements import insert_into
-from noeta_server.store.tables import refusals
+from noeta_server.store.db.statements import insert_into
+from noeta_server.store.db.tables import refusals
+from noeta_server.store.dispatch import runners
 from tests.support.stores import CALLED, LEASE, ME, Worker, replied, turn_over
 
 

@@ -12,8 +12,9 @@ from alembic.migration import MigrationContext
 
 from noeta_client import errors
 from noeta_client import v1 as pb
-from noeta_server.store import CannotOpen, open_store, tables
-from noeta_server.store.rows import TaskRow
+from noeta_server.store import CannotOpen, open_store
+from noeta_server.store.db import tables
+from noeta_server.store.txn.rows import TaskRow
 from tests.support.stores import CALLED, LEASE, Worker, replied
 
 

@@ -16,8 +16,9 @@ from noeta_client import v1 as pb
 from noeta_client.contract.keys import derive
 from noeta_client.contract.limits import MIB
 from noeta_client.errors import BlobNotFound, InvalidRequest, TaskNotFound, Unavailable
-from noeta_server.store import open_store, tables
-from noeta_server.store.parts import PART_BYTES, PART_ROWS, PART_TASKS, Parts
+from noeta_server.store import open_store
+from noeta_server.store.db import tables
+from noeta_server.store.txn.parts import PART_BYTES, PART_ROWS, PART_TASKS, Parts
 from tests.support.archives import ENDED, STALLED, archive, children, log
 from tests.support.stores import CALLED, LEASE, ME, User, Worker, asking, child, ended, replied
 

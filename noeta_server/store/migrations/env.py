@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from noeta_server.store.tables import VERSION_TABLE
+from noeta_server.store.db.tables import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

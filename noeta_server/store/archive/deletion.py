@@ -1,0 +1,126 @@
+"""Deleting whole trees. One transaction takes a tree out of sight, and later ones remove its rows.
+
+A tree is checked in a read, which holds up nobody: once all of it has ended, it can no longer change.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import Connection, case, exists, func, select
+
+from noeta_client import v1 as pb
+from noeta_client.errors import InvalidRequest, TaskLive, TaskNotFound
+from noeta_server.store.archive import jobs, purging
+from noeta_server.store.archive.jobs import Job, Jobs
+from noeta_server.store.db import tables
+from noeta_server.store.db.statements import Statement, arg, unindexed
+from noeta_server.store.db.tables import job_trees, origins, tasks
+from noeta_server.store.db.visibility import DELETING, VISIBLE
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow, read_task
+
+_ROOTS_AT_ONCE = 50
+
+_BELOW = unindexed(tasks.c.namespace) == arg(0), tasks.c.root_id == arg(1)
+_LIVE_ID = case((tasks.c.status < pb.TASK_STATUS_DONE, tasks.c.id))
+_DESCENDANTS = Statement(
+    select(func.count(), func.max(tasks.c.updated_at), func.min(_LIVE_ID)).where(*_BELOW)
+)
+_ROWLESS = select(origins.c.id).where(
+    origins.c.namespace == arg(0), ~exists().where(tasks.c.key == origins.c.key).correlate(origins)
+)
+_LOST = Statement(
+    _ROWLESS.where(origins.c.parent_id == arg(1)).union_all(
+        _ROWLESS.where(origins.c.parent_id.in_(select(tasks.c.id).where(*_BELOW, tasks.c.children > 0)))
+    )
+)
+
+
+class _Tree(NamedTuple):
+    root: TaskRow
+    size: int
+    ended_at: float
+
+
+async def delete_tree(work: Jobs, namespace: str, root_id: str) -> int:
+    """Returns how many tasks went, once nothing is left of them."""
+    with suppress(TaskNotFound):
+        tree = await work.read(lambda db: _ended_tree(db, read_task(db, namespace, root_id)))
+        if await _delete(work, namespace, [tree]):
+            return tree.size
+    # A repeat must not return while the ids of the tree are still taken.
+    for job in await work.read(_deleting, namespace, root_id):
+        await work.finish(job)
+    return 0
+
+
+async def expire_trees(work: Jobs, before: float) -> None:
+    """Delete each tree of which every task ended before a time."""
+    after = 0
+    while roots := await work.read(_expired_roots, before, after):
+        for namespace, trees in (await work.read(_expired_trees, roots, before)).items():
+            await _delete(work, namespace, trees)
+        after = roots[-1].key
+
+
+def _ended_tree(db: Connection, root: TaskRow) -> _Tree:
+    if root.root_id:
+        raise InvalidRequest(f"Task {root.id} is part of a tree; delete its root, {root.root_id}")
+    count, ended_at, live = _DESCENDANTS.first(db, root.namespace, root.id)
+    if live := live if root.ended else root.id:
+        raise TaskLive(f"Task {live} has not ended; wait for it, or run `noeta cancel {live}` first")
+    if root.children and (lost := _LOST.first(db, root.namespace, root.id)):
+        raise TaskLive(f"Task {lost[0]} has lost its row, and may be live; run `noeta verify --repair`")
+    return _Tree(root, 1 + count, max(root.updated_at, ended_at or 0.0))
+
+
+def _deleting(db: Connection, namespace: str, root_id: str) -> list[Job]:
+    job = tables.jobs.c
+    query = select(job.id).where(job.namespace == namespace, job.state == DELETING)
+    query = query.where(job_trees.c.job_id == job.id, job_trees.c.root_id == root_id)
+    return [Job(job_id, namespace) for job_id in db.scalars(query)]
+
+
+def _expired_roots(db: Connection, before: float, after_key: int) -> list[TaskRow]:
+    query = select(tasks).where(
+        tasks.c.key > after_key,
+        tasks.c.root_id.is_(None),
+        tasks.c.status >= pb.TASK_STATUS_DONE,
+        tasks.c.updated_at < before,
+        VISIBLE,
+    )
+    return [TaskRow(*row) for row in db.execute(query.order_by(tasks.c.key).limit(_ROOTS_AT_ONCE))]
+
+
+def _expired_trees(db: Connection, roots: Sequence[TaskRow], before: float) -> dict[str, list[_Tree]]:
+    by_namespace: dict[str, list[_Tree]] = {}
+    for root in roots:
+        with suppress(TaskLive):
+            if (tree := _ended_tree(db, root)).ended_at < before:
+                by_namespace.setdefault(root.namespace, []).append(tree)
+    return by_namespace
+
+
+async def _delete(work: Jobs, namespace: str, trees: Sequence[_Tree]) -> bool:
+    """Returns whether any of them was still there."""
+    with work.new(namespace) as job:
+        found = await work.submit(partial(_hide, job=job, trees=trees))
+        if found:
+            await work.finish(job)
+    return found
+
+
+def _hide(batch: Batch, job: Job, trees: Sequence[_Tree]) -> bool:
+    batch.load(job.namespace, [tree.root.id for tree in trees])
+    # Since it was checked, a tree may have been deleted, and its id used again.
+    still_there = [
+        tree
+        for tree in trees
+        if (root := batch.find(job.namespace, tree.root.id)) and root.key == tree.root.key
+    ]
+    if still_there:
+        jobs.begin(batch, job, DELETING)
+        purging.LIST_TREE.run(batch.db, [(job.id, tree.root.id, tree.ended_at) for tree in still_there])
+    return bool(still_there)

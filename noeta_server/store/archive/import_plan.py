@@ -1,0 +1,96 @@
+"""Deciding which logs of a staged import the store lacks, from one snapshot of the store."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import starmap
+
+from sqlalchemy import Connection
+
+from noeta_client import codec
+from noeta_client import v1 as pb
+from noeta_client.errors import InvalidRequest
+from noeta_server.store.archive.staging import Staged, at_line
+from noeta_server.store.db import tables
+from noeta_server.store.tasks.records import origins
+from noeta_server.store.tasks.records.stepping import windows
+from noeta_server.store.txn.parts import PART_TASKS, in_parts
+from noeta_server.store.txn.rows import TaskRow, select_tasks
+
+
+class Overtaken(Exception):
+    """Another write has changed what the import must do, so it has to be planned again."""
+
+
+class Plan:
+    """Keys are those of the staged database."""
+
+    def __init__(self, staged: Staged) -> None:
+        self._staged = staged
+        # For each fork: its source, and the last event of it that counts.
+        self.links = {key: (source, through) for key, source, through in staged.rows(tables.forks)}
+        # The tasks that the store has already, with their keys and ids in the store.
+        self.skipped: dict[int, tuple[int, str]] = {}
+        # The logs to add, with or without a task.
+        self.wanted: set[int] = set()
+        self._old_trees: set[str] = set()
+
+    def compare(self, db: Connection) -> None:
+        """Raises BadLine if the store has a different task under one of the ids."""
+        with closing(self._staged.rows(tables.tasks)) as rows:
+            for tasks in in_parts(starmap(TaskRow, rows), lambda _: 0, PART_TASKS):
+                self._compare(db, tasks)
+
+    def _compare(self, db: Connection, tasks: Sequence[TaskRow]) -> None:
+        staged, ids = self._staged, {task.id for task in tasks}
+        known = {task.id: task for task in starmap(TaskRow, select_tasks(db, staged.namespace, ids))}
+        taken = origins.taken(db, staged.namespace, sorted(ids - known.keys()))
+        if any(taken.values()):
+            raise Overtaken
+        held = set(self._held(db, tasks, known))
+        for task in tasks:
+            with at_line(staged.starts[task.key - 1]):
+                if task.id in taken:
+                    raise origins.row_missing(task.id)
+                self._place(task, known.get(task.id), task.key in held)
+
+    def add_sources(self) -> None:
+        for key, (source, _) in reversed(self.links.items()):
+            if key in self.wanted and source not in self.skipped:
+                self.wanted.add(source)
+
+    def _place(self, task: TaskRow, known: TaskRow | None, held: bool) -> None:
+        if known is not None and not task.root_id:
+            self._old_trees.add(task.id)
+        if known is None and task.tree_id not in self._old_trees:
+            self.wanted.add(task.key)
+        elif known is not None and task.tree_id in self._old_trees and held:
+            self.skipped[task.key] = known.key, known.id
+        else:
+            raise InvalidRequest(
+                f"the store has a different or shorter task {known.id if known else task.tree_id}; "
+                "delete that first"
+            )
+
+    def _held(self, db: Connection, tasks: Sequence[TaskRow], known: dict[str, TaskRow]) -> Iterator[int]:
+        """The keys of the staged tasks that the store has, as they were then or further on."""
+        long_enough = {
+            task.key: task
+            for task in tasks
+            if (ours := known.get(task.id))
+            and ours.last_seq >= task.last_seq
+            and ours.inbox_seq >= task.inbox_seq
+        }
+        for filed in windows(self._staged.db, list(long_enough)):
+            by_stored_key = {known[task.id].key: task for task in map(long_enough.__getitem__, filed.keys)}
+            for stored in windows(db, list(by_stored_key)):
+                for task in map(by_stored_key.__getitem__, stored.keys):
+                    with at_line(self._staged.starts[task.key - 1]):
+                        pairs = zip(filed.events(task), stored.events(known[task.id]), strict=False)
+                        same = all(_is_same(*pair) for pair in pairs)
+                    if same:
+                        yield task.key
+
+
+def _is_same(one: pb.Recorded, other: pb.Recorded) -> bool:
+    # The JSON form respaces the JSON inside an event.
+    return one == other or codec.encode(one) == codec.encode(other)

@@ -1,0 +1,1 @@
+"""The schema, compiled statements, and the SQLite and PostgreSQL drivers."""

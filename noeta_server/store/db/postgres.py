@@ -1,0 +1,214 @@
+"""A PostgreSQL database, which any number of stores may share, directly or through pgbouncer."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+import asyncpg
+from sqlalchemy import Connection, exc
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from noeta_client.errors import Unavailable
+from noeta_server.background import cancel_and_wait
+from noeta_server.store.db.database import CannotOpen, finished, unavailable
+from noeta_server.store.db.schema import NewerSchema, check_revision, migrate
+
+_T = TypeVar("_T")
+_P = ParamSpec("_P")
+
+_READERS = 4
+_CONNECT_S = 5.0
+_STATEMENT_S = 60.0
+_CLOCK_CHECK_S = 0.5
+# Any number that other users of the database are unlikely to pick: "noeta" in ASCII.
+_MIGRATION_LOCK = 0x6E6F657461
+# SQLSTATEs which mean that another store got there first: a deadlock, a serialization failure, a held row.
+_RACES = ("40P01", "40001", "55P03")
+_MAX_RACES = 10
+# A duplicate key can be such a race too, but then the next try sees the other store's row and avoids it.
+_DUPLICATE_KEY = "23505"
+_MAX_DUPLICATES = 2
+# The connection, the server's resources, an operator, the system, a standby, an idle transaction, a login.
+_OUTAGES = ("08", "53", "57", "58", "25006", "25P03", "28", "3D")
+_SESSION = {
+    # A store that freezes in a transaction must not keep its rows from the others.
+    "idle_in_transaction_session_timeout": "15s",
+    # A prepared statement keeps its plan, and a scan that suited a new table would ruin a grown one.
+    "enable_seqscan": "off",
+    "jit": "off",
+}
+_FAILURES = (
+    exc.DBAPIError,
+    OSError,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+)
+
+
+class _Pool(NamedTuple):
+    engine: AsyncEngine
+    # Callers queue here. SQLAlchemy's own queue wakes nobody when a connection fails to open.
+    turns: asyncio.Semaphore
+
+
+class Postgres:
+    def __init__(self, dsn: str, *, pooled: bool) -> None:
+        self._dsn = dsn
+        # Behind a pooler in transaction mode, sessions keep nothing: no prepared statement and no LISTEN.
+        self.pooled = pooled
+        self._writer = self._pool(1, "READ COMMITTED")
+        self._readers = self._pool(_READERS, "REPEATABLE READ")
+        self._aside = self._pool(1, "READ COMMITTED")
+        self._clock_offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        """The database's clock. With their own clocks, stores would disagree on when a lease ends."""
+        return time.monotonic() + self._clock_offset
+
+    def set_clock(self, db: Connection) -> None:
+        before = time.monotonic()
+        told = float(db.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+        # The database read its clock at some moment during the call, so a smaller change is only noise.
+        self._clock_offset = min(max(self._clock_offset, told - time.monotonic()), told - before)
+
+    async def follow_clock(self) -> None:
+        while True:
+            await asyncio.sleep(_CLOCK_CHECK_S)
+            with suppress(Unavailable):
+                await self.write_aside(self.set_clock)
+
+    def _pool(self, size: int, isolation: str) -> _Pool:
+        options: dict[str, Any] = {"dsn": self._dsn, "timeout": _CONNECT_S, "command_timeout": _STATEMENT_S}
+        if self.pooled:
+            options |= {
+                "statement_cache_size": 0,
+                "prepared_statement_cache_size": 0,
+                "prepared_statement_name_func": str,
+            }
+        else:
+            options |= {
+                "server_settings": _SESSION,
+                "prepared_statement_cache_size": 500,
+            }
+        engine = create_async_engine(
+            "postgresql+asyncpg://",
+            connect_args=options,
+            isolation_level=isolation,
+            pool_size=size,
+            max_overflow=0,
+            hide_parameters=True,
+        )
+        return _Pool(engine, asyncio.Semaphore(size))
+
+    async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
+        return await _transact(self._writer, work)
+
+    async def write_aside(self, work: Callable[[Connection], _T]) -> _T:
+        """For hints, which must never hold up the writer."""
+        return await finished(asyncio.ensure_future(_transact(self._aside, work)))
+
+    async def read(
+        self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> _T:
+        return await finished(
+            asyncio.ensure_future(_transact(self._readers, lambda db: work(db, *args, **kwargs)))
+        )
+
+    async def listen(self, channel: str, hear: Callable[[str], None], listening: Callable[[], None]) -> None:
+        """Pass on notifications until the connection is lost."""
+        lost = asyncio.Event()
+        try:
+            connection = await asyncpg.connect(self._dsn, timeout=_CONNECT_S)
+            try:
+                connection.add_termination_listener(lambda _: lost.set())
+                await connection.add_listener(
+                    channel, lambda _connection, _pid, _channel, payload: hear(str(payload))
+                )
+                listening()
+                await lost.wait()
+            finally:
+                connection.terminate()
+        except _FAILURES as error:
+            raise unavailable(_cause(error)) from None
+
+    async def close(self) -> None:
+        for pool in (self._writer, self._readers, self._aside):
+            await pool.engine.dispose()
+
+
+async def _transact(pool: _Pool, work: Callable[[Connection], _T]) -> _T:
+    races = duplicates = 0
+    while True:
+        try:
+            async with pool.turns, pool.engine.begin() as db:
+                return await db.run_sync(work)
+        except _FAILURES as error:
+            state = _sqlstate(error)
+            if state == _DUPLICATE_KEY and (duplicates := duplicates + 1) <= _MAX_DUPLICATES:
+                continue
+            if state in _RACES and (races := races + 1) <= _MAX_RACES:
+                # The first retry waits its turn on the row that it lost; later ones must break a tie.
+                await asyncio.sleep(random.uniform(0, 0.002 * (races - 1) ** 2))
+                continue
+            if state and state not in _RACES and not state.startswith(_OUTAGES):
+                raise
+            if state not in _RACES:
+                await pool.engine.dispose()  # Its other connections are as dead as this one.
+            raise unavailable(_cause(error)) from error
+
+
+def _sqlstate(error: BaseException) -> str:
+    return getattr(getattr(error, "orig", error), "sqlstate", None) or ""
+
+
+def _cause(error: BaseException) -> str:
+    """The first line only: later ones may quote a row."""
+    original = getattr(error, "orig", error)
+    return str(original.__cause__ or original).partition("\n")[0] or type(original).__name__
+
+
+def _prepare(db: Connection) -> None:
+    if not check_revision(db):
+        # Stores that start together take turns, and all but the first find nothing left to do.
+        db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+        migrate(db)
+
+
+async def _is_pooled(dsn: str) -> bool:
+    """A pooler greets its clients with a process id of its own making."""
+    connection = await asyncpg.connect(dsn, timeout=_CONNECT_S, statement_cache_size=0)
+    try:
+        async with connection.transaction():
+            return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
+    finally:
+        await connection.close()
+
+
+@asynccontextmanager
+async def open_postgres(db_url: str) -> AsyncIterator[Postgres]:
+    dsn = "postgresql://" + db_url.partition("://")[2]
+    try:
+        database = Postgres(dsn, pooled=await _is_pooled(dsn))
+    except ValueError:
+        raise CannotOpen(
+            "The database URL is malformed; give postgresql://USER:PASSWORD@HOST:PORT/NAME"
+        ) from None
+    except _FAILURES as error:
+        raise CannotOpen(f"Cannot open the PostgreSQL database: {_cause(error)}; check --db") from None
+    try:
+        try:
+            await database.write(_prepare)
+            await database.write(database.set_clock)
+        except (NewerSchema, Unavailable, exc.DBAPIError) as error:
+            raise CannotOpen(f"Cannot open the PostgreSQL database: {_cause(error)}") from None
+        following = asyncio.create_task(database.follow_clock())
+        try:
+            yield database
+        finally:
+            await cancel_and_wait([following])
+    finally:
+        await database.close()

@@ -1,0 +1,1 @@
+"""Starting work: runners, their claims and leases, and schedules."""

@@ -1,0 +1,95 @@
+"""Tasks that no runner will end: cancelled with no host, fatal to their runners, or refused by all."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from sqlalchemy import Connection, select
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.agent.endings import force_end
+from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.task.events import input_taken
+from noeta_server.store.db.statements import Statement, arg
+from noeta_server.store.db.tables import refusals, runners, tasks
+from noeta_server.store.tasks import effects, hosts, inbox, suspects
+from noeta_server.store.tasks.records import logs
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import Name, TaskRow
+
+_NO_TAKER_S = 600.0
+_REVIEW_AGAIN_S = 1.0
+_REVIEWS_AT_ONCE = 64
+
+_DUE = Statement(
+    select(tasks.c.namespace, tasks.c.id)
+    .where(tasks.c.review_at <= arg(0))
+    .order_by(tasks.c.review_at)
+    .limit(_REVIEWS_AT_ONCE)
+)
+
+
+def due_for_review(db: Connection, now: float) -> list[Name]:
+    return [(namespace, task_id) for namespace, task_id in _DUE.rows(db, now)]
+
+
+def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
+    """Set each task's next review, and return those that the store must end."""
+    doomed = []
+    for name in names:
+        task = batch.task(*name)
+        if task.ended:
+            continue
+        if _verdict(batch, task):
+            doomed.append(replace(task))
+        soon = batch.now + _REVIEW_AGAIN_S
+        if task.cancelled or task.takeovers >= suspects.FATAL - 1:
+            task.review_at = soon
+        else:
+            task.review_at = None if task.refused_at is None else max(soon, task.refused_at + _NO_TAKER_S)
+    return doomed
+
+
+def end(batch: Batch, name: Name, state: TaskState, after_seq: int) -> int | None:
+    """End a task whose log folds to `state`. If its inbox needs another call, returns the new seq."""
+    task = batch.task(*name)
+    verdict = _verdict(batch, task) if task.last_seq == after_seq else None
+    if verdict is None:
+        return None
+    unread = pb.Unread()
+    if task.unread:
+        inbox.Allowance().fill(batch, task, unread)
+    more = len(unread.items) < task.unread
+    new = [input_taken(unread.items)] if more else force_end(state, unread.items, *verdict)
+    facts = effects.survey(task, new, may_end=True)
+    # The store writes under an epoch of its own, which fences out the last holder.
+    task.epoch += 1
+    task.entry, task.withheld = 0, None
+    effects.record(batch, task, facts)
+    logs.write(batch, task, new)
+    effects.settle(batch, task, facts[-1])
+    return task.last_seq if more else None
+
+
+def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str] | None:
+    """The status and the error that the store should end it with, if it should."""
+    leased = task.runner_id is not None and (batch.takeovers_paused or (task.due_at or 0) > batch.now)
+    if task.ended or leased:
+        return None
+    fatal = suspects.losses(task) >= suspects.FATAL
+    if task.cancelled:
+        return (pb.TASK_STATUS_CANCELLED, "") if fatal or not _hosted(batch, task) else None
+    if fatal:
+        count = suspects.losses(task)
+        return pb.TASK_STATUS_FAILED, f"restart_limit: its runner was lost {count} times with no new result"
+    if task.refused_at is not None and task.refused_at + _NO_TAKER_S <= batch.now:
+        return pb.TASK_STATUS_FAILED, f"plugin_missing: {hosts.refusal(batch.reading(refusals), task)}"
+    return None
+
+
+def _hosted(batch: Batch, task: TaskRow) -> bool:
+    batch.reading(refusals)
+    return bool(
+        hosts.takers(
+            batch.db, task, hosts.live(batch.reading(runners), task.namespace, batch.now - batch.lease_s)
+        )
+    )

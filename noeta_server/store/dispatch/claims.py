@@ -1,0 +1,138 @@
+"""Choosing the tasks that a runner gets."""
+
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+from sqlalchemy import case, exists, func, literal, null, or_, select
+
+from noeta_client import v1 as pb
+from noeta_server.store.db.statements import Lookup, Statement, arg
+from noeta_server.store.db.tables import events, refusals, tasks
+from noeta_server.store.db.tables import inbox as items
+from noeta_server.store.dispatch import runners
+from noeta_server.store.tasks import inbox, lifecycle, suspects
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow
+
+# Keeps the part of a response that no allowance covers well under 1 MiB.
+_MOST_TASKS = 1000
+
+# A new task's log and its one item are fetched for all claimed tasks at once, when they are small.
+_SMALL_BYTES = 16 * 1024
+_FIRST_EVENTS = Lookup(
+    lambda keys: select(events.c.task_key, events.c.payload).where(
+        events.c.task_key.in_(keys), events.c.last_seq == 1, func.length(events.c.payload) < _SMALL_BYTES
+    )
+)
+_NEXT_ITEMS = Lookup(
+    lambda keys: select(tasks.c.key, items.c.payload).where(
+        tasks.c.key.in_(keys),
+        items.c.task_key == tasks.c.key,
+        items.c.seq == tasks.c.inbox_taken + 1,
+        func.length(items.c.payload) < _SMALL_BYTES,
+    )
+)
+
+
+class _Terms(NamedTuple):
+    """What one runner may be given."""
+
+    # Its oldest due tasks. Takes: now, whether leases can expire, a bound on lost claims, and a count.
+    due: Statement
+    # It may hold only one task that has lost this many claims.
+    rationed_from: int
+
+
+@lru_cache(maxsize=256)
+def _terms_for(namespace: str, registration: bytes) -> _Terms:
+    hosts = pb.RegisterRequest.FromString(registration)
+    refused = exists().where(
+        refusals.c.task_key == tasks.c.key,
+        refusals.c.runner_id == hosts.runner.id,
+        refusals.c.incarnation == hosts.runner.incarnation,
+    )
+    held = case((tasks.c.runner_id.is_(None), 0), else_=1)
+    due = Statement(
+        select(tasks)
+        .where(
+            tasks.c.namespace == namespace,
+            tasks.c.queue.in_([literal(queue) for queue in hosts.queues]),
+            tasks.c.agent.in_([literal(agent.name) for agent in hosts.agents] or [null()]),
+            tasks.c.due_at <= arg(0),
+            held <= arg(1),
+            # A runner that asks for work is alive, so it may well be running its own overdue tasks.
+            or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != hosts.runner.id),
+            tasks.c.takeovers + held < arg(2),
+            ~refused,
+        )
+        .order_by(tasks.c.due_at)
+        .limit(arg(3))
+        .with_for_update(skip_locked=True)
+    )
+    return _Terms(due, suspects.ONE_FOR_EACH_RUNNER if hosts.isolates_suspects else suspects.SUSPECT)
+
+
+def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> pb.ClaimResponse | None:
+    """None means that the request should wait, and be tried again with `new` false."""
+    runner, number = request.runner, request.number
+    known = runners.current(batch, namespace, runner)
+    if number < known.claim_number:
+        return pb.ClaimResponse(now=batch.now)
+    given: list[TaskRow] = []
+    if new and number == known.claim_number:
+        held = runners.held_tasks(batch, namespace, runner.id)
+        given = [task for task in held if task.claim_number == number]
+        for task in given:
+            task.due_at = batch.now + batch.lease_s
+    if not given:
+        given = _choose(batch, namespace, request, _terms_for(namespace, known.registration))
+        for task in given:
+            lifecycle.grant(batch, task, runner.id, number)
+    # A runner asks again as soon as it has a task. Noting that at once would put a commit ahead of its first.
+    if number > known.claim_number and (given or not new or request.wait_seconds <= 0):
+        runners.note_claim(batch, namespace, request)
+    return _describe(batch, given) if given else None
+
+
+def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, terms: _Terms) -> list[TaskRow]:
+    def oldest(losses_under: int, count: int) -> list[TaskRow]:
+        expiry = int(not batch.takeovers_paused)
+        batch.reading(refusals)
+        return batch.adopt(terms.due.rows(batch.reading(tasks), batch.now, expiry, losses_under, count))
+
+    count, bound = min(request.max_tasks, _MOST_TASKS), terms.rationed_from
+    found = oldest(suspects.FATAL, count)
+    suspect = next((task for task in found if suspects.losses(task) >= bound), None)
+    if suspect is None:
+        return found
+    if any(task.takeovers >= bound for task in runners.held_tasks(batch, namespace, request.runner.id)):
+        return oldest(bound, count)
+    return [suspect, *oldest(bound, count - 1)]
+
+
+def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
+    response, allowance = pb.ClaimResponse(now=batch.now), inbox.Allowance()
+    logs = dict(_FIRST_EVENTS.rows(batch.reading(events), [task.key for task in given if task.last_seq == 1]))
+    # The query for due tasks has just brought their rows up to date.
+    only_items = dict(
+        _NEXT_ITEMS.rows(batch.reading(items), [task.key for task in given if task.unread == 1])
+    )
+    for task in given:
+        claimed = response.tasks.add(
+            task_id=task.id, epoch=task.epoch, agent=task.agent, last_seq=task.last_seq
+        )
+        claimed.log_id = f"{task.key}@{task.created_at}"
+        if task.takeovers:
+            claimed.isolation = suspects.isolation(task)
+        if (log := logs.get(task.key)) and allowance.spend(len(log)):
+            # A log that is damaged is left for the runner to read, and to end.
+            with suppress(DecodeError):
+                claimed.events.extend(pb.EventPage.FromString(log).events)
+        if (item := only_items.get(task.key)) and allowance.spend(len(item)):
+            claimed.unread.last_seq = task.inbox_seq
+            claimed.unread.items.add().MergeFromString(item)
+        elif task.unread:
+            allowance.fill(batch, task, claimed.unread)
+    return response

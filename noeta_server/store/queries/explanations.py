@@ -1,0 +1,204 @@
+"""Why a task is where it is, in words for an operator."""
+
+import shlex
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, func, select
+
+from noeta_client import v1 as pb
+from noeta_client.codec.enums import status_word
+from noeta_client.contract.text import clip, from_json
+from noeta_client.errors import UnreadableLog
+from noeta_server.store.db.statements import unindexed
+from noeta_server.store.db.tables import tasks
+from noeta_server.store.tasks import hosts, pending, spending, suspects
+from noeta_server.store.tasks.records import pages
+from noeta_server.store.txn.rows import TaskRow, read_task
+
+_MOST_FINDINGS = 20
+_SAMPLE = 100
+_TAIL_EVENTS = 16
+_QUOTE_CHARS = 300
+# A kind, what is so, and what would move it.
+_Said = tuple[pb.FindingKind.ValueType, str, str]
+
+
+def explain(db: Connection, namespace: str, task_id: str, now: float, lease_s: float) -> pb.ExplainResponse:
+    top = read_task(db, namespace, task_id)
+    explainer = _Explainer(db, now, hosts.live(db, namespace, now - lease_s))
+    own = list(explainer.findings(top))
+    requests, _ = pending.read_page(db, pending.open_in(namespace, top), _MOST_FINDINGS)
+    others = [_request(each, now) for each in requests]
+    for task in _live_descendants(db, top) if top.children else ():
+        others += [each for each in explainer.findings(task) if each.kind != pb.FINDING_KIND_CHILDREN]
+    others.sort(key=lambda finding: (finding.task_id != top.id, finding.kind))
+    return pb.ExplainResponse(findings=[*own, *others][:_MOST_FINDINGS])
+
+
+def _live_descendants(db: Connection, top: TaskRow) -> list[TaskRow]:
+    live = spending.below(top).where(tasks.c.status < pb.TASK_STATUS_DONE, tasks.c.key != top.key)
+    queries = live.order_by(tasks.c.key).limit(_SAMPLE), spending.stalled_below(top).limit(1)
+    return list(
+        {
+            row.key: TaskRow(*row) for query in queries for row in db.execute(query) if row.key != top.key
+        }.values()
+    )
+
+
+def _request(request: pb.PendingRequest, now: float) -> pb.Finding:
+    names = shlex.join([request.task_id, request.request_id])
+    waited = f"{request.agent} has waited {_span(now - request.opened_at)} for"
+    if request.on == pb.WAIT_ON_QUESTION:
+        text = f"{waited} an answer to: {clip(request.prompt, _QUOTE_CHARS)}"
+        remedy = (
+            f"noeta answer {shlex.quote(request.task_id)} --request {shlex.quote(request.request_id)} ANSWER"
+        )
+        return pb.Finding(task_id=request.task_id, kind=pb.FINDING_KIND_QUESTION, text=text, remedy=remedy)
+    text = (
+        f"{waited} an approval: {clip(request.prompt, _QUOTE_CHARS)} {clip(request.input_json, _QUOTE_CHARS)}"
+    )
+    if request.HasField("deadline"):
+        text += f" It is denied in {_span(request.deadline - now)}."
+    remedy = f"noeta approve {names}, or noeta deny {names}"
+    return pb.Finding(task_id=request.task_id, kind=pb.FINDING_KIND_APPROVAL, text=text, remedy=remedy)
+
+
+class _Explainer:
+    def __init__(self, db: Connection, now: float, runners: list[pb.RegisterRequest]) -> None:
+        self._db, self._now, self._runners = db, now, runners
+
+    def findings(self, task: TaskRow) -> Iterator[pb.Finding]:
+        for kind, text, remedy in self._said(task):
+            yield pb.Finding(task_id=task.id, kind=kind, text=text, remedy=remedy)
+
+    def _said(self, task: TaskRow) -> Iterator[_Said]:
+        if task.ended:
+            status = status_word(task.status)
+            cause = f": {task.error.decode()}" if task.error else "."
+            remedy = "" if status == "done" else f"noeta fork {task.id} goes on from where it stopped"
+            yield pb.FINDING_KIND_ENDED, f"It ended {status} {self._ago(task.updated_at)}{cause}", remedy
+        elif task.status == pb.TASK_STATUS_WAITING:
+            yield from self._waiting(task)
+        elif task.runner_id is None:
+            yield self._unclaimed(task) or self._queued(task)
+        elif (task.due_at or 0) <= self._now:
+            text = f"The lease of runner {task.runner_id} ran out {self._ago(task.due_at or 0)}."
+            yield pb.FINDING_KIND_RUNNER_LOST, text, "Any runner that hosts its agent takes it over"
+            yield from filter(None, [self._unclaimed(task)])
+        else:
+            yield self._running(task)
+        if task.unknown_outcomes:
+            text = f"{task.unknown_outcomes} of its calls may or may not have taken effect."
+            yield (
+                pb.FINDING_KIND_UNKNOWN_OUTCOME,
+                text,
+                f"Find them with noeta events {task.id}, and check outside",
+            )
+
+    def _unclaimed(self, task: TaskRow) -> _Said | None:
+        """Set if no runner will take it."""
+        if hosts.takers(self._db, task, self._runners):
+            return None
+        if task.refused_at is not None:
+            text = f"It was handed back {self._ago(task.refused_at)}: {hosts.refusal(self._db, task)}."
+            return (
+                pb.FINDING_KIND_NO_RUNNER,
+                text,
+                "Start a runner that can run it; it fails after ten minutes",
+            )
+        queue = "" if task.queue == "default" else f" --queue {shlex.quote(task.queue)}"
+        text = f"No live runner hosts the agent {task.agent!r} on the queue {task.queue!r}."
+        return pb.FINDING_KIND_NO_RUNNER, text, f"noeta runner APP{queue}"
+
+    def _queued(self, task: TaskRow) -> _Said:
+        text = f"It became ready {self._ago(task.due_at or self._now)}, and waits for room on a runner."
+        if task.takeovers >= suspects.SUSPECT:
+            text += f" It has lost {task.takeovers} runners in a row, so it runs apart from healthy tasks."
+        return pb.FINDING_KIND_QUEUED, text, "Add runners, or raise their --concurrency"
+
+    def _running(self, task: TaskRow) -> _Said:
+        holder, tail = f"Runner {task.runner_id} holds it", self._tail(task)
+        cancel = " A cancel is on its way." if task.cancelled else ""
+        last, since = tail[-1].event, _span(self._now - tail[-1].at)
+        if last.extension_recorded.core.HasField("retry"):
+            retry = last.extension_recorded.core.retry
+            left = tail[-1].at + retry.delay - self._now
+            then = f"tries again in {_span(left)}" if left > 0 else "is trying again"
+            cause = clip(retry.error, _QUOTE_CHARS)
+            text = f"{holder}, and {then}. Try {retry.attempt} of the model call failed: {cause}"
+            return pb.FINDING_KIND_RETRY, text + cancel, ""
+        finished = {each.event.tool_finished.result.call_id for each in tail}
+        started = (each.event.tool_started.call for each in tail if each.event.HasField("tool_started"))
+        if last.HasField("model_called"):
+            doing = f", and has waited {since} for the model {last.model_called.model}"
+        elif names := [call.name for call in started if call.id not in finished]:
+            doing = f", and has been running {', '.join(dict.fromkeys(names))} for {since}"
+        elif step := last.extension_recorded.workflow.step_started.name:
+            doing = f", and has been running the step {step!r} for {since}"
+        else:
+            doing = f"; its last event was {since} ago"
+        return pb.FINDING_KIND_RUNNING, f"{holder}{doing}.{cancel}", ""
+
+    def _waiting(self, task: TaskRow) -> Iterator[_Said]:
+        """Its open requests speak for themselves."""
+        waiting = self._tail(task)[-1].event.waiting
+        detail, on = from_json(waiting.detail_json, {}), task.waiting_on
+        detail = detail if isinstance(detail, dict) else {}
+        wakes = "" if task.wake_at is None else f" It wakes by itself in {_span(task.wake_at - self._now)}."
+        if task.stalled:
+            text, _, remedy = task.stalled.decode().partition("; ")
+            yield pb.FINDING_KIND_BUDGET, f"{text}.", remedy
+        elif on == pb.WAIT_ON_EXTERNAL:
+            name = str(detail.get("signal", "NAME"))
+            yield (
+                pb.FINDING_KIND_SIGNAL,
+                f"It waits for the signal {name!r}.{wakes}",
+                f"noeta signal {task.id} {shlex.quote(name)}",
+            )
+        elif on == pb.WAIT_ON_CHILDREN:
+            yield pb.FINDING_KIND_CHILDREN, f"It waits for {self._children(task, detail)}.{wakes}", ""
+        elif on == pb.WAIT_ON_TIMER or (on == pb.WAIT_ON_INPUT and task.one_shot and wakes):
+            yield pb.FINDING_KIND_TIMER, f"It waits for a timer.{wakes}", ""
+        elif on == pb.WAIT_ON_INPUT:
+            failed = f" Its last turn failed: {task.error.decode()}" if task.error else ""
+            yield (
+                pb.FINDING_KIND_INPUT,
+                f"It waits for a message.{wakes}{failed}",
+                f"noeta send {task.id} TEXT",
+            )
+        if task.runner_id is not None:
+            yield pb.FINDING_KIND_RUNNING, f"Runner {task.runner_id} holds it for work in the background.", ""
+        elif task.wake_at is not None and task.wake_at <= self._now:
+            yield from filter(None, [self._unclaimed(task)])
+
+    def _children(self, task: TaskRow, detail: dict[str, object]) -> str:
+        if "wave" in detail:
+            settled, planned = detail.get("settled"), detail.get("planned")
+            return f"the wave {detail['wave']!r}, with {settled} of {planned} tasks settled"
+        live = select(func.count()).where(
+            tasks.c.parent_id == task.id,
+            unindexed(tasks.c.namespace) == task.namespace,
+            tasks.c.status < pb.TASK_STATUS_DONE,
+        )
+        return f"{self._db.scalar(live)} of its children"
+
+    def _tail(self, task: TaskRow) -> list[pb.Recorded]:
+        found: list[pb.Recorded] = []
+        after = max(task.last_seq - (1 if task.status == pb.TASK_STATUS_WAITING else _TAIL_EVENTS), 0)
+        try:
+            while page := pages.read_events(self._db, task, after).events:
+                found += page
+                after = page[-1].seq
+        except UnreadableLog:
+            return [pb.Recorded(at=task.updated_at)]
+        return found
+
+    def _ago(self, at: float) -> str:
+        return f"{_span(self._now - at)} ago"
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"

@@ -1,0 +1,134 @@
+"""Describing and listing tasks, requests, agents and runners."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import ColumnElement, Connection, func, select, union_all
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import DEFAULT_PAGE, ITEM_BYTES
+from noeta_client.errors import InvalidRequest
+from noeta_server.store.db.statements import unindexed
+from noeta_server.store.db.tables import agents, requests, runners, tasks
+from noeta_server.store.db.visibility import VISIBLE
+from noeta_server.store.tasks import pending
+from noeta_server.store.txn.rows import TaskRow, read_task
+
+_MOST_RUNNERS = 1000
+_KEY_DIGITS = 18
+
+
+def get_task(db: Connection, namespace: str, request: pb.GetTaskRequest) -> pb.GetTaskResponse:
+    return pb.GetTaskResponse(task=_summary(read_task(db, namespace, request.task_id)))
+
+
+def _summary(task: TaskRow) -> pb.Task:
+    return pb.Task(
+        id=task.id,
+        agent=task.agent,
+        status=task.status,
+        waiting_on=task.waiting_on,
+        queue=task.queue,
+        parent_id=task.parent_id or "",
+        root_id=task.tree_id,
+        created_at=task.created_at,
+        updated_at=task.updated_at,
+        last_seq=task.last_seq,
+        unread=task.unread,
+        title=(task.title or b"").decode(),
+        answer=(task.answer or b"").decode(),
+        error=(task.error or b"").decode(),
+        usage=pb.Usage.FromString(task.usage or b""),
+        runner_id=task.runner_id or "",
+        wake_at=task.wake_at,
+        one_shot=bool(task.one_shot),
+        unknown_outcomes=task.unknown_outcomes or 0,
+    )
+
+
+def list_tasks(db: Connection, namespace: str, request: pb.ListTasksRequest) -> pb.ListTasksResponse:
+    count, room = request.page_size or DEFAULT_PAGE, ITEM_BYTES
+    newest = select(tasks.c.key).where(*_filters(request)).order_by(tasks.c.key.desc()).limit(count + 1)
+    keys = union_all(
+        *(select(newest.where(*each).subquery()) for each in _ranges(namespace, request))
+    ).subquery()
+    chosen = select(keys.c.key).order_by(keys.c.key.desc()).limit(count + 1)
+    response = pb.ListTasksResponse()
+    for row in db.execute(select(tasks).where(tasks.c.key.in_(chosen)).order_by(tasks.c.key.desc())).all():
+        if len(response.tasks) == count or room < 0:
+            response.next_page_token = str(row.key)
+            break
+        response.tasks.append(_summary(TaskRow(*row)))
+        room -= response.tasks[-1].ByteSize()
+    return response
+
+
+def _ranges(namespace: str, request: pb.ListTasksRequest) -> list[list[ColumnElement[bool]]]:
+    """Each is a stretch of one index, in key order, so a page costs the same in a store of any size."""
+    statuses = set(request.statuses) or set(pb.TaskStatus.values()[1:])
+    here = tasks.c.namespace == namespace
+    # As expressions, which keeps the planner from the broad indexes that start with these columns.
+    within = [unindexed(tasks.c.namespace) == namespace, (tasks.c.status + 0).in_(statuses)]
+    if request.root_id:
+        is_the_root = (tasks.c.id == request.root_id) & tasks.c.root_id.is_(None)
+        return [[*within, tasks.c.root_id == request.root_id], [*within, is_the_root]]
+    if request.parent_id or request.id_prefix:
+        return [within]
+    if request.unknown_outcomes:
+        return [[here, within[1]]]
+    return [[here, tasks.c.status == status] for status in sorted(statuses)]
+
+
+def _filters(request: pb.ListTasksRequest) -> Iterator[ColumnElement[bool]]:
+    yield VISIBLE
+    if request.agent:
+        yield tasks.c.agent == request.agent
+    if request.parent_id:
+        yield tasks.c.parent_id == request.parent_id
+    if request.unknown_outcomes:
+        yield tasks.c.unknown_outcomes.is_not(None)
+    if request.roots_only:
+        yield tasks.c.parent_id.is_(None)
+    if prefix := request.id_prefix:
+        # The range lets the index be used.
+        yield tasks.c.id.between(prefix, prefix + chr(0x10FFFF))
+        yield func.substr(tasks.c.id, 1, len(prefix)) == prefix
+    if request.page_token:
+        yield tasks.c.key <= _first_key(request.page_token)
+
+
+def _first_key(token: str) -> int:
+    if not token.isdecimal() or len(token) > _KEY_DIGITS:
+        raise InvalidRequest("page_token must be the next_page_token of an earlier response")
+    return int(token)
+
+
+def list_pending(db: Connection, namespace: str, request: pb.ListPendingRequest) -> pb.ListPendingResponse:
+    task = read_task(db, namespace, request.task_id) if request.task_id else None
+    query = pending.open_in(namespace, task, own_only=request.own_only)
+    if request.page_token:
+        query = query.where(requests.c.key >= _first_key(request.page_token))
+    page, next_key = pending.read_page(db, query, request.page_size or DEFAULT_PAGE)
+    return pb.ListPendingResponse(requests=page, next_page_token=str(next_key or ""))
+
+
+def list_agents(db: Connection, namespace: str) -> pb.ListAgentsResponse:
+    infos = db.scalars(select(agents.c.info).where(agents.c.namespace == namespace))
+    return pb.ListAgentsResponse(agents=sorted(map(pb.AgentInfo.FromString, infos), key=lambda a: a.name))
+
+
+def list_runners(db: Connection, namespace: str, alive_since: float) -> pb.ListRunnersResponse:
+    claims = select(func.count()).where(tasks.c.namespace == namespace, tasks.c.runner_id == runners.c.id)
+    query = (
+        select(runners.c.registration, runners.c.seen_at, claims.scalar_subquery())
+        .where(runners.c.namespace == namespace)
+        .order_by(runners.c.seen_at.desc())
+        .limit(_MOST_RUNNERS)
+    )
+    response, room = pb.ListRunnersResponse(), ITEM_BYTES
+    for registration, seen_at, held in db.execute(query).all():
+        room -= len(registration)
+        if room < 0 and response.runners:
+            break
+        info = response.runners.add(seen_at=seen_at, alive=seen_at > alive_since, claims=held)
+        info.registration.MergeFromString(registration)
+    return response

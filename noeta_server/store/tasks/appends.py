@@ -1,0 +1,120 @@
+"""A runner's appends: the fence, repeats, and whether an intent may commit."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from noeta_client import v1 as pb
+from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict
+from noeta_server.store.db.statements import Statement, arg
+from noeta_server.store.db.tables import events
+from noeta_server.store.tasks import budgets, creation, effects, inbox, lifecycle
+from noeta_server.store.tasks.records import logs
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow
+
+_EARLIER = Statement(
+    select(events.c.last_seq, events.c.withheld)
+    .where(events.c.task_key == arg(0), events.c.last_seq > arg(1), events.c.last_seq <= arg(2))
+    .where(events.c.epoch == arg(3), events.c.entry == arg(4))
+    .order_by(events.c.last_seq.desc())
+    .limit(1)
+)
+
+
+def append(batch: Batch, namespace: str, entries: Sequence[pb.AppendEntry]) -> pb.AppendResponse:
+    response, allowance = pb.AppendResponse(now=batch.now), inbox.Allowance()
+    add = response.results.add
+    for entry in entries:
+        try:
+            task = batch.task(namespace, entry.task_id)
+            epoch = entry.epoch
+            if task.epoch == epoch and task.runner_id is not None and entry.number > task.entry:
+                _commit(batch, task, entry)
+                last_seq, withheld = task.last_seq, task.withheld
+            else:
+                last_seq, withheld = _first_result(batch, task, entry)
+        except NoetaError as refusal:
+            add(failure=refusal.failure())
+            continue
+        held = task.epoch == epoch and task.runner_id is not None
+        result = add(last_seq=last_seq, held=held)
+        if withheld:
+            result.MergeFromString(withheld)
+        if held and task.inbox_seq > task.inbox_taken:
+            allowance.fill(batch, task, result.unread)
+    return response
+
+
+def _first_result(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> tuple[int, bytes | None]:
+    """What an entry that is not new was told the first time."""
+    after, epoch = entry.after_seq, entry.epoch
+    furthest = after + len(entry.results) + len(entry.intent)
+    if row := _EARLIER.first(batch.reading(events), task.key, after, furthest, epoch, entry.number):
+        return row[0], row[1]
+    if (task.epoch, task.entry, task.last_seq) == (epoch, entry.number, after) and (
+        furthest == after or (task.withheld and not entry.results)
+    ):
+        return after, task.withheld
+    if task.epoch != epoch or task.runner_id is None:
+        raise ClaimLost(f"The claim of task {task.id} with epoch {epoch} is no longer held")
+    raise SeqConflict(f"Entry {entry.number} of task {task.id} is not new, and is not a repeat")
+
+
+def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
+    if entry.after_seq != task.last_seq:
+        raise SeqConflict(f"The log of task {task.id} is at seq {task.last_seq}, not {entry.after_seq}")
+    new, intent, children = entry.results[:], entry.intent[:], entry.children
+    facts = effects.survey(task, new + intent, may_end=bool(intent))
+    posts = [(_target(batch, task, post), post) for post in entry.posts] if entry.posts else ()
+    if children:
+        creation.check_child_ids(batch, task.namespace, children)
+
+    # Nothing is refused from here on.
+    effects.record(batch, task, facts[: len(new)])
+    for target, post in posts:
+        inbox.deliver(batch, target, post.body, post.dedupe_key)
+    withheld = _hindrance(task, intent[-1]) if intent and task.inbox_seq > task.inbox_taken else None
+    if task.budgets and withheld is None:
+        withheld = budgets.hindrance(batch, task, entry)
+    if children and withheld is None:
+        withheld = _spawn(batch, task, entry)
+    closing = None
+    if intent and withheld is None:
+        effects.record(batch, task, facts[len(new) :])
+        new += intent
+        closing = facts[-1]
+    task.entry, task.withheld = entry.number, withheld.SerializeToString() if withheld else None
+    if new:
+        logs.write(batch, task, new, task.entry, task.withheld)
+        task.refused_at = None
+        if task.status != pb.TASK_STATUS_RUNNING:
+            lifecycle.resume(task)
+    if closing is not None:
+        effects.settle(batch, task, closing, entry.keep_claim)
+
+
+def _target(batch: Batch, task: TaskRow, post: pb.NewPost) -> TaskRow | None:
+    target = batch.find(task.namespace, post.task_id)
+    if target is not None and target.tree_id != task.tree_id:
+        raise InvalidRequest(f"posts.task_id names {post.task_id}, which is not in the tree of {task.id}")
+    return target
+
+
+def _hindrance(task: TaskRow, last: pb.Event) -> pb.AppendResult | None:
+    """Why unread items hold back an intent that ends with this event."""
+    ending = last.task_ended.status
+    if ending in (pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED):
+        return None
+    if task.cancel_seq > task.inbox_taken:
+        return pb.AppendResult(withheld=pb.WITHHELD_CANCEL)
+    return pb.AppendResult(withheld=pb.WITHHELD_UNREAD) if ending == pb.TASK_STATUS_DONE else None
+
+
+def _spawn(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendResult | None:
+    try:
+        planned = creation.plan_children(batch, task, entry.children, len(entry.results))
+    except NoetaError as refusal:
+        return pb.AppendResult(withheld=pb.WITHHELD_CHILD_REFUSED, detail=str(refusal))
+    creation.create_children(batch, task, planned)
+    return None

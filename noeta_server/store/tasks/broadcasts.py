@@ -1,0 +1,93 @@
+"""Posting one item to many descendants: the cancel when their parent ends, or the news of a raised budget.
+
+The transaction that causes it posts to the first few hundred. If there are more, it leaves a row from which
+later transactions go on.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from sqlalchemy import Connection, delete, func, select
+
+from noeta_client import v1 as pb
+from noeta_client.errors import Internal
+from noeta_server.store.db.database import Database
+from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
+from noeta_server.store.db.tables import broadcasts, tasks
+from noeta_server.store.tasks import inbox
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.parts import PART_TASKS, Parts
+from noeta_server.store.txn.rows import Name, TaskRow, select_tasks
+
+_NEXT = (
+    select(tasks.c.key, tasks.c.id)
+    .where(unindexed(tasks.c.namespace) == arg(0), tasks.c.key > arg(1))
+    .order_by(tasks.c.key)
+    .limit(PART_TASKS)
+)
+_LIVE_CHILDREN = Statement(_NEXT.where(tasks.c.parent_id == arg(2), tasks.c.status < pb.TASK_STATUS_DONE))
+_STALLED = Statement(
+    _NEXT.where(tasks.c.root_id == arg(2), tasks.c.stalled.is_not(None)).where(
+        func.substr(tasks.c.lineage, 1, arg(3)) == arg(4)
+    )
+)
+_OWN = broadcasts.c.task_key == arg(0)
+_OF_TASK = Statement(select(broadcasts.c.body, broadcasts.c.after_key).where(_OWN).limit(1))
+_ADD, _DROP = insert_into(broadcasts), Statement(delete(broadcasts).where(_OWN, broadcasts.c.body == arg(1)))
+
+
+def send(batch: Batch, top: TaskRow, body: pb.InboxBody, after_key: int = 0) -> None:
+    """A cancel goes to the live children of `top`, and anything else to the descendants that are stalled."""
+    db, namespace, cancel = batch.db, top.namespace, body.HasField("cancel")
+    if cancel:
+        batch.insert_tasks()
+        found = _LIVE_CHILDREN.rows(db, namespace, after_key, top.id)
+    else:
+        batch.reading(tasks)
+        found = _STALLED.rows(
+            db, namespace, after_key, top.tree_id, len(top.child_lineage), top.child_lineage
+        )
+    for task in batch.adopt(select_tasks(db, namespace, [task_id for _, task_id in found], lock="wait")):
+        if cancel or task.stalled:
+            inbox.deliver(batch, task, body, "")
+    if len(found) == PART_TASKS:
+        # The same item may still be on its way from an earlier call, which this one replaces.
+        name = top.key, body.SerializeToString()
+        batch.write(_DROP, name)
+        batch.write(_ADD, (*name, found[-1][0]))
+
+
+def is_unfinished(db: Connection, top: TaskRow) -> bool:
+    return bool(_OF_TASK.rows(db, top.key))
+
+
+async def finish(database: Database, parts: Parts, only: Name | None = None) -> None:
+    """Do the rest of every broadcast, or of those from one task."""
+    for key in await database.read(_senders, only):
+        # The writer logs a fault, and the other broadcasts must not wait for it to be mended.
+        with suppress(Internal):
+            while await parts.submit(partial(_go_on, key=key)):
+                pass
+
+
+def _senders(db: Connection, only: Name | None) -> Sequence[int]:
+    query = select(broadcasts.c.task_key).distinct()
+    if only is not None:
+        named = select(tasks.c.key).where(unindexed(tasks.c.namespace) == only[0], tasks.c.id == only[1])
+        query = query.where(broadcasts.c.task_key.in_(named))
+    return db.scalars(query).all()
+
+
+def _go_on(batch: Batch, key: int) -> bool:
+    """Do one part of a task's broadcasts. Returns whether there was any left."""
+    db = batch.reading(broadcasts)
+    # The lock on the task's row makes stores take turns. Its tree may have been deleted by now.
+    name = db.execute(select(tasks.c.namespace, tasks.c.id).where(tasks.c.key == key)).first()
+    top = batch.find(*name) if name else None
+    if row := _OF_TASK.first(db, key):
+        body, after_key = row
+        batch.write(_DROP, (key, body))
+        if top is not None:
+            send(batch, top, pb.InboxBody.FromString(body), after_key)
+    return row is not None

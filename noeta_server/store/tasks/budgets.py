@@ -1,0 +1,93 @@
+"""Enforcing budgets: which model calls may start, waiting at a cap, and changing it.
+
+Each of these first locks the row of the task that has the budget, so a wait and a raise cannot cross.
+"""
+
+from sqlalchemy import select
+
+from noeta_client import v1 as pb
+from noeta_client.contract.usage import dollars, tokens_in
+from noeta_client.errors import InvalidRequest
+from noeta_server.kernel.task.waits import budget_message
+from noeta_server.store.db.statements import Statement, arg
+from noeta_server.store.db.tables import agents
+from noeta_server.store.tasks import broadcasts, inbox, ledgers
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.callers import Caller
+from noeta_server.store.txn.prices import Prices
+from noeta_server.store.txn.rows import TaskRow
+
+_AGENT = Statement(select(agents.c.info).where(agents.c.namespace == arg(0), agents.c.name == arg(1)))
+
+
+def hindrance(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendResult | None:
+    """Why the budgets over a task hold back this entry's intent or side call."""
+    models = [event.model_called.model for event in entry.intent if event.HasField("model_called")]
+    if entry.side_call:
+        models.append(entry.side_call)
+    if models:
+        return _unpriced(batch, task, models) or _spent(batch, task)
+    if entry.intent and budget_message(entry.intent[-1].waiting) and _spent(batch, task) is None:
+        return pb.AppendResult(withheld=pb.WITHHELD_BUDGET_RAISED)
+    return None
+
+
+def _unpriced(batch: Batch, task: TaskRow, models: list[str]) -> pb.AppendResult | None:
+    for ledger in map(ledgers.read, ledgers.owners(batch, task)):
+        if ledger.usd is not None and (why := _lacking(batch.prices, [*models, *ledger.spent])):
+            return pb.AppendResult(withheld=pb.WITHHELD_NO_PRICE, detail=why)
+    return None
+
+
+def _lacking(prices: Prices, models: list[str]) -> str:
+    for model in models:
+        if model not in prices:
+            return (
+                f"The store has no price for the model {model!r}, so a budget in usd cannot cover it; "
+                "add it to the file given to `noeta store --prices`, or cap tokens"
+            )
+    return ""
+
+
+def _spent(batch: Batch, task: TaskRow) -> pb.AppendResult | None:
+    for owner in ledgers.owners(batch, task):
+        ledger = ledgers.read(owner)
+        used = ledger.by_model()
+        if ledger.tokens is not None and (tokens := sum(map(tokens_in, used.values()))) >= ledger.tokens:
+            return _at_cap(owner, f"{tokens:,} of {ledger.tokens:,} tokens", "--tokens N")
+        usd = sum(batch.prices.cost(model, usage) or 0 for model, usage in used.items())
+        if ledger.usd is not None and usd >= ledger.usd:
+            return _at_cap(owner, f"{dollars(usd)} of {dollars(ledger.usd)}", "--usd X")
+    return None
+
+
+def _at_cap(owner: TaskRow, amounts: str, flag: str) -> pb.AppendResult:
+    why = (
+        f"The budget of task {owner.id} is spent ({amounts}); raise it with `noeta budget {owner.id} {flag}`"
+    )
+    return pb.AppendResult(withheld=pb.WITHHELD_BUDGET, detail=why)
+
+
+def check_new(batch: Batch, namespace: str, created: pb.TaskCreated) -> None:
+    """Refuse a money cap on a task whose own model is known to have no price."""
+    if created.config.budget.HasField("usd"):
+        (info,) = _AGENT.first(batch.reading(agents), namespace, created.agent)
+        model = created.config.model or pb.AgentInfo.FromString(info).model
+        if model and (why := _lacking(batch.prices, [model])):
+            raise InvalidRequest(why)
+
+
+def set_budget(batch: Batch, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
+    owner = batch.task(caller.namespace, request.task_id)
+    if owner.ledger is None:
+        above = [each.id for each in ledgers.owners(batch, owner)]
+        advice = f"it is under that of task {above[-1]}" if above else "give one in config.budget at creation"
+        raise InvalidRequest(f"Task {owner.id} has no budget of its own; {advice}")
+    if request.budget.HasField("usd") and (why := _lacking(batch.prices, [*ledgers.read(owner).spent])):
+        raise InvalidRequest(why)
+    body = pb.InboxBody(budget_set=pb.BudgetSet(task_id=owner.id, budget=request.budget))
+    post = pb.PostRequest(task_id=owner.id, body=body, dedupe_key=request.dedupe_key)
+    accepted = inbox.post(batch, caller, post)
+    if owner.children and not accepted.repeat:
+        broadcasts.send(batch, owner, body)
+    return pb.SetBudgetResponse(accepted=accepted)

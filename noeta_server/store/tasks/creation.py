@@ -1,0 +1,178 @@
+"""Creating tasks, for clients and for parents."""
+
+import secrets
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from noeta_client import v1 as pb
+from noeta_client.contract.keys import derive
+from noeta_client.contract.limits import TREE_DEPTH, TREE_SPAWNS
+from noeta_client.contract.tracing import checked_traceparent
+from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
+from noeta_server.store.db.statements import Statement, arg
+from noeta_server.store.db.tables import agents, events
+from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle
+from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.callers import Caller
+from noeta_server.store.txn.rows import TaskRow
+
+_DEFAULT = "default"
+_NAMES_SHOWN = 20
+_AGENT_NAMES = select(agents.c.name).where(agents.c.namespace == arg(0))
+_AGENT = Statement(_AGENT_NAMES.where(agents.c.name == arg(1)))
+_SOME_AGENTS = Statement(_AGENT_NAMES.order_by(agents.c.name).limit(_NAMES_SHOWN + 1))
+
+PlannedChild = tuple[pb.NewChild, pb.TaskCreated]
+
+
+def task_id_for(caller: Caller, request: pb.CreateRequest) -> str:
+    """Deriving the id from the key lets one lookup, and one index, serve both."""
+    key = request.dedupe_key or request.request_id
+    if not key:
+        return secrets.token_hex(16)
+    return derive(caller.namespace, key)
+
+
+def create(
+    batch: Batch, caller: Caller, task_id: str, request: pb.CreateRequest, traceparent: str = ""
+) -> pb.Accepted:
+    namespace = caller.namespace
+    created = _describe(request, namespace, request.queue or _DEFAULT)
+    say = request.say if request.HasField("say") else None
+    digest = inbox.digest_of(created, request.say) if request.dedupe_key or request.request_id else None
+    accepted = pb.Accepted(task_id=task_id, inbox_seq=int(say is not None))
+    if existing := batch.find(namespace, task_id):
+        if existing.digest != digest:
+            raise DedupeConflict(
+                f"That key already created task {task_id}, with other content; use a new key"
+            )
+        accepted.repeat = True
+        return accepted
+    origins.check_unused(batch, namespace, task_id)
+    check_agent(batch, namespace, request.agent)
+    budgets.check_new(batch, namespace, created)
+    _pin_history(batch, namespace, task_id, created)
+    blob_ids = blobs.named_in(batch, namespace, request.say)
+    created.dedupe_key, created.traceparent = request.dedupe_key, traceparent
+    task = _start(batch, namespace, task_id, created, say, caller.name)
+    task.digest = digest
+    ledgers.start(task, created.config)
+    origins.record(batch, task)
+    blobs.tie(batch, task, blob_ids)
+    return accepted
+
+
+def plan_children(
+    batch: Batch, parent: TaskRow, children: Sequence[pb.NewChild], results: int
+) -> list[PlannedChild]:
+    """Raises the NoetaError that says why they cannot all be created.
+
+    `results` counts the events that this append puts ahead of its intent.
+    """
+    namespace = parent.namespace
+    if len(parent.ancestors()) >= TREE_DEPTH:
+        raise InvalidRequest(f"Tasks may nest only {TREE_DEPTH} deep")
+    spawns = sum(child.by_model for child in children)
+    if spawns and batch.task(namespace, parent.tree_id).spawns + spawns > TREE_SPAWNS:
+        raise InvalidRequest(f"Models may spawn only {TREE_SPAWNS} tasks in one tree")
+    first = pages.read_events(batch.reading(events), parent, 0, 1).events[0].event.task_created
+    inherited = first.config
+    planned = []
+    for child in children:
+        check_agent(batch, namespace, child.agent)
+        created = _describe(child, namespace, parent.queue)
+        budgets.check_new(batch, namespace, created)
+        unwritten = results if child.history_from == parent.id else 0
+        _pin_history(batch, namespace, child.task_id, created, unwritten)
+        created.parent_id, created.root_id = parent.id, parent.tree_id
+        created.traceparent = checked_traceparent(child.traceparent) or first.traceparent
+        config = created.config
+        config.one_shot = True
+        if inherited.HasField("cwd") and not config.HasField("cwd"):
+            config.cwd = inherited.cwd
+        if inherited.HasField("unattended") and not config.HasField("unattended"):
+            config.unattended = inherited.unattended
+        planned.append((child, created))
+    return planned
+
+
+def check_child_ids(batch: Batch, namespace: str, children: Sequence[pb.NewChild]) -> None:
+    ids = {child.task_id for child in children}
+    batch.load(namespace, ids)
+    taken = (batch.find(namespace, task_id) or (namespace, task_id) in batch.rowless for task_id in ids)
+    if len(ids) < len(children) or any(taken):
+        raise InvalidRequest("children.task_id must be new, and different for each child")
+
+
+def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChild]) -> None:
+    for child, created in planned:
+        say = child.say if child.HasField("say") else None
+        task = _start(batch, parent.namespace, child.task_id, created, say, "")
+        task.parent_id, task.root_id, task.lineage = parent.id, parent.tree_id, parent.child_lineage
+        ledgers.start(task, created.config, parent.budgets)
+        origins.record(batch, task, by_model=child.by_model)
+        parent.children += 1
+        if child.by_model:
+            batch.task(parent.namespace, parent.tree_id).spawns += 1
+
+
+def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: str) -> pb.TaskCreated:
+    return pb.TaskCreated(
+        agent=request.agent,
+        config=request.config if request.config.ByteSize() else None,
+        history_from=request.history_from or None,
+        history_through=request.history_through if request.HasField("history_through") else None,
+        namespace="" if namespace == _DEFAULT else namespace,
+        queue="" if queue == _DEFAULT else queue,
+    )
+
+
+def check_agent(batch: Batch, namespace: str, name: str) -> None:
+    if (namespace, name) in batch.known_agents:
+        return
+    db = batch.reading(agents)
+    if not _AGENT.rows(db, namespace, name):
+        names = [known for (known,) in _SOME_AGENTS.rows(db, namespace)]
+        listed = ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
+        advice = f"the known agents are {listed}" if names else "start one with `noeta runner APP`"
+        raise AgentNotFound(f"No runner has registered the agent {name!r}; {advice}")
+    batch.known_agents.add((namespace, name))
+
+
+def _pin_history(
+    batch: Batch, namespace: str, task_id: str, created: pb.TaskCreated, unwritten: int = 0
+) -> None:
+    if not created.history_from:
+        return
+    source = batch.task(namespace, created.history_from)
+    forks.check_distinct(batch, namespace, task_id, source.key)
+    last_seq = source.last_seq + unwritten
+    if not created.HasField("history_through"):
+        created.history_through = last_seq
+    elif not 1 <= created.history_through <= last_seq:
+        raise InvalidRequest(f"history_through must be from 1 to {last_seq}, the length of that task's log")
+
+
+def new_row(batch: Batch, key: int, namespace: str, task_id: str, created: pb.TaskCreated) -> TaskRow:
+    queue, one_shot = created.queue or _DEFAULT, created.config.one_shot
+    task = TaskRow(key, namespace, task_id, created.agent, queue, one_shot, batch.now)
+    batch.add(task)
+    return task
+
+
+def _start(
+    batch: Batch, namespace: str, task_id: str, created: pb.TaskCreated, say: pb.Say | None, by: str
+) -> TaskRow:
+    task = new_row(batch, batch.new_key(), namespace, task_id, created)
+    task.epoch = retired.first_epoch(batch, namespace)
+    if created.history_from:
+        forks.link(batch, task.key, batch.task(namespace, created.history_from).key, created.history_through)
+    logs.write(batch, task, [pb.Event(task_created=created)])
+    if say is not None:
+        inbox.add(batch, task, pb.InboxBody(message=say), by=by)
+    elif created.history_from:
+        # Only a runner can tell whether the history stops in the middle of a turn.
+        lifecycle.make_ready(batch, task)
+    return task

@@ -1,0 +1,177 @@
+"""What events do beyond the log: to the task's row, its inbox, its requests and its relatives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import delete
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import ITEM_BYTES
+from noeta_client.contract.text import clip
+from noeta_client.contract.usage import add_usage
+from noeta_client.errors import InvalidRequest
+from noeta_server.kernel.task.events import is_result, is_unknown
+from noeta_server.kernel.task.usage import DROPPED_REPLY, usage_of
+from noeta_server.kernel.task.waits import requests_opened
+from noeta_server.store.db.statements import Statement, arg
+from noeta_server.store.db.tables import refusals
+from noeta_server.store.tasks import broadcasts, inbox, ledgers, lifecycle, outcomes, pending
+from noeta_server.store.tasks.records import snapshots
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow
+
+_SUMMARY_CHARS = 1000
+_ENDINGS = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED)
+
+_PARENT_ENDED = pb.InboxBody(cancel=pb.Cancel(reason="its parent ended"))
+
+_FORGET_REFUSALS = Statement(delete(refusals).where(refusals.c.task_key == arg(0)))
+
+# An event's type, the event, and the requests that it lists.
+Fact = tuple[Any, pb.Event, Sequence[pb.PendingRequest]]
+
+
+def survey(task: TaskRow, new: Sequence[pb.Event], *, may_end: bool) -> list[Fact]:
+    """Look at events before anything is changed, and raise if they cannot follow the task's log."""
+    facts: list[Fact] = []
+    taken = task.inbox_taken
+    for event in new:
+        kind = event.WhichOneof("type")
+        listed: Sequence[pb.PendingRequest] = ()
+        if kind == "input_taken":
+            taken = _check_taken(task, event.input_taken, taken)
+        elif kind == "waiting" or (
+            kind == "extension_recorded" and event.extension_recorded.core.HasField("parked")
+        ):
+            listed = _listed_by(task, event)
+        elif kind == "task_ended":
+            if not may_end or len(facts) + 1 < len(new) or event.task_ended.status not in _ENDINGS:
+                raise InvalidRequest("TaskEnded must end the intent, as done, failed or cancelled")
+        elif kind == "task_created":
+            raise InvalidRequest("Only the store writes TaskCreated")
+        facts.append((kind, event, listed))
+    return facts
+
+
+def _check_taken(task: TaskRow, taken: pb.InputTaken, before: int) -> int:
+    through = taken.through
+    if not before < through <= task.inbox_seq or [item.seq for item in taken.items] != [
+        *range(before + 1, through + 1)
+    ]:
+        raise InvalidRequest(
+            f"InputTaken must take items in order from {before + 1}; the inbox ends at {task.inbox_seq}"
+        )
+    return through
+
+
+def _listed_by(task: TaskRow, event: pb.Event) -> list[pb.PendingRequest]:
+    try:
+        # Followers will read a turn's result from it, so that must be readable too.
+        outcomes.stated_by(task, event)
+        return requests_opened(event)
+    except (ValueError, TypeError, AttributeError, msgspec.DecodeError) as error:
+        raise InvalidRequest(f"detail_json does not fit what the task waits on: {error}") from None
+
+
+def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
+    for kind, event, listed in facts:
+        if kind == "model_called":
+            _note_model(task, event.model_called.model)
+        elif kind == "model_replied":
+            task.last_usage = _count_usage(task, event)
+        elif kind == "tool_finished":
+            task.tool_calls += 1
+            if is_unknown(event.tool_finished):
+                task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
+            if task.open_requests:
+                pending.close_call(batch, task, event.tool_finished.result.call_id)
+        elif kind == "tool_started" and task.open_requests:
+            # An `always` given for one call lets its listed siblings start undecided.
+            pending.close_call(batch, task, event.tool_started.call.id)
+        elif kind == "input_taken":
+            inbox.take(batch, task, event.input_taken.through)
+        elif kind == "extension_recorded":
+            _count_usage(task, event)
+            if (spent := event.extension_recorded.core.spent).model and spent.purpose != DROPPED_REPLY:
+                _note_model(task, spent.model)
+            if event.extension_recorded.workflow.step_finished.unknown:
+                task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
+        if task.takeovers and is_result(event):
+            task.takeovers = 0
+        if task.budgets:
+            ledgers.record(batch, task, event)
+        if listed:
+            pending.open_new(batch, task, listed)
+
+
+def _note_model(task: TaskRow, model: str) -> None:
+    if (name := model.encode()) != task.sole_model:
+        task.sole_model = name if task.sole_model is None else b""
+
+
+def _count_usage(task: TaskRow, event: pb.Event) -> bytes | None:
+    """Add the event's tokens to the task's total, and return them as a Usage."""
+    spent = usage_of(event)
+    data = spent[1].SerializeToString() if spent else None
+    if spent and data:
+        total = pb.Usage.FromString(task.usage or b"")
+        add_usage(total, spent[1])
+        task.usage = total.SerializeToString()
+    return data
+
+
+def settle(batch: Batch, task: TaskRow, last: Fact, keep_claim: bool = False) -> None:
+    """Follow the last event of an append, which is already in the log."""
+    kind, event, _ = last
+    if kind not in ("waiting", "task_ended"):
+        return
+    outcome = batch.closings[task.key] = outcomes.stated_by(task, event)
+    task.answer = clip(outcome.answer, _SUMMARY_CHARS).encode()
+    task.error = clip(outcome.error, _SUMMARY_CHARS).encode()
+    if kind == "waiting":
+        lifecycle.wait(batch, task, event.waiting, keep_claim)
+    else:
+        _end(batch, task, event.task_ended)
+
+
+def _end(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
+    lifecycle.finish(task, ended.status)
+    snapshots.drop(batch, task)
+    if task.epoch > 1:  # A refusal ends a claim, so a task that ends under its first has none.
+        batch.write(_FORGET_REFUSALS, (task.key,))
+    if task.open_requests:
+        pending.close_call(batch, task, None)
+    if task.children:
+        broadcasts.send(batch, task, _PARENT_ENDED)
+    tell_parent(batch, task, ended)
+
+
+def cancel_orphan(batch: Batch, child: TaskRow) -> None:
+    inbox.deliver(batch, child, _PARENT_ENDED, "")
+
+
+def report_key(child: TaskRow) -> str:
+    return f"child:{child.id}"
+
+
+def tell_parent(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
+    if task.parent_id is not None:
+        body = pb.InboxBody(child_ended=_report(task, ended))
+        inbox.deliver(batch, batch.find(task.namespace, task.parent_id), body, report_key(task))
+
+
+def _report(task: TaskRow, ended: pb.TaskEnded) -> pb.ChildEnded:
+    answer, error = ended.answer, ended.error
+    if ended.ByteSize() > ITEM_BYTES:
+        # The parent must be able to take it as one item. A character is at most four bytes.
+        answer, error = clip(answer, ITEM_BYTES // 5), clip(error, _SUMMARY_CHARS)
+    return pb.ChildEnded(
+        child_id=task.id,
+        status=ended.status,
+        answer=answer,
+        error=error,
+        last_usage=pb.Usage.FromString(task.last_usage) if task.last_usage else None,
+        tool_calls=task.tool_calls,
+        output_tokens=pb.Usage.FromString(task.usage or b"").output,
+    )

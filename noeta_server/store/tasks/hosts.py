@@ -1,0 +1,39 @@
+"""Which live runners could claim a task."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, select
+
+from noeta_client import v1 as pb
+from noeta_server.store.db.statements import Statement, arg
+from noeta_server.store.db.tables import refusals, runners
+from noeta_server.store.txn.rows import TaskRow
+
+_REFUSALS = Statement(
+    select(refusals.c.runner_id, refusals.c.incarnation, refusals.c.reason).where(
+        refusals.c.task_key == arg(0)
+    )
+)
+_LIVE = Statement(
+    select(runners.c.registration).where(runners.c.namespace == arg(0), runners.c.seen_at > arg(1))
+)
+
+
+def live(db: Connection, namespace: str, seen_after: float) -> list[pb.RegisterRequest]:
+    return [pb.RegisterRequest.FromString(each) for (each,) in _LIVE.rows(db, namespace, seen_after)]
+
+
+def takers(db: Connection, task: TaskRow, among: Iterable[pb.RegisterRequest]) -> list[pb.RegisterRequest]:
+    refused = {(row[0], row[1]) for row in _REFUSALS.rows(db, task.key)}
+    return [
+        host
+        for host in among
+        if task.queue in host.queues
+        and any(agent.name == task.agent for agent in host.agents)
+        and (host.runner.id, host.runner.incarnation) not in refused
+    ]
+
+
+def refusal(db: Connection, task: TaskRow) -> str:
+    """Why some runner said that it cannot run the task."""
+    return next((row[2].decode() for row in _REFUSALS.rows(db, task.key)), "")

@@ -1,0 +1,177 @@
+"""Inboxes: posting to them, and handing their unread items to runners."""
+
+import hashlib
+from typing import NamedTuple
+
+from google.protobuf.message import Message
+from sqlalchemy import func, null, select, update
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, UNREAD_ITEMS
+from noeta_client.contract.text import clip
+from noeta_client.errors import (
+    AlreadyAnswered,
+    DedupeConflict,
+    InboxFull,
+    InvalidRequest,
+    RequestClosed,
+    RequestNotFound,
+    TaskEnded,
+)
+from noeta_server.kernel.task.waits import check_answer
+from noeta_server.store.db.statements import Statement, arg, insert_into
+from noeta_server.store.db.tables import inbox
+from noeta_server.store.tasks import ledgers, lifecycle, pending
+from noeta_server.store.tasks.records import blobs
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.callers import Caller
+from noeta_server.store.txn.rows import TaskRow
+
+BY_DEADLINE = "deadline"
+_TITLE_CHARS = 100
+# A tag and a length around each item.
+_FRAME_BYTES = 8
+
+_INSERT = insert_into(inbox)
+_BY_KEY = Statement(
+    select(inbox.c.seq, inbox.c.digest).where(inbox.c.task_key == arg(0), inbox.c.dedupe_key == arg(1))
+)
+_RANGE = (inbox.c.task_key == arg(0), inbox.c.seq > arg(1), inbox.c.seq <= arg(2))
+_SIZES = Statement(select(func.length(inbox.c.payload)).where(*_RANGE).order_by(inbox.c.seq))
+_PAYLOADS = Statement(select(inbox.c.payload).where(*_RANGE).order_by(inbox.c.seq))
+_DROP = Statement(update(inbox).values(payload=null()).where(*_RANGE))
+
+
+class _Earlier(NamedTuple):
+    seq: int
+    digest: bytes
+
+
+def digest_of(*messages: Message) -> bytes:
+    digest = hashlib.sha256()
+    for message in messages:
+        data = message.SerializeToString(deterministic=True)
+        digest.update(len(data).to_bytes(8))
+        digest.update(data)
+    return digest.digest()[:16]
+
+
+def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
+    """A client's post."""
+    task, body = batch.task(caller.namespace, request.task_id), request.body
+    kind, key = body.WhichOneof("kind"), _key_for(body, request.dedupe_key)
+    accepted = pb.Accepted(task_id=task.id, after_seq=task.last_seq)
+    asked = pending.find(batch, task, body.answer.request_id) if kind == "answer" else None
+    earlier = _earlier(batch, task, key)
+    # A denial by a deadline takes an answer's key too, but nobody may claim it as their own.
+    if earlier is not None and (asked is None or asked.answered):
+        if earlier.digest == digest_of(body):
+            accepted.inbox_seq, accepted.repeat = earlier.seq, True
+            return accepted
+        if kind == "answer":
+            raise AlreadyAnswered(f"Request {body.answer.request_id!r} already has a different answer")
+        raise DedupeConflict(f"The key {key!r} was already posted with other content; use a new key")
+    if task.ended:
+        if kind == "cancel":
+            return accepted
+        raise TaskEnded(f"Task {task.id} has ended; to go on from it, create a task with history_from")
+    if task.unread >= UNREAD_ITEMS and kind != "cancel":
+        raise InboxFull(f"Task {task.id} has {UNREAD_ITEMS:,} unread items; wait for a runner to take them")
+    if kind == "answer":
+        _check_answer(batch, task, asked, body.answer)
+        pending.close(batch, task, [body.answer.request_id], answered=True)
+    elif kind == "message":
+        blobs.tie(batch, task, blobs.named_in(batch, task.namespace, body.message))
+    add(batch, task, body, key, caller.name)
+    accepted.inbox_seq = task.inbox_seq
+    return accepted
+
+
+def _check_answer(batch: Batch, task: TaskRow, asked: pending.Asked | None, answer: pb.Answer) -> None:
+    name = f"request {answer.request_id!r}"
+    if asked is None:
+        raise RequestNotFound(f"Task {task.id} has made no {name}; `noeta pending` lists the open ones")
+    request = asked.open
+    if request is None or (request.HasField("deadline") and request.deadline <= batch.now):
+        raise RequestClosed(f"It is too late to answer {name}: it expired, or its call ended")
+    try:
+        check_answer(request, answer)
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+
+
+def deliver(batch: Batch, task: TaskRow | None, body: pb.InboxBody, key: str) -> None:
+    """A post by the store or a runner. It passes every limit, and is dropped if it comes too late."""
+    key, by = _key_for(body, key), ""
+    if task is None or task.ended or _earlier(batch, task, key) is not None:
+        return
+    if body.HasField("answer"):
+        asked = pending.find(batch, task, body.answer.request_id)
+        if asked is not None and asked.open is not None:
+            pending.close(batch, task, [body.answer.request_id])
+        by = BY_DEADLINE
+    add(batch, task, body, key, by)
+
+
+def _key_for(body: pb.InboxBody, given: str) -> str:
+    return f"answer:{body.answer.request_id}" if body.HasField("answer") else given
+
+
+def _earlier(batch: Batch, task: TaskRow, key: str) -> _Earlier | None:
+    row = _BY_KEY.first(batch.reading(inbox), task.key, key.encode()) if key else None
+    return None if row is None else _Earlier(*row)
+
+
+def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str = "") -> None:
+    task.inbox_seq += 1
+    payload = pb.InboxItem(seq=task.inbox_seq, at=batch.now, body=body, by=by).SerializeToString()
+    dedupe = (key.encode(), digest_of(body)) if key else (None, None)
+    batch.write(_INSERT, (task.key, task.inbox_seq, *dedupe, payload))
+    if body.HasField("cancel"):
+        task.cancel_seq = task.inbox_seq
+        if not body.cancel.turn_only:
+            task.cancelled, task.review_at = True, batch.now
+    elif task.ledger and body.HasField("budget_set"):
+        ledgers.change_caps(task, task.inbox_seq, body.budget_set)
+    elif task.title is None and body.HasField("message"):
+        text = next((block.text for block in body.message.message.content if block.text), "")
+        task.title = clip(text, _TITLE_CHARS).encode()
+    task.updated_at = batch.now
+    lifecycle.wake(batch, task)
+
+
+def take(batch: Batch, task: TaskRow, through: int) -> None:
+    """The log has these items now, so only their keys are worth keeping."""
+    batch.write(_DROP, (task.key, task.inbox_taken, through))
+    task.inbox_taken = through
+    batch.took_input.add(task.key)
+
+
+class Allowance:
+    """The bytes of items and events that one response may still carry. The largest item always fits."""
+
+    def __init__(self) -> None:
+        self._left = ITEM_BYTES + ENVELOPE_BYTES // 2
+
+    def spend(self, size: int) -> bool:
+        if size + _FRAME_BYTES > self._left:
+            return False
+        self._left -= size + _FRAME_BYTES
+        return True
+
+    def fill(self, batch: Batch, task: TaskRow, unread: pb.Unread) -> None:
+        """Add the task's oldest unread items, as many as fit."""
+        unread.last_seq = task.inbox_seq
+        db, after = batch.reading(inbox), task.inbox_taken
+        if task.unread == 1 and self._left > ITEM_BYTES // 2:
+            # The usual case needs no separate look at sizes.
+            rows = [row for row in _PAYLOADS.rows(db, task.key, after, after + 1) if self.spend(len(row[0]))]
+        else:
+            through = after
+            for (size,) in _SIZES.rows(db, task.key, after, after + min(task.unread, UNREAD_ITEMS)):
+                if not self.spend(size):
+                    break
+                through += 1
+            rows = list(_PAYLOADS.rows(db, task.key, after, through))
+        for (payload,) in rows:
+            unread.items.add().MergeFromString(payload)

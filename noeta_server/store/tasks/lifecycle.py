@@ -1,0 +1,67 @@
+"""Moves of a task's row between ready, claimed and waiting."""
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.task.waits import budget_message
+from noeta_server.store.tasks import suspects
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow
+from noeta_server.telemetry import metrics
+
+
+def make_ready(batch: Batch, task: TaskRow) -> None:
+    _stop_waiting(task, pb.TASK_STATUS_READY)
+    task.runner_id, task.due_at = None, batch.now
+    batch.readied = True
+
+
+def resume(task: TaskRow) -> None:
+    """The holder of its claim has work to do."""
+    _stop_waiting(task, pb.TASK_STATUS_RUNNING)
+
+
+def _stop_waiting(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
+    task.status, task.waiting_on, task.wake_at = status, pb.WAIT_ON_UNSPECIFIED, None
+    task.stalled = None
+
+
+def wake(batch: Batch, task: TaskRow) -> None:
+    """Its inbox has something new."""
+    if task.runner_id is not None:
+        resume(task)
+        batch.posted[task.key] = task
+    elif task.status == pb.TASK_STATUS_WAITING:
+        make_ready(batch, task)
+
+
+def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> None:
+    task.status, task.waiting_on = pb.TASK_STATUS_WAITING, waiting.on
+    task.wake_at = waiting.until if waiting.HasField("until") else None
+    if task.budgets:
+        task.stalled = budget_message(waiting).encode() or None
+    if not keep_claim:
+        task.runner_id, task.due_at = None, task.wake_at
+    if task.unread:
+        wake(batch, task)
+
+
+def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
+    _stop_waiting(task, status)
+    task.runner_id = task.due_at = task.review_at = None
+
+
+def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:
+    if metrics.meters:
+        waited_s = batch.now - (task.due_at or batch.now)
+        batch.grants.append(metrics.Grant(task.queue, waited_s, task.runner_id is not None))
+    if task.runner_id is not None:
+        suspects.count_lost_claim(batch, task)
+    resume(task)
+    task.runner_id, task.claim_number, task.due_at = runner_id, claim_number, batch.now + batch.lease_s
+    task.epoch += 1
+    task.entry, task.withheld = 0, None
+
+
+def void_claim(batch: Batch, task: TaskRow) -> None:
+    """Its runner has died, or has stopped working on it without giving it back."""
+    suspects.count_lost_claim(batch, task)
+    make_ready(batch, task)

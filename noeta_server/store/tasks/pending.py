@@ -1,0 +1,106 @@
+"""Requests for approvals and answers. A closed one keeps its row, to tell a late answer from a stray."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Select, func, null, or_, select, update
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES
+from noeta_server.kernel.task.waits import call_id_of
+from noeta_server.store.db.statements import MOST_IDS, Statement, arg, insert_into
+from noeta_server.store.db.tables import requests, tasks
+from noeta_server.store.db.visibility import VISIBLE
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow, descends_from
+
+# The largest request fits, and a response stays under 4 MiB.
+PAGE_BYTES = ITEM_BYTES + 2 * ENVELOPE_BYTES
+
+_IS_OPEN = requests.c.payload.is_not(None)
+_NAMED = (requests.c.task_key == arg(0), requests.c.request_id == arg(1))
+_INSERT = insert_into(requests, skip=1)
+_FIND = Statement(select(requests.c.answered, requests.c.payload).where(*_NAMED))
+_OPEN_IDS = Statement(select(requests.c.request_id).where(requests.c.task_key == arg(0), _IS_OPEN))
+_CLOSE = Statement(update(requests).values(answered=arg(2), payload=null()).where(*_NAMED))
+
+
+class Asked(NamedTuple):
+    answered: bool
+    open: pb.PendingRequest | None
+
+
+def find(batch: Batch, task: TaskRow, request_id: str) -> Asked | None:
+    row = _FIND.first(batch.reading(requests), task.key, request_id.encode())
+    if row is None:
+        return None
+    answered, payload = row
+    return Asked(answered, pb.PendingRequest.FromString(payload) if payload else None)
+
+
+def open_new(batch: Batch, task: TaskRow, listed: Iterable[pb.PendingRequest]) -> None:
+    for request in listed:
+        if find(batch, task, request.request_id) is None:
+            if task.open_requests and (call_id := call_id_of(request.request_id)) != request.request_id:
+                close_call(batch, task, call_id)  # A call's new request replaces its earlier one.
+            request.task_id, request.agent, request.root_id = task.id, task.agent, task.tree_id
+            request.opened_at = batch.now
+            name = task.key, request.request_id.encode()
+            batch.write(_INSERT, (*name, task.namespace, task.tree_id, False, request.SerializeToString()))
+            task.open_requests += 1
+
+
+def close(batch: Batch, task: TaskRow, open_ids: Iterable[str], *, answered: bool = False) -> None:
+    for request_id in open_ids:
+        batch.write(_CLOSE, (task.key, request_id.encode(), answered))
+        task.open_requests -= 1
+
+
+def close_call(batch: Batch, task: TaskRow, call_id: str | None) -> None:
+    """Close the open requests of one call, or with None those of every call."""
+    ids = [row[0].decode() for row in _OPEN_IDS.rows(batch.reading(requests), task.key)]
+    close(batch, task, [each for each in ids if call_id is None or call_id_of(each) == call_id])
+
+
+def open_in(namespace: str, task: TaskRow | None, *, own_only: bool = False) -> Select[int]:
+    """The keys of the open requests in a namespace, or in a task and its descendants."""
+    query = select(requests.c.key).join(tasks, tasks.c.key == requests.c.task_key).where(_IS_OPEN)
+    if task is None:
+        return query.where(requests.c.namespace == namespace, VISIBLE)
+    within: ColumnElement[bool] = requests.c.task_key == task.key
+    if own_only or not task.children:
+        return query.where(within)
+    within = or_(within, descends_from(task))
+    return query.where(requests.c.root_id == task.tree_id, requests.c.namespace == namespace, within)
+
+
+def blocking(query: Select[int]) -> Select[int]:
+    """Only the requests whose task has stopped for them."""
+    return query.where(tasks.c.status == pb.TASK_STATUS_WAITING)
+
+
+def blocked_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
+    """Those of the trees in which some task has stopped for a request."""
+    query = blocking(open_in(namespace, None)).with_only_columns(requests.c.root_id).distinct()
+    found: set[str] = set()
+    ids = list(root_ids)
+    for start in range(0, len(ids), MOST_IDS):
+        found.update(db.scalars(query.where(requests.c.root_id.in_(ids[start : start + MOST_IDS]))))
+    return found
+
+
+def read_page(
+    db: Connection, query: Select[int], count: int, room: int = PAGE_BYTES
+) -> tuple[list[pb.PendingRequest], int | None]:
+    """The oldest requests that fit, and the key of the next if there are more."""
+    query = query.order_by(requests.c.key)
+    sizes = db.execute(query.add_columns(func.length(requests.c.payload)).limit(count + 1)).all()
+    fitting = 0
+    for _, size in sizes[:count]:
+        room -= size + 8
+        if room < 0:
+            break
+        fitting += 1
+    rows = db.execute(query.add_columns(requests.c.payload).limit(fitting))
+    page = [pb.PendingRequest.FromString(payload) for _, payload in rows]
+    return page, sizes[fitting][0] if fitting < len(sizes) else None

@@ -1,0 +1,69 @@
+"""Which log each fork continues. Links are by key, since a deleted task's id can be used again."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, select
+
+from noeta_client.errors import InvalidRequest
+from noeta_server.store.db.statements import Lookup, Statement, arg, insert_into, unindexed
+from noeta_server.store.db.tables import forks, hidden_logs, tasks
+from noeta_server.store.db.visibility import HIDDEN
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow, read_task
+
+_LINK, _HIDE = insert_into(forks), insert_into(hidden_logs)
+_LINKS = Lookup(lambda keys: select(forks).where(forks.c.task_key.in_(keys)))
+# A deleted task's log counts as hidden at once, though its row may take a while to go.
+_HIDDEN = Statement(
+    select(hidden_logs.c.key, hidden_logs.c.last_seq)
+    .where(hidden_logs.c.namespace == arg(0), hidden_logs.c.id == arg(1))
+    .union_all(
+        select(tasks.c.key, tasks.c.last_seq).where(
+            unindexed(tasks.c.namespace) == arg(0), tasks.c.id == arg(1), HIDDEN
+        )
+    )
+)
+
+
+def link(batch: Batch, key: int, source_key: int, through: int) -> None:
+    batch.write(_LINK, (key, source_key, through))
+
+
+def hide(batch: Batch, log: TaskRow) -> None:
+    batch.write(_HIDE, (log.key, log.namespace, log.id, log.last_seq))
+
+
+def sources_of(db: Connection, keys: Sequence[int]) -> dict[int, tuple[int, int]]:
+    """For each of these logs that continues another: that one's key, and the last event of it that counts."""
+    return {key: (source_key, through) for key, source_key, through in _LINKS.rows(db, keys)}
+
+
+def stand_in(key: int, namespace: str, task_id: str, last_seq: int) -> TaskRow:
+    """As much of a row as reading a log needs."""
+    return TaskRow(key, namespace, task_id, "", "", False, 0.0, last_seq=last_seq)
+
+
+def hidden_behind(db: Connection, namespace: str, task_id: str, key: int) -> TaskRow | None:
+    """The hidden log of that id, if it is the log with this key or one that it continues."""
+    lengths = {row[0]: row[1] for row in _HIDDEN.rows(db, namespace, task_id)}
+    while lengths and key not in lengths:
+        if (source := sources_of(db, [key]).get(key)) is None:
+            return None
+        key = source[0]
+    return stand_in(key, namespace, task_id, lengths[key]) if lengths else None
+
+
+def read_for(db: Connection, namespace: str, task_id: str, fork_id: str) -> TaskRow:
+    """The task that an id means to a fork."""
+    if fork_id not in ("", task_id):
+        fork = read_task(db, namespace, fork_id)
+        if hidden := hidden_behind(db, namespace, task_id, fork.key):
+            return hidden
+    return read_task(db, namespace, task_id)
+
+
+def check_distinct(batch: Batch, namespace: str, task_id: str, source_key: int) -> None:
+    """Logs name their sources by id, so one history cannot hold an id twice."""
+    batch.reading(hidden_logs)
+    if hidden_behind(batch.reading(forks), namespace, task_id, source_key):
+        raise InvalidRequest(f"That history includes a deleted task with the id {task_id}; use a new key")

@@ -1,0 +1,81 @@
+"""Reading what a tree has used, and which of its tasks wait on a budget."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Connection, Select, select
+
+from noeta_client import v1 as pb
+from noeta_client.contract.usage import add_usage, tokens_in
+from noeta_server.kernel.task.usage import Meter
+from noeta_server.store.db.tables import tasks
+from noeta_server.store.tasks import ledgers
+from noeta_server.store.tasks.records import pages
+from noeta_server.store.txn.prices import Prices
+from noeta_server.store.txn.rows import TaskRow, descends_from, read_task
+
+_ROWS_AT_ONCE = 512
+
+
+def below(top: TaskRow) -> Select[*tuple[Any, ...]]:
+    return select(tasks).where(
+        tasks.c.root_id == top.tree_id, tasks.c.namespace == top.namespace, descends_from(top)
+    )
+
+
+def stalled_below(top: TaskRow) -> Select[*tuple[Any, ...]]:
+    return below(top).where(tasks.c.stalled.is_not(None))
+
+
+def why_stalled(db: Connection, top: TaskRow) -> str:
+    """Why the task or one of its descendants waits on a budget, if any does."""
+    why = top.stalled
+    if why is None and top.children:
+        why = db.scalar(stalled_below(top).with_only_columns(tasks.c.stalled).limit(1))
+    return (why or b"").decode()
+
+
+def stalled_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
+    """Those of the trees in which some descendant waits on a budget."""
+    query = select(tasks.c.root_id).where(tasks.c.namespace == namespace, tasks.c.stalled.is_not(None))
+    return root_ids.intersection(db.scalars(query.distinct())) if root_ids else set()
+
+
+def get_usage(db: Connection, namespace: str, task_id: str, prices: Prices) -> pb.GetUsageResponse:
+    top = read_task(db, namespace, task_id)
+    totals: dict[str, pb.Usage] = defaultdict(pb.Usage)
+    for task in _spenders(db, top):
+        for model, usage in _bills(db, task):
+            add_usage(totals[model], usage)
+    models = [
+        pb.ModelUsage(model=model, usage=usage, tokens=tokens_in(usage), usd=prices.cost(model, usage))
+        for model, usage in sorted(totals.items())
+    ]
+    ledger = ledgers.read(top)
+    return pb.GetUsageResponse(
+        models=models,
+        tokens=sum(each.tokens for each in models),
+        usd=sum(each.usd for each in models) if all(model in prices for model in totals) else None,
+        budget=pb.Budget(tokens=ledger.tokens, usd=ledger.usd) if top.ledger else None,
+    )
+
+
+def _spenders(db: Connection, top: TaskRow) -> Iterator[TaskRow]:
+    yield top
+    query = below(top).where(tasks.c.usage.is_not(None)).order_by(tasks.c.key).limit(_ROWS_AT_ONCE)
+    after = 0
+    while rows := db.execute(query.where(tasks.c.key > after)).all():
+        yield from (TaskRow(*row) for row in rows)
+        after = rows[-1].key
+
+
+def _bills(db: Connection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
+    """A row keeps only one total, so the log is read if the task has called several models."""
+    if not task.usage:
+        return
+    if task.sole_model:
+        yield task.sole_model.decode(), pb.Usage.FromString(task.usage)
+        return
+    meter = Meter()
+    yield from filter(None, (meter.read(recorded.event) for recorded in pages.read_all(db, task)))

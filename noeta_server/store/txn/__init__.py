@@ -1,0 +1,1 @@
+"""Write transactions: group commit, the rows that a transaction holds, and what it announces."""

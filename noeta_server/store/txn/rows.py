@@ -1,0 +1,177 @@
+"""A task's row, as the transactions see it."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any, Literal
+from urllib.parse import quote, unquote
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from noeta_client import v1 as pb
+from noeta_client.errors import TaskNotFound
+from noeta_server.store.db.statements import Lookup, arg, unindexed
+from noeta_server.store.db.tables import tasks
+from noeta_server.store.db.visibility import HIDDEN, NOT_YET, VISIBLE
+
+Lock = Literal["wait", "nowait"] | None
+# A namespace, and the id of a task or a runner in it.
+Name = tuple[str, str]
+
+
+class TaskRow(msgspec.Struct, gc=False):
+    """The fields fall in three groups, so that an update names no more indexed columns than it must."""
+
+    # Fixed at creation.
+    key: int
+    namespace: str
+    id: str
+    agent: str
+    queue: str
+    one_shot: bool
+    created_at: float
+    parent_id: str | None = None
+    root_id: str | None = None
+    # The ancestors' ids from the root down, each percent-encoded and followed by a slash.
+    lineage: str = ""
+    # Of the request that created it, when that had a key.
+    digest: bytes | None = None
+    # The ids of the tasks whose budgets cover it, written as `lineage` is. Its own may be the last.
+    budgets: str | None = None
+
+    # Changed by claims, posts and hand-backs.
+    status: pb.TaskStatus.ValueType = pb.TASK_STATUS_WAITING
+    waiting_on: pb.WaitOn.ValueType = pb.WAIT_ON_INPUT
+    title: bytes | None = None
+    answer: bytes | None = None
+    error: bytes | None = None
+    wake_at: float | None = None
+    # When it can next be claimed: since it became ready, when it wakes, or when its lease runs out.
+    due_at: float | None = None
+    # When the janitor should ask whether any runner will end it.
+    review_at: float | None = None
+    # When a runner first said that it cannot run it, unless another has run it since.
+    refused_at: float | None = None
+    runner_id: str | None = None
+    claim_number: int = 0
+    epoch: int = 0
+    # Claims lost since its last new result.
+    takeovers: int = 0
+    # It has been posted a cancel of the whole task.
+    cancelled: bool = False
+    inbox_seq: int = 0
+    cancel_seq: int = 0
+    children: int = 0
+    # On a root: the tasks that models have spawned in its tree.
+    spawns: int = 0
+    open_requests: int = 0
+    # On a task that has a budget: a Ledger.
+    ledger: bytes | None = None
+    # Under a budget: the model of its newest ModelCalled, and why it waits if that is for the budget.
+    called: bytes | None = None
+    stalled: bytes | None = None
+    # How many of its calls have an unknown outcome, if any has.
+    unknown_outcomes: int | None = None
+    # The one model that it has called; empty once it has called a second.
+    sole_model: bytes | None = None
+
+    # Changed by an ordinary step. None is indexed.
+    updated_at: float = 0.0
+    last_seq: int = 0
+    inbox_taken: int = 0
+    # The number of this claim's newest entry, and an AppendResult saying why its intent was withheld.
+    entry: int = 0
+    withheld: bytes | None = None
+    tool_calls: int = 0
+    # Usage messages: the total, and the newest reply's.
+    usage: bytes | None = None
+    last_usage: bytes | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status >= pb.TASK_STATUS_DONE
+
+    @property
+    def unread(self) -> int:
+        return self.inbox_seq - self.inbox_taken
+
+    @property
+    def turn_closed(self) -> bool:
+        """An interactive task has nothing to do until a person speaks."""
+        waits = self.status == pb.TASK_STATUS_WAITING and self.waiting_on == pb.WAIT_ON_INPUT
+        return waits and not self.one_shot and not self.unread
+
+    @property
+    def version(self) -> int:
+        """Grows with every event and post."""
+        return self.last_seq + self.inbox_seq
+
+    @property
+    def tree_id(self) -> str:
+        return self.root_id or self.id
+
+    @property
+    def child_lineage(self) -> str:
+        """What the lineage of each of its descendants starts with."""
+        return self.lineage + path_step(self.id)
+
+    def ancestors(self) -> list[str]:
+        return ids_in(self.lineage)
+
+    def held_by(self, runner: pb.RunnerIdentity, lease: pb.Lease) -> bool:
+        return self.runner_id == runner.id and self.epoch == lease.epoch
+
+    def word(self) -> pb.InboxWord:
+        return pb.InboxWord(task_id=self.id, last_seq=self.inbox_seq, cancel_seq=self.cancel_seq)
+
+
+_STATUS, _REVIEW_AT = map(TaskRow.__struct_fields__.index, ("status", "review_at"))
+_HIDDEN = Lookup(lambda keys: select(tasks.c.key).where(tasks.c.key.in_(keys), HIDDEN))
+
+
+def path_step(task_id: str) -> str:
+    return f"{quote(task_id, safe='')}/"
+
+
+def ids_in(path: str) -> list[str]:
+    return [unquote(part) for part in path.split("/")[:-1]]
+
+
+def descends_from(top: TaskRow) -> ColumnElement[bool]:
+    return func.substr(tasks.c.lineage, 1, len(top.child_lineage)) == top.child_lineage
+
+
+def no_such_task(task_id: str) -> TaskNotFound:
+    return TaskNotFound(f"There is no task {task_id!r}; `noeta tasks` lists them")
+
+
+@cache
+def _by_ids(lock: Lock) -> Lookup:
+    query = select(tasks).where(unindexed(tasks.c.namespace) == arg(0))
+    if lock:
+        query = query.order_by(tasks.c.id).with_for_update(nowait=lock == "nowait")
+    else:
+        query = query.where(VISIBLE)
+    return Lookup(lambda ids: query.where(tasks.c.id.in_(ids)), fixed=1)
+
+
+def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: Lock = None) -> Iterator[Any]:
+    """The rows of those ids that exist and are visible."""
+    rows = _by_ids(lock).rows(db, sorted(ids), namespace)
+    return _without_hidden(db, list(rows)) if lock else rows
+
+
+def _without_hidden(db: Connection, rows: list[Any]) -> Iterator[Any]:
+    """Only a task that has ended or awaits publishing can be hidden, so a step needs no second query."""
+    doubtful = [row[0] for row in rows if row[_STATUS] >= pb.TASK_STATUS_DONE or row[_REVIEW_AT] == NOT_YET]
+    if not doubtful:
+        return iter(rows)
+    hidden = {key for (key,) in _HIDDEN.rows(db, doubtful)}
+    return (row for row in rows if row[0] not in hidden)
+
+
+def read_task(db: Connection, namespace: str, task_id: str) -> TaskRow:
+    row = next(select_tasks(db, namespace, [task_id]), None)
+    if row is None:
+        raise no_such_task(task_id)
+    return TaskRow(*row)
