@@ -112,12 +112,13 @@ def _is_loopback(address: str) -> bool:
         return host.lower() == "localhost"
 
 
-def aio_channel(target: Target) -> grpc.aio.Channel:
+def aio_channel(target: Target, *more_options: tuple[str, int]) -> grpc.aio.Channel:
     if target.address.startswith("unix:/"):
-        return grpc.aio.insecure_channel(target.address, _OPTIONS)
+        return grpc.aio.insecure_channel(target.address, [*_OPTIONS, *more_options])
+    options = [*_options(target), *more_options]
     if target.tls:
-        return grpc.aio.secure_channel(f"dns:///{target.address}", target.tls.credentials(), _options(target))
-    return grpc.aio.insecure_channel(f"dns:///{target.address}", _options(target))
+        return grpc.aio.secure_channel(f"dns:///{target.address}", target.tls.credentials(), options)
+    return grpc.aio.insecure_channel(f"dns:///{target.address}", options)
 
 
 def sync_channel(target: Target) -> grpc.Channel:

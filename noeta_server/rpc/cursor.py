@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import MIB
 from noeta_server.rpc import streams
 from noeta_server.rpc.live import Backlog, LiveFeed, LiveHub
 from noeta_server.store import Caller, Follower, Store
@@ -15,6 +16,8 @@ _Request = pb.CreateRequest | pb.PostRequest | pb.WatchRequest
 _Write = Callable[[Follower | None], Awaitable[pb.Accepted]]
 # The one field of a response's `update`.
 _Update = dict[str, Any]
+# Small, since watches are many, and each one that stalls holds a page.
+_PAGE_BYTES = MIB // 4
 
 
 class Following:
@@ -53,6 +56,7 @@ class Following:
                 async for update in cursor.catch_up():
                     yield response(**update)
                     heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
+                update = {}  # An idle stream must not keep its last page.
                 if cursor.finished:
                     return
                 if time.monotonic() >= heartbeat_at:
@@ -106,7 +110,9 @@ class _Cursor:
     async def _next_page(self, outcome: pb.Outcome | None) -> tuple[list[pb.EventPage | pb.LiveText], bool]:
         """The page, with any live text that belongs inside it, and whether another follows it."""
         through = None if outcome is None else outcome.last_seq
-        task, page, _ = await self._store.read_page(self._caller, self._task_id, self._after, through)
+        task, page, _ = await self._store.read_page(
+            self._caller, self._task_id, self._after, through, size=_PAGE_BYTES
+        )
         self._after += len(page.events)
         more = self._after < (through or task.last_seq)
         self.finished = task.ended and not more and not self._to_outcome

@@ -13,7 +13,7 @@ from noeta_server.rpc.inputs import check_set_budget, prepare_create, prepare_po
 from noeta_server.store import Caller, Follower, Role, Store
 from noeta_server.telemetry.incoming import callers_traceparent
 
-# Twice what a watch holds, since watches are many and may stall for long.
+# More than a watch holds, since watches are many and may stall for long.
 _READ_BYTES = 2 * MIB
 
 

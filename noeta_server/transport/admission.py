@@ -9,11 +9,15 @@ from google.protobuf.descriptor import MethodDescriptor
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
 from noeta_client.errors import Overloaded, Unavailable
+from noeta_server.transport.buffers import BufferPool
 
 # Refusing these would cost runners their tasks, and so add to the load.
 _ALWAYS = ("Renew", "Release")
 _STREAMS = ("Watch", "WatchInboxes", "Claim", "ClaimStream", "AppendStream")
 _READS = ("Get", "List", "Events", "Explain", "Verify", "Export", "Describe")
+# The total of large responses that clients have yet to take.
+RESPONSE_BYTES = 128 * MIB
+_STALLED_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Limits:
     uploads: int = 8
 
 
-class _Pool:
+class Pool:
     def __init__(self, what: str, most: int, most_bytes: int) -> None:
         self._what, self._most, self._most_bytes = what, most, most_bytes
         self._count = self._bytes = 0
@@ -53,14 +57,19 @@ class _Pool:
             self.empty.set()
 
 
+def _slow_requests(limits: Limits) -> Pool:
+    return Pool("requests that are slow to arrive", limits.uploads, limits.write_bytes)
+
+
 class _Pools:
     def __init__(self, limits: Limits) -> None:
-        self.writes = _Pool("queued writes", limits.writes, limits.write_bytes)
-        self.reads = _Pool("reads", limits.streams, limits.write_bytes)
-        self.streams = _Pool("open streams", limits.streams, limits.write_bytes)
-        self.uploads = _Pool("uploads", limits.uploads, limits.write_bytes)
+        self.writes = Pool("queued writes", limits.writes, limits.write_bytes)
+        self.reads = Pool("reads", limits.streams, limits.write_bytes)
+        self.streams = Pool("open streams", limits.streams, limits.write_bytes)
+        self.uploads = Pool("uploads", limits.uploads, limits.write_bytes)
+        self.slow = _slow_requests(limits)
 
-    def of(self, method: MethodDescriptor) -> _Pool:
+    def of(self, method: MethodDescriptor) -> Pool:
         if method.name in _STREAMS:
             return self.streams
         if method.client_streaming:
@@ -71,11 +80,16 @@ class _Pools:
 class Admission:
     def __init__(self, limits: Limits) -> None:
         self._clients, self._runners = _Pools(limits), _Pools(limits)
+        self._responses = BufferPool("responses that wait for their readers", RESPONSE_BYTES, _STALLED_S)
+        self.slow_without_token = _slow_requests(limits)
         self.closed = False
 
     def gate(self, method: MethodDescriptor) -> "Gate":
-        pools = self._runners if method.containing_service.name == "ClaimService" else self._clients
-        return Gate(self, pools, None if method.name in _ALWAYS else pools.of(method))
+        for_runners = method.containing_service.name == "ClaimService"
+        pools = self._runners if for_runners else self._clients
+        pool = None if method.name in _ALWAYS else pools.of(method)
+        # A runner's response reports a commit or hands over claims, so it is never refused.
+        return Gate(self, pools, pool, None if for_runners else self._responses)
 
     async def close(self, patience_s: float) -> None:
         """Refuse new calls, and wait for the writes that were let in to be answered."""
@@ -92,7 +106,8 @@ class Gate:
 
     admission: Admission
     pools: _Pools
-    pool: _Pool | None
+    pool: Pool | None
+    responses: BufferPool | None
 
 
 class Ticket:
@@ -102,7 +117,7 @@ class Ticket:
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._held: dict[_Pool, tuple[int, int]] = {}
+        self._held: dict[Pool, tuple[int, int]] = {}
 
     def __enter__(self) -> "Ticket":
         return self
@@ -140,13 +155,13 @@ class Ticket:
         self._keep(pools.writes, len(self._unanswered))
         self._keep(pools.streams, len(self._following))
 
-    def _keep(self, pool: _Pool, count: int) -> None:
+    def _keep(self, pool: Pool, count: int) -> None:
         """The bytes go with the last place."""
         held, size = self._held.get(pool, (0, 0))
         if count < held:
             pool.give_back(held - count, 0 if count else size)
             self._held[pool] = count, size if count else 0
 
-    def _take(self, pool: _Pool, count: int, size: int) -> None:
+    def _take(self, pool: Pool, count: int, size: int) -> None:
         pool.take(count, size)
         self._held[pool] = count, size

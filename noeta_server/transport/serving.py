@@ -1,10 +1,12 @@
 """The gRPC server that the store and every runner use: auth, limits, errors and its orderly stop."""
 
+import asyncio
 import logging
+import traceback
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import ExitStack, aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass
-from operator import methodcaller
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,20 +16,35 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 from grpc_status import rpc_status
 
 from noeta_client.contract.limits import APPEND_BYTES, BATCH_CREATES, MIB
-from noeta_client.errors import DOMAIN, BadToken, Internal, InvalidRequest, NoetaError, Unavailable
+from noeta_client.errors import (
+    DOMAIN,
+    BadToken,
+    Internal,
+    InvalidRequest,
+    NoetaError,
+    Overloaded,
+    Unavailable,
+)
 from noeta_server.telemetry.incoming import call_metadata
 from noeta_server.transport.admission import Admission, Gate, Limits, Ticket
+from noeta_server.transport.buffers import SMALL_BYTES, Reservation
 from noeta_server.transport.guards import Authenticate, door_for
 from noeta_server.transport.health import Health, Probe
 from noeta_server.transport.listening import ServerTls, bind
+from noeta_server.transport.receiving import (
+    Context,
+    OpenServices,
+    ending_quietly_if_gone,
+    read_request,
+    read_upload,
+)
+from noeta_server.transport.sockets import connection_limit, disconnect
 
 log = logging.getLogger(__name__)
-
-_Context = grpc.aio.ServicerContext[Any, Any]
 
 # The shortest gap between a client's pings. gRPC's default, five minutes, ends in GOAWAY for most clients.
 PING_FLOOR_MS = 5_000
@@ -44,6 +61,9 @@ _OPTIONS = (
     # Frees the streams of a peer that vanished without closing its connection.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
+    # A connection that makes no call must not keep its place under the limit on connections.
+    ("grpc.server_handshake_timeout_ms", 10_000),
+    ("grpc.max_connection_idle_ms", 300_000),
     # By default a burst of more than 1,000 calls is cancelled at random.
     ("grpc.server.max_pending_requests", 100_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
@@ -76,13 +96,22 @@ async def serve_grpc(
     """
     admission = Admission(limits or Limits())
     names = [name for name, _ in services]
-    server = grpc.aio.server(
-        handlers=[_service_handler(name, service, authenticate, admission) for name, service in services],
-        options=[*_OPTIONS, ("grpc.http2.min_ping_interval_without_data_ms", PING_FLOOR_MS)],
-    )
     checks = Health(names, probe)
-    health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, server)
-    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    open_services: Any = OpenServices(admission.slow_without_token)
+    health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, open_services)
+    handlers = [_service_handler(name, service, authenticate, admission) for name, service in services]
+    server = grpc.aio.server(
+        handlers=[*handlers, open_services],
+        options=[
+            *_OPTIONS,
+            ("grpc.http2.min_ping_interval_without_data_ms", PING_FLOOR_MS),
+            ("grpc.max_allowed_incoming_connections", connection_limit()),
+        ],
+    )
+    reflected = [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(  # type: ignore[no-untyped-call]
+        reflection.aio.ReflectionServicer(reflected), open_services
+    )
     address = bind(server, listen, tls, mesh)
     if private_socket:
         server.add_insecure_port(f"unix:{private_socket}")
@@ -112,7 +141,7 @@ def _service_handler(
 
 
 class _Method:
-    """One RPC, with auth before it and error mapping after it. Requests are parsed only after auth."""
+    """One RPC, with auth before it and error mapping after it. Requests are read only after auth."""
 
     def __init__(
         self,
@@ -130,47 +159,88 @@ class _Method:
         self._creates = method.name in ("Create", "CreateBatch")
 
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
-        make, behaviour = {
-            (False, False): (grpc.unary_unary_rpc_method_handler, self._respond),
-            (True, False): (grpc.stream_unary_rpc_method_handler, self._respond),
-            (False, True): (grpc.unary_stream_rpc_method_handler, self._stream),
-            (True, True): (grpc.stream_stream_rpc_method_handler, self._stream),
-        }[self._streamed_request, self._method.server_streaming]
-        # A response may be a packed twin of its type.
-        return make(behaviour, response_serializer=methodcaller("SerializeToString"))
+        if self._method.server_streaming:
+            return grpc.stream_stream_rpc_method_handler(self._stream)
+        return grpc.stream_unary_rpc_method_handler(self._respond)
 
-    async def _respond(self, received: Any, context: _Context) -> Any:
+    async def _respond(self, messages: Any, context: Context) -> bytes:
         try:
             with Ticket(self._gate) as ticket:
                 async with self._door(_bearer_token(context)) as caller:
-                    return await self._start(received, context, ticket, caller)
+                    responding = await self._start(messages, context, ticket, caller)
+                    data: bytes = (await responding).SerializeToString()
+            if len(data) > SMALL_BYTES and self._gate.responses:
+                self._hold_until_sent(Reservation(self._gate.responses), len(data), context)
+            return data
         except Exception as error:
+            data = b""
             await self._fail(error, context)
 
-    async def _stream(self, received: Any, context: _Context) -> None:
+    def _hold_until_sent(self, reserved: Reservation, size: int, context: Context) -> None:
+        """gRPC sends a single response after the handler returns, but in the same task."""
+        self._reserve(reserved, size)
+        sending, task = ExitStack(), asyncio.current_task()
+        assert task is not None
+        sending.enter_context(reserved)
+        sending.enter_context(reserved.waiting_for_peer(partial(disconnect, context.peer())))
+        task.add_done_callback(lambda _: sending.close())
+
+    async def _stream(self, messages: Any, context: Context) -> None:
         try:
             with Ticket(self._gate) as ticket:
                 async with (
                     self._door(_bearer_token(context)) as caller,
-                    aclosing(self._start(received, context, ticket, caller)) as responses,
+                    aclosing(await self._start(messages, context, ticket, caller)) as responses,
                 ):
-                    async for response in responses:
-                        ticket.answered(response)
-                        await context.write(response)
+                    await self._write_each(responses, context, ticket)
         except Exception as error:
             await self._fail(error, context)
 
-    def _start(self, received: Any, context: _Context, ticket: Ticket, caller: object) -> Any:
+    async def _write_each(self, responses: AsyncIterator[Any], context: Context, ticket: Ticket) -> None:
+        gate = self._gate
+        reserved = Reservation(gate.responses) if gate.responses else None
+        with reserved or nullcontext():
+            async for response in responses:
+                ticket.answered(response)
+                data = response.SerializeToString()
+                del response
+                if reserved and (reserved.size or len(data) > SMALL_BYTES):
+                    self._reserve(reserved, len(data))
+                    with reserved.waiting_for_peer(partial(disconnect, context.peer())):
+                        await context.write(data)
+                    # A read keeps its room to the end, since an export could not resume after a refusal.
+                    if gate.pool is not gate.pools.reads:
+                        reserved.release()
+                else:
+                    await context.write(data)
+                # A stream may now be idle for long, and must not keep its last message meanwhile.
+                del data
+
+    def _reserve(self, reserved: Reservation, size: int) -> None:
+        try:
+            reserved.reserve_now(size)
+        except Overloaded as refusal:
+            if self._gate.pool in (self._gate.pools.reads, self._gate.pools.streams):
+                raise
+            # OVERLOADED promises that nothing was written, and this call's write has been made.
+            raise Unavailable(str(refusal)) from None
+
+    async def _start(self, messages: Any, context: Context, ticket: Ticket, caller: object) -> Any:
         if self._creates:
             call_metadata.set(context.invocation_metadata())
-        request = self._parse_each(received, context) if self._streamed_request else self._parse(received)
+        if self._streamed_request:
+            size = 0
+            request = self._parse_each(messages if self._method.server_streaming else read_upload(context))
+        else:
+            data = await read_request(context, self._gate.pools.slow)
+            size, request = len(data), self._parse(data)
         if context.time_remaining() == 0:
             # gRPC's own cancellation may come only after the write has begun.
             raise Unavailable("The call's deadline passed before it began")
         # A longer batch is refused as too large, and must not be told to try again.
         parts = getattr(request, "creates", (request,))[:BATCH_CREATES]
         following = {index for index, part in enumerate(parts) if getattr(part, "follow", 0)}
-        ticket.admit(0 if self._streamed_request else len(received), len(parts), following)
+        ticket.admit(size, len(parts), following)
         return self._run(request, caller)
 
     def _parse(self, data: bytes) -> Any:
@@ -182,27 +252,30 @@ class _Method:
                 "check its type, and that its strings are UTF-8"
             ) from None
 
-    async def _parse_each(self, received: AsyncIterator[bytes], context: _Context) -> AsyncIterator[Any]:
+    async def _parse_each(self, received: AsyncIterator[bytes]) -> AsyncIterator[Any]:
         async for data in received:
             yield self._parse(data)
-        if not self._method.server_streaming:
-            # An abandoned upload ends just as a whole one does, but then this raises.
-            await context.send_initial_metadata(())
 
-    async def _fail(self, error: Exception, context: _Context) -> NoReturn:
-        if isinstance(error, grpc.aio.BaseError):
-            raise error  # The caller has gone, or the server has stopped.
+    async def _fail(self, error: Exception, context: Context) -> NoReturn:
+        with ending_quietly_if_gone():
+            if isinstance(error, grpc.aio.BaseError):
+                raise error  # The caller has gone, or the server has stopped.
+            status = self._status(error)
+            await context.abort(status.code, status.details, status.trailing_metadata)
+
+    def _status(self, error: Exception) -> grpc.Status:
         if not isinstance(error, NoetaError):
             log.error("%s failed", self._method.full_name, exc_info=error)
             error = Internal(f"{self._method.name} failed in the server; its log has the cause")
+        # gRPC keeps the abort in a cycle, so these frames would hold their messages until a collection.
+        traceback.clear_frames(error.__traceback__)
         message = str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
         rich = status_pb2.Status(code=error.code.value[0], message=message)
         rich.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN))
-        status = rpc_status.to_status(rich)
-        await context.abort(status.code, status.details, status.trailing_metadata)
+        return rpc_status.to_status(rich)
 
 
-def _bearer_token(context: _Context) -> str:
+def _bearer_token(context: Context) -> str:
     for key, value in context.invocation_metadata() or ():
         if key == "authorization":
             scheme, _, token = str(value).partition(" ")

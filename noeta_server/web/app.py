@@ -6,7 +6,9 @@ import ssl
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -18,15 +20,20 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from noeta_client.connection import Target, aio_channel
+from noeta_server.transport.sockets import connection_limit
 from noeta_server.web import failures
 from noeta_server.web.calls import Backend
+from noeta_server.web.connections import Connection, Connections
 from noeta_server.web.openapi import document
+from noeta_server.web.pacing import paced
 from noeta_server.web.reading import read_call
 from noeta_server.web.routes import ROUTES, Route
 from noeta_server.web.writing import JSON, json_response
 
 CONSOLE = Path(__file__).parent / "console"
 _GRACE_S = 2
+# gRPC would otherwise fetch megabytes ahead for every stream, whether or not its HTTP reader keeps up.
+_NO_READ_AHEAD = ("grpc.http2.bdp_probe", 0)
 _HEADERS = {
     "content-security-policy": (
         "default-src 'self'; img-src 'self' data: blob:; object-src 'none'; base-uri 'none'; "
@@ -46,9 +53,11 @@ _Endpoint = Callable[[Request], Awaitable[Response]]
 async def serve(
     listener: socket.socket, store: Target, context: ssl.SSLContext | None, stopping: asyncio.Event
 ) -> None:
-    async with aio_channel(store) as channel:
+    async with aio_channel(store, _NO_READ_AHEAD) as channel:
+        protocol: Any = partial(Connection, Connections(connection_limit()))
         config = uvicorn.Config(
-            _with_headers(_application(Backend(channel, store, stopping))),
+            _with_headers(paced(_application(Backend(channel, store, stopping)))),
+            http=protocol,
             ssl_context_factory=(lambda *_: context) if context else None,
             log_config=None,
             log_level="error",
@@ -96,8 +105,14 @@ def _application(backend: Backend) -> Starlette:
 def _endpoint(routes: dict[str, Route], backend: Backend) -> _Endpoint:
     async def respond(request: Request) -> Response:
         route = routes["GET" if request.method == "HEAD" else request.method]
-        result = await route.handle(await read_call(request, route, backend))
-        return result if isinstance(result, Response) else json_response(result)
+        call = await read_call(request, route, backend)
+        result = await route.handle(call)
+        if isinstance(result, Response):
+            return result
+        response = json_response(result)
+        call.reserved.reserve_now(len(response.body))
+        call.reserved.shrink(len(response.body))
+        return response
 
     return respond
 

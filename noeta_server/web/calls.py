@@ -14,7 +14,16 @@ from google.protobuf.message import Message
 
 from noeta_client import errors
 from noeta_client.connection import Target
-from noeta_client.transport.failures import stated_reason, translate
+from noeta_client.transport.failures import backoff, stated_reason, translate
+from noeta_server.transport.buffers import Reservation
+
+# A stream is cancelled once its HTTP reader has kept it waiting this long. The store would otherwise hold
+# the next message, and in the end would close the one connection that all of this server's calls share.
+_UNREAD_S = 1.0
+
+
+class _LeftUnread(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Backend:
 class Call:
     backend: Backend
     metadata: tuple[tuple[str, str], ...] = field(repr=False)
+    # The room for its response.
+    reserved: Reservation
     path: Mapping[str, str]
     # Only those that the route names.
     headers: Mapping[str, str]
@@ -41,6 +52,24 @@ class Call:
             # Read to the end, or the call would count as cancelled.
             return [response async for response in responses][0]  # noqa: RUF015
 
+    async def follow(self, request: Message) -> AsyncGenerator[Any, None]:
+        """A stream for a reader that may stall. It is reopened with `request`, which the caller advances."""
+        pauses, begun = backoff(), False
+        while True:
+            try:
+                async with aclosing(self.stream(request)) as responses:
+                    async for response in responses:
+                        begun = True
+                        yield response
+                        del response
+                return
+            except _LeftUnread:
+                pass
+            except errors.Overloaded:
+                if not begun:
+                    raise
+            await asyncio.sleep(next(pauses))
+
     async def stream(self, request: Message) -> AsyncGenerator[Any, None]:
         method = method_taking(request.DESCRIPTOR)
         channel = self.backend.channel
@@ -53,7 +82,15 @@ class Call:
         try:
             if method.server_streaming:
                 while (response := await rpc.read()) is not grpc.aio.EOF:
-                    yield response
+                    timer = asyncio.get_running_loop().call_later(_UNREAD_S, rpc.cancel)
+                    try:
+                        yield response
+                    finally:
+                        timer.cancel()
+                    # A stream may now be idle for long, and must not keep its last message meanwhile.
+                    del response
+                    if rpc.cancelled():
+                        raise _LeftUnread
             else:
                 yield await rpc
         except grpc.aio.AioRpcError as error:

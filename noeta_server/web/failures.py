@@ -1,5 +1,6 @@
 """Errors as HTTP responses."""
 
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,10 @@ _BY_CODE = {
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
+class BodyTimeout(Exception):
+    """A request's body stopped arriving."""
+
+
 def status_of(kind: type[errors.NoetaError]) -> int:
     return 413 if kind is errors.TooLarge else _BY_CODE.get(kind.code, 500)
 
@@ -34,30 +39,39 @@ def error_body(error: errors.NoetaError) -> bytes:
     return msgspec.json.encode({"error": {"reason": error.reason, "message": str(error)}})
 
 
-def _response(error: errors.NoetaError, status: int, headers: Mapping[str, str] | None = None) -> Response:
+def error_response(
+    error: errors.NoetaError, status: int, headers: Mapping[str, str] | None = None
+) -> Response:
     return Response(error_body(error), status, headers or _HEADERS.get(status), JSON)
 
 
 async def _refused(_: Request, error: errors.NoetaError) -> Response:
-    return _response(error, status_of(type(error)))
+    # The error ends up in a cycle, so these frames would hold their messages until a collection.
+    traceback.clear_frames(error.__traceback__)
+    return error_response(error, status_of(type(error)))
 
 
 async def _no_route(_: Request, error: HTTPException) -> Response:
     refusal = errors.InvalidRequest(f"{error.detail}; GET /openapi.json lists the routes")
-    return _response(refusal, error.status_code, error.headers)
+    return error_response(refusal, error.status_code, error.headers)
 
 
 async def _cut_short(_: Request, error: ClientDisconnect) -> Response:
-    return _response(errors.InvalidRequest("The body was cut short"), 400)
+    return error_response(errors.InvalidRequest("The body was cut short"), 400)
+
+
+async def _timed_out(_: Request, error: BodyTimeout) -> Response:
+    return error_response(errors.InvalidRequest("The body arrived too slowly; send it again"), 408)
 
 
 async def _crashed(_: Request, error: Exception) -> Response:
-    return _response(errors.Internal("The request failed in the server; its log has the cause"), 500)
+    return error_response(errors.Internal("The request failed in the server; its log has the cause"), 500)
 
 
 HANDLERS: dict[Any, Any] = {
     errors.NoetaError: _refused,
     HTTPException: _no_route,
     ClientDisconnect: _cut_short,
+    BodyTimeout: _timed_out,
     Exception: _crashed,
 }

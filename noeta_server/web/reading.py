@@ -3,22 +3,23 @@
 import asyncio
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Types
 from google.protobuf.message import Message
 from starlette.requests import Request
 
+from noeta_client import v1 as pb
 from noeta_client.codec import decode, from_builtins
 from noeta_client.codec.form import Field
-from noeta_client.contract.limits import ITEM_BYTES, MIB
 from noeta_client.contract.text import clip
-from noeta_client.errors import BadToken, InvalidRequest, TooLarge
+from noeta_client.errors import BadToken, InvalidRequest
+from noeta_server.transport.buffers import Reservation
 from noeta_server.web.calls import Backend, Call
+from noeta_server.web.pacing import Buffers, read_body
 from noeta_server.web.routes import LAST_EVENT_ID, Route
 
-# Room for the largest item once base64 and escapes have grown it.
-BODY_BYTES = 2 * ITEM_BYTES
 # A larger body is decoded on a thread, since the store shares this event loop.
 _INLINE_BYTES = 64 * 1024
 _BEARER = re.compile(r"bearer +([!-~]{1,1024})", re.IGNORECASE | re.ASCII)
@@ -34,8 +35,13 @@ async def read_call(request: Request, route: Route, backend: Backend) -> Call:
     if resumed := headers.get(LAST_EVENT_ID):
         parameters.append(("after", resumed))
     query = _query(parameters, route)
-    body = await _body(request, route.body) if route.body else None
-    return Call(backend, metadata, request.path_params, headers, query, body)
+    buffers: Buffers = request.state.buffers
+    call = Call(backend, metadata, buffers.response, request.path_params, headers, query, body=None)
+    if not route.body:
+        return call
+    # Only the store knows the tokens. Asking it first keeps a stranger's body out of memory.
+    await call.ask(pb.GetCallerRequest())
+    return replace(call, body=await _body(request, route.body, buffers.body))
 
 
 def _metadata(request: Request) -> tuple[tuple[str, str], ...]:
@@ -77,16 +83,6 @@ def _scalar(text: str, field: Field) -> object:
     return int(text) if field.type != Types.TYPE_STRING and _INTEGER.fullmatch(text) else text
 
 
-async def _body(request: Request, kind: type[Message]) -> Message:
-    _check_size(int(request.headers.get("content-length", 0)))
-    received = bytearray()
-    async for chunk in request.stream():
-        received += chunk
-        _check_size(len(received))
-    data = bytes(received) or b"{}"
+async def _body(request: Request, kind: type[Message], reserved: Reservation) -> Message:
+    data = await read_body(request, reserved) or b"{}"
     return decode(data, kind) if len(data) <= _INLINE_BYTES else await asyncio.to_thread(decode, data, kind)
-
-
-def _check_size(size: int) -> None:
-    if size > BODY_BYTES:
-        raise TooLarge(f"The body is over the limit of {BODY_BYTES // MIB} MiB; send less")

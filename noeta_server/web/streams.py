@@ -8,6 +8,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import CHUNK_BYTES
 from noeta_client.errors import NoetaError
 from noeta_server.web.calls import Call
 from noeta_server.web.failures import error_body
@@ -18,17 +19,15 @@ OCTETS = "application/octet-stream"
 
 
 async def watch(call: Call) -> Response:
-    request = pb.WatchRequest(
-        task_id=call.path["task_id"], after_seq=call.query.after, live_text=call.query.live_text
-    )
-
     async def frames() -> AsyncGenerator[bytes, None]:
-        async with aclosing(call.stream(request)) as updates:
+        async with aclosing(_events(call)) as events:
             # An ended task that was read to its end sends nothing.
-            yield b"".join(server_sent(await anext(updates, pb.WatchResponse())))
+            yield await anext(events, b"")
             try:
-                async for update in updates:
-                    yield b"".join(server_sent(update))
+                while True:
+                    yield await anext(events)
+            except StopAsyncIteration:
+                pass
             except NoetaError as error:
                 yield b"event: error\ndata: %b\n\n" % error_body(error)
 
@@ -38,16 +37,44 @@ async def watch(call: Call) -> Response:
     return _Relay(await anext(rest), rest, headers, call.backend.stopping)
 
 
+async def _events(call: Call) -> AsyncGenerator[bytes, None]:
+    """A page for which there is no room is dropped, and read again once there is."""
+    request = pb.WatchRequest(
+        task_id=call.path["task_id"], after_seq=call.query.after, live_text=call.query.live_text
+    )
+    while True:
+        async with aclosing(call.follow(request)) as updates:
+            async for update in updates:
+                frame = b"".join(server_sent(update))
+                size = len(frame)
+                seq = update.page.events[-1].seq if update.page.events else request.after_seq
+                del update
+                if not call.reserved.try_reserve(size):
+                    del frame
+                    break
+                request.after_seq = seq
+                yield frame
+                del frame
+                call.reserved.release()
+            else:
+                return
+        await call.reserved.reserve(size)
+
+
 async def get_blob(call: Call) -> Response:
+    request = pb.GetBlobRequest(blob_id=call.path["blob_id"])
     headers = {"content-type": OCTETS, "content-disposition": "attachment"}
 
     async def chunks() -> AsyncGenerator[bytes, None]:
-        async with aclosing(call.stream(pb.GetBlobRequest(blob_id=call.path["blob_id"]))) as responses:
+        async with aclosing(call.follow(request)) as responses:
             async for response in responses:
                 # With the length stated, a reader can tell a download that broke from a whole one.
                 headers["content-length"] = str(response.size)
-                yield response.chunk
+                chunk = response.chunk
+                request.offset += len(chunk)
+                yield chunk
 
+    await call.reserved.reserve(CHUNK_BYTES)
     rest = chunks()
     return _Relay(await anext(rest), rest, headers, call.backend.stopping)
 
@@ -85,6 +112,7 @@ class _Relay(Response):
         self._first = b""
         async for chunk in self._rest:
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            del chunk  # The next one may be long in coming.
 
 
 async def _until_gone(receive: Receive) -> None:

@@ -71,6 +71,7 @@ async def list_events(call: Call) -> pb.EventList:
     request = pb.EventsRequest(
         task_id=call.path["task_id"], after_seq=query.after, through_seq=through, fork_id=query.fork_id
     )
+    await call.reserved.reserve(ITEM_BYTES)
     listed, room = pb.EventList(), ITEM_BYTES
     async with aclosing(call.stream(request)) as responses:
         async for response in responses:

@@ -7,7 +7,7 @@ import httpx2
 
 from noeta_client.connection import Target
 from noeta_server.web import serve_http
-from noeta_server.web.reading import BODY_BYTES
+from noeta_server.web.pacing import BODY_BYTES
 from noeta_server.web.routes import ROUTES
 
 

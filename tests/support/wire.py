@@ -1,7 +1,7 @@
 """The store through generated stubs alone, as a client or runner in another language sees it."""
 
 import itertools
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import grpc
 import pytest
@@ -105,6 +105,17 @@ def notice(text):
     return pb.Event(extension_recorded=pb.ExtensionRecorded(core=core))
 
 
+async def large_log(wire, events, size):
+    """The id of an ended task that has so many events of that size, from its third event on."""
+    task = await wire.claim_new(text="Go")
+    await wire.append(task, taken(task), keep_claim=True)
+    task.ClearField("unread")
+    for _ in range(events):
+        await wire.append(task, notice("x" * size), keep_claim=True)
+    await wire.finish(task, "Done")
+    return task.task_id
+
+
 async def collect(stream):
     return [response async for response in stream]
 
@@ -124,10 +135,16 @@ def refused(reason, words=""):
     assert "\n" not in error.details()
 
 
+@asynccontextmanager
+async def open_wire(address, token):
+    """Stubs on a channel with gRPC's default limits, with the agent "desk" registered."""
+    async with grpc.aio.insecure_channel(address) as channel:
+        connected = Wire(channel, token)
+        await connected.register()
+        yield connected
+
+
 @pytest.fixture
 async def wire(server):
-    """Stubs on a channel with gRPC's default limits, with the agent "desk" registered."""
-    async with grpc.aio.insecure_channel(server.address) as channel:
-        connected = Wire(channel, server.token)
-        await connected.register()
+    async with open_wire(server.address, server.token) as connected:
         yield connected
