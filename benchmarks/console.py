@@ -7,8 +7,8 @@ from statistics import median
 from playwright.async_api import async_playwright
 
 from noeta_client.connection import find_target
+from tests.support.browser import QUIET
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 _OPEN = """id => new Promise(resolve => {
   const began = performance.now();
   location.hash = "#/tasks/" + id;

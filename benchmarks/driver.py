@@ -17,7 +17,7 @@ from typing import Any
 import uvloop
 
 from benchmarks import workload
-from benchmarks.servers import Servers
+from tests.support.servers.launching import Servers
 
 Figures = dict[str, Any]
 _DEADLINE_S = 900

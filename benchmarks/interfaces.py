@@ -17,11 +17,11 @@ import httpx2
 import uvloop
 
 from benchmarks.on_noeta import NOETA, start_store
-from benchmarks.servers import Servers
 from benchmarks.systems import ROOT
 from benchmarks.workload import noise
 from noeta_client import Client, SyncClient
 from noeta_client.connection import find_target
+from tests.support.servers.launching import Servers
 
 _REPEATS = 3
 

@@ -13,7 +13,7 @@ from dbos import DBOS
 
 from benchmarks import workload
 from benchmarks.driver import Subject, drive
-from benchmarks.servers import Servers
+from tests.support.servers.launching import Servers
 
 model_step = DBOS.step()(workload.model_step)
 tool_step = DBOS.step()(workload.tool_step)

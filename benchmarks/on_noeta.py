@@ -15,12 +15,12 @@ import grpc
 
 from benchmarks import bare_stream, driver
 from benchmarks.driver import Figures, Subject, drive
-from benchmarks.servers import LOOPBACK, Servers, free_ports
 from benchmarks.workload import MESSAGE_BYTES, noise
 from noeta_client import Client, Outcome
 from noeta_client import v1 as pb
 from noeta_client.connection import find_target
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
+from tests.support.servers.launching import LOOPBACK, Servers, free_ports
 
 _DEFAULT_MAX_TURNS = 200
 _TURNS = 15

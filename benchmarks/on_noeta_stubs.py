@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from benchmarks.driver import Subject, drive
 from benchmarks.on_noeta import conversation_length, noeta, opening
-from benchmarks.servers import Servers
 from noeta_client import Outcome
 from noeta_client import v1 as pb
 from noeta_client.connection import aio_channel, find_target
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
+from tests.support.servers.launching import Servers
 
 
 @asynccontextmanager

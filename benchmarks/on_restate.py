@@ -19,7 +19,7 @@ from granian.server.embed.asyncio import Server
 
 from benchmarks import workload
 from benchmarks.driver import Subject, drive
-from benchmarks.servers import LOOPBACK, Servers, free_ports
+from tests.support.servers.launching import LOOPBACK, Servers, free_ports
 
 _CONFIG = """
 base-dir = "data"

@@ -19,7 +19,6 @@ import uvloop
 from benchmarks import live_calls
 from benchmarks.console import seconds_to_open
 from benchmarks.on_noeta import create_waiting, start_store
-from benchmarks.servers import Servers
 from benchmarks.workload import noise
 from noeta_client import Client, Outcome
 from noeta_client import v1 as pb
@@ -30,6 +29,7 @@ from noeta_server.models import Model, ReplyStream, ScriptedModel, call
 from noeta_server.plugins import Compaction
 from noeta_server.sdk.workflow import Workflow
 from tests.support.providers import APIS, MockProvider
+from tests.support.servers.launching import Servers
 
 # From a client and a size to the seconds that the case took.
 Case = Callable[[Client, int], Awaitable[float]]

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.servers import postgres_programs
+from tests.support.servers.launching import postgres_programs
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS_HOME = Path(os.environ.get("PEERS_HOME") or ROOT / ".tools" / "peers").resolve()

@@ -13,7 +13,6 @@ from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from benchmarks.servers import postgres_programs
 from chaos import evidence, faults, memory, rounds
 from chaos.checks import CHECKS, totals
 from chaos.cluster import Cluster
@@ -22,6 +21,7 @@ from chaos.load import Load
 from chaos.provider import provider
 from noeta_client import Client
 from noeta_server.defaults import LEASE_S
+from tests.support.servers.launching import postgres_programs
 
 _PATIENCE_S = 120
 _PROGRESS_S = 30

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.servers import LOOPBACK, POLL_S, Servers, free_ports, postgres_programs
 from chaos.journal import EFFECTS_VARIABLE, PROCESS_VARIABLE, SIGHTINGS_VARIABLE, Journal
 from noeta_server.cli import main
-from tests.support.proxy import Proxy, open_proxy
+from tests.support.servers.launching import LOOPBACK, POLL_S, Servers, free_ports, postgres_programs
+from tests.support.servers.proxy import Proxy, open_proxy
 
 # Imports cost a second of CPU a process. The fork server pays once, and never opens a channel.
 _FORKS = multiprocessing.get_context("forkserver")
@@ -29,8 +29,8 @@ _PRELOADED = [
     "encodings.idna",
     "grpc._channel",
     "noeta_server.cli.commands",
-    "noeta_server.cli.hosting",
-    "noeta_server.cli.servers",
+    "noeta_server.process.servers",
+    "noeta_server.cli.serve.servers",
     "noeta_server.rpc.server",
     "noeta_server.process.runner",
     "noeta_server.store.db.postgres",

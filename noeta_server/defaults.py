@@ -3,3 +3,4 @@
 FREE_PORT = "127.0.0.1:0"
 LEASE_S = 10.0
 CONCURRENCY = 256
+ASSISTANT_APP = "noeta_server.process.assistant"

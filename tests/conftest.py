@@ -8,7 +8,9 @@ import hypothesis
 import pytest
 from hypothesis.internal.conjecture import providers
 
-pytest_plugins = [f"tests.support.{name}" for name in ("certificates", "postgres", "processes", "wire")]
+pytest_plugins = [
+    f"tests.support.servers.{name}" for name in ("certificates", "postgres", "processes", "wire")
+]
 
 hypothesis.settings.register_profile(
     "untimed", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]

@@ -8,43 +8,43 @@ import typer
 from typer.core import TyperGroup
 
 from noeta_client.errors import NoetaError
-from noeta_server.cli.examples import epilog
-from noeta_server.cli.exits import CommandError, ExitCode
-from noeta_server.cli.terminal import report_error, write
+from noeta_server.cli.common.examples import epilog
+from noeta_server.cli.common.exits import CommandError, ExitCode
+from noeta_server.cli.output.terminal import report_error, write
 
 # For each panel of the help, its commands and where in this package they are.
 _PANELS = {
-    "Run an agent": {"demo": "demo.demo", "run": "conversation.run", "chat": "conversation.chat"},
+    "Run an agent": {"demo": "run.demo.demo", "run": "run.conversation.run", "chat": "run.conversation.chat"},
     "Work with tasks": {
-        "tasks": "tasks.tasks",
-        "show": "show.show",
-        "events": "tasks.events",
-        "send": "tasks.send",
-        "signal": "tasks.signal",
-        "fork": "tasks.fork",
-        "cancel": "tasks.cancel",
-        "schedule": "schedules.app",
+        "tasks": "manage.tasks.tasks",
+        "show": "manage.show.show",
+        "events": "manage.tasks.events",
+        "send": "manage.tasks.send",
+        "signal": "manage.tasks.signal",
+        "fork": "manage.tasks.fork",
+        "cancel": "manage.tasks.cancel",
+        "schedule": "manage.schedules.app",
     },
     "Answer an agent": {
-        "pending": "pending.pending",
-        "approve": "pending.approve",
-        "deny": "pending.deny",
-        "answer": "pending.answer",
+        "pending": "manage.pending.pending",
+        "approve": "manage.pending.approve",
+        "deny": "manage.pending.deny",
+        "answer": "manage.pending.answer",
     },
-    "Control spending": {"usage": "budgets.usage", "budget": "budgets.budget"},
+    "Control spending": {"usage": "manage.budgets.usage", "budget": "manage.budgets.budget"},
     "Keep and move data": {
-        "export": "data.export",
-        "import": "data.import_",
-        "backup": "data.backup",
-        "delete": "data.delete",
+        "export": "admin.data.export",
+        "import": "admin.data.import_",
+        "backup": "admin.data.backup",
+        "delete": "admin.data.delete",
     },
     "Servers": {
-        "serve": "servers.serve",
-        "store": "servers.store",
-        "runner": "servers.runner",
-        "console": "console.console",
-        "verify": "verify.verify",
-        "token": "tokens.app",
+        "serve": "serve.servers.serve",
+        "store": "serve.servers.store",
+        "runner": "serve.servers.runner",
+        "console": "admin.console.console",
+        "verify": "admin.verify.verify",
+        "token": "admin.tokens.app",
     },
 }
 
@@ -89,7 +89,7 @@ def build(wanted: str = "") -> typer.Typer:
     )
     every = [(name, place, panel) for panel, places in _PANELS.items() for name, place in places.items()]
     for name, place, panel in [each for each in every if each[0] == wanted] or every:
-        module, attribute = place.split(".")
+        module, attribute = place.rsplit(".", 1)
         command = getattr(import_module(f"{__package__}.{module}"), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, rich_help_panel=panel, epilog=epilog(name))

@@ -9,18 +9,18 @@ from noeta_client import v1 as pb
 from noeta_client.connection import DEFAULT_ADDRESS
 from noeta_client.connection.home import address_path, database_path
 from noeta_server.defaults import LEASE_S
-from noeta_server.rpc.admin_service import AdminService
-from noeta_server.rpc.auth import TokenGuard
-from noeta_server.rpc.blob_service import BlobService
-from noeta_server.rpc.claim_service import ClaimService
-from noeta_server.rpc.cursor import Following
+from noeta_server.rpc.access.auth import TokenGuard
+from noeta_server.rpc.access.keyring import Keyring
 from noeta_server.rpc.home_files import default_token, withdraw_address, write_private
-from noeta_server.rpc.keyring import Keyring
-from noeta_server.rpc.live import LiveHub
-from noeta_server.rpc.schedule_service import ScheduleService
-from noeta_server.rpc.session_service import SessionService
-from noeta_server.rpc.store_service import StoreService
-from noeta_server.rpc.streams import Streams
+from noeta_server.rpc.services.admin_service import AdminService
+from noeta_server.rpc.services.blob_service import BlobService
+from noeta_server.rpc.services.claim_service import ClaimService
+from noeta_server.rpc.services.schedule_service import ScheduleService
+from noeta_server.rpc.services.session_service import SessionService
+from noeta_server.rpc.services.store_service import StoreService
+from noeta_server.rpc.streaming.cursor import Following
+from noeta_server.rpc.streaming.live import LiveHub
+from noeta_server.rpc.streaming.streams import Streams
 from noeta_server.startup import StartupError
 from noeta_server.store import ROOT, CannotOpen, Store, open_store
 from noeta_server.store.live_text import SharedText

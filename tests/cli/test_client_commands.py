@@ -12,10 +12,10 @@ import pytest
 
 from noeta_client import codec
 from noeta_client.contract.limits import ITEM_BYTES
-from noeta_server.cli.exits import CommandError
-from noeta_server.cli.ids import resolve
+from noeta_server.cli.common.exits import CommandError
+from noeta_server.cli.common.ids import resolve
 from tests.cli.screen import Screen
-from tests.support.processes import assert_one_line_error
+from tests.support.servers.processes import assert_one_line_error
 
 
 def at_a_terminal(cluster, *arguments):
@@ -179,7 +179,9 @@ def test_a_broken_app_gets_one_line(served):
 def test_client_commands_import_no_server_code(served):
     command = [sys.executable, "-X", "importtime", "-m", "noeta_server", "tasks"]
     imports = subprocess.run(command, env=served.env, capture_output=True, text=True, check=True).stderr
-    assert "noeta_server.cli.following" in imports
+    assert "noeta_server.cli.manage.following" in imports
     assert not re.findall(
-        r" (noeta_server\.(?!cli|lazy|defaults)\w+|sqlalchemy|uvloop|rich|pydantic)$", imports, re.MULTILINE
+        r" (noeta_server\.(?!cli|lazy|defaults|process$|telemetry$)\w+|sqlalchemy|uvloop|rich|pydantic)$",
+        imports,
+        re.MULTILINE,
     )

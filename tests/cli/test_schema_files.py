@@ -2,8 +2,8 @@
 
 import pytest
 
-from noeta_server.cli.exits import CommandError
-from noeta_server.cli.inputs import read_schema
+from noeta_server.cli.common.exits import CommandError
+from noeta_server.cli.common.inputs import read_schema
 
 
 @pytest.mark.parametrize(

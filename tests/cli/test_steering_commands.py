@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.processes import assert_one_line_error
+from tests.support.servers.processes import assert_one_line_error
 
 
 @pytest.fixture(scope="module")

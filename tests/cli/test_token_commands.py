@@ -1,6 +1,6 @@
 """`noeta token create`, `list` and `revoke`."""
 
-from tests.support.processes import assert_one_line_error
+from tests.support.servers.processes import assert_one_line_error
 
 
 def test_a_token_is_made_listed_and_revoked(served):

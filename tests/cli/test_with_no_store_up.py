@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from noeta_client.connection.home import address_path, database_path
-from tests.support.processes import assert_all_exit
+from tests.support.servers.processes import assert_all_exit
 
 
 def test_the_task_of_a_plain_run_can_be_looked_at_afterwards(cluster, app):

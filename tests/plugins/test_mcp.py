@@ -15,10 +15,10 @@ from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins.mcp import McpServer
 from noeta_server.startup import StartupError
 from tests.support.agents import crash, results
-from tests.support.processes import assert_all_exit
+from tests.support.servers.processes import assert_all_exit
 from tests.support.tools import ROOT
 
-COMMAND = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
+COMMAND = [sys.executable, str(ROOT / "tests/support/servers/mcp_server.py")]
 
 
 class Web:

@@ -12,10 +12,11 @@ from noeta_client.content import text_of
 from noeta_client.contract.limits import BATCH_CREATES, MIB
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
-from noeta_server.rpc import store_service, streams
-from noeta_server.rpc.store_service import StoreService
+from noeta_server.rpc.services import store_service
+from noeta_server.rpc.services.store_service import StoreService
+from noeta_server.rpc.streaming import streams
 from noeta_server.transport.admission import Limits
-from tests.support.wire import collect, refused
+from tests.support.servers.wire import collect, refused
 
 ECHO = Agent("echo", ScriptedModel(lambda request: text_of(request.messages[0].content)))
 

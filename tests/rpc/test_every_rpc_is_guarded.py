@@ -12,10 +12,10 @@ from grpc import StatusCode
 from noeta_client import v1 as pb
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
-from noeta_server.rpc import roles
+from noeta_server.rpc.access import roles
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.startup import StartupError
-from tests.support.wire import RUNNER, collect, notice
+from tests.support.servers.wire import RUNNER, collect, notice
 
 METHODS = [
     method

@@ -7,9 +7,9 @@ import pytest
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
-from noeta_server.rpc import streams
+from noeta_server.rpc.streaming import streams
 from tests.support.logs import names
-from tests.support.wire import RUNNER, Wire, collect, notice, taken
+from tests.support.servers.wire import RUNNER, Wire, collect, notice, taken
 
 
 def kinds(responses):

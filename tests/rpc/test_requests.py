@@ -6,7 +6,7 @@ import pytest
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES, MIB
-from tests.support.wire import RUNNER, collect, notice, refused, taken
+from tests.support.servers.wire import RUNNER, collect, notice, refused, taken
 
 
 def say(*blocks, **message):

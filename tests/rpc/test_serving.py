@@ -14,7 +14,7 @@ from noeta_client.connection.home import address_path, token_path
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.startup import StartupError
 from noeta_server.transport.serving import serve_grpc
-from tests.support.wire import RUNNER, Wire, collect, refused
+from tests.support.servers.wire import RUNNER, Wire, collect, refused
 
 SERVICES = [f"noeta.v1.{name}Service" for name in ("Store", "Claim", "Blob", "Admin")]
 ANY_PORT = "127.0.0.1:0"

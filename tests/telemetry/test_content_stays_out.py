@@ -11,8 +11,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 
 from noeta_server import workflow
-from tests.support.processes import open_cluster
-from tests.support.scraping import scrape
+from tests.support.servers.processes import open_cluster
+from tests.support.servers.scraping import scrape
 
 CANARY = "canary-7f3a"
 
@@ -87,8 +87,8 @@ async def test_an_applications_own_handlers_get_the_text_only_on_request(
 
 def test_unused_telemetry_loads_no_library():
     script = """
-import sys, noeta_server.cli.hosting, noeta_server.rpc.server, noeta_server.runner
-with noeta_server.cli.hosting.traced_as_configured():
+import sys, noeta_server.process.servers, noeta_server.rpc.server, noeta_server.runner
+with noeta_server.process.servers.traced_as_configured():
     print([name for name in sys.modules if name.startswith(("opentelemetry", "prometheus"))])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -8,7 +8,7 @@ from noeta_server.models import ScriptedModel, call
 from noeta_server.startup import StartupError
 from noeta_server.telemetry.metrics import serve_metrics
 from tests.support.agents import Gate, reply
-from tests.support.scraping import scrape
+from tests.support.servers.scraping import scrape
 
 HOUR = 3600
 

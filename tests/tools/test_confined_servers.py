@@ -8,7 +8,7 @@ import pytest
 from noeta_client import SyncClient
 from noeta_client.content import text_of
 from tests.support.agents import results
-from tests.support.processes import assert_all_exit
+from tests.support.servers.processes import assert_all_exit
 from tests.support.shells import WITHOUT_LANDLOCK, WITHOUT_MOUNTS
 
 TOKEN = "a-root-token-that-no-command-may-see"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import test_docs
+from tests.e2e.project import test_docs
 
 PAGES = sorted(Path(__file__).parent.glob("*/*.md"))
 address = test_docs.address

@@ -1,0 +1,1 @@
+"""The commands that look after a store: its data, its tokens and its console."""

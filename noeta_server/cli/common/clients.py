@@ -1,0 +1,17 @@
+"""Where the commands that only talk to a store get their client."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from noeta_client import SyncClient
+from noeta_client.connection.home import database_path, home
+from noeta_server.process.local import any_store
+
+
+@contextmanager
+def open_client(address: str | None, token: str | None) -> Iterator[SyncClient]:
+    """With no address, the tasks in the home's database are within reach even if no store is up."""
+    with ExitStack() as stack:
+        if not address and database_path(home()).is_file():
+            address = stack.enter_context(any_store(home()))
+        yield stack.enter_context(SyncClient(address, token=token))

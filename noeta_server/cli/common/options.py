@@ -1,0 +1,47 @@
+"""Arguments and options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+ASSISTANT = "assistant"
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+Store = Annotated[
+    str | None,
+    Option(metavar="HOST:PORT", envvar="NOETA_STORE", help="The store's address; the home's by default."),
+]
+Token = Annotated[
+    str | None,
+    Option(
+        "--token",
+        metavar="TOKEN",
+        envvar="NOETA_TOKEN",
+        help="The store's bearer token; the home's by default.",
+    ),
+]
+Home = Annotated[
+    Path | None,
+    Option(envvar="NOETA_HOME", file_okay=False, help="The folder for the database and the token."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+TaskId = Annotated[str, Argument(metavar="ID", help="The task's id, or a start that no other has.")]
+Text = Annotated[str, Argument(metavar="TEXT", help="The message, or - to read it from standard input.")]
+Config = Annotated[
+    str | None,
+    Option("--config", metavar="JSON", help="The task's settings, such as budget or max_turns."),
+]
+Images = Annotated[
+    list[Path] | None,
+    Option("--image", metavar="FILE", help="An image to send with the message. Repeatable."),
+]
+
+
+def period(text: str) -> float:
+    """In seconds. An upper-case M is refused, since it may mean months."""
+    parts = re.fullmatch(r"([0-9]{1,9}) ?([smhdSHD])", text.strip())
+    if not (parts and int(parts[1])):
+        raise BadParameter("give a whole number above 0 and a unit (s, m for minutes, h or d), such as 30d")
+    return int(parts[1]) * _UNIT_SECONDS[parts[2].lower()]

@@ -1,0 +1,1 @@
+"""The commands that look at tasks, steer them and answer them."""

@@ -1,0 +1,113 @@
+"""Shows approvals and questions, and reads a person's answers to them."""
+
+import re
+import select
+import sys
+import termios
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from noeta_client import v1 as pb
+from noeta_client.contract.text import from_json, to_json
+from noeta_server.cli.output.terminal import Show, note, show_diff
+
+if TYPE_CHECKING:
+    from noeta_server.kernel.task.questions import Question
+
+# Keywords of the client's `answer`.
+Reply = dict[str, Any]
+
+_SIGNAL_CHECK_S = 0.1
+_DECISION = re.compile(r"(y|yes|n|no|a|always)[.!]?|(yes|no|always|[yna](?=[,:]))[\s,:.]+(.*)", re.IGNORECASE)
+
+
+def questions_of(request: pb.PendingRequest) -> "list[Question]":
+    from noeta_server.kernel.task.questions import read_questions
+
+    return read_questions(request.detail_json)
+
+
+def decision(*, allow: bool, always: bool = False, words: str = "") -> Reply:
+    data = {"message": words} if words else None
+    return {"decision": "allow" if allow else "deny", "always": always, "data": data}
+
+
+def answers(questions: "Sequence[Question]", texts: Sequence[str]) -> Reply:
+    pairs = zip(questions, texts, strict=True)
+    return {"data": {"answers": {question.id: _choice(question, text) for question, text in pairs}}}
+
+
+def _choice(question: "Question", text: str) -> dict[str, Any]:
+    """Options if the text names nothing else; otherwise the person's own words."""
+    labels = [option.label for option in question.options]
+    names = dict(zip(_numbers(question), labels, strict=False))
+    names |= {label.casefold(): label for label in labels} | {label: label for label in labels}
+    for parts in ([text], text.split(",")) if question.multi_select else ([text],):
+        picked = [names.get(part.strip()) or names.get(part.strip().casefold()) for part in parts]
+        if all(picked):
+            return {"selected": list(dict.fromkeys(picked))}
+    return {"other": text.strip()}
+
+
+def _numbers(question: "Question") -> list[str]:
+    """None where a number could be taken for a label."""
+    if any(option.label.strip()[:1].isdigit() for option in question.options):
+        return []
+    return [str(number + 1) for number in range(len(question.options))]
+
+
+def show_request(request: pb.PendingRequest, show: Show) -> None:
+    if request.on == pb.WAIT_ON_QUESTION:
+        for question in questions_of(request):
+            _show_question(request, question, show)
+        return
+    show(f"{request.agent} needs approval to run {request.tool} with {request.input_json}", "yellow")
+    if request.prompt:
+        show(request.prompt, "yellow")
+    detail = from_json(request.detail_json, {})
+    for key, value in detail.items():
+        if key == "diff" and isinstance(value, str):
+            show_diff(value, show)
+        else:
+            show(f"{key}: {to_json(value)}", None)
+
+
+def _show_question(request: pb.PendingRequest, question: "Question", show: Show) -> None:
+    show(f"{request.agent} asks: {question.question}", "yellow")
+    marks = [f"{number}." for number in _numbers(question)] or ["-"] * len(question.options)
+    for mark, option in zip(marks, question.options, strict=True):
+        show(f"  {mark} {option.label}" + (f": {option.description}" if option.description else ""), "cyan")
+
+
+def ask(request: pb.PendingRequest) -> Reply:
+    """Put a request to the person at the terminal. Raises EOFError if they leave."""
+    # What was typed before the request appeared is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    if request.on == pb.WAIT_ON_QUESTION:
+        questions = questions_of(request)
+        return answers(questions, [_ask_question(request, question) for question in questions])
+    show_request(request, note)
+    prompt = "Allow? [y]es, [n]o, [a]lways in this task; add words after a comma: "
+    while not (typed := _DECISION.fullmatch(_read(prompt))):
+        pass
+    letter = (typed[1] or typed[2])[0].lower()
+    return decision(allow=letter != "n", always=letter == "a", words=typed[3] or "")
+
+
+def _ask_question(request: pb.PendingRequest, question: "Question") -> str:
+    _show_question(request, question, note)
+    options = "Options with commas between" if question.multi_select else "An option"
+    return _read(f"{options}, or your own answer: " if question.options else "Your answer: ")
+
+
+def _read(prompt: str) -> str:
+    while True:
+        note(prompt, "yellow", end="")
+        # Python would not notice a Ctrl-C that came just before a blocking read.
+        while not select.select([sys.stdin], [], [], _SIGNAL_CHECK_S)[0]:
+            pass
+        if not (line := sys.stdin.readline()):
+            note("")
+            raise EOFError
+        if line.strip():
+            return line.strip()

@@ -1,0 +1,37 @@
+"""`noeta show`."""
+
+from msgspec import Raw
+
+from noeta_client import codec
+from noeta_client import v1 as pb
+from noeta_client.codec.enums import status_word
+from noeta_client.contract.text import to_json
+from noeta_server.cli.common.clients import open_client
+from noeta_server.cli.common.ids import resolve
+from noeta_server.cli.common.options import Json, Store, TaskId, Token
+from noeta_server.cli.output.findings import describe
+from noeta_server.cli.output.terminal import one_line, write
+
+# The kinds up to this one call for a person.
+_NEEDS_SOMEONE = pb.FINDING_KIND_UNKNOWN_OUTCOME
+
+
+def show(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
+    """Say what a task is doing or waiting for, and what would move it."""
+    with open_client(store, token) as client:
+        found = client.get(resolve(client, task))
+        findings = client.explain(found.id)
+    if json:
+        write(
+            to_json(
+                {"task": Raw(codec.encode(found)), "findings": [Raw(codec.encode(each)) for each in findings]}
+            )
+        )
+        return
+    status = status_word(found.status)
+    write(f"{found.id}  {one_line(found.agent)}  {status}  {found.last_seq} events")
+    for label, text in (("asked", found.title), ("answer", found.answer), ("parent", found.parent_id)):
+        if text:
+            write(f"{label}: {one_line(text)}")
+    for finding in findings:
+        write(f"\n{describe(finding, found.id)}", color="yellow" if finding.kind <= _NEEDS_SOMEONE else None)

@@ -1,0 +1,157 @@
+"""`noeta tasks`, `events`, `send`, `signal`, `fork` and `cancel`."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from noeta_client import codec
+from noeta_client import v1 as pb
+from noeta_client.codec.enums import enum_word, status_word
+from noeta_client.contract.limits import MOST_COUNT
+from noeta_client.contract.text import to_json
+from noeta_server.cli.common.clients import open_client
+from noeta_server.cli.common.exits import CommandError, ExitCode
+from noeta_server.cli.common.ids import for_table, resolve
+from noeta_server.cli.common.inputs import json_value, message_text, read_images
+from noeta_server.cli.common.options import Images, Json, Store, TaskId, Text, Token
+from noeta_server.cli.manage.following import Follower
+from noeta_server.cli.output.terminal import acknowledge, note, one_line, write, write_json, write_list
+
+
+class Status(StrEnum):
+    READY = "ready"
+    RUNNING = "running"
+    WAITING = "waiting"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+def tasks(
+    status: Annotated[
+        list[Status] | None, Option(case_sensitive=False, help="Only tasks in this status. Repeatable.")
+    ] = None,
+    agent: Annotated[str, Option(metavar="NAME", help="Only this agent's tasks.")] = "",
+    limit: Annotated[int, Option(metavar="N", min=0, help="The most to list; 0 for all.")] = 50,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """List tasks, newest first."""
+    with open_client(store, token) as client:
+        found = client.tasks(statuses=status or (), agent=agent, limit=limit + 1 if limit else None)
+    listed = found[: limit or None]
+    write_list(listed, "tasks", ["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], _task_row, json)
+    if len(found) > len(listed):
+        note(f"these are the newest {limit}; --limit 0 lists all")
+
+
+def _task_row(task: pb.Task) -> list[str]:
+    status = status_word(task.status)
+    if task.status == pb.TASK_STATUS_WAITING and task.waiting_on:
+        status += f" ({enum_word(pb.WaitOn, task.waiting_on)})"
+    updated = f"{datetime.fromtimestamp(task.updated_at):%m-%d %H:%M}"
+    return [for_table(task.id), task.agent, status, updated, task.title]
+
+
+def events(
+    task: TaskId,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the task ends.")] = False,
+    after: Annotated[int, Option(metavar="SEQ", min=0, max=MOST_COUNT, help="Start after this event.")] = 0,
+    catalog: Annotated[bool, Option("--catalog", help="Print a run's streams as JSON instead.")] = False,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Print a task's log."""
+    if catalog and (follow or after):
+        raise CommandError("--catalog prints whole streams as they stand; leave out --follow and --after")
+    with open_client(store, token) as client:
+        task = resolve(client, task)
+        if catalog:
+            for entry in client.catalog(task):
+                write(to_json(entry))
+            return
+        for recorded in client.watch(task, after) if follow else client.events(task, after):
+            (write_json if json else _write_event)(recorded)
+
+
+def _write_event(recorded: pb.Recorded) -> None:
+    fields = codec.to_builtins(recorded.event)
+    kind = fields.pop("type")
+    at = datetime.fromtimestamp(recorded.at)
+    write(f"{recorded.seq:>4}  {at:%H:%M:%S}  {kind:<17}  {one_line(to_json(fields))}")
+
+
+def send(
+    task: TaskId,
+    text: Text,
+    now: Annotated[bool, Option("--now", help="Join the running turn; do not wait for its end.")] = False,
+    wait: Annotated[bool, Option("--wait", "-w", help="Show the reply.")] = False,
+    image: Images = None,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Send a message to a task."""
+    text = message_text(text)
+    with open_client(store, token) as client:
+        task = resolve(client, task)
+        accepted = client.send(task, text, images=read_images(image), when="now" if now else "next_turn")
+        if wait:
+            outcome = Follower(client, task, after=accepted.after_seq, as_json=json).until_outcome()
+            raise Exit(ExitCode.of(outcome))
+    acknowledge(accepted, f"sent to {task}", json)
+
+
+def signal(
+    task: TaskId,
+    name: Annotated[str, Argument(metavar="NAME", help="The signal's name; `config` changes settings.")],
+    data: Annotated[str | None, Argument(metavar="[JSON]", help="Its data, or - for standard input.")] = None,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Send a named signal to a task."""
+    value = None if data is None else json_value(message_text(data), "the signal's data")
+    with open_client(store, token) as client:
+        task = resolve(client, task)
+        accepted = client.signal(task, name, value)
+    acknowledge(accepted, f"sent {name} to {task}", json)
+
+
+def fork(
+    task: TaskId,
+    text: Annotated[str | None, Argument(metavar="[TEXT]", help="The new task's first message.")] = None,
+    through: Annotated[
+        int | None, Option(metavar="SEQ", min=1, max=MOST_COUNT, help="The last event to take along.")
+    ] = None,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Continue a task's conversation in a new task, and print its id."""
+    text = None if text is None else message_text(text)
+    with open_client(store, token) as client:
+        forked = client.fork(resolve(client, task), text, through=through)
+        if json:
+            write_json(client.get(forked))
+        else:
+            write(forked)
+
+
+def cancel(
+    task: TaskId,
+    turn_only: Annotated[bool, Option("--turn-only", help="Stop the running turn; keep the task.")] = False,
+    reason: Annotated[str, Option(help="Why, for the log.")] = "",
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Cancel a task and its descendants."""
+    with open_client(store, token) as client:
+        task = resolve(client, task)
+        accepted = client.cancel(task, reason=reason, turn_only=turn_only)
+    acknowledge(accepted, f"asked {task} to stop", json)

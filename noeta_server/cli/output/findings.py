@@ -1,0 +1,57 @@
+"""Explain's findings at the terminal, and a lookout for the one that says that no runner will come."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from noeta_client import SyncClient
+from noeta_client import v1 as pb
+from noeta_client.errors import NoetaError
+from noeta_server.cli.output.terminal import one_line
+
+_CHARS = 1_000
+_UNCLAIMED_PAUSE_S = 1.0
+_CLAIMED_PAUSE_S = 5.0
+# A store that has just come back knows of no live runner until they reconnect, which may take two seconds.
+_SIGHTINGS = 3
+
+
+def describe(finding: pb.Finding, task_id: str) -> str:
+    where = "" if finding.task_id == task_id else f"descendant {finding.task_id}: "
+    remedy = f"\n  → {one_line(finding.remedy, _CHARS)}" if finding.remedy else ""
+    return f"{where}{one_line(finding.text, _CHARS)}{remedy}"
+
+
+@contextmanager
+def telling_of_no_runner(client: SyncClient, task_id: str, tell: Callable[[str], None]) -> Iterator[None]:
+    """Calls `tell` at most once, from another thread, and never after the block has ended."""
+    finished, telling = threading.Event(), threading.Lock()
+
+    def look_out() -> None:
+        # The command reports a store's faults itself. ValueError is gRPC's word for a closed channel.
+        with suppress(NoetaError, ValueError):
+            finding = _lasting_no_runner(client, task_id, finished)
+            with telling:
+                if finding and not finished.is_set():
+                    tell(describe(finding, task_id))
+
+    # Never joined: it may be waiting for a store that is away.
+    threading.Thread(target=look_out, daemon=True).start()
+    try:
+        yield
+    finally:
+        with telling:
+            finished.set()
+
+
+def _lasting_no_runner(client: SyncClient, task_id: str, finished: threading.Event) -> pb.Finding | None:
+    pause, sightings = _UNCLAIMED_PAUSE_S, 0
+    while not finished.wait(pause):
+        first_of = {finding.kind: finding for finding in reversed(client.explain(task_id))}
+        no_runner = first_of.get(pb.FINDING_KIND_NO_RUNNER)
+        sightings = sightings + 1 if no_runner else 0
+        if sightings == _SIGHTINGS:
+            return no_runner
+        # A runner that has stopped counts as live for one more lease, and its tasks as queued.
+        pause = _UNCLAIMED_PAUSE_S if no_runner or pb.FINDING_KIND_QUEUED in first_of else _CLAIMED_PAUSE_S
+    return None

@@ -1,0 +1,127 @@
+"""Shows a task as it happens: replies while they are written, calls and their results."""
+
+import os
+import sys
+from functools import partial
+
+from noeta_client import v1 as pb
+from noeta_client.content import text_of
+from noeta_client.contract.text import from_json
+from noeta_server.cli.output.terminal import note, one_line, show_diff, write
+
+DROPPED = "[the text above was dropped]"
+
+
+class Transcript:
+    """Text cannot be taken back from a pipe, so there replies stream to standard error, and standard
+    output gets only the answer."""
+
+    def __init__(self, after: int = 0, *, to_stdout: bool = False) -> None:
+        self._one_screen = to_stdout or os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+        self._stream = partial(write if self._one_screen else note, end="")
+        self._note = partial(note, err=not to_stdout)
+        self.seq = after
+        # The event that began the try now being written, and the part of its text already shown.
+        self._try_seq = 0
+        self._shown = ""
+        # Live text can overtake the event that began its try.
+        self._early: list[pb.LiveText] = []
+        self._replies = ""
+
+    def show(self, update: pb.Recorded | pb.LiveText) -> None:
+        if isinstance(update, pb.Recorded):
+            self._event(update)
+        else:
+            self._live_text(update)
+
+    def _live_text(self, live: pb.LiveText) -> None:
+        if live.thinking:
+            return
+        if live.seq > self.seq:
+            self._early.append(live)
+        elif live.seq == self._try_seq and live.offset <= len(self._shown):
+            self._extend(live.text[len(self._shown) - live.offset :])
+
+    def _event(self, recorded: pb.Recorded) -> None:
+        self.seq = recorded.seq
+        event = recorded.event
+        match event.WhichOneof("type"):
+            case "model_called":
+                self._begin_try()
+            case "model_replied":
+                self._settle(text_of(event.model_replied.response.message.content))
+            case "tool_started":
+                call = event.tool_started.call
+                self._note(f"→ {one_line(f'{call.name} {call.input_json}')}", "cyan")
+            case "tool_finished":
+                self._result(event.tool_finished)
+            case "extension_recorded":
+                self._core_record(event.extension_recorded.core)
+        early, self._early = self._early, []
+        for live in early:
+            self._live_text(live)
+
+    def answer(self, text: str) -> None:
+        """Close a turn. On one screen, an answer that was just streamed is not repeated."""
+        self._end_line()
+        if text and not (self._one_screen and self._replies.endswith(text)):
+            write(text)
+        self._replies = self._shown = ""
+
+    def interject(self, warning: str) -> None:
+        """It changes nothing here, so another thread may call it."""
+        self._note(f"\n{warning}" if self._mid_line else warning, "yellow")
+
+    def _result(self, finished: pb.ToolFinished) -> None:
+        result, meta = finished.result, from_json(finished.meta_json, {})
+        code = meta.get("exit_code")
+        summary = ("" if code is None else f"[exit {code}] ") + text_of(result.content)
+        self._note(f"← {one_line(summary)}", "red" if result.is_error or code else None)
+        if isinstance(diff := meta.get("diff"), str) and diff:
+            show_diff(diff, self._note)
+
+    def _core_record(self, record: pb.CoreRecord) -> None:
+        match record.WhichOneof("kind"):
+            case "retry":
+                self._begin_try()
+                self._note(
+                    f"retrying in {record.retry.delay:.1f} s: {one_line(record.retry.error)}", "yellow"
+                )
+            case "turn_stopped":
+                self._settle(record.turn_stopped.partial)
+                self._note("stopped", "yellow")
+            case "turn_failed":
+                self._drop()
+            case "notice":
+                self._note(record.notice.text)
+
+    def _begin_try(self) -> None:
+        self._drop()
+        self._try_seq = self.seq
+
+    def _settle(self, whole: str) -> None:
+        if not whole.startswith(self._shown):
+            self._drop()
+        self._extend(whole[len(self._shown) :])
+        self._end_line()
+        self._replies += whole
+        self._shown, self._try_seq = "", 0
+
+    def _drop(self) -> None:
+        if self._shown:
+            self._end_line()
+            self._note(DROPPED, "yellow")
+        self._shown, self._try_seq = "", 0
+
+    def _extend(self, text: str) -> None:
+        self._shown += text
+        # A CRLF may be split between two pieces.
+        self._stream(text.replace("\r", ""))
+
+    @property
+    def _mid_line(self) -> bool:
+        return self._shown[-1:] not in ("", "\n")
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._stream("\n")

@@ -1,0 +1,1 @@
+"""The commands that run an agent, starting the servers that it needs."""

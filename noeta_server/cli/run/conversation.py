@@ -1,0 +1,160 @@
+"""`noeta run` and `noeta chat`."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from noeta_client import v1 as pb
+from noeta_server.cli.common.exits import CommandError, ExitCode
+from noeta_server.cli.common.ids import resolve
+from noeta_server.cli.common.inputs import message_text, read_config, read_images, read_schema
+from noeta_server.cli.common.options import ASSISTANT, Config, Images, Json, Store, Text, Token
+from noeta_server.cli.manage.following import Follower
+from noeta_server.cli.output.terminal import note
+from noeta_server.cli.run.session import Session, open_session, pick_agent
+from noeta_server.defaults import ASSISTANT_APP
+from noeta_server.process.local import WORKSPACE_QUEUE, workspace_queue
+
+AgentName = Annotated[
+    str | None, Option(metavar="NAME", help="The agent; `assistant`, or the only one in APP, by default.")
+]
+App = Annotated[
+    str | None, Option("--app", metavar="APP", help="A Python file or module to host for this command.")
+]
+Model = Annotated[
+    str | None, Option(metavar="PROVIDER:ID", help="A model to use in place of the agent's own.")
+]
+Unattended = Annotated[bool, Option("--unattended", help="Fail a turn that needs a person; never wait.")]
+Schema = Annotated[Path | None, Option(metavar="FILE", help="A JSON Schema that the answer must satisfy.")]
+
+
+def run(
+    text: Text,
+    agent: AgentName = None,
+    app: App = None,
+    model: Model = None,
+    unattended: Unattended = False,
+    output_schema: Schema = None,
+    config: Config = None,
+    image: Images = None,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Run one task and print its answer."""
+    text, images = message_text(text), read_images(image)
+    settings = _settings(config, model, unattended, output_schema)
+    if settings.get("one_shot") is False:
+        raise CommandError("`noeta run` is always one_shot; leave that out of --config, or use `noeta chat`")
+    settings["one_shot"] = True
+    with open_session(store, token) as session:
+        task = _Start(session, agent, app, settings).create(text, images)
+        follower = Follower(session.client, task, as_json=json)
+        outcome = follower.until_outcome(
+            partial(session.client.cancel, task, reason="interrupted at the terminal")
+        )
+        raise Exit(ExitCode.of(outcome))
+
+
+def chat(
+    agent: AgentName = None,
+    app: App = None,
+    model: Model = None,
+    unattended: Unattended = False,
+    output_schema: Schema = None,
+    config: Config = None,
+    image: Images = None,
+    task: Annotated[str | None, Option(metavar="ID", help="Take up this task again.")] = None,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Talk with an agent. Ctrl-C stops a turn; Ctrl-D leaves."""
+    settings, images = _settings(config, model, unattended, output_schema), read_images(image)
+    if task is not None and (agent or settings):
+        raise CommandError(
+            "a task keeps its agent and settings; "
+            "leave out --agent, --model, --unattended, --output-schema and --config with --task"
+        )
+    with open_session(store, token) as session:
+        messages = _messages()
+        if task is not None:
+            task = resolve(session.client, task)
+            _host_again(session, task, app)
+        else:
+            start = _Start(session, agent, app, settings)
+            if (first := next(messages, None)) is None:
+                return
+            task, images = start.create(first, images), []
+        follower = Follower(session.client, task, as_json=json)
+        while True:
+            outcome = follower.until_outcome(partial(session.client.cancel, task, turn_only=True))
+            if outcome.status != "waiting" or outcome.pending or (text := next(messages, None)) is None:
+                raise Exit(ExitCode.of(outcome))
+            session.client.send(task, text, images=images)
+            images = []
+
+
+def _settings(config: str | None, model: str | None, unattended: bool, schema: Path | None) -> dict[str, Any]:
+    flags: dict[str, Any] = {"output_schema": read_schema(schema)} if schema else {}
+    flags |= ({"model": model} if model else {}) | ({"unattended": True} if unattended else {})
+    given = read_config(config)
+    for key, value in flags.items():
+        if given.get(key) not in (None, value):
+            raise CommandError(f"--{key.replace('_', '-')} and --config disagree about {key!r}; give it once")
+    return given | flags
+
+
+class _Start:
+    """Which agent a new task gets, and a runner for it if it is this command's to host."""
+
+    def __init__(self, session: Session, agent: str | None, app: str | None, config: dict[str, Any]) -> None:
+        if app is None and agent in (None, ASSISTANT):
+            app = ASSISTANT_APP
+            if model := os.environ.get("NOETA_MODEL"):
+                # In the task's config, because another command's runner may take the task.
+                config = {"model": model} | config
+        self._client = session.client
+        self._agent = pick_agent(agent, session.start_runner(app), app) if app else agent or ASSISTANT
+        self._queue = workspace_queue(app) if app else ""
+        self._config = config
+
+    def create(self, text: str, images: Sequence[pb.Image]) -> str:
+        task = self._client.create(self._agent, text, images=images, config=self._config, queue=self._queue)
+        note(f"task {task}")
+        return task
+
+
+def _host_again(session: Session, task: str, app: str | None) -> None:
+    queue = session.client.get(task).queue
+    if queue.startswith(WORKSPACE_QUEUE):
+        app = app or ASSISTANT_APP
+        if queue != workspace_queue(app):
+            raise CommandError(f"take up task {task} from the folder where it began, with the same --app")
+        session.start_runner(app)
+
+
+def _messages() -> Iterator[str]:
+    """Each line that is not blank, until the input ends."""
+    prompt = ""
+    if sys.stdin.isatty() and sys.stdout.isatty():
+        import readline  # noqa: F401  (importing it gives input() editing and history)
+
+        prompt = "> "
+    with suppress(EOFError):
+        while True:
+            try:
+                line = input(prompt)
+            except KeyboardInterrupt:
+                if not prompt:
+                    raise
+                note("\nCtrl-D leaves")
+                continue
+            if line := line.removeprefix("\ufeff").strip():
+                yield line

@@ -1,0 +1,1 @@
+"""The commands that run servers, and their options."""

@@ -1,0 +1,106 @@
+"""Servers as child processes.
+
+A child shares a socket with its parent, the lifeline. It reports its start there, and learns from
+the socket's closing that the parent has gone, even if the parent was killed.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+# -P keeps a file in the working directory from shadowing a library.
+NOETA = (sys.executable, "-P", "-u", "-m", "noeta_server")
+_EXIT_WAIT_S = 2.0
+
+
+class Started(msgspec.Struct):
+    """A child's one report."""
+
+    address: str = ""
+    agents: list[str] = []
+    error: str = ""
+
+
+class Child:
+    """`noeta ARGUMENTS`, writing to `log` or else to this process's standard error."""
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        env: Mapping[str, str],
+        log: Path | None = None,
+        inherit: Sequence[int] = (),
+    ) -> None:
+        self._name = arguments[0]
+        self._log = log
+        self._lifeline, theirs = socket.socketpair()
+        with theirs, open(log, "ab", opener=_private) if log else nullcontext(sys.stderr) as output:
+            self.process = subprocess.Popen(
+                [*NOETA, self._name, f"--lifeline={theirs.fileno()}", *arguments[1:]],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno(), *inherit],
+                # Ctrl-C goes to the parent alone, which decides what stops and in what order.
+                start_new_session=True,
+            )
+
+    def started(self) -> Started:
+        """Wait until the child serves, or raise the reason that it cannot."""
+        with self._lifeline.makefile("rb") as reports:
+            line = reports.readline()
+        if not line:
+            self.process.wait()
+            raise self.death()
+        report = msgspec.json.decode(line, type=Started)
+        if report.error:
+            raise ChildProcessError(report.error)
+        return report
+
+    def death(self) -> ChildProcessError:
+        code = self.process.returncode
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+        where = f"see {self._log}, then " if self._log else ""
+        return ChildProcessError(
+            f"the {self._name} {how}; {where}run the command again: no recorded step is lost"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Ask the child to stop. A runner in the middle of a step records it first, in its own time."""
+        self.process.terminate()
+        with self._lifeline, suppress(subprocess.TimeoutExpired):
+            self.process.wait(_EXIT_WAIT_S)
+
+    def release(self) -> None:
+        self._lifeline.close()
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+class Lifeline:
+    """The child's end."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
+
+    def report(self, started: Started) -> None:
+        self._socket.sendall(msgspec.json.encode(started) + b"\n")
+
+    def wait_until_cut(self) -> None:
+        # A parent that dies with the report unread resets the socket.
+        with suppress(ConnectionError):
+            self._socket.recv(1)

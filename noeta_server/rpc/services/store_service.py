@@ -1,0 +1,108 @@
+"""StoreService: what clients call."""
+
+from collections.abc import AsyncIterator
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import MIB
+from noeta_server import packed
+from noeta_server.rpc.streaming.batches import check_batch, merged
+from noeta_server.rpc.streaming.cursor import Following
+from noeta_server.rpc.validation.entries import check_wake
+from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_page
+from noeta_server.rpc.validation.inputs import check_set_budget, prepare_create, prepare_post
+from noeta_server.store import Caller, Follower, Role, Store
+from noeta_server.telemetry.incoming import callers_traceparent
+
+# More than a watch holds, since watches are many and may stall for long.
+_READ_BYTES = 2 * MIB
+
+
+class StoreService:
+    def __init__(self, store: Store, following: Following) -> None:
+        self._store = store
+        self._following = following
+
+    def Create(self, request: pb.CreateRequest, caller: Caller) -> AsyncIterator[pb.CreateResponse]:
+        traceparent = callers_traceparent()
+
+        async def write(follower: Follower | None) -> pb.Accepted:
+            for image in prepare_create(request):
+                await self._store.put_blob(caller, image)
+            return await self._store.create(caller, request, follower, traceparent)
+
+        return self._following.stream(pb.CreateResponse, request, caller, write)
+
+    def CreateBatch(
+        self, request: pb.CreateBatchRequest, caller: Caller
+    ) -> AsyncIterator[pb.CreateBatchResponse]:
+        check_batch(request)
+        return merged([self.Create(create, caller) for create in request.creates])
+
+    def Post(self, request: pb.PostRequest, caller: Caller) -> AsyncIterator[pb.PostResponse]:
+        if caller.role is Role.RUNNER:
+            check_wake(request)
+
+        async def write(follower: Follower | None) -> pb.Accepted:
+            for image in prepare_post(request):
+                await self._store.put_blob(caller, image)
+            return await self._store.post(caller, request, follower)
+
+        return self._following.stream(pb.PostResponse, request, caller, write)
+
+    def Watch(self, request: pb.WatchRequest, caller: Caller) -> AsyncIterator[pb.WatchResponse]:
+        _check_position(request)
+        check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
+        return self._following.stream(pb.WatchResponse, request, caller)
+
+    async def Events(self, request: pb.EventsRequest, caller: Caller) -> AsyncIterator[pb.EventsResponse]:
+        _check_position(request)
+        check_name(request.fork_id, "fork_id")
+        after, through = request.after_seq, request.through_seq if request.HasField("through_seq") else None
+        while True:
+            read = await self._store.read_page(
+                caller, request.task_id, after, through, request.fork_id, _READ_BYTES
+            )
+            if read.page.events:
+                yield packed.EventsResponse(page=read.encoded())
+            # The first read fixes the end, so that a log that keeps growing cannot keep the stream open.
+            through = read.task.last_seq if through is None else min(through, read.task.last_seq)
+            after += len(read.page.events)
+            if after >= through:
+                return
+
+    async def GetTask(self, request: pb.GetTaskRequest, caller: Caller) -> pb.GetTaskResponse:
+        check_name(request.task_id, "task_id", required=True)
+        return await self._store.get_task(caller, request)
+
+    async def ListTasks(self, request: pb.ListTasksRequest, caller: Caller) -> pb.ListTasksResponse:
+        for field in ("agent", "parent_id", "root_id", "id_prefix"):
+            check_name(getattr(request, field), field)
+        for status in request.statuses:
+            check_enum(status, pb.TaskStatus.DESCRIPTOR, "statuses")
+        check_page(request)
+        return await self._store.list_tasks(caller, request)
+
+    async def ListPending(self, request: pb.ListPendingRequest, caller: Caller) -> pb.ListPendingResponse:
+        check_name(request.task_id, "task_id")
+        check_page(request)
+        return await self._store.list_pending(caller, request)
+
+    async def SetBudget(self, request: pb.SetBudgetRequest, caller: Caller) -> pb.SetBudgetResponse:
+        check_set_budget(request)
+        return await self._store.set_budget(caller, request)
+
+    async def Explain(self, request: pb.ExplainRequest, caller: Caller) -> pb.ExplainResponse:
+        check_name(request.task_id, "task_id", required=True)
+        return await self._store.explain(caller, request)
+
+    async def GetUsage(self, request: pb.GetUsageRequest, caller: Caller) -> pb.GetUsageResponse:
+        check_name(request.task_id, "task_id", required=True)
+        return await self._store.get_usage(caller, request)
+
+    async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
+        return await self._store.list_agents(caller)
+
+
+def _check_position(request: pb.EventsRequest | pb.WatchRequest) -> None:
+    check_name(request.task_id, "task_id", required=True)
+    check_count(request.after_seq, "after_seq")

@@ -1,0 +1,1 @@
+"""What the streaming RPCs share: cursors over logs, live text, chunks and heartbeats."""

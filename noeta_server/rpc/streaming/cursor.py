@@ -1,0 +1,124 @@
+"""The cursor behind Create, Post and Watch. It holds one page at most; commits only wake it."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import MIB
+from noeta_server.rpc.streaming import streams
+from noeta_server.rpc.streaming.live import Backlog, LiveFeed, LiveHub
+from noeta_server.store import Caller, Follower, Store
+
+_Response = TypeVar("_Response", pb.CreateResponse, pb.PostResponse, pb.WatchResponse)
+_Request = pb.CreateRequest | pb.PostRequest | pb.WatchRequest
+_Write = Callable[[Follower | None], Awaitable[pb.Accepted]]
+# The one field of a response's `update`.
+_Update = dict[str, Any]
+# Small, since watches are many, and each one that stalls holds a page.
+_PAGE_BYTES = MIB // 4
+
+
+class Following:
+    def __init__(self, store: Store, open_streams: streams.Streams, live: LiveHub) -> None:
+        self._store = store
+        self._streams = open_streams
+        self._live = live
+
+    async def stream(
+        self, response: type[_Response], request: _Request, caller: Caller, write: _Write | None = None
+    ) -> AsyncGenerator[_Response]:
+        """Acknowledge `write` and follow its task; with no `write`, follow the task that a watch names."""
+        update: _Update
+        if write and not request.follow:
+            update = {"accepted": await write(None)}
+            yield response(**update)
+            return
+        task_id, after = (request.task_id, request.after_seq) if type(request) is pb.WatchRequest else ("", 0)
+        events = request.follow != pb.FOLLOW_OUTCOME
+        with ExitStack() as subscriptions:
+            follower = subscriptions.enter_context(self._store.wakeups.follow(caller, task_id, events=events))
+            if write:
+                accepted = await write(follower)
+                task_id, after = accepted.task_id, accepted.after_seq
+            cursor = _Cursor(self._store, caller, task_id, after, follower, bool(request.follow))
+            if events and request.live_text:
+                backlog = Backlog(follower.stirred.set)
+                subscriptions.enter_context(self._live.subscribe(caller.namespace, task_id, backlog))
+                cursor.feed = LiveFeed(task_id, backlog, after if write else None)
+            heartbeat_at = 0.0
+            if write:
+                update = {"accepted": accepted}
+                yield response(**update)
+                heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
+            while True:
+                async for update in cursor.catch_up():
+                    yield response(**update)
+                    heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
+                update = {}  # An idle stream must not keep its last page.
+                if cursor.finished:
+                    return
+                if time.monotonic() >= heartbeat_at:
+                    yield response(heartbeat=pb.Heartbeat())
+                    heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
+                await self._streams.wait(follower.stirred, heartbeat_at - time.monotonic())
+
+
+class _Cursor:
+    """One stream's place in a log."""
+
+    def __init__(
+        self, store: Store, caller: Caller, task_id: str, after: int, follower: Follower, to_outcome: bool
+    ) -> None:
+        self._store = store
+        self._caller = caller
+        self._task_id = task_id
+        self._after = after
+        self._follower = follower
+        self._to_outcome = to_outcome
+        self._version_read = -1
+        self.feed: LiveFeed | None = None
+        self.finished = False
+
+    async def catch_up(self) -> AsyncIterator[_Update]:
+        """Everything that is due now."""
+        follower = self._follower
+        texts = self._live_text()
+        for text in texts:
+            yield text
+        if texts and follower.version == self._version_read and not follower.in_doubt:
+            return  # Only the text woke it, which must not cost a read.
+        self._version_read = follower.version
+        outcome = None
+        if self._to_outcome:
+            outcome = await self._store.outcome(self._caller, self._task_id, follower)
+        else:
+            follower.in_doubt = False
+        more = follower.events
+        while more:
+            parts, more = await self._next_page(outcome)
+            for part in parts:
+                yield {"page" if isinstance(part, pb.EventPage) else "live_text": part}
+        if outcome is not None:
+            self.finished = True
+            yield {"outcome": outcome}
+        elif not self.finished:
+            for text in self._live_text():
+                yield text
+
+    async def _next_page(self, outcome: pb.Outcome | None) -> tuple[list[pb.EventPage | pb.LiveText], bool]:
+        """The page, with any live text that belongs inside it, and whether another follows it."""
+        through = None if outcome is None else outcome.last_seq
+        task, page, _ = await self._store.read_page(
+            self._caller, self._task_id, self._after, through, size=_PAGE_BYTES
+        )
+        self._after += len(page.events)
+        more = self._after < (through or task.last_seq)
+        self.finished = task.ended and not more and not self._to_outcome
+        if self.feed is not None:
+            return list(self.feed.around(page, task.last_seq)), more
+        return [page] if page.events else [], more
+
+    def _live_text(self) -> list[_Update]:
+        return [{"live_text": text} for text in self.feed.take(self._after)] if self.feed else []

@@ -1,0 +1,98 @@
+"""Checks of what runners send."""
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTES
+from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
+from noeta_server.kernel.agent.waiting import WAKE, expiry
+from noeta_server.rpc.validation.fields import check_count, check_name, check_size
+from noeta_server.rpc.validation.inputs import check_history, prepare_config, prepare_signal
+
+
+def refuse_entries(request: pb.AppendRequest) -> dict[int, pb.AppendResult]:
+    """The failures of the entries that must not reach the store, by position."""
+    # Measuring a message costs as much as writing it, so events are measured only in a large request.
+    large = request.ByteSize() > ITEM_BYTES
+    if large:
+        check_size(request, "The append", APPEND_BYTES + ENVELOPE_BYTES)
+    refused = {}
+    seen: set[str] = set()
+    for position, entry in enumerate(request.entries):
+        try:
+            _check_entry(entry, seen)
+            if large:
+                _check_sizes(entry)
+        except NoetaError as error:
+            refused[position] = pb.AppendResult(failure=error.failure())
+    return refused
+
+
+def check_runner(runner: pb.RunnerIdentity) -> None:
+    check_name(runner.id, "runner.id", required=True)
+    check_count(runner.incarnation, "runner.incarnation")
+
+
+def check_wake(request: pb.PostRequest) -> None:
+    if request != pb.PostRequest(task_id=request.task_id, body=WAKE):
+        raise Forbidden("A runner's token may post only the bare signal \"wake\"; use a client's token")
+
+
+def check_lease(lease: pb.Lease) -> None:
+    check_name(lease.task_id, "lease.task_id", required=True)
+    check_count(lease.epoch, "lease.epoch")
+
+
+def check_registration(request: pb.RegisterRequest) -> None:
+    check_runner(request.runner)
+    check_size(request, "The registration")
+    check_name(request.address, "address")
+    check_name(request.replaces, "replaces")
+    check_name(request.version, "version")
+    if not request.queues:
+        raise InvalidRequest('queues is empty; name at least one, such as "default"')
+    for queue in request.queues:
+        check_name(queue, "A queue's name", required=True)
+    for agent in request.agents:
+        check_name(agent.name, "An agent's name", required=True)
+        check_name(agent.version, "An agent's version")
+
+
+def _check_entry(entry: pb.AppendEntry, seen: set[str]) -> None:
+    task_id = entry.task_id
+    check_name(task_id, "task_id", required=True)
+    check_count(entry.number, "number", 1)
+    if task_id in seen:
+        raise InvalidRequest(f"An append may have only one entry for the task {task_id!r}")
+    seen.add(task_id)
+    if entry.children:
+        for child in entry.children:
+            _prepare_child(child)
+    if entry.posts:
+        for post in entry.posts:
+            _prepare_post(post)
+
+
+def _check_sizes(entry: pb.AppendEntry) -> None:
+    for event in (*entry.results, *entry.intent):
+        check_size(event, "An event", ITEM_BYTES + ENVELOPE_BYTES)
+
+
+def _prepare_child(child: pb.NewChild) -> None:
+    check_name(child.task_id, "A child's task_id", required=True)
+    check_name(child.agent, "A child's agent", required=True)
+    check_history(child)
+    check_size(child.say, "A child's message")
+    prepare_config(child.config)
+
+
+def _prepare_post(post: pb.NewPost) -> None:
+    check_name(post.task_id, "A post's task_id", required=True)
+    check_size(post.body, "A post's body")
+    kind = post.body.WhichOneof("kind")
+    if kind is None:
+        raise InvalidRequest("A post's body is empty")
+    if kind == "external":
+        prepare_signal(post.body.external)
+    elif kind == "answer" and post.body != expiry(post.task_id, post.body.answer.request_id).body:
+        raise Forbidden("A runner cannot answer a request; it may only deny one, as a deadline does")
+    elif kind == "budget_set":
+        raise Forbidden("A runner cannot set a budget; call SetBudget with a client's token")

@@ -1,0 +1,190 @@
+"""What clients may create and post: checked, and normalised in place."""
+
+import hashlib
+import math
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import BLOB_BYTES, IMAGE_TYPES, ITEM_BYTES, MIB
+from noeta_client.contract.text import clip
+from noeta_client.errors import InvalidRequest, TooLarge
+from noeta_server.kernel.task.config import apply_signal, split_model
+from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_size, json_field
+from noeta_server.schemas import validator
+
+_RESERVED_KEYS = ("child:", "timer:", "answer:")
+
+
+def prepare_create(request: pb.CreateRequest) -> list[bytes]:
+    """Leave any first message in `say`. Returns the images that must first be stored as blobs."""
+    check_name(request.agent, "agent", required=True)
+    check_name(request.dedupe_key, "dedupe_key")
+    check_name(request.request_id, "request_id")
+    check_name(request.queue, "queue")
+    check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
+    check_history(request)
+    if request.HasField("config"):
+        prepare_config(request.config)
+    given = request.WhichOneof("input")
+    if given is None:
+        return []
+    if given == "text":
+        text = request.text
+        request.say.message.content.add(text=text)
+    return _prepare_say(request.say)
+
+
+def prepare_post(request: pb.PostRequest) -> list[bytes]:
+    """Leave the item in `body`. Returns the images that must first be stored as blobs."""
+    check_name(request.task_id, "task_id", required=True)
+    check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
+    if request.WhichOneof("item") == "text":
+        text = request.text
+        request.body.message.message.content.add(text=text)
+    body = request.body
+    kind = body.WhichOneof("kind")
+    if kind != "answer":
+        _check_key(request.dedupe_key)
+    if kind == "message":
+        return _prepare_say(body.message)
+    if kind is None:
+        raise InvalidRequest("Give text, or a body with a message, cancel, answer or external")
+    if kind == "budget_set":
+        raise InvalidRequest("Clients cannot post body.budget_set; call SetBudget")
+    if kind in ("child_ended", "timer"):
+        raise InvalidRequest(f"Clients cannot post body.{kind}; to signal a task, post body.external")
+    check_size(body, "body")
+    if kind == "answer":
+        _prepare_answer(body.answer)
+    elif kind == "external":
+        prepare_signal(body.external)
+    return []
+
+
+def check_history(request: pb.CreateRequest | pb.NewChild) -> None:
+    check_name(request.history_from, "history_from")
+    if request.HasField("history_through"):
+        check_count(request.history_through, "history_through")
+        if not request.history_from:
+            raise InvalidRequest("history_through needs history_from")
+
+
+def prepare_config(config: pb.TaskConfig) -> None:
+    check_size(config, "config")
+    if config.HasField("model"):
+        config.model = _checked_model(config.model)
+    check_name(config.effort, "config.effort")
+    if "\0" in config.cwd:
+        raise InvalidRequest("config.cwd may not contain a NUL character")
+    if config.HasField("max_turns") and not config.max_turns:
+        raise InvalidRequest("config.max_turns must be at least 1")
+    if config.HasField("approval_timeout") and not 0 < config.approval_timeout < math.inf:
+        raise InvalidRequest("config.approval_timeout must be a positive number of seconds")
+    if config.HasField("budget"):
+        _check_budget(config.budget, "config.budget")
+    for field in ("output_schema_json", "extra_json"):
+        if text := getattr(config, field):
+            setattr(config, field, json_field(text, f"config.{field}", object_only=True))
+    if config.output_schema_json:
+        try:
+            validator(config.output_schema_json)
+        except ValueError as error:
+            raise InvalidRequest(f"config.output_schema is {error}") from None
+
+
+def check_set_budget(request: pb.SetBudgetRequest) -> None:
+    check_name(request.task_id, "task_id", required=True)
+    _check_key(request.dedupe_key)
+    _check_budget(request.budget, "budget")
+
+
+def _check_budget(budget: pb.Budget, name: str) -> None:
+    if not budget.ListFields():
+        raise InvalidRequest(f"{name} needs a cap: give tokens, usd or both")
+    if budget.HasField("tokens"):
+        check_count(budget.tokens, f"{name}.tokens", 1)
+    if budget.HasField("usd") and not 0 < budget.usd < math.inf:
+        raise InvalidRequest(f"{name}.usd must be a positive number")
+
+
+def prepare_signal(signal: pb.External) -> None:
+    check_name(signal.name, "external.name", required=True)
+    signal.data_json = json_field(signal.data_json, "external.data_json")
+    if signal.name == "config":
+        try:
+            prepare_config(apply_signal(pb.TaskConfig(), signal.data_json))
+        except ValueError as error:
+            raise InvalidRequest(str(error)) from None
+
+
+def _checked_model(model: str) -> str:
+    check_name(model, "config.model")
+    try:
+        return ":".join(split_model(model))
+    except ValueError as error:
+        raise InvalidRequest(f"config.model names an {error}") from None
+
+
+def _check_key(key: str) -> None:
+    check_name(key, "dedupe_key")
+    if key.startswith(_RESERVED_KEYS):
+        raise InvalidRequest(f"dedupe_key may not start with any of {' '.join(_RESERVED_KEYS)}")
+
+
+def _prepare_answer(answer: pb.Answer) -> None:
+    check_name(answer.request_id, "answer.request_id", required=True)
+    check_enum(answer.decision, pb.Decision.DESCRIPTOR, "answer.decision")
+    if answer.always and answer.decision != pb.DECISION_ALLOW:
+        raise InvalidRequest("answer.always goes only with the decision to allow")
+    answer.data_json = json_field(answer.data_json, "answer.data_json")
+
+
+def _prepare_say(say: pb.Say) -> list[bytes]:
+    message = say.message
+    if message.role not in (pb.ROLE_UNSPECIFIED, pb.ROLE_USER):
+        raise InvalidRequest("message.role must be ROLE_USER: clients speak only as the user")
+    if not message.content:
+        raise InvalidRequest("message.content is empty; give it text or an image")
+    for block in message.content:
+        _check_block(block)
+    check_name(say.channel, "channel")
+    check_enum(say.when, pb.When.DESCRIPTOR, "when")
+    message.role, message.origin = pb.ROLE_USER, pb.ORIGIN_HUMAN
+    say.when = say.when or pb.WHEN_NEXT_TURN
+    return _detach_images(say) if say.ByteSize() > ITEM_BYTES else []
+
+
+def _check_block(block: pb.Block) -> None:
+    kind = block.WhichOneof("kind")
+    if kind not in ("text", "image") or block.HasField("extras"):
+        raise InvalidRequest("message.content may hold only text and images, with no extras")
+    if kind == "text":
+        if not block.text.strip():
+            raise InvalidRequest("The message's text is empty or only white space")
+        return
+    image = block.image
+    if image.media_type not in IMAGE_TYPES:
+        raise InvalidRequest(
+            f"image.media_type is {clip(image.media_type, 60)!r}; it must be one of {', '.join(IMAGE_TYPES)}"
+        )
+    check_name(image.blob_id, "image.blob_id")
+    size = len(image.data)
+    if bool(size) == bool(image.blob_id):
+        raise InvalidRequest("An image needs either data or a blob_id, and not both")
+    if size > BLOB_BYTES:
+        raise TooLarge(f"image.data is {size:,} bytes and the limit is {BLOB_BYTES // MIB} MiB")
+
+
+def _detach_images(say: pb.Say) -> list[bytes]:
+    """Swap the largest inline images for blob ids until the message fits."""
+    images = [block.image for block in say.message.content if block.image.data]
+    excess = say.ByteSize() - ITEM_BYTES
+    detached = []
+    for image in sorted(images, key=pb.Image.ByteSize, reverse=True):
+        if excess <= 0:
+            break
+        before = image.ByteSize()
+        detached.append(image.data)
+        image.blob_id, image.data = hashlib.sha256(detached[-1]).hexdigest(), b""
+        excess -= before - image.ByteSize()
+    check_size(say, "The message")
+    return detached

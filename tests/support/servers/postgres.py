@@ -1,0 +1,112 @@
+"""A private PostgreSQL cluster, started on first use, and an empty database in it for each test."""
+
+import asyncio
+import itertools
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers.launching import AS_POSTGRES, POSTGRES_USER, free_ports, postgres_programs
+from tests.support.tools import missing, require
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self.folder, self._programs, (self.port,) = folder, programs, free_ports(1)
+        self._numbers = itertools.count()
+
+    def url(self, name, port=None):
+        return f"postgresql://postgres@127.0.0.1:{port or self.port}/{name}"
+
+    def run(self, program, *arguments):
+        command = [*AS_POSTGRES, self._programs / program, *arguments]
+        return subprocess.run(command, check=True, cwd=self.folder, capture_output=True, text=True).stdout
+
+    def sql(self, statement, name="postgres"):
+        return self.run("psql", "-XAt", "-c", statement, self.url(name)).strip()
+
+    def control(self, action):
+        """`stop` and `restart` are crashes: the server recovers from its write-ahead log."""
+        # No test cuts the machine's power, so none needs the disk to be synced.
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"
+        self.run("pg_ctl", action, "-D", "data", "-l", "log", "-m", "immediate", "-o", options)
+
+    def new_database(self, template="migrated"):
+        name = f"test_{next(self._numbers)}"
+        self.sql(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return name
+
+
+async def _migrate(url):
+    from noeta_server.store import open_store
+
+    async with open_store(url):
+        pass
+
+
+@contextmanager
+def start_postgres():
+    programs = postgres_programs() or missing("PostgreSQL's initdb is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        if POSTGRES_USER:
+            shutil.chown(folder, POSTGRES_USER)
+        cluster = Postgres(programs, Path(folder))
+        cluster.run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "data")
+        cluster.control("start")
+        try:
+            cluster.sql("CREATE DATABASE migrated")
+            # In a thread, since the test that first needs the cluster may already be in an event loop.
+            with ThreadPoolExecutor() as thread:
+                thread.submit(asyncio.run, _migrate(cluster.url("migrated"))).result()
+            yield cluster
+        finally:
+            cluster.control("stop")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with start_postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.url(postgres.new_database())
+
+
+@contextmanager
+def pgbouncer(cluster):
+    """The port of a pgbouncer in transaction mode."""
+    program, (port,) = require("pgbouncer"), free_ports(1)
+    config = cluster.folder / f"pgbouncer-{port}.ini"
+    config.write_text(
+        f"[databases]\n* = host=127.0.0.1 port={cluster.port} user=postgres\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nserver_login_retry = 1\n"
+        "log_connections = 0\nlog_disconnections = 0\n"
+    )
+    options = {"cwd": cluster.folder, "stderr": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([*AS_POSTGRES, program, config], **options) as process,
+        ThreadPoolExecutor(1) as reader,
+    ):
+        try:
+            assert any("process up" in line for line in process.stderr)
+            # It warns of every client while the database is down, and a full pipe would freeze it.
+            reader.submit(process.stderr.read)
+            yield port
+        finally:
+            process.kill()
+
+
+@pytest.fixture(params=["direct", "pgbouncer"])
+def shared_url(request, postgres):
+    """An empty database, with not even a schema, reached directly or through a pooler."""
+    name = postgres.new_database("template0")
+    with pgbouncer(postgres) if request.param == "pgbouncer" else nullcontext() as port:
+        yield postgres.url(name, port)
