@@ -80,6 +80,12 @@ class TaskLive(NoetaError):
     reason, code = "TASK_LIVE", StatusCode.FAILED_PRECONDITION
 
 
+class NotBlocked(NoetaError):
+    """Only a blocked task can be resumed."""
+
+    reason, code = "NOT_BLOCKED", StatusCode.FAILED_PRECONDITION
+
+
 class DedupeConflict(NoetaError):
     """The dedupe key was used with other content."""
 

@@ -23,6 +23,8 @@ class Outcome:
     last_seq: int = 0
     # Set when the task or a descendant waits on a spent budget: which one, and how to raise it.
     over_budget: str = ""
+    # Set when the task or a descendant is blocked. Its `task_id` is the one to resume.
+    blocked: pb.Blocked | None = None
 
     @classmethod
     def from_message(cls, message: pb.Outcome) -> Self:
@@ -35,6 +37,7 @@ class Outcome:
             list(message.pending),
             message.last_seq,
             message.over_budget,
+            message.blocked if message.HasField("blocked") else None,
         )
 
     def to_message(self) -> pb.Outcome:
@@ -46,4 +49,5 @@ class Outcome:
             pending=self.pending,
             last_seq=self.last_seq,
             over_budget=self.over_budget,
+            blocked=self.blocked,
         )

@@ -135,6 +135,7 @@ class SyncClient:
     answer = _method(writes.answer)
     signal = _method(writes.signal)
     cancel = _method(writes.cancel)
+    resume = _method(writes.resume)
     post = _method(writes.post)
     set_budget = _method(writes.set_budget)
     explain = _method(reads.explain)

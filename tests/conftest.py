@@ -1,8 +1,11 @@
 """A private environment for every test, and a real store, client and runners on loopback."""
 
+import asyncio
 import gc
 import os
+import sys
 from contextlib import AsyncExitStack
+from subprocess import DEVNULL, PIPE, STDOUT
 
 import hypothesis
 import pytest
@@ -82,3 +85,19 @@ async def host(server, home, tmp_path):
             return await runners.enter_async_context(Runner(agents, RunnerSettings(**defaults | settings)))
 
         yield start
+
+
+@pytest.fixture
+def noeta(server):
+    """`await noeta(*arguments)` runs a command against `server`, and returns its exit code and output."""
+
+    async def run(*arguments):
+        command = sys.executable, "-m", "noeta_server", *arguments
+        settings = os.environ | {"NOETA_STORE": server.address, "NOETA_TOKEN": server.token}
+        process = await asyncio.create_subprocess_exec(
+            *command, env=settings, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+        )
+        output, _ = await process.communicate()
+        return process.returncode, output.decode()
+
+    return run

@@ -110,12 +110,16 @@ class Translator:
                 self._endings[body.child_id] = body
             case pb.TimerFired():
                 yield "TimerFired", {"name": body.name}
+            case pb.Resume():
+                yield "ResumeRequested", payload_of(body) | {"by": item.by}
             case pb.Cancel() | pb.External():
                 yield _named(body)
 
     def _waiting(self, waiting: pb.Waiting) -> Iterator[Named]:
         detail = from_json(waiting.detail_json, {})
-        if waiting.on == pb.WAIT_ON_INPUT and not self._awaits_input:
+        if waiting.HasField("blocked"):
+            yield "Blocked", payload_of(waiting.blocked) | {"taskId": self._task_id}
+        elif waiting.on == pb.WAIT_ON_INPUT and not self._awaits_input:
             self._awaits_input = True
             yield "InputRequested", {"answer": detail.get("answer"), "error": detail.get("turn_failed")}
         elif waiting.on in (pb.WAIT_ON_APPROVAL, pb.WAIT_ON_QUESTION):

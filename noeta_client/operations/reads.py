@@ -106,6 +106,7 @@ def tasks(
     roots_only: bool = False,
     id_prefix: str | None = None,
     unknown_outcomes: bool = False,
+    blocked: bool = False,
     limit: int | None = 100,
 ) -> Steps[list[pb.Task]]:
     """The newest tasks that pass every filter. `limit=None` lists them all."""
@@ -117,6 +118,7 @@ def tasks(
         "roots_only": roots_only,
         "id_prefix": id_prefix,
         "unknown_outcomes": unknown_outcomes,
+        "blocked": blocked,
     }
     return listed(
         session, session.store.ListTasks, from_builtins(fields, pb.ListTasksRequest), "tasks", limit

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins, to_builtins
+from noeta_client.errors import InvalidRequest
 from noeta_client.operations import reads, requests
 from noeta_client.outcome import Outcome
 from noeta_client.transport.session import FINISH, Cursor, Session, Steps
@@ -150,11 +151,24 @@ def cancel(
     reason: str = "",
     *,
     turn_only: bool = False,
+    force: bool = False,
     dedupe_key: str | None = None,
 ) -> Steps[pb.Accepted]:
-    """End a task and its descendants, or stop only its running turn."""
-    body = {"kind": "cancel", "reason": reason, "turn_only": turn_only}
+    """End a task and its descendants, or stop only its running turn. With `force`, no workflow cleans up."""
+    body = {"kind": "cancel", "reason": reason, "turn_only": turn_only, "force": force}
     return post(session, task_id, body, dedupe_key=dedupe_key)
+
+
+def resume(
+    session: Session, task_id: str, *, reuse: bool = False, rerun: bool = False, dedupe_key: str | None = None
+) -> Steps[pb.Accepted]:
+    """Try a blocked task again. In a conflict, `reuse` takes the recorded result; `rerun` runs the call."""
+    if reuse and rerun:
+        raise InvalidRequest(
+            "Give reuse or rerun, not both: one takes the recorded result, one runs the call"
+        )
+    choice = "reuse" if reuse else "rerun" if rerun else None
+    return post(session, task_id, {"kind": "resume", "choice": choice}, dedupe_key=dedupe_key)
 
 
 def post(

@@ -25,6 +25,7 @@ from .errors_pb2 import (
     ERROR_REASON_INTERNAL,
     ERROR_REASON_SCHEDULE_NOT_FOUND,
     ERROR_REASON_TASK_LIVE,
+    ERROR_REASON_NOT_BLOCKED,
 )
 from .blocked_pb2 import (
     Blocked,
@@ -225,6 +226,7 @@ from .store_service_pb2 import (
     FINDING_KIND_RUNNING,
     FINDING_KIND_CHILDREN,
     FINDING_KIND_ENDED,
+    FINDING_KIND_BLOCKED,
 )
 from .claim_service_pb2 import (
     RunnerIdentity,
@@ -387,6 +389,7 @@ __all__ = [
     "ERROR_REASON_INTERNAL",
     "ERROR_REASON_SCHEDULE_NOT_FOUND",
     "ERROR_REASON_TASK_LIVE",
+    "ERROR_REASON_NOT_BLOCKED",
     "Blocked",
     "Conflict",
     "Resume",
@@ -571,6 +574,7 @@ __all__ = [
     "FINDING_KIND_RUNNING",
     "FINDING_KIND_CHILDREN",
     "FINDING_KIND_ENDED",
+    "FINDING_KIND_BLOCKED",
     "RunnerIdentity",
     "Lease",
     "RegisterRequest",

@@ -58,7 +58,7 @@ class _WithheldEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Withheld.Val
     """It was, or there was none."""
     WITHHELD_CANCEL: _Withheld.ValueType  # 1
     """A cancel is unread. This holds back every intent but one that ends the task as failed or
-    cancelled.
+    cancelled. An intent that blocks the task is held back only by a cancel of the whole task.
     """
     WITHHELD_UNREAD: _Withheld.ValueType  # 2
     """The intent ends the task as done, and items are unread."""
@@ -78,7 +78,7 @@ WITHHELD_UNSPECIFIED: Withheld.ValueType  # 0
 """It was, or there was none."""
 WITHHELD_CANCEL: Withheld.ValueType  # 1
 """A cancel is unread. This holds back every intent but one that ends the task as failed or
-cancelled.
+cancelled. An intent that blocks the task is held back only by a cancel of the whole task.
 """
 WITHHELD_UNREAD: Withheld.ValueType  # 2
 """The intent ends the task as done, and items are unread."""

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15noeta/v1/errors.proto\x12\x08noeta.v1\"A\n\x07\x46\x61ilure\x12%\n\x06reason\x18\x01 \x01(\x0e\x32\x15.noeta.v1.ErrorReason\x12\x0f\n\x07message\x18\x02 \x01(\t*\xbd\x05\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x45RROR_REASON_BAD_TOKEN\x10\x01\x12\x1a\n\x16\x45RROR_REASON_FORBIDDEN\x10\x02\x12 \n\x1c\x45RROR_REASON_INVALID_REQUEST\x10\x03\x12\x1a\n\x16\x45RROR_REASON_TOO_LARGE\x10\x04\x12\x1f\n\x1b\x45RROR_REASON_TASK_NOT_FOUND\x10\x05\x12 \n\x1c\x45RROR_REASON_AGENT_NOT_FOUND\x10\x06\x12\x1f\n\x1b\x45RROR_REASON_BLOB_NOT_FOUND\x10\x07\x12\x1b\n\x17\x45RROR_REASON_TASK_ENDED\x10\x08\x12 \n\x1c\x45RROR_REASON_DEDUPE_CONFLICT\x10\t\x12\x1b\n\x17\x45RROR_REASON_INBOX_FULL\x10\n\x12\"\n\x1e\x45RROR_REASON_REQUEST_NOT_FOUND\x10\x0b\x12!\n\x1d\x45RROR_REASON_ALREADY_ANSWERED\x10\x0c\x12\x1f\n\x1b\x45RROR_REASON_REQUEST_CLOSED\x10\r\x12\x1b\n\x17\x45RROR_REASON_CLAIM_LOST\x10\x0e\x12\x1d\n\x19\x45RROR_REASON_SEQ_CONFLICT\x10\x0f\x12\x1c\n\x18\x45RROR_REASON_UNAVAILABLE\x10\x10\x12\x1b\n\x17\x45RROR_REASON_OVERLOADED\x10\x11\x12\x1f\n\x1b\x45RROR_REASON_UNREADABLE_LOG\x10\x12\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x13\x12#\n\x1f\x45RROR_REASON_SCHEDULE_NOT_FOUND\x10\x14\x12\x1a\n\x16\x45RROR_REASON_TASK_LIVE\x10\x15\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15noeta/v1/errors.proto\x12\x08noeta.v1\"A\n\x07\x46\x61ilure\x12%\n\x06reason\x18\x01 \x01(\x0e\x32\x15.noeta.v1.ErrorReason\x12\x0f\n\x07message\x18\x02 \x01(\t*\xdb\x05\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x45RROR_REASON_BAD_TOKEN\x10\x01\x12\x1a\n\x16\x45RROR_REASON_FORBIDDEN\x10\x02\x12 \n\x1c\x45RROR_REASON_INVALID_REQUEST\x10\x03\x12\x1a\n\x16\x45RROR_REASON_TOO_LARGE\x10\x04\x12\x1f\n\x1b\x45RROR_REASON_TASK_NOT_FOUND\x10\x05\x12 \n\x1c\x45RROR_REASON_AGENT_NOT_FOUND\x10\x06\x12\x1f\n\x1b\x45RROR_REASON_BLOB_NOT_FOUND\x10\x07\x12\x1b\n\x17\x45RROR_REASON_TASK_ENDED\x10\x08\x12 \n\x1c\x45RROR_REASON_DEDUPE_CONFLICT\x10\t\x12\x1b\n\x17\x45RROR_REASON_INBOX_FULL\x10\n\x12\"\n\x1e\x45RROR_REASON_REQUEST_NOT_FOUND\x10\x0b\x12!\n\x1d\x45RROR_REASON_ALREADY_ANSWERED\x10\x0c\x12\x1f\n\x1b\x45RROR_REASON_REQUEST_CLOSED\x10\r\x12\x1b\n\x17\x45RROR_REASON_CLAIM_LOST\x10\x0e\x12\x1d\n\x19\x45RROR_REASON_SEQ_CONFLICT\x10\x0f\x12\x1c\n\x18\x45RROR_REASON_UNAVAILABLE\x10\x10\x12\x1b\n\x17\x45RROR_REASON_OVERLOADED\x10\x11\x12\x1f\n\x1b\x45RROR_REASON_UNREADABLE_LOG\x10\x12\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x13\x12#\n\x1f\x45RROR_REASON_SCHEDULE_NOT_FOUND\x10\x14\x12\x1a\n\x16\x45RROR_REASON_TASK_LIVE\x10\x15\x12\x1c\n\x18\x45RROR_REASON_NOT_BLOCKED\x10\x16\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'noeta_client.v1.errors_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ERRORREASON']._serialized_start=103
-  _globals['_ERRORREASON']._serialized_end=804
+  _globals['_ERRORREASON']._serialized_end=834
   _globals['_FAILURE']._serialized_start=35
   _globals['_FAILURE']._serialized_end=100
 # @@protoc_insertion_point(module_scope)

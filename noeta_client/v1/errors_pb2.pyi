@@ -66,6 +66,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """NOT_FOUND."""
     ERROR_REASON_TASK_LIVE: _ErrorReason.ValueType  # 21
     """FAILED_PRECONDITION. A tree cannot be deleted until all of it has ended."""
+    ERROR_REASON_NOT_BLOCKED: _ErrorReason.ValueType  # 22
+    """FAILED_PRECONDITION. Only a blocked task can be resumed."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Each failure carries a google.rpc.ErrorInfo with the domain "noeta" and, as its
@@ -115,6 +117,8 @@ ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 20
 """NOT_FOUND."""
 ERROR_REASON_TASK_LIVE: ErrorReason.ValueType  # 21
 """FAILED_PRECONDITION. A tree cannot be deleted until all of it has ended."""
+ERROR_REASON_NOT_BLOCKED: ErrorReason.ValueType  # 22
+"""FAILED_PRECONDITION. Only a blocked task can be resumed."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

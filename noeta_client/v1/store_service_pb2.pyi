@@ -41,7 +41,7 @@ class _FollowEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Follow.ValueTy
 class Follow(_Follow, metaclass=_FollowEnumTypeWrapper):
     """How long a stream stays open, and what it carries. A task has an outcome when it has ended or,
     with its inbox read, when an interactive turn has closed or a request or a spent budget in it or a
-    descendant needs a person.
+    descendant needs a person, or a descendant is blocked. A blocked task has one whatever is unread.
     """
 
 FOLLOW_UNSPECIFIED: Follow.ValueType  # 0
@@ -75,6 +75,8 @@ class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKi
     FINDING_KIND_RUNNING: _FindingKind.ValueType  # 12
     FINDING_KIND_CHILDREN: _FindingKind.ValueType  # 13
     FINDING_KIND_ENDED: _FindingKind.ValueType  # 14
+    FINDING_KIND_BLOCKED: _FindingKind.ValueType  # 15
+    """It cannot go on until its code is mended or a person resumes it. This is the most pressing kind."""
 
 class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper):
     """What a finding is about, with those that need someone to act first."""
@@ -96,6 +98,8 @@ FINDING_KIND_TIMER: FindingKind.ValueType  # 11
 FINDING_KIND_RUNNING: FindingKind.ValueType  # 12
 FINDING_KIND_CHILDREN: FindingKind.ValueType  # 13
 FINDING_KIND_ENDED: FindingKind.ValueType  # 14
+FINDING_KIND_BLOCKED: FindingKind.ValueType  # 15
+"""It cannot go on until its code is mended or a person resumes it. This is the most pressing kind."""
 Global___FindingKind: _TypeAlias = FindingKind  # noqa: Y015
 
 @_typing.final
@@ -322,6 +326,7 @@ class Task(_message.Message):
     WAKE_AT_FIELD_NUMBER: _builtins.int
     ONE_SHOT_FIELD_NUMBER: _builtins.int
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
@@ -351,6 +356,10 @@ class Task(_message.Message):
     def usage(self) -> _content_pb2.Usage:
         """Its own model calls, without its descendants'."""
 
+    @_builtins.property
+    def blocked(self) -> _blocked_pb2.Blocked:
+        """Set while it is blocked. The message is cut to 1,000 characters, and the conflicts are left out."""
+
     def __init__(
         self,
         *,
@@ -373,10 +382,11 @@ class Task(_message.Message):
         wake_at: _builtins.float | None = ...,
         one_shot: _builtins.bool = ...,
         unknown_outcomes: _builtins.int = ...,
+        blocked: _blocked_pb2.Blocked | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "blocked", b"blocked", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "created_at", b"created_at", "error", b"error", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "created_at", b"created_at", "error", b"error", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wake_at: _TypeAlias = _typing.Literal["wake_at"]  # noqa: Y015
     _WhichOneofArgType__wake_at: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at"]  # noqa: Y015
@@ -869,6 +879,7 @@ class ListTasksRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     root_id: _builtins.str
@@ -879,6 +890,8 @@ class ListTasksRequest(_message.Message):
     page_token: _builtins.str
     unknown_outcomes: _builtins.bool
     """Only tasks that have a call whose outcome is unknown."""
+    blocked: _builtins.bool
+    """Only tasks that are blocked."""
     @_builtins.property
     def statuses(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskStatus.ValueType]: ...
     def __init__(
@@ -893,10 +906,11 @@ class ListTasksRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         unknown_outcomes: _builtins.bool = ...,
+        blocked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "id_prefix", b"id_prefix", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "statuses", b"statuses", "unknown_outcomes", b"unknown_outcomes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "blocked", b"blocked", "id_prefix", b"id_prefix", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "statuses", b"statuses", "unknown_outcomes", b"unknown_outcomes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,6 +23,7 @@ _PANELS = {
         "signal": "manage.tasks.signal",
         "fork": "manage.tasks.fork",
         "cancel": "manage.tasks.cancel",
+        "resume": "manage.tasks.resume",
         "schedule": "manage.schedules.app",
     },
     "Answer an agent": {

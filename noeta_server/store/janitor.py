@@ -16,7 +16,7 @@ from noeta_server.store.archive import deletion
 from noeta_server.store.archive.jobs import Jobs
 from noeta_server.store.db.database import Database
 from noeta_server.store.dispatch import abandoned, runners, schedules
-from noeta_server.store.tasks import broadcasts, pending, spending
+from noeta_server.store.tasks import blocks, broadcasts, pending, spending
 from noeta_server.store.tasks.records import blobs, pages
 from noeta_server.store.txn.parts import Parts, Room
 from noeta_server.store.txn.rows import Name, TaskRow, select_tasks
@@ -139,7 +139,7 @@ class Janitor:
 
 
 def _followed(db: Connection, names: list[Name]) -> list[tuple[TaskRow, bool]]:
-    """Each task, and whether a request or a spent budget in its tree is waiting for a person."""
+    """Each task, and whether a request, a spent budget or a block in its tree is waiting for a person."""
     by_namespace: dict[str, list[str]] = {}
     for namespace, task_id in names:
         by_namespace.setdefault(namespace, []).append(task_id)
@@ -147,7 +147,8 @@ def _followed(db: Connection, names: list[Name]) -> list[tuple[TaskRow, bool]]:
     for namespace, ids in by_namespace.items():
         rows = [TaskRow(*row) for row in select_tasks(db, namespace, ids)]
         roots = {task.tree_id for task in rows if task.children}
-        trees = pending.blocked_trees(db, namespace, roots) | spending.stalled_trees(db, namespace, roots)
+        trees = pending.waiting_trees(db, namespace, roots) | spending.stalled_trees(db, namespace, roots)
+        trees |= blocks.blocked_trees(db, namespace, roots)
         found += [(task, bool(task.children) and task.tree_id in trees) for task in rows]
     return found
 

@@ -68,7 +68,7 @@ class Replicas:
         self._ready |= ready
         for task in changed:
             self._tasks.add((task.namespace, task.id))
-            if task.open_requests or task.stalled:
+            if task.may_need_person:
                 self._tasks.update((task.namespace, ancestor) for ancestor in task.ancestors())
         self._runners.update((task.namespace, task.runner_id or "") for task in posted)
         if changed:

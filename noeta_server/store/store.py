@@ -23,7 +23,15 @@ from noeta_server.store.dispatch import claims, runners, schedules
 from noeta_server.store.janitor import Janitor
 from noeta_server.store.queries import backlog, explanations, listings
 from noeta_server.store.replicas import Replicas
-from noeta_server.store.tasks import appends, broadcasts, budgets, creation, inbox, outcomes, spending
+from noeta_server.store.tasks import (
+    appends,
+    broadcasts,
+    budgets,
+    creation,
+    outcomes,
+    posting,
+    spending,
+)
 from noeta_server.store.tasks.records import blobs, pages, snapshots
 from noeta_server.store.tasks.records.logs import PAGE_BYTES
 from noeta_server.store.tasks.records.pages import Page
@@ -64,7 +72,7 @@ async def open_store(
             store.postgres = cast("Postgres", database)
             await stack.enter_async_context(Replicas(store.postgres, writer, janitor, wakeups))
         if metrics.meters:
-            stack.enter_context(metrics.meters.watching(lambda: database.read(backlog.by_queue, clock())))
+            stack.enter_context(metrics.meters.watching(lambda: database.read(backlog.read_gauges, clock())))
         yield store
 
 
@@ -103,7 +111,7 @@ class Store:
         self, caller: Caller, request: pb.PostRequest, follower: Follower | None = None
     ) -> pb.Accepted:
         return await self._accept(
-            caller, request.task_id, follower, lambda batch: inbox.post(batch, caller, request)
+            caller, request.task_id, follower, lambda batch: posting.post(batch, caller, request)
         )
 
     async def _accept(

@@ -1,8 +1,8 @@
 """The switch for metrics. While `meters` is None, checking it is all that they cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from noeta_server.telemetry.prometheus import Meters
@@ -24,6 +24,14 @@ class Backlog(NamedTuple):
     queue: str
     tasks: int
     oldest_s: float
+
+
+class Gauges(NamedTuple):
+    """What each scrape reads from the database."""
+
+    backlogs: list[Backlog]
+    # How many tasks are blocked, by BlockCause.
+    blocked: Mapping[Any, int]
 
 
 @contextmanager

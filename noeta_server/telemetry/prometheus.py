@@ -18,9 +18,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from noeta_client import v1 as pb
+from noeta_client.codec.enums import enum_word
 from noeta_client.errors import Unavailable
 from noeta_server.startup import StartupError
-from noeta_server.telemetry.metrics import Backlog, Grant
+from noeta_server.telemetry.metrics import Gauges, Grant
 from noeta_server.transport.listening import split_listen
 
 _LABEL_VALUES = 50
@@ -30,7 +31,7 @@ _COMMIT_TASKS = (1, 2, 5, 10, 25, 50, 100, 250, 1000)
 _WAIT_SECONDS = (0.001, 0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 3600)
 _TOKEN_TYPES = ("uncached", "cache_read", "cache_write", "output")
 
-ReadBacklog = Callable[[], Coroutine[Any, Any, list[Backlog]]]
+ReadGauges = Callable[[], Coroutine[Any, Any, Gauges]]
 
 
 class _Bounded:
@@ -83,9 +84,9 @@ class Meters:
             self._tokens.labels(model, kind).inc(getattr(usage, kind))
 
     @contextmanager
-    def watching(self, read: ReadBacklog) -> Iterator[None]:
+    def watching(self, read: ReadGauges) -> Iterator[None]:
         """Until the block ends, each scrape runs `read` on this event loop."""
-        collector = _Queues(read, self._queue)
+        collector = _StoredTasks(read, self._queue)
         self.registry.register(collector)
         try:
             yield
@@ -93,8 +94,8 @@ class Meters:
             self.registry.unregister(collector)
 
 
-class _Queues(Collector):
-    def __init__(self, read: ReadBacklog, label: _Bounded) -> None:
+class _StoredTasks(Collector):
+    def __init__(self, read: ReadGauges, label: _Bounded) -> None:
         self._read, self._label, self._loop = read, label, asyncio.get_running_loop()
         # A queue that has emptied reads 0, where a missing series would look like a failed scrape.
         self._known = {label("default")}
@@ -102,10 +103,11 @@ class _Queues(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
         try:
-            backlogs = [(self._label(each.queue), each) for each in reading.result(_READ_WAIT_S)]
+            gauges = reading.result(_READ_WAIT_S)
         except (Unavailable, TimeoutError):
             reading.cancel()
             return  # The other metrics matter most while the database is away.
+        backlogs = [(self._label(each.queue), each) for each in gauges.backlogs]
         self._known = known = self._known | {queue for queue, _ in backlogs}
         tasks = GaugeMetricFamily("noeta_queue_tasks", "Due tasks that no runner has.", labels=["queue"])
         age = GaugeMetricFamily("noeta_queue_age_seconds", "The wait of the oldest one.", labels=["queue"])
@@ -113,7 +115,15 @@ class _Queues(Collector):
             found = [each for label, each in backlogs if label == queue]
             tasks.add_metric([queue], sum(each.tasks for each in found))
             age.add_metric([queue], max((each.oldest_s for each in found), default=0))
-        yield from (tasks, age)
+        blocked = GaugeMetricFamily("noeta_blocked_tasks", "Tasks that are blocked.", labels=["cause"])
+        counts = dict.fromkeys((enum_word(pb.BlockCause, each) for each in pb.BlockCause.values()[1:]), 0)
+        for cause, count in gauges.blocked.items():
+            # Causes that this release does not know share one series.
+            word = enum_word(pb.BlockCause, cause)
+            counts[word] = counts.get(word, 0) + count
+        for word, count in counts.items():
+            blocked.add_metric([word], count)
+        yield from (tasks, age, blocked)
 
 
 @contextmanager

@@ -70,7 +70,7 @@ ROUTES = (
     Route(
         "POST",
         f"{_TASK}/inbox",
-        "Send a message, answer, signal or cancel",
+        "Send a message, answer, signal, cancel or resume",
         tasks.post_to_inbox,
         pb.Accepted,
         body=pb.InboxBody,

@@ -50,6 +50,16 @@ def ended(status=pb.TASK_STATUS_DONE, answer=""):
     return pb.Event(task_ended={"status": status, "answer": answer})
 
 
+def blocked(cause=pb.BLOCK_CAUSE_REPLAY_CONFLICT, message="The step 'pay' has other arguments"):
+    conflicts = [{"name": "pay", "call": 1}] if cause == pb.BLOCK_CAUSE_REPLAY_CONFLICT else []
+    why = {"cause": cause, "message": message, "version": "v2", "conflicts": conflicts}
+    return pb.Event(waiting={"on": pb.WAIT_ON_EXTERNAL, "blocked": why})
+
+
+def of_run(**record):
+    return pb.Event(extension_recorded={"workflow": record})
+
+
 def child(task_id, agent="desk", **fields):
     return pb.NewChild(task_id=task_id, agent=agent, say=say("help"), **fields)
 
@@ -83,6 +93,10 @@ class User:
         while page := (await self.store.read_page(self.caller, task_id, len(log))).page.events:
             log += page
         return log
+
+    async def problems(self, **fields):
+        responses = self.store.verify(self.caller, pb.VerifyRequest(**fields))
+        return [each async for response in responses for each in response.problems]
 
     async def kinds(self, task_id):
         return [recorded.event.WhichOneof("type") for recorded in await self.log(task_id)]

@@ -11,6 +11,7 @@ noeta chat --config '{"max_turns": 20}'
 noeta chat --app app.py --task 3fa8
 noeta tasks
 noeta tasks --status waiting --status failed --agent desk
+noeta tasks --blocked
 noeta tasks --limit 0 --json
 noeta show 3fa8
 noeta show 3fa8 --json
@@ -24,6 +25,9 @@ noeta fork 3fa8 "Try another way"
 noeta fork 3fa8 --through 12
 noeta cancel 3fa8 --reason "No longer needed"
 noeta cancel 3fa8 --turn-only
+noeta cancel 3fa8 --force
+noeta resume 3fa8
+noeta resume 3fa8 --reuse
 noeta schedule add digest "0 9 * * MON-FRI" "Sum up yesterday" --agent desk
 noeta schedule list
 noeta schedule pause digest

@@ -23,4 +23,4 @@ class ExitCode(IntEnum):
             return cls.CANCELLED
         if outcome.error or outcome.status == "failed":
             return cls.FAILED
-        return cls.NEEDS_PERSON if outcome.pending or outcome.over_budget else cls.OK
+        return cls.NEEDS_PERSON if outcome.pending or outcome.over_budget or outcome.blocked else cls.OK

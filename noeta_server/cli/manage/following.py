@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from noeta_client import Outcome, SyncClient
 from noeta_client import v1 as pb
 from noeta_client.errors import AlreadyAnswered, NoetaError, RequestClosed, TaskEnded, Unavailable
+from noeta_client.operations.blocks import blocked_finding
 from noeta_server.cli.manage.asking import ask
-from noeta_server.cli.output.findings import telling_of_no_runner
+from noeta_server.cli.output.findings import describe, telling_of_no_runner
 from noeta_server.cli.output.terminal import note, report_error, write_json
 from noeta_server.cli.output.transcript import Transcript
 
@@ -107,6 +108,8 @@ class Follower:
             report_error(outcome.error)
         if outcome.over_budget:
             note(outcome.over_budget, "yellow")
+        if outcome.blocked:
+            note(describe(blocked_finding(outcome.blocked), self._task_id), "yellow")
         for request in outcome.pending:
             what = f"{request.tool} {request.input_json}" if request.tool else request.prompt
             note(f"waiting for a person: {what}", "yellow")

@@ -12,8 +12,14 @@ from noeta_server.cli.common.options import Json, Store, TaskId, Token
 from noeta_server.cli.output.findings import describe
 from noeta_server.cli.output.terminal import one_line, write
 
-# The kinds up to this one call for a person.
-_NEEDS_SOMEONE = pb.FINDING_KIND_UNKNOWN_OUTCOME
+_NEED_SOMEONE = (
+    pb.FINDING_KIND_BLOCKED,
+    pb.FINDING_KIND_APPROVAL,
+    pb.FINDING_KIND_QUESTION,
+    pb.FINDING_KIND_BUDGET,
+    pb.FINDING_KIND_NO_RUNNER,
+    pb.FINDING_KIND_UNKNOWN_OUTCOME,
+)
 
 
 def show(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
@@ -34,4 +40,4 @@ def show(task: TaskId, json: Json = False, store: Store = None, token: Token = N
         if text:
             write(f"{label}: {one_line(text)}")
     for finding in findings:
-        write(f"\n{describe(finding, found.id)}", color="yellow" if finding.kind <= _NEEDS_SOMEONE else None)
+        write(f"\n{describe(finding, found.id)}", color="yellow" if finding.kind in _NEED_SOMEONE else None)

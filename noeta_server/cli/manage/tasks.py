@@ -1,10 +1,10 @@
-"""`noeta tasks`, `events`, `send`, `signal`, `fork` and `cancel`."""
+"""`noeta tasks`, `events`, `send`, `signal`, `fork`, `cancel` and `resume`."""
 
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from noeta_client import codec
 from noeta_client import v1 as pb
@@ -34,6 +34,7 @@ def tasks(
         list[Status] | None, Option(case_sensitive=False, help="Only tasks in this status. Repeatable.")
     ] = None,
     agent: Annotated[str, Option(metavar="NAME", help="Only this agent's tasks.")] = "",
+    blocked: Annotated[bool, Option("--blocked", help="Only tasks that are blocked.")] = False,
     limit: Annotated[int, Option(metavar="N", min=0, help="The most to list; 0 for all.")] = 50,
     json: Json = False,
     store: Store = None,
@@ -41,7 +42,9 @@ def tasks(
 ) -> None:
     """List tasks, newest first."""
     with open_client(store, token) as client:
-        found = client.tasks(statuses=status or (), agent=agent, limit=limit + 1 if limit else None)
+        found = client.tasks(
+            statuses=status or (), agent=agent, blocked=blocked, limit=limit + 1 if limit else None
+        )
     listed = found[: limit or None]
     write_list(listed, "tasks", ["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], _task_row, json)
     if len(found) > len(listed):
@@ -50,7 +53,9 @@ def tasks(
 
 def _task_row(task: pb.Task) -> list[str]:
     status = status_word(task.status)
-    if task.status == pb.TASK_STATUS_WAITING and task.waiting_on:
+    if task.HasField("blocked"):
+        status += " (blocked)"
+    elif task.status == pb.TASK_STATUS_WAITING and task.waiting_on:
         status += f" ({enum_word(pb.WaitOn, task.waiting_on)})"
     updated = f"{datetime.fromtimestamp(task.updated_at):%m-%d %H:%M}"
     return [for_table(task.id), task.agent, status, updated, task.title]
@@ -145,6 +150,7 @@ def fork(
 def cancel(
     task: TaskId,
     turn_only: Annotated[bool, Option("--turn-only", help="Stop the running turn; keep the task.")] = False,
+    force: Annotated[bool, Option("--force", help="End workflows at once, with no clean-up.")] = False,
     reason: Annotated[str, Option(help="Why, for the log.")] = "",
     json: Json = False,
     store: Store = None,
@@ -153,5 +159,21 @@ def cancel(
     """Cancel a task and its descendants."""
     with open_client(store, token) as client:
         task = resolve(client, task)
-        accepted = client.cancel(task, reason=reason, turn_only=turn_only)
+        accepted = client.cancel(task, reason=reason, turn_only=turn_only, force=force)
     acknowledge(accepted, f"asked {task} to stop", json)
+
+
+def resume(
+    task: TaskId,
+    reuse: Annotated[bool, Option("--reuse", help="In a conflict, take the recorded result.")] = False,
+    rerun: Annotated[bool, Option("--rerun", help="In a conflict, run the new call.")] = False,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Try a blocked task again."""
+    if reuse and rerun:
+        raise BadParameter("give --reuse or --rerun, not both")
+    with open_client(store, token) as client:
+        accepted = client.resume(resolve(client, task), reuse=reuse, rerun=rerun)
+    acknowledge(accepted, f"resumed {accepted.task_id}", json)

@@ -95,7 +95,8 @@ def chat(
         follower = Follower(session.client, task, as_json=json)
         while True:
             outcome = follower.until_outcome(partial(session.client.cancel, task, turn_only=True))
-            if outcome.status != "waiting" or outcome.pending or (text := next(messages, None)) is None:
+            stuck = outcome.status != "waiting" or outcome.pending or outcome.blocked
+            if stuck or (text := next(messages, None)) is None:
                 raise Exit(ExitCode.of(outcome))
             session.client.send(task, text, images=images)
             images = []

@@ -94,5 +94,7 @@ def _prepare_post(post: pb.NewPost) -> None:
         prepare_signal(post.body.external)
     elif kind == "answer" and post.body != expiry(post.task_id, post.body.answer.request_id).body:
         raise Forbidden("A runner cannot answer a request; it may only deny one, as a deadline does")
+    elif kind == "resume":
+        raise Forbidden("A runner cannot resume a task; post that with a client's token")
     elif kind == "budget_set":
         raise Forbidden("A runner cannot set a budget; call SetBudget with a client's token")

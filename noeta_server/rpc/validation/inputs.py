@@ -47,7 +47,7 @@ def prepare_post(request: pb.PostRequest) -> list[bytes]:
     if kind == "message":
         return _prepare_say(body.message)
     if kind is None:
-        raise InvalidRequest("Give text, or a body with a message, cancel, answer or external")
+        raise InvalidRequest("Give text, or a body with a message, cancel, answer, external or resume")
     if kind == "budget_set":
         raise InvalidRequest("Clients cannot post body.budget_set; call SetBudget")
     if kind in ("child_ended", "timer"):
@@ -57,6 +57,10 @@ def prepare_post(request: pb.PostRequest) -> list[bytes]:
         _prepare_answer(body.answer)
     elif kind == "external":
         prepare_signal(body.external)
+    elif kind == "resume":
+        check_enum(body.resume.choice, pb.ResumeChoice.DESCRIPTOR, "resume.choice")
+    elif body.cancel.force and body.cancel.turn_only:
+        raise InvalidRequest("A forced cancel ends the whole task; give force or turn_only, not both")
     return []
 
 

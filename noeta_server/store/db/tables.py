@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -80,6 +80,10 @@ tasks = Table(
     Column("stalled", LargeBinary),
     Column("unknown_outcomes", BigInteger),
     Column("sole_model", LargeBinary),
+    Column("forced", Boolean),
+    Column("block_cause", Integer),
+    Column("block_version", LargeBinary),
+    Column("block_message", LargeBinary),
     _required("updated_at", Double),
     _required("last_seq", BigInteger),
     _required("inbox_taken", BigInteger),
@@ -99,6 +103,8 @@ tasks = Table(
     _partial("tasks_by_parent", "parent_id", "key", having="parent_id"),
     _partial("tasks_by_root", "root_id", "key", having="root_id"),
     _partial("tasks_stalled", "root_id", "namespace", having="stalled"),
+    _partial("tasks_blocked", "namespace", "key", having="block_cause"),
+    _partial("tasks_blocked_in_tree", "root_id", "namespace", having="block_cause"),
     _partial("tasks_to_review", "review_at", having="review_at"),
 )
 

@@ -1,23 +1,27 @@
 """Tasks that no runner will end: cancelled with no host, fatal to their runners, or refused by all."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from noeta_client import v1 as pb
+from noeta_client.errors import UnreadableLog
 from noeta_server.kernel.agent.endings import force_end
 from noeta_server.kernel.agent.state import TaskState
 from noeta_server.kernel.task.events import input_taken
 from noeta_server.store.db.statements import Statement, arg
-from noeta_server.store.db.tables import refusals, runners, tasks
+from noeta_server.store.db.tables import events, refusals, runners, tasks
 from noeta_server.store.tasks import effects, hosts, inbox, suspects
-from noeta_server.store.tasks.records import logs
+from noeta_server.store.tasks.records import logs, pages
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import Name, TaskRow
 
 _NO_TAKER_S = 600.0
 _REVIEW_AGAIN_S = 1.0
+# A run's clean-up may take days. A forced cancel brings its review forward.
+_REVIEW_CLEAN_UP_S = 60.0
 _REVIEWS_AT_ONCE = 64
 
 _DUE = Statement(
@@ -39,10 +43,12 @@ def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
         task = batch.task(*name)
         if task.ended:
             continue
-        if _verdict(batch, task):
+        if verdict := _verdict(batch, task):
             doomed.append(replace(task))
         soon = batch.now + _REVIEW_AGAIN_S
-        if task.cancelled or task.takeovers >= suspects.FATAL - 1:
+        if not verdict and _clean_up_is_idle(batch, task):
+            task.review_at = batch.now + _REVIEW_CLEAN_UP_S
+        elif task.cancelled or task.takeovers >= suspects.FATAL - 1:
             task.review_at = soon
         else:
             task.review_at = None if task.refused_at is None else max(soon, task.refused_at + _NO_TAKER_S)
@@ -60,6 +66,8 @@ def end(batch: Batch, name: Name, state: TaskState, after_seq: int) -> int | Non
         inbox.Allowance().fill(batch, task, unread)
     more = len(unread.items) < task.unread
     new = [input_taken(unread.items)] if more else force_end(state, unread.items, *verdict)
+    if task.forced and not more:
+        new[-1].task_ended.forced = True
     facts = effects.survey(task, new, may_end=True)
     # The store writes under an epoch of its own, which fences out the last holder.
     task.epoch += 1
@@ -77,13 +85,34 @@ def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str]
         return None
     fatal = suspects.losses(task) >= suspects.FATAL
     if task.cancelled:
-        return (pb.TASK_STATUS_CANCELLED, "") if fatal or not _hosted(batch, task) else None
+        abandoned = fatal or not (_hosted(batch, task) or _will_clean_up(batch, task))
+        return (pb.TASK_STATUS_CANCELLED, "") if abandoned else None
     if fatal:
         count = suspects.losses(task)
         return pb.TASK_STATUS_FAILED, f"restart_limit: its runner was lost {count} times with no new result"
     if task.refused_at is not None and task.refused_at + _NO_TAKER_S <= batch.now:
         return pb.TASK_STATUS_FAILED, f"plugin_missing: {hosts.refusal(batch.reading(refusals), task)}"
     return None
+
+
+def _will_clean_up(batch: Batch, task: TaskRow) -> bool:
+    """A run that has started cleans up when it is cancelled, however long it must wait for a runner."""
+    if task.forced:
+        return False
+    with suppress(UnreadableLog):
+        for recorded in pages.read_all(batch.reading(events), task):
+            if recorded.event.extension_recorded.workflow.HasField("run_started"):
+                return True
+            if recorded.event.HasField("model_called"):
+                break
+    return False
+
+
+def _clean_up_is_idle(batch: Batch, task: TaskRow) -> bool:
+    """Of a task that the store is not ending: it is cancelled, and waits for a runner or in its clean-up."""
+    if not task.cancelled or task.forced or task.runner_id is not None:
+        return False
+    return task.status == pb.TASK_STATUS_WAITING or not _hosted(batch, task)
 
 
 def _hosted(batch: Batch, task: TaskRow) -> bool:

@@ -1,9 +1,11 @@
-"""What is waiting for a runner, for the metrics."""
+"""What is waiting for a runner or is blocked, for the metrics."""
 
 from sqlalchemy import Connection, func, select
 
+from noeta_client import v1 as pb
 from noeta_server.store.db.tables import tasks
-from noeta_server.telemetry.metrics import Backlog
+from noeta_server.store.tasks.blocks import IS_BLOCKED
+from noeta_server.telemetry.metrics import Backlog, Gauges
 
 
 def by_queue(db: Connection, now: float) -> list[Backlog]:
@@ -13,3 +15,12 @@ def by_queue(db: Connection, now: float) -> list[Backlog]:
         .group_by(tasks.c.queue)
     )
     return [Backlog(queue, count, now - oldest) for queue, count, oldest in db.execute(due)]
+
+
+def blocked_by_cause(db: Connection) -> dict[pb.BlockCause.ValueType, int]:
+    counts = select(tasks.c.block_cause, func.count()).where(IS_BLOCKED).group_by(tasks.c.block_cause)
+    return dict(db.execute(counts).all())
+
+
+def read_gauges(db: Connection, now: float) -> Gauges:
+    return Gauges(by_queue(db, now), blocked_by_cause(db))

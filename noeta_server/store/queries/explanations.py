@@ -9,11 +9,12 @@ from noeta_client import v1 as pb
 from noeta_client.codec.enums import status_word
 from noeta_client.contract.text import clip, from_json
 from noeta_client.errors import UnreadableLog
+from noeta_client.operations.blocks import blocked_finding
 from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import hosts, pending, spending, suspects
+from noeta_server.store.tasks import blocks, hosts, pending, spending, suspects
 from noeta_server.store.tasks.records import pages
-from noeta_server.store.txn.rows import TaskRow, read_task
+from noeta_server.store.txn.rows import TaskRow, below, read_task
 
 _MOST_FINDINGS = 20
 _SAMPLE = 100
@@ -31,13 +32,21 @@ def explain(db: Connection, namespace: str, task_id: str, now: float, lease_s: f
     others = [_request(each, now) for each in requests]
     for task in _live_descendants(db, top) if top.children else ():
         others += [each for each in explainer.findings(task) if each.kind != pb.FINDING_KIND_CHILDREN]
-    others.sort(key=lambda finding: (finding.task_id != top.id, finding.kind))
+    others.sort(key=lambda finding: (finding.task_id != top.id, _urgency(finding.kind)))
     return pb.ExplainResponse(findings=[*own, *others][:_MOST_FINDINGS])
 
 
+def _urgency(kind: pb.FindingKind.ValueType) -> int:
+    return 0 if kind == pb.FINDING_KIND_BLOCKED else kind
+
+
 def _live_descendants(db: Connection, top: TaskRow) -> list[TaskRow]:
-    live = spending.below(top).where(tasks.c.status < pb.TASK_STATUS_DONE, tasks.c.key != top.key)
-    queries = live.order_by(tasks.c.key).limit(_SAMPLE), spending.stalled_below(top).limit(1)
+    live = below(top).where(tasks.c.status < pb.TASK_STATUS_DONE, tasks.c.key != top.key)
+    queries = (
+        live.order_by(tasks.c.key).limit(_SAMPLE),
+        spending.stalled_below(top).limit(1),
+        blocks.blocked_below(top).limit(_MOST_FINDINGS),
+    )
     return list(
         {
             row.key: TaskRow(*row) for query in queries for row in db.execute(query) if row.key != top.key
@@ -77,6 +86,9 @@ class _Explainer:
             cause = f": {task.error.decode()}" if task.error else "."
             remedy = "" if status == "done" else f"noeta fork {task.id} goes on from where it stopped"
             yield pb.FINDING_KIND_ENDED, f"It ended {status} {self._ago(task.updated_at)}{cause}", remedy
+        elif blocked := blocks.summary(task):
+            finding = blocked_finding(blocked)
+            yield finding.kind, finding.text, finding.remedy
         elif task.status == pb.TASK_STATUS_WAITING:
             yield from self._waiting(task)
         elif task.runner_id is None:
@@ -108,7 +120,10 @@ class _Explainer:
             )
         queue = "" if task.queue == "default" else f" --queue {shlex.quote(task.queue)}"
         text = f"No live runner hosts the agent {task.agent!r} on the queue {task.queue!r}."
-        return pb.FINDING_KIND_NO_RUNNER, text, f"noeta runner APP{queue}"
+        remedy = f"noeta runner APP{queue}"
+        if task.cancelled and not task.forced:
+            remedy += f", or noeta cancel {shlex.quote(task.id)} --force to end it with no clean-up"
+        return pb.FINDING_KIND_NO_RUNNER, text, remedy
 
     def _queued(self, task: TaskRow) -> _Said:
         text = f"It became ready {self._ago(task.due_at or self._now)}, and waits for room on a runner."

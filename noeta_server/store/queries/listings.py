@@ -10,7 +10,7 @@ from noeta_client.errors import InvalidRequest
 from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import agents, requests, runners, tasks
 from noeta_server.store.db.visibility import VISIBLE
-from noeta_server.store.tasks import pending
+from noeta_server.store.tasks import blocks, pending
 from noeta_server.store.txn.rows import TaskRow, read_task
 
 _MOST_RUNNERS = 1000
@@ -42,6 +42,7 @@ def _summary(task: TaskRow) -> pb.Task:
         wake_at=task.wake_at,
         one_shot=bool(task.one_shot),
         unknown_outcomes=task.unknown_outcomes or 0,
+        blocked=blocks.summary(task),
     )
 
 
@@ -73,7 +74,7 @@ def _ranges(namespace: str, request: pb.ListTasksRequest) -> list[list[ColumnEle
         return [[*within, tasks.c.root_id == request.root_id], [*within, is_the_root]]
     if request.parent_id or request.id_prefix:
         return [within]
-    if request.unknown_outcomes:
+    if request.unknown_outcomes or request.blocked:
         return [[here, within[1]]]
     return [[here, tasks.c.status == status] for status in sorted(statuses)]
 
@@ -86,6 +87,8 @@ def _filters(request: pb.ListTasksRequest) -> Iterator[ColumnElement[bool]]:
         yield tasks.c.parent_id == request.parent_id
     if request.unknown_outcomes:
         yield tasks.c.unknown_outcomes.is_not(None)
+    if request.blocked:
+        yield blocks.IS_BLOCKED
     if request.roots_only:
         yield tasks.c.parent_id.is_(None)
     if prefix := request.id_prefix:

@@ -74,7 +74,7 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     effects.record(batch, task, facts[: len(new)])
     for target, post in posts:
         inbox.deliver(batch, target, post.body, post.dedupe_key)
-    withheld = _hindrance(task, intent[-1]) if intent and task.inbox_seq > task.inbox_taken else None
+    withheld = _hindrance(batch, task, intent[-1]) if intent and task.inbox_seq > task.inbox_taken else None
     if task.budgets and withheld is None:
         withheld = budgets.hindrance(batch, task, entry)
     if children and withheld is None:
@@ -101,10 +101,12 @@ def _target(batch: Batch, task: TaskRow, post: pb.NewPost) -> TaskRow | None:
     return target
 
 
-def _hindrance(task: TaskRow, last: pb.Event) -> pb.AppendResult | None:
+def _hindrance(batch: Batch, task: TaskRow, last: pb.Event) -> pb.AppendResult | None:
     """Why unread items hold back an intent that ends with this event."""
     ending = last.task_ended.status
     if ending in (pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED):
+        return None
+    if last.waiting.HasField("blocked") and not inbox.has_unread_task_cancel(batch, task):
         return None
     if task.cancel_seq > task.inbox_taken:
         return pb.AppendResult(withheld=pb.WITHHELD_CANCEL)

@@ -11,7 +11,7 @@ from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
-from noeta_server.store.tasks import broadcasts, inbox, ledgers
+from noeta_server.store.tasks import broadcasts, ledgers, posting
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.prices import Prices
@@ -87,7 +87,7 @@ def set_budget(batch: Batch, caller: Caller, request: pb.SetBudgetRequest) -> pb
         raise InvalidRequest(why)
     body = pb.InboxBody(budget_set=pb.BudgetSet(task_id=owner.id, budget=request.budget))
     post = pb.PostRequest(task_id=owner.id, body=body, dedupe_key=request.dedupe_key)
-    accepted = inbox.post(batch, caller, post)
+    accepted = posting.post(batch, caller, post)
     if owner.children and not accepted.repeat:
         broadcasts.send(batch, owner, body)
     return pb.SetBudgetResponse(accepted=accepted)

@@ -24,8 +24,6 @@ from noeta_server.store.txn.rows import TaskRow
 _SUMMARY_CHARS = 1000
 _ENDINGS = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED)
 
-_PARENT_ENDED = pb.InboxBody(cancel=pb.Cancel(reason="its parent ended"))
-
 _FORGET_REFUSALS = Statement(delete(refusals).where(refusals.c.task_key == arg(0)))
 
 # An event's type, the event, and the requests that it lists.
@@ -44,6 +42,8 @@ def survey(task: TaskRow, new: Sequence[pb.Event], *, may_end: bool) -> list[Fac
         elif kind == "waiting" or (
             kind == "extension_recorded" and event.extension_recorded.core.HasField("parked")
         ):
+            if event.waiting.HasField("blocked") and event.waiting.on != pb.WAIT_ON_EXTERNAL:
+                raise InvalidRequest("Waiting.blocked goes only with WAIT_ON_EXTERNAL")
             listed = _listed_by(task, event)
         elif kind == "task_ended":
             if not may_end or len(facts) + 1 < len(new) or event.task_ended.status not in _ENDINGS:
@@ -131,24 +131,37 @@ def settle(batch: Batch, task: TaskRow, last: Fact, keep_claim: bool = False) ->
     task.error = clip(outcome.error, _SUMMARY_CHARS).encode()
     if kind == "waiting":
         lifecycle.wait(batch, task, event.waiting, keep_claim)
+        if task.cancelled and task.open_requests and not task.blocked:
+            # The run is cleaning up, and no longer waits for what it asked before the cancel.
+            pending.close_unlisted(batch, task, event.waiting.ids)
     else:
         _end(batch, task, event.task_ended)
 
 
 def _end(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
     lifecycle.finish(task, ended.status)
+    task.forced = ended.forced or task.forced
     snapshots.drop(batch, task)
     if task.epoch > 1:  # A refusal ends a claim, so a task that ends under its first has none.
         batch.write(_FORGET_REFUSALS, (task.key,))
     if task.open_requests:
         pending.close_call(batch, task, None)
     if task.children:
-        broadcasts.send(batch, task, _PARENT_ENDED)
+        cancel_children(batch, task, force=task.forced)
     tell_parent(batch, task, ended)
 
 
+def _parent_ended(force: bool | None) -> pb.InboxBody:
+    return pb.InboxBody(cancel=pb.Cancel(reason="its parent ended", force=bool(force)))
+
+
+def cancel_children(batch: Batch, parent: TaskRow, *, force: bool | None) -> None:
+    broadcasts.send(batch, parent, _parent_ended(force))
+
+
 def cancel_orphan(batch: Batch, child: TaskRow) -> None:
-    inbox.deliver(batch, child, _PARENT_ENDED, "")
+    parent = batch.task(child.namespace, child.parent_id or "")
+    inbox.deliver(batch, child, _parent_ended(parent.forced), "")
 
 
 def report_key(child: TaskRow) -> str:

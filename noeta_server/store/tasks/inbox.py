@@ -1,4 +1,4 @@
-"""Inboxes: posting to them, and handing their unread items to runners."""
+"""Inboxes: adding items to them, and handing their unread items to runners."""
 
 import hashlib
 from typing import NamedTuple
@@ -9,22 +9,10 @@ from sqlalchemy import func, null, select, update
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, UNREAD_ITEMS
 from noeta_client.contract.text import clip
-from noeta_client.errors import (
-    AlreadyAnswered,
-    DedupeConflict,
-    InboxFull,
-    InvalidRequest,
-    RequestClosed,
-    RequestNotFound,
-    TaskEnded,
-)
-from noeta_server.kernel.task.waits import check_answer
 from noeta_server.store.db.statements import Statement, arg, insert_into
 from noeta_server.store.db.tables import inbox
 from noeta_server.store.tasks import ledgers, lifecycle, pending
-from noeta_server.store.tasks.records import blobs
 from noeta_server.store.txn.batch import Batch
-from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.rows import TaskRow
 
 BY_DEADLINE = "deadline"
@@ -42,7 +30,7 @@ _PAYLOADS = Statement(select(inbox.c.payload).where(*_RANGE).order_by(inbox.c.se
 _DROP = Statement(update(inbox).values(payload=null()).where(*_RANGE))
 
 
-class _Earlier(NamedTuple):
+class Earlier(NamedTuple):
     seq: int
     digest: bytes
 
@@ -56,54 +44,10 @@ def digest_of(*messages: Message) -> bytes:
     return digest.digest()[:16]
 
 
-def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
-    """A client's post."""
-    task, body = batch.task(caller.namespace, request.task_id), request.body
-    kind, key = body.WhichOneof("kind"), _key_for(body, request.dedupe_key)
-    accepted = pb.Accepted(task_id=task.id, after_seq=task.last_seq)
-    asked = pending.find(batch, task, body.answer.request_id) if kind == "answer" else None
-    earlier = _earlier(batch, task, key)
-    # A denial by a deadline takes an answer's key too, but nobody may claim it as their own.
-    if earlier is not None and (asked is None or asked.answered):
-        if earlier.digest == digest_of(body):
-            accepted.inbox_seq, accepted.repeat = earlier.seq, True
-            return accepted
-        if kind == "answer":
-            raise AlreadyAnswered(f"Request {body.answer.request_id!r} already has a different answer")
-        raise DedupeConflict(f"The key {key!r} was already posted with other content; use a new key")
-    if task.ended:
-        if kind == "cancel":
-            return accepted
-        raise TaskEnded(f"Task {task.id} has ended; to go on from it, create a task with history_from")
-    if task.unread >= UNREAD_ITEMS and kind != "cancel":
-        raise InboxFull(f"Task {task.id} has {UNREAD_ITEMS:,} unread items; wait for a runner to take them")
-    if kind == "answer":
-        _check_answer(batch, task, asked, body.answer)
-        pending.close(batch, task, [body.answer.request_id], answered=True)
-    elif kind == "message":
-        blobs.tie(batch, task, blobs.named_in(batch, task.namespace, body.message))
-    add(batch, task, body, key, caller.name)
-    accepted.inbox_seq = task.inbox_seq
-    return accepted
-
-
-def _check_answer(batch: Batch, task: TaskRow, asked: pending.Asked | None, answer: pb.Answer) -> None:
-    name = f"request {answer.request_id!r}"
-    if asked is None:
-        raise RequestNotFound(f"Task {task.id} has made no {name}; `noeta pending` lists the open ones")
-    request = asked.open
-    if request is None or (request.HasField("deadline") and request.deadline <= batch.now):
-        raise RequestClosed(f"It is too late to answer {name}: it expired, or its call ended")
-    try:
-        check_answer(request, answer)
-    except ValueError as error:
-        raise InvalidRequest(str(error)) from None
-
-
 def deliver(batch: Batch, task: TaskRow | None, body: pb.InboxBody, key: str) -> None:
     """A post by the store or a runner. It passes every limit, and is dropped if it comes too late."""
-    key, by = _key_for(body, key), ""
-    if task is None or task.ended or _earlier(batch, task, key) is not None:
+    key, by = key_for(body, key), ""
+    if task is None or task.ended or find_key(batch, task, key) is not None:
         return
     if body.HasField("answer"):
         asked = pending.find(batch, task, body.answer.request_id)
@@ -113,13 +57,13 @@ def deliver(batch: Batch, task: TaskRow | None, body: pb.InboxBody, key: str) ->
     add(batch, task, body, key, by)
 
 
-def _key_for(body: pb.InboxBody, given: str) -> str:
+def key_for(body: pb.InboxBody, given: str) -> str:
     return f"answer:{body.answer.request_id}" if body.HasField("answer") else given
 
 
-def _earlier(batch: Batch, task: TaskRow, key: str) -> _Earlier | None:
+def find_key(batch: Batch, task: TaskRow, key: str) -> Earlier | None:
     row = _BY_KEY.first(batch.reading(inbox), task.key, key.encode()) if key else None
-    return None if row is None else _Earlier(*row)
+    return None if row is None else Earlier(*row)
 
 
 def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str = "") -> None:
@@ -131,6 +75,8 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
         task.cancel_seq = task.inbox_seq
         if not body.cancel.turn_only:
             task.cancelled, task.review_at = True, batch.now
+            task.forced = body.cancel.force or task.forced
+            lifecycle.unblock(batch, task)
     elif task.ledger and body.HasField("budget_set"):
         ledgers.change_caps(task, task.inbox_seq, body.budget_set)
     elif task.title is None and body.HasField("message"):
@@ -138,6 +84,16 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
         task.title = clip(text, _TITLE_CHARS).encode()
     task.updated_at = batch.now
     lifecycle.wake(batch, task)
+
+
+def has_unread_task_cancel(batch: Batch, task: TaskRow) -> bool:
+    """Whether a cancel of the whole task is unread. The row alone cannot tell one from a turn's cancel."""
+    for seq in range(task.cancel_seq, task.inbox_taken, -1) if task.cancelled else ():
+        (payload,) = _PAYLOADS.first(batch.reading(inbox), task.key, seq - 1, seq)
+        body = pb.InboxItem.FromString(payload).body
+        if body.HasField("cancel") and not body.cancel.turn_only:
+            return True
+    return False
 
 
 def take(batch: Batch, task: TaskRow, through: int) -> None:

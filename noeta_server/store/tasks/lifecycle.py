@@ -1,11 +1,14 @@
-"""Moves of a task's row between ready, claimed and waiting."""
+"""Moves of a task's row between ready, claimed, waiting and blocked."""
 
 from noeta_client import v1 as pb
+from noeta_client.contract.text import clip
 from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store.tasks import suspects
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.telemetry import metrics
+
+_KEPT_CHARS = 1000
 
 
 def make_ready(batch: Batch, task: TaskRow) -> None:
@@ -21,7 +24,25 @@ def resume(task: TaskRow) -> None:
 
 def _stop_waiting(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
     task.status, task.waiting_on, task.wake_at = status, pb.WAIT_ON_UNSPECIFIED, None
-    task.stalled = None
+    forget_why_waiting(task)
+
+
+def forget_why_waiting(task: TaskRow) -> None:
+    task.stalled = task.block_cause = task.block_version = task.block_message = None
+
+
+def block(task: TaskRow, blocked: pb.Blocked) -> None:
+    """Park a task with no claim and no timer. Its unread items stay unread until `unblock`."""
+    task.status, task.waiting_on = pb.TASK_STATUS_WAITING, pb.WAIT_ON_EXTERNAL
+    task.runner_id = task.due_at = task.wake_at = None
+    task.block_cause, task.block_version = blocked.cause, clip(blocked.version, _KEPT_CHARS).encode()
+    task.block_message = clip(blocked.message, _KEPT_CHARS).encode()
+
+
+def unblock(batch: Batch, task: TaskRow) -> None:
+    """Make a blocked task ready. Any other task is left as it is."""
+    if task.blocked:
+        make_ready(batch, task)
 
 
 def wake(batch: Batch, task: TaskRow) -> None:
@@ -29,11 +50,14 @@ def wake(batch: Batch, task: TaskRow) -> None:
     if task.runner_id is not None:
         resume(task)
         batch.posted[task.key] = task
-    elif task.status == pb.TASK_STATUS_WAITING:
+    elif task.status == pb.TASK_STATUS_WAITING and not task.blocked:
         make_ready(batch, task)
 
 
 def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> None:
+    if waiting.HasField("blocked"):
+        block(task, waiting.blocked)
+        return
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, waiting.on
     task.wake_at = waiting.until if waiting.HasField("until") else None
     if task.budgets:

@@ -5,11 +5,13 @@ from sqlalchemy import Connection
 from noeta_client import v1 as pb
 from noeta_server.kernel.task.waits import budget_message, turn_result
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import pending, spending
+from noeta_server.store.tasks import blocks, pending, spending
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.rows import TaskRow, read_task
 
 _MOST_PENDING = 1000
+# A cancelled task is about to end and needs nobody, unless it is a run that waits while it cleans up.
+_NEEDS_ANSWERS = ~tasks.c.cancelled | ((tasks.c.status == pb.TASK_STATUS_WAITING) & tasks.c.forced.is_(None))
 
 
 def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
@@ -21,6 +23,9 @@ def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
         status = pb.TASK_STATUS_WAITING
         answer, error = turn_result(last.waiting)
     outcome = pb.Outcome(task_id=task.id, status=status, answer=answer, error=error, last_seq=task.last_seq)
+    if last.waiting.HasField("blocked"):
+        outcome.blocked.CopyFrom(last.waiting.blocked)
+        outcome.blocked.task_id = task.id
     if task.budgets:
         outcome.over_budget = budget_message(last.waiting)
     return outcome
@@ -30,22 +35,24 @@ def read_outcome(db: Connection, namespace: str, task_id: str) -> pb.Outcome | N
     task = read_task(db, namespace, task_id)
     if task.ended:
         return _from_log(db, task)
-    if task.unread:
+    if task.unread and not task.blocked:
         return None
     if not task.open_requests and not task.children:
-        return _from_log(db, task) if task.turn_closed or task.stalled else None
-    # A cancelled task's requests close when it ends, and need nobody until then.
+        return _from_log(db, task) if task.turn_closed or task.stalled or task.blocked else None
     asked, over_budget = (
-        pending.open_in(namespace, task).where(~tasks.c.cancelled),
+        pending.open_in(namespace, task).where(_NEEDS_ANSWERS),
         spending.why_stalled(db, task),
     )
-    if task.turn_closed:
+    descendant = None if task.blocked else blocks.blocked_descendant(db, task)
+    if task.turn_closed or task.blocked:
         outcome = _from_log(db, task)
-    elif over_budget or db.scalar(pending.blocking(asked).limit(1)) is not None:
+    elif over_budget or descendant or db.scalar(pending.waited_for(asked).limit(1)) is not None:
         outcome = stated_by(task, pb.Event())
     else:
         return None
     outcome.over_budget = over_budget
+    if descendant:
+        outcome.blocked.CopyFrom(_from_log(db, descendant).blocked)
     room = pending.PAGE_BYTES - outcome.ByteSize()
     outcome.pending.extend(pending.read_page(db, asked, _MOST_PENDING, room)[0])
     return outcome

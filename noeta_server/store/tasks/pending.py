@@ -56,9 +56,17 @@ def close(batch: Batch, task: TaskRow, open_ids: Iterable[str], *, answered: boo
         task.open_requests -= 1
 
 
+def close_unlisted(batch: Batch, task: TaskRow, listed: Iterable[str]) -> None:
+    close(batch, task, sorted(set(_open_ids(batch, task)).difference(listed)))
+
+
+def _open_ids(batch: Batch, task: TaskRow) -> list[str]:
+    return [row[0].decode() for row in _OPEN_IDS.rows(batch.reading(requests), task.key)]
+
+
 def close_call(batch: Batch, task: TaskRow, call_id: str | None) -> None:
     """Close the open requests of one call, or with None those of every call."""
-    ids = [row[0].decode() for row in _OPEN_IDS.rows(batch.reading(requests), task.key)]
+    ids = _open_ids(batch, task)
     close(batch, task, [each for each in ids if call_id is None or call_id_of(each) == call_id])
 
 
@@ -74,14 +82,14 @@ def open_in(namespace: str, task: TaskRow | None, *, own_only: bool = False) -> 
     return query.where(requests.c.root_id == task.tree_id, requests.c.namespace == namespace, within)
 
 
-def blocking(query: Select[int]) -> Select[int]:
+def waited_for(query: Select[int]) -> Select[int]:
     """Only the requests whose task has stopped for them."""
     return query.where(tasks.c.status == pb.TASK_STATUS_WAITING)
 
 
-def blocked_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
+def waiting_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
     """Those of the trees in which some task has stopped for a request."""
-    query = blocking(open_in(namespace, None)).with_only_columns(requests.c.root_id).distinct()
+    query = waited_for(open_in(namespace, None)).with_only_columns(requests.c.root_id).distinct()
     found: set[str] = set()
     ids = list(root_ids)
     for start in range(0, len(ids), MOST_IDS):

@@ -13,15 +13,9 @@ from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import ledgers
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.prices import Prices
-from noeta_server.store.txn.rows import TaskRow, descends_from, read_task
+from noeta_server.store.txn.rows import TaskRow, below, read_task
 
 _ROWS_AT_ONCE = 512
-
-
-def below(top: TaskRow) -> Select[*tuple[Any, ...]]:
-    return select(tasks).where(
-        tasks.c.root_id == top.tree_id, tasks.c.namespace == top.namespace, descends_from(top)
-    )
 
 
 def stalled_below(top: TaskRow) -> Select[*tuple[Any, ...]]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from urllib.parse import quote, unquote
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import TaskNotFound
@@ -74,6 +74,12 @@ class TaskRow(msgspec.Struct, gc=False):
     unknown_outcomes: int | None = None
     # The one model that it has called; empty once it has called a second.
     sole_model: bytes | None = None
+    # True once it has been posted a forced cancel, or has ended on one.
+    forced: bool | None = None
+    # While it is blocked: why, the version that could not go on, and the start of the message.
+    block_cause: pb.BlockCause.ValueType | None = None
+    block_version: bytes | None = None
+    block_message: bytes | None = None
 
     # Changed by an ordinary step. None is indexed.
     updated_at: float = 0.0
@@ -90,6 +96,15 @@ class TaskRow(msgspec.Struct, gc=False):
     @property
     def ended(self) -> bool:
         return self.status >= pb.TASK_STATUS_DONE
+
+    @property
+    def blocked(self) -> bool:
+        return self.block_cause is not None
+
+    @property
+    def may_need_person(self) -> bool:
+        """Whoever waits on one of its ancestors may have an outcome because of it."""
+        return bool(self.open_requests or self.stalled) or self.blocked
 
     @property
     def unread(self) -> int:
@@ -139,6 +154,13 @@ def ids_in(path: str) -> list[str]:
 
 def descends_from(top: TaskRow) -> ColumnElement[bool]:
     return func.substr(tasks.c.lineage, 1, len(top.child_lineage)) == top.child_lineage
+
+
+def below(top: TaskRow) -> Select[*tuple[Any, ...]]:
+    """The rows of a task's descendants."""
+    return select(tasks).where(
+        tasks.c.root_id == top.tree_id, tasks.c.namespace == top.namespace, descends_from(top)
+    )
 
 
 def no_such_task(task_id: str) -> TaskNotFound:

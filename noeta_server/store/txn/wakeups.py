@@ -90,7 +90,7 @@ class Wakeups:
 
     def tell_followers(self, task: TaskRow, closing: pb.Outcome | None, took_input: bool) -> None:
         """`closing` is what the task's last event says, if this commit wrote it and it ends a turn."""
-        if (task.open_requests or task.stalled) and task.status == pb.TASK_STATUS_WAITING:
+        if task.may_need_person and task.status == pb.TASK_STATUS_WAITING:
             for ancestor in task.ancestors():
                 for follower in self.followers.get((task.namespace, ancestor), ()):
                     follower.doubt()
@@ -99,12 +99,15 @@ class Wakeups:
             if task.ended or (task.turn_closed and not task.children and not task.open_requests):
                 follower.outcome = follower.outcome or closing
                 follower.doubt()
-            elif not task.unread and (
-                (
-                    task.status == pb.TASK_STATUS_WAITING
-                    and (task.open_requests or task.children or task.stalled)
+            elif task.blocked or (
+                not task.unread
+                and (
+                    (
+                        task.status == pb.TASK_STATUS_WAITING
+                        and (task.open_requests or task.children or task.stalled)
+                    )
+                    or (task.children and (took_input or first))
                 )
-                or (task.children and (took_input or first))
             ):
                 follower.doubt()
             elif follower.events:

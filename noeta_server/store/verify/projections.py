@@ -13,7 +13,7 @@ from noeta_server.store.db import tables
 from noeta_server.store.db.statements import Args, Lookup, Statement, arg, insert_into
 from noeta_server.store.db.tables import events, inbox, refusals, requests, tasks
 from noeta_server.store.db.visibility import NOT_YET
-from noeta_server.store.tasks import broadcasts, effects
+from noeta_server.store.tasks import broadcasts, effects, lifecycle
 from noeta_server.store.tasks.records import origins, snapshots
 from noeta_server.store.tasks.records.stepping import Window
 from noeta_server.store.txn.batch import Batch
@@ -137,13 +137,16 @@ def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
         task.children, task.spawns = children, spawns
     task.epoch = max(task.epoch, origin.epoch_floor)
     task.updated_at, task.review_at = max(replay.logged_at, replay.posted_at), None
+    if replay.has_unread_resume and not (stored and stored.blocked):
+        # Only the row knows whether the resume came before the block. If it did, the task blocks again.
+        lifecycle.unblock(replay.batch, task)
     if stored is not None and stored.epoch >= task.epoch:
         task.epoch = stored.epoch
         keep_claim = stored.last_seq == task.last_seq and _claim_fits(stored, task)
         for name in _HISTORY_OF_CLAIMS + _CLAIM * keep_claim:
             setattr(task, name, getattr(stored, name))
         if task.status != pb.TASK_STATUS_WAITING:
-            task.stalled = None
+            lifecycle.forget_why_waiting(task)
     elif not task.ended:
         task.epoch += _EPOCH_LEAP
         if task.status == pb.TASK_STATUS_READY and window.rows(_REFUSED, task.key):

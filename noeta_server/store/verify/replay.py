@@ -45,11 +45,17 @@ class Replay:
         self.derivable = True
         self.ending: pb.TaskEnded | None = None
         self.events = 0
+        # The inbox seq of the newest resume.
+        self._resume_seq = 0
         # When the newest event and the newest item were written.
         self.logged_at = self.posted_at = 0.0
         self._checker = LogChecker()
         self._after = 0
         self._recount: Recount | None = None
+
+    @property
+    def has_unread_resume(self) -> bool:
+        return self._resume_seq > self.task.inbox_taken
 
     def step(self, window: Window) -> bool:
         """Replay a little more. Returns whether that was all that the window's snapshot holds."""
@@ -155,4 +161,6 @@ class Replay:
             # The log does not say when an answer came, so its call may have closed the request by now.
             task.open_requests += asked.open is None
             pending.close(batch, task, [request_id], answered=item.by != inbox.BY_DEADLINE)
+        if item.body.HasField("resume"):
+            self._resume_seq = item.seq
         inbox.add(batch, task, item.body, by=item.by)

@@ -37,10 +37,11 @@ function signInPage(reason) {
 }
 
 async function countRequests(signal) {
-  const { requests = [], next_page_token } = await get("pending", { page_size: 20 }, signal);
-  const count = `${requests.length}${next_page_token ? "+" : ""}`;
-  fill(byId("waiting"), count).hidden = !requests.length;
-  document.title = requests.length ? `(${count}) Noeta` : "Noeta";
+  const [asked, blocked] = await Promise.all([get("pending", { page_size: 20 }, signal), get("tasks", { blocked: true, page_size: 20 }, signal)]);
+  const waiting = asked.requests.length + blocked.tasks.length;
+  const count = `${waiting}${asked.next_page_token || blocked.next_page_token ? "+" : ""}`;
+  fill(byId("waiting"), count).hidden = !waiting;
+  document.title = waiting ? `(${count}) Noeta` : "Noeta";
 }
 
 // A link that fails leaves an earlier session as it was.

@@ -9,8 +9,9 @@ const json = (value) => value !== undefined && value !== null && `: ${stringify(
 const SHOWN_CHILDREN = 10;
 
 const ITEMS = {
-  cancel: (body, by) => [by, body.turn_only ? " stopped the turn" : " cancelled the task", detail(body.reason)],
+  cancel: (body, by) => [by, body.turn_only ? " stopped the turn" : " cancelled the task", body.force && " by force", detail(body.reason)],
   answer: (body, by) => [{ allow: "Approved", deny: "Denied" }[body.decision] ?? "Answered", ` by ${by}`, json(body.data)],
+  resume: (body, by) => [by, " resumed the task", { reuse: ", reusing the recorded result", rerun: ", running the new call" }[body.choice]],
   external: (body) => [`Signal ${body.name}`, json(body.data)],
   child_ended: (body) => ["Child ", taskLink(body.child_id), ` ${body.status}`, detail(body.error)],
   budget_set: (body) => ["Budget changed", json(body.budget)],
@@ -47,6 +48,7 @@ const EVENTS = {
   TaskCreated: (event) =>
     event.history_from && ["Forked from ", taskLink(event.history_from), ` at step ${event.history_through}`],
   Compacted: (event) => `Steps up to ${event.through} were replaced by a summary: ${event.summary}`,
+  Waiting: (event) => event.blocked && ["Blocked", detail(event.blocked.message)],
   TaskEnded: (event) => [`Task ${event.status}`, detail(event.error)],
   ExtensionRecorded: (event) => RECORDS[`${event.extension}/${event.kind}`]?.(event.data ?? {}),
 };

@@ -5,7 +5,7 @@ import { diff } from "./blocks.js";
 import { h } from "./dom.js";
 import { entries, pretty } from "./json.js";
 import { listing } from "./listing.js";
-import { badge, form, taskLink, waitLabel, when } from "./widgets.js";
+import { badge, cardForm, taskLink, waitLabel, when } from "./widgets.js";
 
 function card(request, toAnswer, ...children) {
   const { task_id, request_id } = request;
@@ -17,11 +17,7 @@ function card(request, toAnswer, ...children) {
     h("span.muted.grow", request.agent, " · ", taskLink(task_id)),
     h("span.muted", "asked ", when(request.opened_at), request.deadline && [", expires ", when(request.deadline)]),
   );
-  const element = form("form.card.request.item", send, head, children);
-  element.tabIndex = -1;
-  // The next request moves up into an answered one's place, where a double click would answer it unread.
-  element.addEventListener("click", (event) => event.detail > 1 && event.target.matches("button") && event.preventDefault());
-  return element;
+  return cardForm("form.card.request.item", send, head, children);
 }
 
 function approval(request) {

@@ -1,6 +1,7 @@
 // One task, live.
 
 import { get, taskPath } from "./api.js";
+import { blockedCard } from "./blocked.js";
 import { composer } from "./composer.js";
 import { fill, h, sync } from "./dom.js";
 import { stringify } from "./json.js";
@@ -33,8 +34,8 @@ async function open(page, task, signal) {
   const log = new Log(task.id, signal);
   await log.loadThrough(task.last_seq);
   const views = new TaskViews(log, task);
-  const [head, details, controls] = [h("div.task-head"), h("div"), composer(task.id)];
-  const column = h("div.column", views.element, requestList(signal, { task_id: task.id }), controls);
+  const [head, details, block, controls] = [h("div.task-head"), h("div"), h("div"), composer(task.id)];
+  const column = h("div.column", views.element, block, requestList(signal, { task_id: task.id }), controls);
   fill(page, head, h("div.task", column, h("aside.stack", facts(signal, task.id), details)));
   followEnd(column, signal);
   const onEvent = (recorded) => {
@@ -45,6 +46,8 @@ async function open(page, task, signal) {
   return (latest) => {
     sync(head, [latest], stringify, heading);
     sync(details, [latest], stringify, particulars);
+    sync(block, latest.blocked ? [latest] : [], stringify, blockedCard);
+    block.hidden = !latest.blocked;
     controls.hidden = ended(latest);
   };
 }

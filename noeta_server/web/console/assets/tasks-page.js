@@ -21,6 +21,7 @@ export function tasksPage(signal, search) {
     h("select", { name: "status", "aria-label": "Status" }, h("option", { value: "" }, "Any status"), options),
     check("roots_only", "Hide children"),
     check("unknown_outcomes", "Outcome unknown"),
+    check("blocked", "Blocked"),
   );
 
   function apply() {

@@ -6,6 +6,7 @@ import { date, relative, words } from "./format.js";
 const TONES = {
   running: "busy", ready: "busy", done: "good", alive: "good", active: "good", failed: "bad", error: "bad",
   "outcome unknown": "alarm", "needs approval": "warn", "needs an answer": "warn", paused: "warn", "fell short": "bad",
+  blocked: "warn",
 };
 const WAITS = { approval: "needs approval", question: "needs an answer", external: "waiting for a signal or budget" };
 
@@ -20,7 +21,7 @@ export const ended = (task) => ["done", "failed", "cancelled"].includes(task.sta
 export const when = (at) => (at ? h("time", { title: date(at), "data-at": at }, relative(at)) : "–");
 
 export const taskBadges = (task) => [
-  badge(task.status === "waiting" ? waitLabel(task.waiting_on) : task.status),
+  badge(task.blocked ? "blocked" : task.status === "waiting" ? waitLabel(task.waiting_on) : task.status),
   task.unknown_outcomes > 0 && badge("outcome unknown"),
 ];
 
@@ -57,6 +58,15 @@ export function form(selector, act, ...children) {
       element.querySelector("button.primary")?.click();
     } else if (event.target.matches("input.note")) event.preventDefault();
   });
+  return element;
+}
+
+// A form in a list, which leaves the list once it has been sent.
+export function cardForm(selector, act, ...children) {
+  const element = form(selector, act, ...children);
+  element.tabIndex = -1;
+  // The next card moves up into this one's place, where a double click would send it unread.
+  element.addEventListener("click", (event) => event.detail > 1 && event.target.matches("button") && event.preventDefault());
   return element;
 }
 

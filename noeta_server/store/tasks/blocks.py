@@ -1,0 +1,53 @@
+"""Finding the tasks that are blocked, and checking a request to resume one."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Select, select
+
+from noeta_client import v1 as pb
+from noeta_client.codec.enums import enum_word, status_word
+from noeta_client.errors import InvalidRequest, NotBlocked
+from noeta_server.store.db.statements import Lookup, arg, unindexed
+from noeta_server.store.db.tables import tasks
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.rows import TaskRow, below
+
+IS_BLOCKED = tasks.c.block_cause.is_not(None)
+
+_ROOTS = select(tasks.c.root_id).where(unindexed(tasks.c.namespace) == arg(0), IS_BLOCKED).distinct()
+_TREES = Lookup(lambda ids: _ROOTS.where(tasks.c.root_id.in_(ids)), fixed=1)
+
+
+def summary(task: TaskRow) -> pb.Blocked | None:
+    """As much of a block as the row holds. The last event of the log has all of it."""
+    if task.block_cause is None:
+        return None
+    version, message = (task.block_version or b"").decode(), (task.block_message or b"").decode()
+    return pb.Blocked(cause=task.block_cause, message=message, version=version, task_id=task.id)
+
+
+def blocked_below(top: TaskRow) -> Select[*tuple[Any, ...]]:
+    return below(top).where(IS_BLOCKED)
+
+
+def blocked_descendant(db: Connection, top: TaskRow) -> TaskRow | None:
+    row = db.execute(blocked_below(top).limit(1)).first() if top.children else None
+    return None if row is None else TaskRow(*row)
+
+
+def blocked_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
+    """Those of the trees in which some descendant is blocked."""
+    return {root_id for (root_id,) in _TREES.rows(db, sorted(root_ids), namespace)}
+
+
+def check_resume(batch: Batch, task: TaskRow, resume: pb.Resume) -> None:
+    if task.block_cause is None:
+        descendant = blocked_descendant(batch.reading(tasks), task)
+        advice = f"resume its descendant {descendant.id}" if descendant else f"see `noeta show {task.id}`"
+        raise NotBlocked(f"Task {task.id} is {status_word(task.status)}, not blocked; {advice}")
+    if resume.choice and task.block_cause != pb.BLOCK_CAUSE_REPLAY_CONFLICT:
+        cause = enum_word(pb.BlockCause, task.block_cause)
+        raise InvalidRequest(
+            f"Task {task.id} has no conflict to settle: it is blocked by {cause}; "
+            "resume it with neither reuse nor rerun"
+        )

@@ -1,0 +1,68 @@
+"""A client's post: telling a repeat from a new item, and refusing what does not fit the task."""
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import UNREAD_ITEMS
+from noeta_client.errors import (
+    AlreadyAnswered,
+    DedupeConflict,
+    InboxFull,
+    InvalidRequest,
+    RequestClosed,
+    RequestNotFound,
+    TaskEnded,
+)
+from noeta_server.kernel.task.waits import check_answer
+from noeta_server.store.tasks import blocks, effects, inbox, lifecycle, pending
+from noeta_server.store.tasks.records import blobs
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.callers import Caller
+from noeta_server.store.txn.rows import TaskRow
+
+
+def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
+    task, body = batch.task(caller.namespace, request.task_id), request.body
+    kind, key = body.WhichOneof("kind"), inbox.key_for(body, request.dedupe_key)
+    accepted = pb.Accepted(task_id=task.id, after_seq=task.last_seq)
+    asked = pending.find(batch, task, body.answer.request_id) if kind == "answer" else None
+    earlier = inbox.find_key(batch, task, key)
+    # A denial by a deadline takes an answer's key too, but nobody may claim it as their own.
+    if earlier is not None and (asked is None or asked.answered):
+        if earlier.digest == inbox.digest_of(body):
+            accepted.inbox_seq, accepted.repeat = earlier.seq, True
+            return accepted
+        if kind == "answer":
+            raise AlreadyAnswered(f"Request {body.answer.request_id!r} already has a different answer")
+        raise DedupeConflict(f"The key {key!r} was already posted with other content; use a new key")
+    if task.ended:
+        if kind == "cancel":
+            if body.cancel.force and task.children:
+                # Its children may still be cleaning up after a plain cancel.
+                effects.cancel_children(batch, task, force=True)
+            return accepted
+        raise TaskEnded(f"Task {task.id} has ended; to go on from it, create a task with history_from")
+    if task.unread >= UNREAD_ITEMS and kind not in ("cancel", "resume"):
+        raise InboxFull(f"Task {task.id} has {UNREAD_ITEMS:,} unread items; wait for a runner to take them")
+    if kind == "answer":
+        _check_answer(batch, task, asked, body.answer)
+        pending.close(batch, task, [body.answer.request_id], answered=True)
+    elif kind == "message":
+        blobs.tie(batch, task, blobs.named_in(batch, task.namespace, body.message))
+    elif kind == "resume":
+        blocks.check_resume(batch, task, body.resume)
+        lifecycle.unblock(batch, task)
+    inbox.add(batch, task, body, key, caller.name)
+    accepted.inbox_seq = task.inbox_seq
+    return accepted
+
+
+def _check_answer(batch: Batch, task: TaskRow, asked: pending.Asked | None, answer: pb.Answer) -> None:
+    name = f"request {answer.request_id!r}"
+    if asked is None:
+        raise RequestNotFound(f"Task {task.id} has made no {name}; `noeta pending` lists the open ones")
+    request = asked.open
+    if request is None or (request.HasField("deadline") and request.deadline <= batch.now):
+        raise RequestClosed(f"It is too late to answer {name}: it expired, or its call ended")
+    try:
+        check_answer(request, answer)
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
