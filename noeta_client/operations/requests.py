@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
@@ -13,20 +13,22 @@ from noeta_client.contract.limits import BLOB_BYTES, MIB
 from noeta_client.contract.sizes import check_bytes, chunks
 from noeta_client.errors import InvalidRequest, TooLarge
 
+_NewTask = TypeVar("_NewTask", pb.CreateRequest, pb.ForkRequest)
+
 # Images past this total travel as blobs, which keeps them out of every read of the log.
 _INLINE_IMAGE_BYTES = MIB
 
 
-def create(
-    text: str | None, images: Sequence[pb.Image], **fields: Any
-) -> tuple[pb.CreateRequest, list[bytes]]:
-    """Also returns the blobs to upload first."""
+def new_task(
+    kind: type[_NewTask], text: str | None, images: Sequence[pb.Image], **fields: Any
+) -> tuple[_NewTask, list[bytes]]:
+    """A request that creates a task, and the blobs that must be uploaded before it is sent."""
     blobs: list[bytes] = []
     if images:
         fields["say"] = {"message": message(text, images, blobs)}
     else:
         fields["text"] = text
-    request = from_builtins(fields, pb.CreateRequest)
+    request = from_builtins(fields, kind)
     request.request_id = random_key()
     check_size(request)
     return request, blobs

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from noeta_client import v1 as pb
-from noeta_client.codec import from_builtins, to_builtins
+from noeta_client.codec import from_builtins
 from noeta_client.errors import InvalidRequest
 from noeta_client.operations import reads, requests
 from noeta_client.outcome import Outcome
@@ -26,7 +26,8 @@ def run(
     queue: str | None = None,
 ) -> Steps[Outcome]:
     """Create a one-shot task, and wait until it ends or needs a person."""
-    request, blobs = requests.create(
+    request, blobs = requests.new_task(
+        pb.CreateRequest,
         text,
         images,
         agent=agent,
@@ -61,7 +62,8 @@ def create(
     queue: str | None = None,
 ) -> Steps[str]:
     """Create a task and return its id. With no text or images, it waits for a message."""
-    request, blobs = requests.create(
+    request, blobs = requests.new_task(
+        pb.CreateRequest,
         text,
         images,
         agent=agent,
@@ -88,21 +90,21 @@ def fork(
     queue: str | None = None,
 ) -> Steps[str]:
     """Continue a task's conversation in a new task. Its agent, queue and config are the defaults."""
-    first = yield from reads.events(session, task_id, through=1)
-    source = first[0].event.task_created
-    return (
-        yield from create(
-            session,
-            agent or source.agent,
-            text,
-            images=images,
-            config={**to_builtins(source.config), **(config or {})},
-            dedupe_key=dedupe_key,
-            history_from=task_id,
-            history_through=through,
-            queue=queue or source.queue,
-        )
+    request, blobs = requests.new_task(
+        pb.ForkRequest,
+        text,
+        images,
+        task_id=task_id,
+        through=through,
+        agent=agent,
+        config=config,
+        unset_config=[key for key, value in (config or {}).items() if value is None],
+        dedupe_key=dedupe_key,
+        queue=queue,
     )
+    yield from _upload(session, blobs)
+    response: pb.ForkResponse = yield from session.call(session.store.Fork, lambda: request)
+    return response.accepted.task_id
 
 
 def send(

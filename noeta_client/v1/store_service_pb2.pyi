@@ -617,6 +617,96 @@ class CreateBatchUpdate(_message.Message):
 Global___CreateBatchUpdate: _TypeAlias = CreateBatchUpdate  # noqa: Y015
 
 @_typing.final
+class ForkRequest(_message.Message):
+    """The limits are those of CreateRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    THROUGH_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    SAY_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    UNSET_CONFIG_FIELD_NUMBER: _builtins.int
+    DEDUPE_KEY_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    """The task to continue, which is called the source."""
+    through: _builtins.int
+    """The last event to take along; the log's end when unset."""
+    text: _builtins.str
+    agent: _builtins.str
+    """Each is the source's when empty."""
+    queue: _builtins.str
+    dedupe_key: _builtins.str
+    """As in CreateRequest."""
+    request_id: _builtins.str
+    @_builtins.property
+    def say(self) -> _inbox_pb2.Say: ...
+    @_builtins.property
+    def config(self) -> _task_pb2.TaskConfig:
+        """Each setting given here, and each key of its `extra_json`, replaces the one that the source was
+        created with.
+        """
+
+    @_builtins.property
+    def unset_config(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Settings of the source to leave out, by their names in the JSON form, such as "budget"."""
+
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        through: _builtins.int | None = ...,
+        text: _builtins.str = ...,
+        say: _inbox_pb2.Say | None = ...,
+        agent: _builtins.str = ...,
+        queue: _builtins.str = ...,
+        config: _task_pb2.TaskConfig | None = ...,
+        unset_config: _abc.Iterable[_builtins.str] | None = ...,
+        dedupe_key: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_through", b"_through", "config", b"config", "input", b"input", "say", b"say", "text", b"text", "through", b"through"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_through", b"_through", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "input", b"input", "queue", b"queue", "request_id", b"request_id", "say", b"say", "task_id", b"task_id", "text", b"text", "through", b"through", "unset_config", b"unset_config"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__through: _TypeAlias = _typing.Literal["through"]  # noqa: Y015
+    _WhichOneofArgType__through: _TypeAlias = _typing.Literal["_through", b"_through"]  # noqa: Y015
+    _WhichOneofReturnType_input: _TypeAlias = _typing.Literal["text", "say"]  # noqa: Y015
+    _WhichOneofArgType_input: _TypeAlias = _typing.Literal["input", b"input"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__through) -> _WhichOneofReturnType__through | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_input) -> _WhichOneofReturnType_input | None: ...
+
+Global___ForkRequest: _TypeAlias = ForkRequest  # noqa: Y015
+
+@_typing.final
+class ForkResponse(_message.Message):
+    """The fork is durable."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCEPTED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def accepted(self) -> Global___Accepted: ...
+    def __init__(
+        self,
+        *,
+        accepted: Global___Accepted | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForkResponse: _TypeAlias = ForkResponse  # noqa: Y015
+
+@_typing.final
 class PostRequest(_message.Message):
     """One item of at most 3 MiB."""
 

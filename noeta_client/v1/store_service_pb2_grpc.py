@@ -46,6 +46,11 @@ class StoreServiceStub:
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.CreateBatchRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.CreateBatchResponse.FromString,
                 _registered_method=True)
+        self.Fork = channel.unary_unary(
+                '/noeta.v1.StoreService/Fork',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.ForkRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.ForkResponse.FromString,
+                _registered_method=True)
         self.Post = channel.unary_stream(
                 '/noeta.v1.StoreService/Post',
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.PostRequest.SerializeToString,
@@ -114,6 +119,14 @@ class StoreServiceServicer:
     def CreateBatch(self, request, context):
         """As many Create calls at once, for much less than they would cost. Each succeeds or fails by
         itself, and the stream closes after the last has closed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fork(self, request, context):
+        """Creates a task that continues another's conversation, by default with that task's agent, queue
+        and config. It keeps a `traceparent` as Create does.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -201,6 +214,11 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     servicer.CreateBatch,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.CreateBatchRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.CreateBatchResponse.SerializeToString,
+            ),
+            'Fork': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fork,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.ForkRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.ForkResponse.SerializeToString,
             ),
             'Post': grpc.unary_stream_rpc_method_handler(
                     servicer.Post,
@@ -309,6 +327,33 @@ class StoreService:
             '/noeta.v1.StoreService/CreateBatch',
             noeta_dot_v1_dot_store__service__pb2.CreateBatchRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.CreateBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/Fork',
+            noeta_dot_v1_dot_store__service__pb2.ForkRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.ForkResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,10 @@ class StoreServiceStub:
     """As many Create calls at once, for much less than they would cost. Each succeeds or fails by
     itself, and the stream closes after the last has closed.
     """
+    Fork: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ForkRequest, _store_service_pb2.ForkResponse]
+    """Creates a task that continues another's conversation, by default with that task's agent, queue
+    and config. It keeps a `traceparent` as Create does.
+    """
     Post: _grpc.UnaryStreamMultiCallable[_store_service_pb2.PostRequest, _store_service_pb2.PostResponse]
     """Adds an item to a task's inbox. Responses are as for Create."""
     Events: _grpc.UnaryStreamMultiCallable[_store_service_pb2.EventsRequest, _store_service_pb2.EventsResponse]
@@ -78,6 +82,10 @@ class StoreServiceAsyncStub(StoreServiceStub):
     CreateBatch: _aio.UnaryStreamMultiCallable[_store_service_pb2.CreateBatchRequest, _store_service_pb2.CreateBatchResponse]  # type: ignore[assignment]
     """As many Create calls at once, for much less than they would cost. Each succeeds or fails by
     itself, and the stream closes after the last has closed.
+    """
+    Fork: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ForkRequest, _store_service_pb2.ForkResponse]  # type: ignore[assignment]
+    """Creates a task that continues another's conversation, by default with that task's agent, queue
+    and config. It keeps a `traceparent` as Create does.
     """
     Post: _aio.UnaryStreamMultiCallable[_store_service_pb2.PostRequest, _store_service_pb2.PostResponse]  # type: ignore[assignment]
     """Adds an item to a task's inbox. Responses are as for Create."""
@@ -123,6 +131,16 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_store_service_pb2.CreateBatchResponse], _abc.AsyncIterator[_store_service_pb2.CreateBatchResponse]]:
         """As many Create calls at once, for much less than they would cost. Each succeeds or fails by
         itself, and the stream closes after the last has closed.
+        """
+
+    @_abc_1.abstractmethod
+    def Fork(
+        self,
+        request: _store_service_pb2.ForkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.ForkResponse, _abc.Awaitable[_store_service_pb2.ForkResponse]]:
+        """Creates a task that continues another's conversation, by default with that task's agent, queue
+        and config. It keeps a `traceparent` as Create does.
         """
 
     @_abc_1.abstractmethod

@@ -11,6 +11,7 @@ from noeta_client.connection.home import address_path, database_path
 from noeta_server.defaults import LEASE_S
 from noeta_server.rpc.access.auth import TokenGuard
 from noeta_server.rpc.access.keyring import Keyring
+from noeta_server.rpc.access.roles import rule_for
 from noeta_server.rpc.home_files import default_token, withdraw_address, write_private
 from noeta_server.rpc.services.admin_service import AdminService
 from noeta_server.rpc.services.blob_service import BlobService
@@ -102,6 +103,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
             settings.listen,
             [*_services(store, keyring, streams, live), ("noeta.v1.SessionService", sessions)],
             TokenGuard(keyring),
+            traffic=lambda method: rule_for(method).traffic,
             mesh=settings.mesh,
             tls=settings.tls,
             limits=settings.limits,

@@ -1,20 +1,15 @@
 """Back-pressure: how many calls of each kind a server takes on at once."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from google.protobuf.descriptor import MethodDescriptor
-
-from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
 from noeta_client.errors import Overloaded, Unavailable
 from noeta_server.transport.buffers import BufferPool
+from noeta_server.transport.traffic import Kind, Traffic
 
-# Refusing these would cost runners their tasks, and so add to the load.
-_ALWAYS = ("Renew", "Release")
-_STREAMS = ("Watch", "WatchInboxes", "Claim", "ClaimStream", "AppendStream")
-_READS = ("Get", "List", "Events", "Explain", "Verify", "Export", "Describe")
 # The total of large responses that clients have yet to take.
 RESPONSE_BYTES = 128 * MIB
 _STALLED_S = 5.0
@@ -22,7 +17,7 @@ _STALLED_S = 5.0
 
 @dataclass(frozen=True)
 class Limits:
-    """Each holds for clients and for runners apart, so that clients cannot crowd out work under way."""
+    """Each limit applies to clients and to runners separately."""
 
     writes: int = 10_000
     write_bytes: int = 256 * MIB
@@ -41,7 +36,7 @@ class Pool:
     def take(self, count: int, size: int) -> None:
         if self._count + count > self._most:
             raise Overloaded(f"The server is at its limit of {self._most} {self._what}; try again shortly")
-        # A request alone is always let in, or one past the bound could never be served.
+        # An empty pool takes any request. Otherwise one that exceeds the byte limit could never be served.
         if self._count and self._bytes + size > self._most_bytes:
             raise Overloaded(
                 f"The server is at its limit of {self._most_bytes} bytes of {self._what}; try again shortly"
@@ -69,12 +64,14 @@ class _Pools:
         self.uploads = Pool("uploads", limits.uploads, limits.write_bytes)
         self.slow = _slow_requests(limits)
 
-    def of(self, method: MethodDescriptor) -> Pool:
-        if method.name in _STREAMS:
-            return self.streams
-        if method.client_streaming:
-            return self.uploads
-        return self.reads if method.name.startswith(_READS) else self.writes
+    def of(self, kind: Kind) -> Pool | None:
+        return {
+            Kind.READ: self.reads,
+            Kind.WRITE: self.writes,
+            Kind.STREAM: self.streams,
+            Kind.UPLOAD: self.uploads,
+            Kind.UNLIMITED: None,
+        }[kind]
 
 
 class Admission:
@@ -84,12 +81,11 @@ class Admission:
         self.slow_without_token = _slow_requests(limits)
         self.closed = False
 
-    def gate(self, method: MethodDescriptor) -> "Gate":
-        for_runners = method.containing_service.name == "ClaimService"
-        pools = self._runners if for_runners else self._clients
-        pool = None if method.name in _ALWAYS else pools.of(method)
+    def limits_for(self, traffic: Traffic) -> "MethodLimits":
+        pools = self._runners if traffic.from_runners else self._clients
         # A runner's response reports a commit or hands over claims, so it is never refused.
-        return Gate(self, pools, pool, None if for_runners else self._responses)
+        responses = None if traffic.from_runners else self._responses
+        return MethodLimits(self, traffic, pools, pools.of(traffic.kind), responses)
 
     async def close(self, patience_s: float) -> None:
         """Refuse new calls, and wait for the writes that were let in to be answered."""
@@ -101,62 +97,65 @@ class Admission:
 
 
 @dataclass(frozen=True)
-class Gate:
-    """The way in for one method."""
+class MethodLimits:
+    """The pools that the calls of one method draw on."""
 
     admission: Admission
+    traffic: Traffic
     pools: _Pools
     pool: Pool | None
     responses: BufferPool | None
 
 
-class Ticket:
-    """What one call holds, until its `with` block ends."""
+class Permit:
+    """The slots that one call holds in the pools, until its `with` block ends."""
 
-    __slots__ = ("_following", "_gate", "_held", "_unanswered")
+    __slots__ = ("_following", "_held", "_limits", "_unanswered")
 
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, limits: MethodLimits) -> None:
+        self._limits = limits
         self._held: dict[Pool, tuple[int, int]] = {}
 
-    def __enter__(self) -> "Ticket":
+    def __enter__(self) -> "Permit":
         return self
 
     def __exit__(self, *_: object) -> None:
         for pool, held in self._held.items():
             pool.give_back(*held)
 
-    def admit(self, size: int, count: int, following: set[int]) -> None:
-        """A batch counts as its requests, which `following` names by index.
+    def admit(self, size: int, follows: Sequence[bool]) -> None:
+        """Count the call against its limit, or refuse it. A batch counts once for each of its writes.
 
-        Writes that follow their tasks take their streams now, so that a refusal has written nothing.
+        A write that will follow its task also counts as a stream from now on, so that it is never refused
+        after it has been made.
         """
-        gate = self._gate
+        limits, count = self._limits, len(follows)
+        following = {index for index, follow in enumerate(follows) if follow}
         self._unanswered, self._following = set(range(count)), following
-        if gate.pool is None:
+        if limits.pool is None:
             return
-        if gate.admission.closed:
+        if limits.admission.closed:
             raise Unavailable("The server is stopping; call again")
-        self._take(gate.pool, count, size)
-        if following and gate.pool is gate.pools.writes:
-            self._take(gate.pools.streams, len(following), 0)
+        self._take(limits.pool, count, size)
+        if following:
+            self._take(limits.pools.streams, len(following), 0)
 
     def answered(self, response: object) -> None:
         """A write's first response acknowledges it, though its stream may stay open."""
-        pools = self._gate.pools
-        if not isinstance(response, pb.CreateBatchResponse):
+        pools, answers = self._limits.pools, self._limits.traffic.answers
+        if answers is None:
             self._keep(pools.writes, 0)
             return
-        # Each create of a batch gives back its own places: a slow one keeps no other's, and loses none.
-        for update in response.updates:
-            self._unanswered.discard(update.index)
-            if update.HasField("failure") or update.response.HasField("outcome"):
-                self._following.discard(update.index)
+        # Each write of a batch stops counting by itself, so a slow one does not keep the others counted.
+        for index, is_last in answers(response):
+            self._unanswered.discard(index)
+            if is_last:
+                self._following.discard(index)
         self._keep(pools.writes, len(self._unanswered))
         self._keep(pools.streams, len(self._following))
 
     def _keep(self, pool: Pool, count: int) -> None:
-        """The bytes go with the last place."""
+        """Give back all but `count` of the call's slots. Its bytes are given back with the last slot."""
         held, size = self._held.get(pool, (0, 0))
         if count < held:
             pool.give_back(held - count, 0 if count else size)

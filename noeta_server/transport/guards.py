@@ -7,22 +7,22 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from google.protobuf.descriptor import MethodDescriptor
 
 # Given a bearer token, it yields the caller for as long as the call lasts, or raises a NoetaError.
-Door = Callable[[str], AbstractAsyncContextManager[object]]
+Authorizer = Callable[[str], AbstractAsyncContextManager[object]]
 
 
 class Guard(ABC):
-    """Checks each method by a rule of its own."""
+    """Authorizes each method by that method's own rule."""
 
     @abstractmethod
-    def door(self, method: MethodDescriptor) -> Door:
-        """Asked once for each method, before the server starts."""
+    def authorizer(self, method: MethodDescriptor) -> Authorizer:
+        """The server calls this once for each method, before it starts."""
 
 
 # A plain function checks every method alike, and returns the caller.
 Authenticate = Guard | Callable[[str], object]
 
 
-def door_for(authenticate: Authenticate, method: MethodDescriptor) -> Door:
+def authorizer_for(authenticate: Authenticate, method: MethodDescriptor) -> Authorizer:
     if isinstance(authenticate, Guard):
-        return authenticate.door(method)
+        return authenticate.authorizer(method)
     return lambda token: nullcontext(authenticate(token))

@@ -19,7 +19,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 from grpc_status import rpc_status
 
-from noeta_client.contract.limits import APPEND_BYTES, BATCH_CREATES, MIB
+from noeta_client.contract.limits import APPEND_BYTES, MIB
 from noeta_client.errors import (
     DOMAIN,
     BadToken,
@@ -30,9 +30,9 @@ from noeta_client.errors import (
     Unavailable,
 )
 from noeta_server.telemetry.incoming import call_metadata
-from noeta_server.transport.admission import Admission, Gate, Limits, Ticket
+from noeta_server.transport.admission import Admission, Limits, MethodLimits, Permit
 from noeta_server.transport.buffers import SMALL_BYTES, Reservation
-from noeta_server.transport.guards import Authenticate, door_for
+from noeta_server.transport.guards import Authenticate, authorizer_for
 from noeta_server.transport.health import Health, Probe
 from noeta_server.transport.listening import ServerTls, bind
 from noeta_server.transport.receiving import (
@@ -43,6 +43,7 @@ from noeta_server.transport.receiving import (
     read_upload,
 )
 from noeta_server.transport.sockets import connection_limit, disconnect
+from noeta_server.transport.traffic import Kind, Traffic, plain_traffic
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ async def serve_grpc(
     services: Sequence[tuple[str, object]],
     authenticate: Authenticate,
     *,
+    traffic: Callable[[MethodDescriptor], Traffic] = plain_traffic,
     mesh: bool = False,
     tls: ServerTls | None = None,
     limits: Limits | None = None,
@@ -92,14 +94,17 @@ async def serve_grpc(
 
     The object has `async def Method(self, request, caller)` for every method of the service: an async
     generator where the response streams, and given an async iterator where the request does. `caller` is
-    what `authenticate` returned for the bearer token; it raises BadToken to refuse the call.
+    what `authenticate` returned for the bearer token; it raises BadToken to refuse the call. `traffic`
+    says which limit each method counts against.
     """
     admission = Admission(limits or Limits())
     names = [name for name, _ in services]
     checks = Health(names, probe)
     open_services: Any = OpenServices(admission.slow_without_token)
     health_pb2_grpc.add_HealthServicer_to_server(checks.servicer, open_services)
-    handlers = [_service_handler(name, service, authenticate, admission) for name, service in services]
+    handlers = [
+        _service_handler(name, service, authenticate, admission, traffic) for name, service in services
+    ]
     server = grpc.aio.server(
         handlers=[*handlers, open_services],
         options=[
@@ -127,14 +132,20 @@ async def serve_grpc(
 
 
 def _service_handler(
-    name: str, service: object, authenticate: Authenticate, admission: Admission
+    name: str,
+    service: object,
+    authenticate: Authenticate,
+    admission: Admission,
+    traffic: Callable[[MethodDescriptor], Traffic],
 ) -> grpc.GenericRpcHandler:
     """Built from the descriptor, so that no method can be served without auth."""
     methods = descriptor_pool.Default().FindServiceByName(name).methods
     return grpc.method_handlers_generic_handler(
         name,
         {
-            m.name: _Method(m, getattr(service, m.name), authenticate, admission.gate(m)).handler()
+            m.name: _Method(
+                m, getattr(service, m.name), authenticate, admission.limits_for(traffic(m))
+            ).handler()
             for m in methods
         },
     )
@@ -148,15 +159,14 @@ class _Method:
         method: MethodDescriptor,
         run: Callable[[Any, Any], Any],
         authenticate: Authenticate,
-        gate: Gate,
+        limits: MethodLimits,
     ) -> None:
         self._method = method
         self._run = run
-        self._gate = gate
-        self._door = door_for(authenticate, method)
+        self._limits = limits
+        self._authorize = authorizer_for(authenticate, method)
         self._request = message_factory.GetMessageClass(method.input_type)
         self._streamed_request = method.client_streaming
-        self._creates = method.name in ("Create", "CreateBatch")
 
     def handler(self) -> "grpc.RpcMethodHandler[Any, Any]":
         if self._method.server_streaming:
@@ -165,12 +175,12 @@ class _Method:
 
     async def _respond(self, messages: Any, context: Context) -> bytes:
         try:
-            with Ticket(self._gate) as ticket:
-                async with self._door(_bearer_token(context)) as caller:
-                    responding = await self._start(messages, context, ticket, caller)
+            with Permit(self._limits) as permit:
+                async with self._authorize(_bearer_token(context)) as caller:
+                    responding = await self._start(messages, context, permit, caller)
                     data: bytes = (await responding).SerializeToString()
-            if len(data) > SMALL_BYTES and self._gate.responses:
-                self._hold_until_sent(Reservation(self._gate.responses), len(data), context)
+            if len(data) > SMALL_BYTES and self._limits.responses:
+                self._hold_until_sent(Reservation(self._limits.responses), len(data), context)
             return data
         except Exception as error:
             data = b""
@@ -187,21 +197,21 @@ class _Method:
 
     async def _stream(self, messages: Any, context: Context) -> None:
         try:
-            with Ticket(self._gate) as ticket:
+            with Permit(self._limits) as permit:
                 async with (
-                    self._door(_bearer_token(context)) as caller,
-                    aclosing(await self._start(messages, context, ticket, caller)) as responses,
+                    self._authorize(_bearer_token(context)) as caller,
+                    aclosing(await self._start(messages, context, permit, caller)) as responses,
                 ):
-                    await self._write_each(responses, context, ticket)
+                    await self._write_each(responses, context, permit)
         except Exception as error:
             await self._fail(error, context)
 
-    async def _write_each(self, responses: AsyncIterator[Any], context: Context, ticket: Ticket) -> None:
-        gate = self._gate
-        reserved = Reservation(gate.responses) if gate.responses else None
+    async def _write_each(self, responses: AsyncIterator[Any], context: Context, permit: Permit) -> None:
+        limits = self._limits
+        reserved = Reservation(limits.responses) if limits.responses else None
         with reserved or nullcontext():
             async for response in responses:
-                ticket.answered(response)
+                permit.answered(response)
                 data = response.SerializeToString()
                 del response
                 if reserved and (reserved.size or len(data) > SMALL_BYTES):
@@ -209,7 +219,7 @@ class _Method:
                     with reserved.waiting_for_peer(partial(disconnect, context.peer())):
                         await context.write(data)
                     # A read keeps its room to the end, since an export could not resume after a refusal.
-                    if gate.pool is not gate.pools.reads:
+                    if limits.traffic.kind is not Kind.READ:
                         reserved.release()
                 else:
                     await context.write(data)
@@ -220,27 +230,24 @@ class _Method:
         try:
             reserved.reserve_now(size)
         except Overloaded as refusal:
-            if self._gate.pool in (self._gate.pools.reads, self._gate.pools.streams):
+            if self._limits.traffic.kind in (Kind.READ, Kind.STREAM):
                 raise
             # OVERLOADED promises that nothing was written, and this call's write has been made.
             raise Unavailable(str(refusal)) from None
 
-    async def _start(self, messages: Any, context: Context, ticket: Ticket, caller: object) -> Any:
-        if self._creates:
+    async def _start(self, messages: Any, context: Context, permit: Permit, caller: object) -> Any:
+        if self._limits.traffic.traced:
             call_metadata.set(context.invocation_metadata())
         if self._streamed_request:
             size = 0
             request = self._parse_each(messages if self._method.server_streaming else read_upload(context))
         else:
-            data = await read_request(context, self._gate.pools.slow)
+            data = await read_request(context, self._limits.pools.slow)
             size, request = len(data), self._parse(data)
         if context.time_remaining() == 0:
             # gRPC's own cancellation may come only after the write has begun.
             raise Unavailable("The call's deadline passed before it began")
-        # A longer batch is refused as too large, and must not be told to try again.
-        parts = getattr(request, "creates", (request,))[:BATCH_CREATES]
-        following = {index for index, part in enumerate(parts) if getattr(part, "follow", 0)}
-        ticket.admit(size, len(parts), following)
+        permit.admit(size, self._limits.traffic.follows(request))
         return self._run(request, caller)
 
     def _parse(self, data: bytes) -> Any:

@@ -25,20 +25,11 @@ async def create_task(call: Call) -> pb.CreatedTask:
 
 
 async def fork_task(call: Call) -> pb.CreatedTask:
-    task_id = call.path["task_id"]
-    first = await call.ask(pb.EventsRequest(task_id=task_id, through_seq=1))
-    source = first.page.events[0].event.task_created
-    request = pb.CreateRequest(
-        agent=source.agent,
-        config=source.config,
-        queue=source.queue,
-        history_from=task_id,
-        history_through=call.body.through if call.body.HasField("through") else None,
-    )
-    return await _create(call, request)
+    through = call.body.through if call.body.HasField("through") else None
+    return await _create(call, pb.ForkRequest(task_id=call.path["task_id"], through=through))
 
 
-async def _create(call: Call, request: pb.CreateRequest) -> pb.CreatedTask:
+async def _create(call: Call, request: pb.CreateRequest | pb.ForkRequest) -> pb.CreatedTask:
     if call.body.HasField("input"):
         request.text = call.body.input
     request.request_id = call.headers[IDEMPOTENCY_KEY]

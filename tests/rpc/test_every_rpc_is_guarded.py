@@ -102,7 +102,7 @@ async def test_a_runner_serves_only_the_bearer_of_its_own_token(client, host):
 
 
 async def test_a_store_does_not_start_with_an_rpc_that_has_no_role(home, monkeypatch):
-    monkeypatch.delitem(roles._ALLOWED, "AdminService.Verify")
+    monkeypatch.delitem(roles._RULES, "AdminService.Verify")
     with pytest.raises(StartupError, match="Verify, which has no role"):
         async with serve_store(StoreSettings(home=home, listen="127.0.0.1:0")):
             pass
@@ -172,5 +172,16 @@ async def test_another_namespace_can_neither_see_nor_change_anything(wire, clien
             codes[method.name], response = await attempt(wire.channel, method, token, request)
             assert SECRET.encode() not in response, method.full_name
     assert await everything(wire, client) == before
-    named = ("Create", "Post", "Events", "Watch", "GetTask", "SetBudget", "GetUsage", "GetBlob", "Verify")
+    named = (
+        "Create",
+        "Fork",
+        "Post",
+        "Events",
+        "Watch",
+        "GetTask",
+        "SetBudget",
+        "GetUsage",
+        "GetBlob",
+        "Verify",
+    )
     assert {name: codes[name] for name in named} == dict.fromkeys(named, StatusCode.NOT_FOUND)

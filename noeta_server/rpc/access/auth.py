@@ -9,28 +9,28 @@ from google.protobuf.descriptor import MethodDescriptor
 
 from noeta_client.errors import BadToken, Forbidden
 from noeta_server.rpc.access.keyring import SESSION_REFUSED, Keyring
-from noeta_server.rpc.access.roles import NOT_FOR_SESSIONS, allowed_roles
+from noeta_server.rpc.access.roles import Rule, rule_for
 from noeta_server.store import Caller, Role
-from noeta_server.transport.guards import Door, Guard
+from noeta_server.transport.guards import Authorizer, Guard
 
 
 class TokenGuard(Guard):
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
 
-    def door(self, method: MethodDescriptor) -> Door:
-        return partial(self._admit, method.name, allowed_roles(method))
+    def authorizer(self, method: MethodDescriptor) -> Authorizer:
+        return partial(self._authorize, method.name, rule_for(method))
 
     @asynccontextmanager
-    async def _admit(self, method: str, allowed: Role, token: str) -> AsyncIterator[Caller]:
+    async def _authorize(self, method: str, rule: Rule, token: str) -> AsyncIterator[Caller]:
         bearer = await self._keyring.bearer(token)
-        caller = bearer.caller
+        caller, allowed = bearer.caller, rule.roles
         if caller.role not in allowed:
             raise Forbidden(
                 f"The token {caller.name!r} has the role {_words(caller.role)}, "
                 f"and {method} needs {_words(allowed & ~Role.ROOT or allowed)}"
             )
-        if caller.session_digest and method in NOT_FOR_SESSIONS:
+        if caller.session_digest and not rule.for_sessions:
             raise Forbidden(f"A console session cannot call {method}; use the token itself")
         call = asyncio.timeout(None)
         try:

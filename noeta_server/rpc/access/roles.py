@@ -1,68 +1,100 @@
-"""Who may call each RPC of the store. A store does not start with an RPC that is missing here."""
+"""For each RPC of the store, who may call it and which limit it counts against.
+
+A store does not start with an RPC that is missing here.
+"""
+
+from typing import NamedTuple
 
 from google.protobuf.descriptor import MethodDescriptor
 
+from noeta_client import v1 as pb
+from noeta_server.rpc.streaming import batches
 from noeta_server.startup import StartupError
 from noeta_server.store import Role
+from noeta_server.transport.traffic import Kind, Traffic
 
-# For whatever reaches past one namespace, such as a copy of the whole database.
+
+class Rule(NamedTuple):
+    roles: Role
+    traffic: Traffic
+    # A console session may not make a token or a link, since either would let it outlast its own expiry.
+    for_sessions: bool = True
+
+
+# The root role is for whatever reaches past one namespace, such as a copy of the whole database.
 _ROOT = Role.ROOT
 _ADMINS = Role.ADMIN | _ROOT
 _RUNNERS = Role.RUNNER | _ADMINS
 _CLIENTS = Role.CLIENT | _ADMINS
 _READERS = Role.READ | _CLIENTS
 
-_ALLOWED = {
-    "StoreService.Create": _CLIENTS,
-    "StoreService.CreateBatch": _CLIENTS,
-    "StoreService.Post": _CLIENTS | _RUNNERS,
-    "StoreService.SetBudget": _CLIENTS,
-    "StoreService.Events": _READERS | _RUNNERS,
-    "StoreService.Watch": _READERS,
-    "StoreService.GetTask": _READERS,
-    "StoreService.Explain": _READERS,
-    "StoreService.GetUsage": _READERS,
-    "StoreService.ListTasks": _READERS,
-    "StoreService.ListPending": _READERS,
-    "StoreService.ListAgents": _READERS,
-    "BlobService.PutBlob": _CLIENTS | _RUNNERS,
-    "BlobService.GetBlob": _READERS | _RUNNERS,
-    "ScheduleService.PutSchedule": _CLIENTS,
-    "ScheduleService.PauseSchedule": _CLIENTS,
-    "ScheduleService.ResumeSchedule": _CLIENTS,
-    "ScheduleService.DeleteSchedule": _CLIENTS,
-    "ScheduleService.ListSchedules": _READERS,
-    "ClaimService.Register": _RUNNERS,
-    "ClaimService.Claim": _RUNNERS,
-    "ClaimService.Append": _RUNNERS,
-    "ClaimService.ClaimStream": _RUNNERS,
-    "ClaimService.AppendStream": _RUNNERS,
-    "ClaimService.Renew": _RUNNERS,
-    "ClaimService.Release": _RUNNERS,
-    "ClaimService.WatchInboxes": _RUNNERS,
-    "ClaimService.Publish": _RUNNERS,
-    "ClaimService.PutSnapshot": _RUNNERS,
-    "ClaimService.GetSnapshot": _RUNNERS,
-    "AdminService.CreateToken": _ADMINS,
-    "AdminService.ListTokens": _ADMINS,
-    "AdminService.RevokeToken": _ADMINS,
-    "AdminService.ListRunners": _ADMINS,
-    "AdminService.Verify": _ADMINS,
-    "AdminService.DeleteTree": _ADMINS,
-    "AdminService.Export": _ADMINS,
-    "AdminService.Import": _ADMINS,
-    "AdminService.Backup": _ROOT,
-    "SessionService.GetCaller": _READERS | _RUNNERS,
-    "SessionService.CreateSignInLink": _READERS,
-    "SessionService.SignIn": Role.LINK,
-    "SessionService.SignOut": _READERS,
+_READ = Traffic(Kind.READ)
+_WRITE = Traffic(Kind.WRITE)
+_STREAM = Traffic(Kind.STREAM)
+_UPLOAD = Traffic(Kind.UPLOAD)
+
+
+def _from_runners(kind: Kind) -> Traffic:
+    return Traffic(kind, from_runners=True)
+
+
+def _follows(request: pb.CreateRequest | pb.PostRequest) -> list[bool]:
+    return [bool(request.follow)]
+
+
+_RULES = {
+    "StoreService.Create": Rule(_CLIENTS, Traffic(Kind.WRITE, traced=True, follows=_follows)),
+    "StoreService.CreateBatch": Rule(
+        _CLIENTS, Traffic(Kind.WRITE, traced=True, follows=batches.follows, answers=batches.answers)
+    ),
+    "StoreService.Fork": Rule(_CLIENTS, Traffic(Kind.WRITE, traced=True)),
+    "StoreService.Post": Rule(_CLIENTS | _RUNNERS, Traffic(Kind.WRITE, follows=_follows)),
+    "StoreService.SetBudget": Rule(_CLIENTS, _WRITE),
+    "StoreService.Events": Rule(_READERS | _RUNNERS, _READ),
+    "StoreService.Watch": Rule(_READERS, _STREAM),
+    "StoreService.GetTask": Rule(_READERS, _READ),
+    "StoreService.Explain": Rule(_READERS, _READ),
+    "StoreService.GetUsage": Rule(_READERS, _READ),
+    "StoreService.ListTasks": Rule(_READERS, _READ),
+    "StoreService.ListPending": Rule(_READERS, _READ),
+    "StoreService.ListAgents": Rule(_READERS, _READ),
+    "BlobService.PutBlob": Rule(_CLIENTS | _RUNNERS, _UPLOAD),
+    "BlobService.GetBlob": Rule(_READERS | _RUNNERS, _READ),
+    "ScheduleService.PutSchedule": Rule(_CLIENTS, _WRITE),
+    "ScheduleService.PauseSchedule": Rule(_CLIENTS, _WRITE),
+    "ScheduleService.ResumeSchedule": Rule(_CLIENTS, _WRITE),
+    "ScheduleService.DeleteSchedule": Rule(_CLIENTS, _WRITE),
+    "ScheduleService.ListSchedules": Rule(_READERS, _READ),
+    "ClaimService.Register": Rule(_RUNNERS, _from_runners(Kind.WRITE)),
+    "ClaimService.Claim": Rule(_RUNNERS, _from_runners(Kind.STREAM)),
+    "ClaimService.Append": Rule(_RUNNERS, _from_runners(Kind.WRITE)),
+    "ClaimService.ClaimStream": Rule(_RUNNERS, _from_runners(Kind.STREAM)),
+    "ClaimService.AppendStream": Rule(_RUNNERS, _from_runners(Kind.STREAM)),
+    # Refusing the next two would cost runners their tasks, and so add to the load.
+    "ClaimService.Renew": Rule(_RUNNERS, _from_runners(Kind.UNLIMITED)),
+    "ClaimService.Release": Rule(_RUNNERS, _from_runners(Kind.UNLIMITED)),
+    "ClaimService.WatchInboxes": Rule(_RUNNERS, _from_runners(Kind.STREAM)),
+    "ClaimService.Publish": Rule(_RUNNERS, _from_runners(Kind.WRITE)),
+    "ClaimService.PutSnapshot": Rule(_RUNNERS, _from_runners(Kind.UPLOAD)),
+    "ClaimService.GetSnapshot": Rule(_RUNNERS, _from_runners(Kind.READ)),
+    "AdminService.CreateToken": Rule(_ADMINS, _WRITE, for_sessions=False),
+    "AdminService.ListTokens": Rule(_ADMINS, _READ),
+    "AdminService.RevokeToken": Rule(_ADMINS, _WRITE),
+    "AdminService.ListRunners": Rule(_ADMINS, _READ),
+    "AdminService.Verify": Rule(_ADMINS, _READ),
+    "AdminService.DeleteTree": Rule(_ADMINS, _WRITE),
+    "AdminService.Export": Rule(_ADMINS, _READ),
+    "AdminService.Import": Rule(_ADMINS, _UPLOAD),
+    "AdminService.Backup": Rule(_ROOT, _READ),
+    "SessionService.GetCaller": Rule(_READERS | _RUNNERS, _READ),
+    "SessionService.CreateSignInLink": Rule(_READERS, _WRITE, for_sessions=False),
+    "SessionService.SignIn": Rule(Role.LINK, _WRITE),
+    "SessionService.SignOut": Rule(_READERS, _WRITE),
 }
-# What these make would outlast the session that made it, or would let it renew itself for ever.
-NOT_FOR_SESSIONS = ("CreateToken", "CreateSignInLink")
 
 
-def allowed_roles(method: MethodDescriptor) -> Role:
+def rule_for(method: MethodDescriptor) -> Rule:
     name = method.full_name.removeprefix("noeta.v1.")
-    if name not in _ALLOWED:
+    if name not in _RULES:
         raise StartupError(f"Refusing to serve {name}, which has no role; give it one in {__name__}")
-    return _ALLOWED[name]
+    return _RULES[name]

@@ -1,10 +1,12 @@
 """StoreService: what clients call."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
 from noeta_server import packed
+from noeta_server.rpc.services import forks
 from noeta_server.rpc.streaming.batches import check_batch, merged
 from noeta_server.rpc.streaming.cursor import Following
 from noeta_server.rpc.validation.entries import check_wake
@@ -23,13 +25,7 @@ class StoreService:
         self._following = following
 
     def Create(self, request: pb.CreateRequest, caller: Caller) -> AsyncIterator[pb.CreateResponse]:
-        traceparent = callers_traceparent()
-
-        async def write(follower: Follower | None) -> pb.Accepted:
-            for image in prepare_create(request):
-                await self._store.put_blob(caller, image)
-            return await self._store.create(caller, request, follower, traceparent)
-
+        write = partial(self._create, request, caller, callers_traceparent())
         return self._following.stream(pb.CreateResponse, request, caller, write)
 
     def CreateBatch(
@@ -37,6 +33,20 @@ class StoreService:
     ) -> AsyncIterator[pb.CreateBatchResponse]:
         check_batch(request)
         return merged([self.Create(create, caller) for create in request.creates])
+
+    async def Fork(self, request: pb.ForkRequest, caller: Caller) -> pb.ForkResponse:
+        check_name(request.task_id, "task_id", required=True)
+        check_count(request.through, "through")
+        first = await self._store.read_page(caller, request.task_id, through=1)
+        create = forks.as_create(request, first.page.events[0].event.task_created)
+        return pb.ForkResponse(accepted=await self._create(create, caller, callers_traceparent()))
+
+    async def _create(
+        self, request: pb.CreateRequest, caller: Caller, traceparent: str, follower: Follower | None = None
+    ) -> pb.Accepted:
+        for image in prepare_create(request):
+            await self._store.put_blob(caller, image)
+        return await self._store.create(caller, request, follower, traceparent)
 
     def Post(self, request: pb.PostRequest, caller: Caller) -> AsyncIterator[pb.PostResponse]:
         if caller.role is Role.RUNNER:

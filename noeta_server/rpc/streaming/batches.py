@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import BATCH_CREATES, MIB
@@ -23,13 +23,25 @@ def check_batch(request: pb.CreateBatchRequest) -> None:
         raise InvalidRequest("A batch cannot follow events; call Create, or Watch the tasks that it makes")
 
 
+def follows(request: pb.CreateBatchRequest) -> list[bool]:
+    """Whether each create follows its task."""
+    # A batch that is too long must be refused as too large. Counted in full, it would be told to try again.
+    return [bool(create.follow) for create in request.creates[:BATCH_CREATES]]
+
+
+def answers(response: pb.CreateBatchResponse) -> Iterator[tuple[int, bool]]:
+    """The index of each create that the response answers, and whether its task is no longer followed."""
+    for update in response.updates:
+        yield update.index, update.HasField("failure") or update.response.HasField("outcome")
+
+
 async def merged(
     creates: Sequence[AsyncIterator[pb.CreateResponse]],
 ) -> AsyncIterator[pb.CreateBatchResponse]:
     """Each response carries the updates that are ready, or none in place of the streams' heartbeats."""
     ready: deque[tuple[int, pb.CreateResponse | NoetaError]] = deque()
     ended: list[asyncio.Task[None]] = []
-    stirred = asyncio.Event()
+    changed = asyncio.Event()
 
     async def forward(index: int, responses: AsyncIterator[pb.CreateResponse]) -> None:
         try:
@@ -37,7 +49,7 @@ async def merged(
                 # Heartbeats must not pile up behind a reader that has stalled.
                 if not (ready and response.HasField("heartbeat")):
                     ready.append((index, response))
-                stirred.set()
+                changed.set()
         except NoetaError as refusal:
             ready.append((index, refusal))
         except Exception:
@@ -46,15 +58,15 @@ async def merged(
 
     def on_end(task: asyncio.Task[None]) -> None:
         ended.append(task)
-        stirred.set()
+        changed.set()
 
     running = {asyncio.create_task(forward(*each)) for each in enumerate(creates)}
     for task in running:
         task.add_done_callback(on_end)
     try:
         while running:
-            await stirred.wait()
-            stirred.clear()
+            await changed.wait()
+            changed.clear()
             while ended:
                 running.remove(ended[-1])
                 ended.pop().result()
