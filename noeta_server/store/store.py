@@ -35,7 +35,7 @@ from noeta_server.store.tasks import (
 from noeta_server.store.tasks.records import blobs, pages, snapshots
 from noeta_server.store.tasks.records.logs import PAGE_BYTES
 from noeta_server.store.tasks.records.pages import Page
-from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.batch import Batch, Settings
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.parts import Parts
 from noeta_server.store.txn.prices import NO_PRICES, Prices
@@ -62,7 +62,7 @@ async def open_store(
         database = await stack.enter_async_context(open_database(db_url))
         wakeups, clock = Wakeups(), clock or database.now
         writer = await stack.enter_async_context(
-            Writer(database, wakeups, claims.claim, clock, lease_s, prices)
+            Writer(database, wakeups, claims.claim, clock, Settings(lease_s, prices))
         )
         parts = Parts(writer)
         jobs = Jobs(database, writer, parts, shared=is_postgres(db_url))
@@ -120,7 +120,7 @@ class Store:
         def write_and_follow(batch: Batch) -> pb.Accepted:
             accepted = write(batch)
             if follower is not None:
-                batch.followers.append((follower, batch.task(caller.namespace, task_id)))
+                batch.outbox.followers.append((follower, batch.tasks.get(caller.namespace, task_id)))
             return accepted
 
         return await self._writer.submit(write_and_follow, caller.namespace, [task_id])
@@ -139,11 +139,13 @@ class Store:
             caller.namespace,
             request.task_id,
             self._writer.clock(),
-            self._writer.lease_s,
+            self._writer.settings.lease_s,
         )
 
     async def get_usage(self, caller: Caller, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
-        return await self._read(spending.get_usage, caller.namespace, request.task_id, self._writer.prices)
+        return await self._read(
+            spending.get_usage, caller.namespace, request.task_id, self._writer.settings.prices
+        )
 
     async def register(self, caller: Caller, request: pb.RegisterRequest) -> pb.RegisterResponse:
         return await self._writer.submit(lambda batch: runners.register(batch, caller.namespace, request))
@@ -183,7 +185,7 @@ class Store:
 
     async def can_write(self) -> bool:
         """Raises Unavailable if a write's transaction cannot be made."""
-        return await self._writer.submit(lambda batch: batch.db.scalar(select(1)) == 1, urgent=True)
+        return await self._writer.submit(lambda batch: bool(batch.db.scalar(select(1))), urgent=True)
 
     async def release(self, caller: Caller, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
         return await self._writer.submit(
@@ -233,7 +235,7 @@ class Store:
         return await self._read(listings.list_agents, caller.namespace)
 
     async def list_runners(self, caller: Caller) -> pb.ListRunnersResponse:
-        alive_since = self._writer.clock() - self._writer.lease_s
+        alive_since = self._writer.clock() - self._writer.settings.lease_s
         return await self._read(listings.list_runners, caller.namespace, alive_since)
 
     async def create_token(

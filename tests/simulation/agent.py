@@ -10,7 +10,6 @@ from noeta_server.kernel.agent.replies import reply_events
 from noeta_server.kernel.agent.steps import CallModel, Post, Record, Resume, StartTools, Verdict, Vet, Yield
 from noeta_server.kernel.task import events
 from noeta_server.runner.log import ClaimedLog
-from noeta_server.store.db import tables
 from noeta_server.store.tasks import appends
 from noeta_server.store.tasks.records import pages
 from tests.simulation.store import NAMESPACE
@@ -41,9 +40,7 @@ class AgentRun:
         log = self.log
         recorded = self._first_events or await self.store.call(
             lambda batch: (
-                pages.read_events(
-                    batch.reading(tables.events), batch.task(NAMESPACE, log.task_id), 0, log.committed
-                ).events
+                pages.read_events(batch.db, batch.tasks.get(NAMESPACE, log.task_id), 0, log.committed).events
             )
         )
         log.state, verdicts = fold(log.task_id, recorded), {}

@@ -68,7 +68,7 @@ class Runner:
             (task, task.epoch)
             for runner in ([self] if rivals else self.facts.runners)
             for run in (runner.runs if runner.process.alive else ())
-            if (task := batch.task(NAMESPACE, run.log.task_id)).held_by(runner.identity, run.log.lease())
+            if (task := batch.tasks.get(NAMESPACE, run.log.task_id)).held_by(runner.identity, run.log.lease())
         ]
         result = operation(batch, **more)
         for task, epoch in working:
@@ -118,7 +118,7 @@ class Runner:
         request = pb.ReleaseRequest(runner=self.identity, leases=[lease], cannot_run="it is too old")
 
         def release(batch):
-            held = batch.task(NAMESPACE, lease.task_id).held_by(self.identity, lease)
+            held = batch.tasks.get(NAMESPACE, lease.task_id).held_by(self.identity, lease)
             runners.release(batch, NAMESPACE, request)
             if held:
                 self.store.on_commit(partial(self._refused.add, (lease.task_id, lease.epoch)))

@@ -14,7 +14,7 @@ from noeta_server.kernel.agent.fold import fold
 from noeta_server.store.db import tables
 from noeta_server.store.dispatch import abandoned
 from noeta_server.store.tasks.records import pages
-from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.batch import Batch, Settings
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.store.verify import verification
 from tests.simulation.world import suspend
@@ -99,21 +99,21 @@ class SimulatedStore:
         waiting, polls, now = self._waiting, self._polls, self.world.now
         self._waiting, self._polls, self._after_commit = [], [], []
         with self.db.begin() as transaction:
-            batch = Batch(self.db, now, LEASE_S, takeovers_paused=False)
+            batch = Batch(self.db, now, Settings(LEASE_S), takeovers_paused=False)
             replies = [(reply, _attempt(operation, batch)) for operation, reply in waiting]
             for poll in polls:
-                due = poll.new or batch.readied or poll.until <= now
+                due = poll.new or batch.outbox.readied or poll.until <= now
                 answer = _attempt(partial(poll.operation, new=poll.new), batch) if due else None
                 if answer is None and poll.until > now:
                     self._polls.append(poll._replace(new=False))
                 else:
                     replies.append((poll.reply, answer))
-            batch.flush()
+            batch.db.flush()
             if self.world.fault(0.02):
                 self.facts.seen["failed commit"] += 1
                 transaction.rollback()
                 return
-            for task in self.db.scalars(_ASLEEP_OVER_ITEMS).all() if batch.closings else ():
+            for task in self.db.scalars(_ASLEEP_OVER_ITEMS).all() if batch.outbox.closings else ():
                 self.facts.broke("lost_wake_up", f"task {task} waits with unread items")
         for action in self._after_commit:
             action()

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent import calls
 from noeta_server.runner.leases import identity
-from noeta_server.store.db import tables
 from noeta_server.store.dispatch import claims, runners
 from noeta_server.store.tasks import appends, effects, inbox, lifecycle
-from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.write_buffer import WriteBuffer
 from tests.simulation.run import simulate
 
 _LONG = pytest.mark.long
@@ -21,7 +20,7 @@ _LONG = pytest.mark.long
 
 def no_epoch_check(append, batch, namespace, entries):
     (entry,) = deepcopy(entries)
-    task = batch.task(namespace, entry.task_id)
+    task = batch.tasks.get(namespace, entry.task_id)
     if entry.epoch != task.epoch and entry.after_seq == task.last_seq:
         entry.epoch, entry.number = task.epoch, task.entry + 1
     return append(batch, namespace, [entry])
@@ -29,7 +28,7 @@ def no_epoch_check(append, batch, namespace, entries):
 
 def no_repeat_or_seq_check(append, batch, namespace, entries):
     (entry,) = deepcopy(entries)
-    task = batch.task(namespace, entry.task_id)
+    task = batch.tasks.get(namespace, entry.task_id)
     if entry.epoch == task.epoch and entry.number == task.entry:
         entry.after_seq, task.entry = task.last_seq, task.entry - 1
     return append(batch, namespace, [entry])
@@ -60,8 +59,8 @@ def parents_are_not_told(*_):
     pass
 
 
-def refusals_are_read_before_they_are_written(reading, batch, table):
-    return batch.db if table is tables.refusals else reading(batch, table)
+def refusals_are_read_before_they_are_written(flushed_for, buffer, footprint):
+    return flushed_for(buffer, footprint._replace(tables=footprint.tables - {"refusals"}))
 
 
 def a_poll_takes_over_its_own_claims(terms_for, namespace, registration):
@@ -98,12 +97,14 @@ def planted(rule, *where_and_what, marks=()):
         planted(
             "intent_after_cancel", appends, "_hindrance", never_withheld_for(pb.WITHHELD_CANCEL), marks=_LONG
         ),
-        planted("offered_after_hand_back", Batch, "reading", refusals_are_read_before_they_are_written),
+        planted(
+            "offered_after_hand_back", WriteBuffer, "flushed_for", refusals_are_read_before_they_are_written
+        ),
         planted("live_claim_ended_by_claim", claims, "_terms_for", a_poll_takes_over_its_own_claims),
         planted("live_claim_ended_by_renew", runners, "renew", an_old_list_is_taken_as_current, marks=_LONG),
         planted("one_claim_for_two_runners", identity, "new_identity", the_identity_comes_with_the_image),
         planted("live_claim_ended_by_register", identity.Slot, "dead_runner", a_copied_slot_is_believed),
-        planted("post_twice", inbox, "_key_for", keys_are_forgotten, marks=_LONG),
+        planted("post_twice", inbox, "key_for", keys_are_forgotten, marks=_LONG),
         planted("never_finished", effects, "tell_parent", parents_are_not_told, marks=_LONG),
     ],
 )

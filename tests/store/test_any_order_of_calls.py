@@ -44,7 +44,9 @@ class Model:
     async def claim(self, who):
         losses = self.losses + bool(self.holder)
         claimed = await self.workers[who].claim()
-        assert len(claimed) == ((self.ready or bool(self.holder and self.expired)) and losses < 7)
+        # A runner's request for work never takes over its own claim.
+        takeover = bool(self.holder) and self.expired and self.holder.worker is not self.workers[who]
+        assert len(claimed) == ((self.ready or takeover) and losses < 7)
         if claimed:
             self.holder = self.claims[who] = claimed[0]
             self.ready, self.expired, self.losses = False, False, losses

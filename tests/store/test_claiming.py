@@ -88,7 +88,9 @@ async def test_a_write_that_breaks_a_constraint_fails_alone(store, user, worker,
     release = runners.release
 
     def faulty(batch, namespace, request):
-        batch.write(insert_into(refusals), (batch.task(namespace, held.id).key, "r1", 1, b"the same key"))
+        batch.db.defer(
+            insert_into(refusals), (batch.tasks.get(namespace, held.id).key, "r1", 1, b"the same key")
+        )
         return release(batch, namespace, request)
 
     monkeypatch.setattr(runners, "release", faulty)

@@ -113,12 +113,12 @@ async def _delete(work: Jobs, namespace: str, trees: Sequence[_Tree]) -> bool:
 
 
 def _hide(batch: Batch, job: Job, trees: Sequence[_Tree]) -> bool:
-    batch.load(job.namespace, [tree.root.id for tree in trees])
+    batch.tasks.load(job.namespace, [tree.root.id for tree in trees])
     # Since it was checked, a tree may have been deleted, and its id used again.
     still_there = [
         tree
         for tree in trees
-        if (root := batch.find(job.namespace, tree.root.id)) and root.key == tree.root.key
+        if (root := batch.tasks.find(job.namespace, tree.root.id)) and root.key == tree.root.key
     ]
     if still_there:
         jobs.begin(batch, job, DELETING)

@@ -133,23 +133,22 @@ class _Move:
                 forks.link(batch, added[0].key, source.key, bare.created.history_through)
         # A hidden log has no row yet that would keep its key from being drawn again.
         retired.note(batch, namespace, [replace(added[-1], epoch=0)])
-        batch.flush()
         # The other operations of this transaction must find neither the tasks, nor their ids free.
-        batch.forget([new for new, log in zip(added, logs, strict=True) if self._has_task(log)])
-        batch.rowless.update((namespace, task_id) for task_id in ids)
+        batch.tasks.forget([new for new, log in zip(added, logs, strict=True) if self._has_task(log)])
+        batch.tasks.rowless.update((namespace, task_id) for task_id in ids)
         return True
 
     def _lock(self, batch: Batch, tasks: Collection[tuple[int, str]]) -> bool:
         """Returns whether the store still has the tasks with these keys and ids."""
-        batch.load(self._namespace, [task_id for _, task_id in tasks])
-        found = ((key, batch.find(self._namespace, task_id)) for key, task_id in tasks)
+        batch.tasks.load(self._namespace, [task_id for _, task_id in tasks])
+        found = ((key, batch.tasks.find(self._namespace, task_id)) for key, task_id in tasks)
         return all(task is not None and task.key == key for key, task in found)
 
     def _needs_of(self, batch: Batch, log: StagedLog) -> tuple[TaskRow | None, set[str]]:
         """A bare log brings neither its source nor its blobs, so the store must have them."""
         created, source = log.created, None
         if created.history_from:
-            source = batch.task(self._namespace, created.history_from)
+            source = batch.tasks.get(self._namespace, created.history_from)
             if source.last_seq < created.history_through:
                 raise InvalidRequest(f"the log of task {source.id} stops before history_through")
             forks.check_distinct(batch, self._namespace, log.task.id, source.key)
@@ -160,20 +159,20 @@ class _Move:
         return source, blob_ids
 
     def _add_log(self, batch: Batch, log: TaskRow) -> TaskRow:
-        new = replace(log, key=batch.new_key())
+        new = replace(log, key=next(batch.new_keys))
         self._keys[log.key] = new.key
         # The job lists the live tasks, to publish them, and the hidden logs, to undo them.
         if not new.ended:
-            batch.write(purging.LIST_LOG, (self._job.id, new.key, 0.0))
+            batch.db.defer(purging.LIST_LOG, (self._job.id, new.key, 0.0))
         if not self._has_task(log):
             forks.hide(batch, new)
             return new
         if not new.root_id:
-            batch.write(purging.LIST_TREE, (self._job.id, new.id, 0.0))
+            batch.db.defer(purging.LIST_TREE, (self._job.id, new.id, 0.0))
         if not new.ended:
             new.review_at, new.due_at = NOT_YET, None if new.due_at is None else NOT_YET
         new.epoch = max(new.epoch, retired.first_epoch(batch, self._namespace))
-        batch.add(new)
+        batch.tasks.add(new)
         origins.add(batch, self._staged.earlier.origins[new.id]._replace(key=new.key, epoch_floor=new.epoch))
         return new
 

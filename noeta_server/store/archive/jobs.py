@@ -71,7 +71,7 @@ class Jobs:
         if job in self._own:
             return False
         # The clock may have been set back since.
-        return not self._shared or abs(self._writer.clock() - worked_at) > self._writer.lease_s
+        return not self._shared or abs(self._writer.clock() - worked_at) > self._writer.settings.lease_s
 
 
 def _all(db: Connection) -> dict[Job, float]:
@@ -84,7 +84,6 @@ def begin(batch: Batch, job: Job, state: str) -> None:
 
 def lock(batch: Batch, job: Job) -> str | None:
     """Begin a part of a job. Returns its state, or None if it is over."""
-    batch.flush()
     retired.lock(batch, job.namespace)
     renew = update(jobs).values(worked_at=batch.now).where(jobs.c.id == job.id)
     batch.db.execute(renew)
@@ -114,14 +113,14 @@ def _publish(batch: Batch, job: Job) -> bool:
     keys = db.scalars(select(job_logs.c.key).where(listed).order_by(job_logs.c.key).limit(PART_TASKS)).all()
     if keys:
         ids = db.scalars(select(tasks.c.id).where(tasks.c.key.in_(keys))).all()
-        batch.load(job.namespace, ids)
+        batch.tasks.load(job.namespace, ids)
         # They are visible already, so a post may have given them other times.
-        for task in filter(None, (batch.find(job.namespace, task_id) for task_id in ids)):
+        for task in filter(None, (batch.tasks.find(job.namespace, task_id) for task_id in ids)):
             if task.due_at == NOT_YET:
                 task.due_at = task.updated_at if task.wake_at is None else task.wake_at
             if task.review_at == NOT_YET:
                 task.review_at = task.updated_at if task.cancelled else None
-        batch.readied = True
+        batch.outbox.readied = True
         db.execute(delete(job_logs).where(listed, job_logs.c.key <= keys[-1]))
     if len(keys) == PART_TASKS:
         return False

@@ -7,10 +7,11 @@ goes. Each function here returns whether it has finished, and can be called agai
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import Column, ColumnElement, delete, func, insert, select, update
 
 from noeta_client.errors import UnreadableLog
 from noeta_server.store.db import tables
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import insert_into, insert_new, unindexed
 from noeta_server.store.db.tables import blob_uses, events, hidden_logs, job_logs, job_trees, origins, tasks
 from noeta_server.store.tasks.records import blobs, forks, pages, retired
@@ -50,17 +51,16 @@ def _drop_tasks(batch: Batch, job_id: str, namespace: str) -> bool:
         rows += db.execute(here.where(tasks.c.id.in_(ended_at)))
     doomed = [TaskRow(*row) for row in rows]
     # Once these are locked, no other store is still making a fork of one.
-    batch.load(namespace, [task.id for task in doomed])
-    batch.forget(doomed)
+    batch.tasks.load(namespace, [task.id for task in doomed])
+    batch.tasks.forget(doomed)
     retired.note(batch, namespace, doomed)
     columns = tables.refusals.c.task_key, tables.snapshots.c.task_key, origins.c.key, tasks.c.key
     _delete(db, columns, [task.key for task in doomed])
     for task in doomed:
         forks.hide(batch, task)
-        batch.write(LIST_LOG, (job_id, task.key, ended_at[task.tree_id]))
+        batch.db.defer(LIST_LOG, (job_id, task.key, ended_at[task.tree_id]))
     if last:
         db.execute(delete(job_trees).where(own, job_trees.c.root_id.in_(ended_at)))
-    batch.flush()
     return last and len(ended_at) < PART_TASKS
 
 
@@ -91,18 +91,17 @@ def _drop_logs(batch: Batch, job_id: str, namespace: str, room: Room) -> bool:
     _delete(db, (_LINK.task_key, hidden_logs.c.key), unneeded)
     db.execute(delete(job_logs).where(own, job_logs.c.key.in_(ended_at.keys() - uncut)))
     for key, (source, _) in sources.items():
-        batch.write(LIST_LOG, (job_id, source, ended_at[key]))
-    batch.flush()
+        batch.db.defer(LIST_LOG, (job_id, source, ended_at[key]))
     return not (uncut or sources) and len(ended_at) < PART_TASKS
 
 
-def _delete(db: Connection, columns: Sequence[Column[Any]], keys: Sequence[int]) -> None:
+def _delete(db: AnyConnection, columns: Sequence[Column[Any]], keys: Sequence[int]) -> None:
     for column in columns:
         db.execute(delete(column.table).where(column.in_(keys)))
 
 
 def _drop_rows(
-    db: Connection, room: Room, order: Column[Any], keys: Sequence[int], *where: ColumnElement[bool]
+    db: AnyConnection, room: Room, order: Column[Any], keys: Sequence[int], *where: ColumnElement[bool]
 ) -> bool:
     """Delete these tasks' rows from the table of `order`, which follows `task_key` in one of its indexes."""
     table = order.table
@@ -130,7 +129,7 @@ def _untie_blobs(batch: Batch, namespace: str, ended_at: dict[int, float]) -> bo
     return len(uses) < PART_TASKS
 
 
-def _cut(db: Connection, room: Room, log: TaskRow, through: int) -> bool:
+def _cut(db: AnyConnection, room: Room, log: TaskRow, through: int) -> bool:
     """Shorten a log to what its forks need."""
     if room.full:
         return False

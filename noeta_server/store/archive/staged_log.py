@@ -48,7 +48,7 @@ class StagedLog:
         # Hashed, since a key may be as long as its line.
         self._post_keys: set[bytes] = set()
         for blob_id in head.blob_ids:
-            blobs.size_of(batch.reading(tables.blobs), namespace, blob_id)
+            blobs.size_of(batch.db, namespace, blob_id)
         blobs.tie(batch, self.task, head.blob_ids)
 
     def add_event(self, recorded: pb.Recorded) -> None:
@@ -99,7 +99,7 @@ class StagedLog:
         self._posted, task.inbox_seq = post.seq, task.inbox_seq + unread
         self._post_keys.add(hashed)
         payload = post.item.SerializeToString() if unread else None
-        self._batch.write(_ADD_POST, (task.key, post.seq, key or None, post.digest or None, payload))
+        self._batch.db.defer(_ADD_POST, (task.key, post.seq, key or None, post.digest or None, payload))
 
     def close(self) -> None:
         self.write_row()

@@ -19,7 +19,7 @@ from noeta_server.store.dispatch.cron import next_firing
 from noeta_server.store.tasks.records import blobs
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import Window, windows
-from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.batch import scratch_batch
 from noeta_server.store.verify import projections
 from noeta_server.store.verify.replay import Replay
 
@@ -77,19 +77,18 @@ def stage(staged: Staged, lines: Iterable[Line], bare_id: str) -> None:
 
 
 def _build_rows(staged: Staged, scratch: Connection, window: Window, origins: Iterable[Origin]) -> None:
-    batch, built = _batch_on(staged.db), []
+    batch, built = scratch_batch(staged.db), []
     for origin in origins:
         with at_line(staged.starts[origin.key - 1]):
             rows = _derive(scratch, window, origin)
-        batch.add(rows.wanted)
+        batch.tasks.add(rows.wanted)
         rows.write_requests(batch)
         built.append(rows)
-    batch.flush()
-    projections.find_unposted(staged.db, staged.namespace, built)
+    projections.find_unposted(batch.db, staged.namespace, built)
     for rows in built:
         batch.now = rows.wanted.updated_at
         rows.post_missing(batch)
-    batch.flush()
+    batch.db.flush()
 
 
 def _derive(scratch: Connection, window: Window, origin: Origin) -> projections.Comparison:
@@ -101,15 +100,11 @@ def _derive(scratch: Connection, window: Window, origin: Origin) -> projections.
     return projections.Comparison(window, replay)
 
 
-def _batch_on(db: Connection) -> Batch:
-    return Batch(db, 0.0, 0.0, takeovers_paused=True)
-
-
 class _Reader:
     def __init__(self, staged: Staged, bare_id: str) -> None:
         self._staged, self._bare_id = staged, bare_id
         # Blobs are dated from long ago, so that they go with their last task.
-        self._batch = _batch_on(staged.db)
+        self._batch = scratch_batch(staged.db)
         self._count = self._unwritten = 0
         self._ended = False
         self._log: StagedLog | None = None
@@ -133,7 +128,7 @@ class _Reader:
         if self._unwritten > _UNWRITTEN_BYTES:
             if self._log is not None:
                 self._log.write_row()
-            self._batch.flush()
+            self._batch.db.flush()
             self._unwritten = 0
 
     def finish(self) -> None:
@@ -142,7 +137,7 @@ class _Reader:
         if not (self._staged.bare or self._ended):
             raise InvalidRequest("the export stops here, without its end line; it has been cut short")
         self._close_log()
-        self._batch.flush()
+        self._batch.db.flush()
 
     def _begin(self, number: int, line: pb.ArchiveLine | pb.Recorded) -> None:
         if isinstance(line, pb.Recorded):

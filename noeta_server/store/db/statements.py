@@ -1,7 +1,7 @@
 """Core statements that are compiled once and run with plain tuples, which costs far less per call."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache, cached_property
 from operator import itemgetter
 from typing import Any, cast
 
@@ -25,6 +25,9 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from noeta_server.store.db.connections import AnyConnection
+from noeta_server.store.db.footprints import Footprint, Ignorable, footprint_of
+
 Args = tuple[Any, ...]
 MOST_IDS = 512
 
@@ -40,27 +43,50 @@ def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
 
 
 class Statement:
-    """`as_set` does the work of many runs at once on PostgreSQL, and takes an array for each argument."""
+    """A statement that knows its tables, so that a buffered connection can send its writes to them first."""
 
     def __init__(
-        self, clause: ClauseElement, as_set: ClauseElement | None = None, *, only_sets: bool = False
+        self,
+        clause: ClauseElement,
+        as_set: ClauseElement | None = None,
+        *,
+        only_sets: bool = False,
+        ignoring: Collection[Ignorable] = (),
     ) -> None:
-        """`only_sets` says that `clause` is for SQLite alone."""
+        """`as_set` does the work of many runs at once on PostgreSQL, and takes an array for each argument.
+        `only_sets` says that `clause` is for SQLite alone.
+
+        `ignoring` names tables or columns whose buffered writes cannot change what the caller does with the
+        result. It saves a flush on a busy path, and each use needs a comment that says why it is safe.
+        """
         self._clause, self._smallest_set = clause, 1 if only_sets else 2
         self._as_set = None if as_set is None else Statement(as_set)
-        self.table: Table | None = getattr(clause, "table", None)
+        self._ignoring = ignoring
         self._compiled: dict[str, tuple[str, Callable[[Args], Args]]] = {}
 
-    def rows(self, db: Connection, *args: Any) -> Sequence[Any]:
+    @cached_property
+    def footprint(self) -> Footprint:
+        return footprint_of(self._clause, self._ignoring)
+
+    @cached_property
+    def sole_table(self) -> str | None:
+        """The name of its table, unless it touches several."""
+        return min(self.footprint.tables) if len(self.footprint.tables) == 1 else None
+
+    def rows(self, db: AnyConnection, *args: Any) -> Sequence[Any]:
         """Rows are read by position."""
+        if not isinstance(db, Connection):
+            db = db.flushed_for(self.footprint)
         sql, arrange = self._compiled.get(db.dialect.name) or self._compile(db.dialect)
         return _execute(db, sql, [arrange(args)], fetch=True)
 
-    def first(self, db: Connection, *args: Any) -> Any:
+    def first(self, db: AnyConnection, *args: Any) -> Any:
         rows = self.rows(db, *args)
         return rows[0] if rows else None
 
-    def run(self, db: Connection, each: Sequence[Args]) -> None:
+    def run(self, db: AnyConnection, each: Sequence[Args]) -> None:
+        if not isinstance(db, Connection):
+            db = db.flushed_for(self.footprint)
         if self._as_set is not None and len(each) >= self._smallest_set and db.dialect.name == "postgresql":
             self._as_set.run(db, [tuple(zip(*each, strict=True))])
             return
@@ -144,10 +170,18 @@ def _unnested(columns: Sequence[Column[Any]]) -> FromClause:
 class Lookup:
     """A query over a list of any length. `build` gets its placeholders, which follow `fixed` others."""
 
-    def __init__(self, build: Callable[[list[BindParameter[Any]]], ClauseElement], fixed: int = 0) -> None:
-        self._sized = cache(lambda count: Statement(build([arg(fixed + at) for at in range(count)])))
+    def __init__(
+        self,
+        build: Callable[[list[BindParameter[Any]]], ClauseElement],
+        fixed: int = 0,
+        *,
+        ignoring: Collection[Ignorable] = (),
+    ) -> None:
+        self._sized = cache(
+            lambda count: Statement(build([arg(fixed + at) for at in range(count)]), ignoring=ignoring)
+        )
 
-    def rows(self, db: Connection, values: Sequence[Any], *fixed: Any) -> Iterator[Any]:
+    def rows(self, db: AnyConnection, values: Sequence[Any], *fixed: Any) -> Iterator[Any]:
         for start in range(0, len(values), MOST_IDS):
             some = values[start : start + MOST_IDS]
             # Padding to a power of two keeps the number of distinct statements small.

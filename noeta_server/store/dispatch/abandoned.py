@@ -12,7 +12,7 @@ from noeta_server.kernel.agent.endings import force_end
 from noeta_server.kernel.agent.state import TaskState
 from noeta_server.kernel.task.events import input_taken
 from noeta_server.store.db.statements import Statement, arg
-from noeta_server.store.db.tables import events, refusals, runners, tasks
+from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import effects, hosts, inbox, suspects
 from noeta_server.store.tasks.records import logs, pages
 from noeta_server.store.txn.batch import Batch
@@ -40,7 +40,7 @@ def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
     """Set each task's next review, and return those that the store must end."""
     doomed = []
     for name in names:
-        task = batch.task(*name)
+        task = batch.tasks.get(*name)
         if task.ended:
             continue
         if verdict := _verdict(batch, task):
@@ -57,7 +57,7 @@ def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
 
 def end(batch: Batch, name: Name, state: TaskState, after_seq: int) -> int | None:
     """End a task whose log folds to `state`. If its inbox needs another call, returns the new seq."""
-    task = batch.task(*name)
+    task = batch.tasks.get(*name)
     verdict = _verdict(batch, task) if task.last_seq == after_seq else None
     if verdict is None:
         return None
@@ -91,7 +91,7 @@ def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str]
         count = suspects.losses(task)
         return pb.TASK_STATUS_FAILED, f"restart_limit: its runner was lost {count} times with no new result"
     if task.refused_at is not None and task.refused_at + _NO_TAKER_S <= batch.now:
-        return pb.TASK_STATUS_FAILED, f"plugin_missing: {hosts.refusal(batch.reading(refusals), task)}"
+        return pb.TASK_STATUS_FAILED, f"plugin_missing: {hosts.refusal(batch.db, task)}"
     return None
 
 
@@ -100,7 +100,7 @@ def _will_clean_up(batch: Batch, task: TaskRow) -> bool:
     if task.forced:
         return False
     with suppress(UnreadableLog):
-        for recorded in pages.read_all(batch.reading(events), task):
+        for recorded in pages.read_all(batch.db, task):
             if recorded.event.extension_recorded.workflow.HasField("run_started"):
                 return True
             if recorded.event.HasField("model_called"):
@@ -116,9 +116,6 @@ def _clean_up_is_idle(batch: Batch, task: TaskRow) -> bool:
 
 
 def _hosted(batch: Batch, task: TaskRow) -> bool:
-    batch.reading(refusals)
     return bool(
-        hosts.takers(
-            batch.db, task, hosts.live(batch.reading(runners), task.namespace, batch.now - batch.lease_s)
-        )
+        hosts.takers(batch.db, task, hosts.live(batch.db, task.namespace, batch.now - batch.settings.lease_s))
     )

@@ -32,7 +32,9 @@ _NEXT_ITEMS = Lookup(
         items.c.task_key == tasks.c.key,
         items.c.seq == tasks.c.inbox_taken + 1,
         func.length(items.c.payload) < _SMALL_BYTES,
-    )
+    ),
+    # The query that chose these tasks has just written their rows, and a grant does not change this column.
+    ignoring=[tasks.c.inbox_taken],
 )
 
 
@@ -85,7 +87,7 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
         held = runners.held_tasks(batch, namespace, runner.id)
         given = [task for task in held if task.claim_number == number]
         for task in given:
-            task.due_at = batch.now + batch.lease_s
+            task.due_at = batch.now + batch.settings.lease_s
     if not given:
         given = _choose(batch, namespace, request, _terms_for(namespace, known.registration))
         for task in given:
@@ -99,8 +101,7 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
 def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, terms: _Terms) -> list[TaskRow]:
     def oldest(losses_under: int, count: int) -> list[TaskRow]:
         expiry = int(not batch.takeovers_paused)
-        batch.reading(refusals)
-        return batch.adopt(terms.due.rows(batch.reading(tasks), batch.now, expiry, losses_under, count))
+        return batch.tasks.adopt(terms.due.rows(batch.db, batch.now, expiry, losses_under, count))
 
     count, bound = min(request.max_tasks, _MOST_TASKS), terms.rationed_from
     found = oldest(suspects.FATAL, count)
@@ -114,11 +115,8 @@ def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, terms: _Term
 
 def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
     response, allowance = pb.ClaimResponse(now=batch.now), inbox.Allowance()
-    logs = dict(_FIRST_EVENTS.rows(batch.reading(events), [task.key for task in given if task.last_seq == 1]))
-    # The query for due tasks has just brought their rows up to date.
-    only_items = dict(
-        _NEXT_ITEMS.rows(batch.reading(items), [task.key for task in given if task.unread == 1])
-    )
+    logs = dict(_FIRST_EVENTS.rows(batch.db, [task.key for task in given if task.last_seq == 1]))
+    only_items = dict(_NEXT_ITEMS.rows(batch.db, [task.key for task in given if task.unread == 1]))
     for task in given:
         claimed = response.tasks.add(
             task_id=task.id, epoch=task.epoch, agent=task.agent, last_seq=task.last_seq

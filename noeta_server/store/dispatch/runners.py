@@ -41,7 +41,7 @@ class Known(NamedTuple):
 
 
 def _find(batch: Batch, namespace: str, runner: pb.RunnerIdentity) -> Known | None:
-    row = _FIND.first(batch.reading(runners), namespace, runner.id)
+    row = _FIND.first(batch.db, namespace, runner.id)
     known = None if row is None else Known(*row)
     if known is not None and known.incarnation > runner.incarnation:
         raise ClaimLost(f"A newer incarnation of runner {runner.id} has registered; stop this one")
@@ -57,11 +57,11 @@ def current(batch: Batch, namespace: str, runner: pb.RunnerIdentity) -> Known:
 
 def note_claim(batch: Batch, namespace: str, request: pb.ClaimRequest) -> None:
     runner = request.runner
-    batch.write(_ASKED, (namespace, runner.id, batch.now, runner.incarnation, request.number))
+    batch.db.defer(_ASKED, (namespace, runner.id, batch.now, runner.incarnation, request.number))
 
 
 def held_tasks(batch: Batch, namespace: str, runner_id: str) -> list[TaskRow]:
-    return batch.adopt(_LOCK_HELD.rows(batch.reading(tasks), namespace, runner_id))
+    return batch.tasks.adopt(_LOCK_HELD.rows(batch.db, namespace, runner_id))
 
 
 def register(batch: Batch, namespace: str, request: pb.RegisterRequest) -> pb.RegisterResponse:
@@ -72,17 +72,17 @@ def register(batch: Batch, namespace: str, request: pb.RegisterRequest) -> pb.Re
     elif known is not None:
         _void_claims(batch, namespace, runner.id)
     if request.replaces and request.replaces != runner.id:
-        batch.write(_DELETE, (namespace, request.replaces))
+        batch.db.defer(_DELETE, (namespace, request.replaces))
         _void_claims(batch, namespace, request.replaces)
-    batch.write(_DELETE, (namespace, runner.id))
+    batch.db.defer(_DELETE, (namespace, runner.id))
     registration = request.SerializeToString()
-    batch.write(_INSERT, (namespace, runner.id, runner.incarnation, claim_number, batch.now, registration))
+    batch.db.defer(_INSERT, (namespace, runner.id, runner.incarnation, claim_number, batch.now, registration))
     hosted = {agent.name: agent for agent in request.agents}
     for name in hosted:
-        batch.write(_DELETE_AGENT, (namespace, name))
+        batch.db.defer(_DELETE_AGENT, (namespace, name))
     for name, agent in hosted.items():
-        batch.write(_INSERT_AGENT, (namespace, name, agent.SerializeToString()))
-    return pb.RegisterResponse(lease_seconds=batch.lease_s)
+        batch.db.defer(_INSERT_AGENT, (namespace, name, agent.SerializeToString()))
+    return pb.RegisterResponse(lease_seconds=batch.settings.lease_s)
 
 
 def _void_claims(batch: Batch, namespace: str, runner_id: str) -> None:
@@ -92,15 +92,15 @@ def _void_claims(batch: Batch, namespace: str, runner_id: str) -> None:
 
 def renew(batch: Batch, namespace: str, request: pb.RenewRequest) -> pb.RenewResponse:
     runner, response = request.runner, pb.RenewResponse()
-    known = _FIND.first(batch.reading(runners), namespace, runner.id)
+    known = _FIND.first(batch.db, namespace, runner.id)
     if known is None or Known(*known).incarnation != runner.incarnation:
         return pb.RenewResponse(lost=request.leases)
-    batch.write(_RENEWED, (namespace, runner.id, batch.now, runner.incarnation))
+    batch.db.defer(_RENEWED, (namespace, runner.id, batch.now, runner.incarnation))
     listed = {(lease.task_id, lease.epoch): lease for lease in request.leases}
     listed_through = request.listed_through if request.HasField("listed_through") else math.inf
     for task in held_tasks(batch, namespace, runner.id):
         if listed.pop((task.id, task.epoch), None) is not None or task.claim_number > listed_through:
-            task.due_at = batch.now + batch.lease_s
+            task.due_at = batch.now + batch.settings.lease_s
             if task.unread:
                 response.words.append(task.word())
         elif (task.due_at or 0) <= batch.now:
@@ -113,14 +113,14 @@ def renew(batch: Batch, namespace: str, request: pb.RenewRequest) -> pb.RenewRes
 def release(batch: Batch, namespace: str, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
     runner, reason = request.runner, clip(request.cannot_run, _REASON_CHARS).encode()
     for lease in request.leases:
-        task = batch.find(namespace, lease.task_id)
+        task = batch.tasks.find(namespace, lease.task_id)
         if task is None or not task.held_by(runner, lease):
             continue
         if request.isolate:
             suspects.count_lost_claim(batch, task, at_least=suspects.ALONE)
         lifecycle.make_ready(batch, task)
         if reason:
-            batch.write(_INSERT_REFUSAL, (task.key, runner.id, runner.incarnation, reason))
+            batch.db.defer(_INSERT_REFUSAL, (task.key, runner.id, runner.incarnation, reason))
             task.refused_at, task.review_at = task.refused_at or batch.now, batch.now
     return pb.ReleaseResponse()
 

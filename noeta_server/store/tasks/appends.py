@@ -27,7 +27,7 @@ def append(batch: Batch, namespace: str, entries: Sequence[pb.AppendEntry]) -> p
     add = response.results.add
     for entry in entries:
         try:
-            task = batch.task(namespace, entry.task_id)
+            task = batch.tasks.get(namespace, entry.task_id)
             epoch = entry.epoch
             if task.epoch == epoch and task.runner_id is not None and entry.number > task.entry:
                 _commit(batch, task, entry)
@@ -50,7 +50,7 @@ def _first_result(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> tuple[i
     """What an entry that is not new was told the first time."""
     after, epoch = entry.after_seq, entry.epoch
     furthest = after + len(entry.results) + len(entry.intent)
-    if row := _EARLIER.first(batch.reading(events), task.key, after, furthest, epoch, entry.number):
+    if row := _EARLIER.first(batch.db, task.key, after, furthest, epoch, entry.number):
         return row[0], row[1]
     if (task.epoch, task.entry, task.last_seq) == (epoch, entry.number, after) and (
         furthest == after or (task.withheld and not entry.results)
@@ -95,7 +95,7 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
 
 
 def _target(batch: Batch, task: TaskRow, post: pb.NewPost) -> TaskRow | None:
-    target = batch.find(task.namespace, post.task_id)
+    target = batch.tasks.find(task.namespace, post.task_id)
     if target is not None and target.tree_id != task.tree_id:
         raise InvalidRequest(f"posts.task_id names {post.task_id}, which is not in the tree of {task.id}")
     return target

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Select, select
 
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import enum_word, status_word
 from noeta_client.errors import InvalidRequest, NotBlocked
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Lookup, arg, unindexed
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.txn.batch import Batch
@@ -30,19 +31,19 @@ def blocked_below(top: TaskRow) -> Select[*tuple[Any, ...]]:
     return below(top).where(IS_BLOCKED)
 
 
-def blocked_descendant(db: Connection, top: TaskRow) -> TaskRow | None:
+def blocked_descendant(db: AnyConnection, top: TaskRow) -> TaskRow | None:
     row = db.execute(blocked_below(top).limit(1)).first() if top.children else None
     return None if row is None else TaskRow(*row)
 
 
-def blocked_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
+def blocked_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[str]:
     """Those of the trees in which some descendant is blocked."""
     return {root_id for (root_id,) in _TREES.rows(db, sorted(root_ids), namespace)}
 
 
 def check_resume(batch: Batch, task: TaskRow, resume: pb.Resume) -> None:
     if task.block_cause is None:
-        descendant = blocked_descendant(batch.reading(tasks), task)
+        descendant = blocked_descendant(batch.db, task)
         advice = f"resume its descendant {descendant.id}" if descendant else f"see `noeta show {task.id}`"
         raise NotBlocked(f"Task {task.id} is {status_word(task.status)}, not blocked; {advice}")
     if resume.choice and task.block_cause != pb.BLOCK_CAUSE_REPLAY_CONFLICT:

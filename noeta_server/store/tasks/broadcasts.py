@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import delete, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.database import Database
 from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import broadcasts, tasks
@@ -26,7 +27,11 @@ _NEXT = (
     .order_by(tasks.c.key)
     .limit(PART_TASKS)
 )
-_LIVE_CHILDREN = Statement(_NEXT.where(tasks.c.parent_id == arg(2), tasks.c.status < pb.TASK_STATUS_DONE))
+_LIVE_CHILDREN = Statement(
+    _NEXT.where(tasks.c.parent_id == arg(2), tasks.c.status < pb.TASK_STATUS_DONE),
+    # This may find a child that has ended in this transaction, and `inbox.deliver` then skips it.
+    ignoring=[tasks.c.status],
+)
 _STALLED = Statement(
     _NEXT.where(tasks.c.root_id == arg(2), tasks.c.stalled.is_not(None)).where(
         func.substr(tasks.c.lineage, 1, arg(3)) == arg(4)
@@ -41,24 +46,24 @@ def send(batch: Batch, top: TaskRow, body: pb.InboxBody, after_key: int = 0) -> 
     """A cancel goes to the live children of `top`, and anything else to the descendants that are stalled."""
     db, namespace, cancel = batch.db, top.namespace, body.HasField("cancel")
     if cancel:
-        batch.insert_tasks()
         found = _LIVE_CHILDREN.rows(db, namespace, after_key, top.id)
     else:
-        batch.reading(tasks)
         found = _STALLED.rows(
             db, namespace, after_key, top.tree_id, len(top.child_lineage), top.child_lineage
         )
-    for task in batch.adopt(select_tasks(db, namespace, [task_id for _, task_id in found], lock="wait")):
+    for task in batch.tasks.adopt(
+        select_tasks(db, namespace, [task_id for _, task_id in found], lock="wait")
+    ):
         if cancel or task.stalled:
             inbox.deliver(batch, task, body, "")
     if len(found) == PART_TASKS:
         # The same item may still be on its way from an earlier call, which this one replaces.
         name = top.key, body.SerializeToString()
-        batch.write(_DROP, name)
-        batch.write(_ADD, (*name, found[-1][0]))
+        batch.db.defer(_DROP, name)
+        batch.db.defer(_ADD, (*name, found[-1][0]))
 
 
-def is_unfinished(db: Connection, top: TaskRow) -> bool:
+def is_unfinished(db: AnyConnection, top: TaskRow) -> bool:
     return bool(_OF_TASK.rows(db, top.key))
 
 
@@ -71,7 +76,7 @@ async def finish(database: Database, parts: Parts, only: Name | None = None) -> 
                 pass
 
 
-def _senders(db: Connection, only: Name | None) -> Sequence[int]:
+def _senders(db: AnyConnection, only: Name | None) -> Sequence[int]:
     query = select(broadcasts.c.task_key).distinct()
     if only is not None:
         named = select(tasks.c.key).where(unindexed(tasks.c.namespace) == only[0], tasks.c.id == only[1])
@@ -81,13 +86,13 @@ def _senders(db: Connection, only: Name | None) -> Sequence[int]:
 
 def _go_on(batch: Batch, key: int) -> bool:
     """Do one part of a task's broadcasts. Returns whether there was any left."""
-    db = batch.reading(broadcasts)
+    db = batch.db
     # The lock on the task's row makes stores take turns. Its tree may have been deleted by now.
     name = db.execute(select(tasks.c.namespace, tasks.c.id).where(tasks.c.key == key)).first()
-    top = batch.find(*name) if name else None
+    top = batch.tasks.find(*name) if name else None
     if row := _OF_TASK.first(db, key):
         body, after_key = row
-        batch.write(_DROP, (key, body))
+        batch.db.defer(_DROP, (key, body))
         if top is not None:
             send(batch, top, pb.InboxBody.FromString(body), after_key)
     return row is not None

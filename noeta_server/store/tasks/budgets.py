@@ -34,7 +34,7 @@ def hindrance(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendRe
 
 def _unpriced(batch: Batch, task: TaskRow, models: list[str]) -> pb.AppendResult | None:
     for ledger in map(ledgers.read, ledgers.owners(batch, task)):
-        if ledger.usd is not None and (why := _lacking(batch.prices, [*models, *ledger.spent])):
+        if ledger.usd is not None and (why := _lacking(batch.settings.prices, [*models, *ledger.spent])):
             return pb.AppendResult(withheld=pb.WITHHELD_NO_PRICE, detail=why)
     return None
 
@@ -55,7 +55,7 @@ def _spent(batch: Batch, task: TaskRow) -> pb.AppendResult | None:
         used = ledger.by_model()
         if ledger.tokens is not None and (tokens := sum(map(tokens_in, used.values()))) >= ledger.tokens:
             return _at_cap(owner, f"{tokens:,} of {ledger.tokens:,} tokens", "--tokens N")
-        usd = sum(batch.prices.cost(model, usage) or 0 for model, usage in used.items())
+        usd = sum(batch.settings.prices.cost(model, usage) or 0 for model, usage in used.items())
         if ledger.usd is not None and usd >= ledger.usd:
             return _at_cap(owner, f"{dollars(usd)} of {dollars(ledger.usd)}", "--usd X")
     return None
@@ -71,19 +71,21 @@ def _at_cap(owner: TaskRow, amounts: str, flag: str) -> pb.AppendResult:
 def check_new(batch: Batch, namespace: str, created: pb.TaskCreated) -> None:
     """Refuse a money cap on a task whose own model is known to have no price."""
     if created.config.budget.HasField("usd"):
-        (info,) = _AGENT.first(batch.reading(agents), namespace, created.agent)
+        (info,) = _AGENT.first(batch.db, namespace, created.agent)
         model = created.config.model or pb.AgentInfo.FromString(info).model
-        if model and (why := _lacking(batch.prices, [model])):
+        if model and (why := _lacking(batch.settings.prices, [model])):
             raise InvalidRequest(why)
 
 
 def set_budget(batch: Batch, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
-    owner = batch.task(caller.namespace, request.task_id)
+    owner = batch.tasks.get(caller.namespace, request.task_id)
     if owner.ledger is None:
         above = [each.id for each in ledgers.owners(batch, owner)]
         advice = f"it is under that of task {above[-1]}" if above else "give one in config.budget at creation"
         raise InvalidRequest(f"Task {owner.id} has no budget of its own; {advice}")
-    if request.budget.HasField("usd") and (why := _lacking(batch.prices, [*ledgers.read(owner).spent])):
+    if request.budget.HasField("usd") and (
+        why := _lacking(batch.settings.prices, [*ledgers.read(owner).spent])
+    ):
         raise InvalidRequest(why)
     body = pb.InboxBody(budget_set=pb.BudgetSet(task_id=owner.id, budget=request.budget))
     post = pb.PostRequest(task_id=owner.id, body=body, dedupe_key=request.dedupe_key)

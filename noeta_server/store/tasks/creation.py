@@ -11,7 +11,7 @@ from noeta_client.contract.limits import TREE_DEPTH, TREE_SPAWNS
 from noeta_client.contract.tracing import checked_traceparent
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
 from noeta_server.store.db.statements import Statement, arg
-from noeta_server.store.db.tables import agents, events
+from noeta_server.store.db.tables import agents
 from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle
 from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired
 from noeta_server.store.txn.batch import Batch
@@ -43,7 +43,7 @@ def create(
     say = request.say if request.HasField("say") else None
     digest = inbox.digest_of(created, request.say) if request.dedupe_key or request.request_id else None
     accepted = pb.Accepted(task_id=task_id, inbox_seq=int(say is not None))
-    if existing := batch.find(namespace, task_id):
+    if existing := batch.tasks.find(namespace, task_id):
         if existing.digest != digest:
             raise DedupeConflict(
                 f"That key already created task {task_id}, with other content; use a new key"
@@ -75,9 +75,9 @@ def plan_children(
     if len(parent.ancestors()) >= TREE_DEPTH:
         raise InvalidRequest(f"Tasks may nest only {TREE_DEPTH} deep")
     spawns = sum(child.by_model for child in children)
-    if spawns and batch.task(namespace, parent.tree_id).spawns + spawns > TREE_SPAWNS:
+    if spawns and batch.tasks.get(namespace, parent.tree_id).spawns + spawns > TREE_SPAWNS:
         raise InvalidRequest(f"Models may spawn only {TREE_SPAWNS} tasks in one tree")
-    first = pages.read_events(batch.reading(events), parent, 0, 1).events[0].event.task_created
+    first = pages.read_events(batch.db, parent, 0, 1).events[0].event.task_created
     inherited = first.config
     planned = []
     for child in children:
@@ -100,8 +100,10 @@ def plan_children(
 
 def check_child_ids(batch: Batch, namespace: str, children: Sequence[pb.NewChild]) -> None:
     ids = {child.task_id for child in children}
-    batch.load(namespace, ids)
-    taken = (batch.find(namespace, task_id) or (namespace, task_id) in batch.rowless for task_id in ids)
+    batch.tasks.load(namespace, ids)
+    taken = (
+        batch.tasks.find(namespace, task_id) or (namespace, task_id) in batch.tasks.rowless for task_id in ids
+    )
     if len(ids) < len(children) or any(taken):
         raise InvalidRequest("children.task_id must be new, and different for each child")
 
@@ -115,7 +117,7 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
         origins.record(batch, task, by_model=child.by_model)
         parent.children += 1
         if child.by_model:
-            batch.task(parent.namespace, parent.tree_id).spawns += 1
+            batch.tasks.get(parent.namespace, parent.tree_id).spawns += 1
 
 
 def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: str) -> pb.TaskCreated:
@@ -132,7 +134,7 @@ def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: st
 def check_agent(batch: Batch, namespace: str, name: str) -> None:
     if (namespace, name) in batch.known_agents:
         return
-    db = batch.reading(agents)
+    db = batch.db
     if not _AGENT.rows(db, namespace, name):
         names = [known for (known,) in _SOME_AGENTS.rows(db, namespace)]
         listed = ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")
@@ -146,7 +148,7 @@ def _pin_history(
 ) -> None:
     if not created.history_from:
         return
-    source = batch.task(namespace, created.history_from)
+    source = batch.tasks.get(namespace, created.history_from)
     forks.check_distinct(batch, namespace, task_id, source.key)
     last_seq = source.last_seq + unwritten
     if not created.HasField("history_through"):
@@ -158,17 +160,19 @@ def _pin_history(
 def new_row(batch: Batch, key: int, namespace: str, task_id: str, created: pb.TaskCreated) -> TaskRow:
     queue, one_shot = created.queue or _DEFAULT, created.config.one_shot
     task = TaskRow(key, namespace, task_id, created.agent, queue, one_shot, batch.now)
-    batch.add(task)
+    batch.tasks.add(task)
     return task
 
 
 def _start(
     batch: Batch, namespace: str, task_id: str, created: pb.TaskCreated, say: pb.Say | None, by: str
 ) -> TaskRow:
-    task = new_row(batch, batch.new_key(), namespace, task_id, created)
+    task = new_row(batch, next(batch.new_keys), namespace, task_id, created)
     task.epoch = retired.first_epoch(batch, namespace)
     if created.history_from:
-        forks.link(batch, task.key, batch.task(namespace, created.history_from).key, created.history_through)
+        forks.link(
+            batch, task.key, batch.tasks.get(namespace, created.history_from).key, created.history_through
+        )
     logs.write(batch, task, [pb.Event(task_created=created)])
     if say is not None:
         inbox.add(batch, task, pb.InboxBody(message=say), by=by)

@@ -126,7 +126,7 @@ def settle(batch: Batch, task: TaskRow, last: Fact, keep_claim: bool = False) ->
     kind, event, _ = last
     if kind not in ("waiting", "task_ended"):
         return
-    outcome = batch.closings[task.key] = outcomes.stated_by(task, event)
+    outcome = batch.outbox.closings[task.key] = outcomes.stated_by(task, event)
     task.answer = clip(outcome.answer, _SUMMARY_CHARS).encode()
     task.error = clip(outcome.error, _SUMMARY_CHARS).encode()
     if kind == "waiting":
@@ -143,7 +143,7 @@ def _end(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
     task.forced = ended.forced or task.forced
     snapshots.drop(batch, task)
     if task.epoch > 1:  # A refusal ends a claim, so a task that ends under its first has none.
-        batch.write(_FORGET_REFUSALS, (task.key,))
+        batch.db.defer(_FORGET_REFUSALS, (task.key,))
     if task.open_requests:
         pending.close_call(batch, task, None)
     if task.children:
@@ -160,7 +160,7 @@ def cancel_children(batch: Batch, parent: TaskRow, *, force: bool | None) -> Non
 
 
 def cancel_orphan(batch: Batch, child: TaskRow) -> None:
-    parent = batch.task(child.namespace, child.parent_id or "")
+    parent = batch.tasks.get(child.namespace, child.parent_id or "")
     inbox.deliver(batch, child, _parent_ended(parent.forced), "")
 
 
@@ -171,7 +171,7 @@ def report_key(child: TaskRow) -> str:
 def tell_parent(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
     if task.parent_id is not None:
         body = pb.InboxBody(child_ended=_report(task, ended))
-        inbox.deliver(batch, batch.find(task.namespace, task.parent_id), body, report_key(task))
+        inbox.deliver(batch, batch.tasks.find(task.namespace, task.parent_id), body, report_key(task))
 
 
 def _report(task: TaskRow, ended: pb.TaskEnded) -> pb.ChildEnded:

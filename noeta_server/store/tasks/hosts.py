@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from noeta_client import v1 as pb
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import refusals, runners
 from noeta_server.store.txn.rows import TaskRow
@@ -19,11 +20,11 @@ _LIVE = Statement(
 )
 
 
-def live(db: Connection, namespace: str, seen_after: float) -> list[pb.RegisterRequest]:
+def live(db: AnyConnection, namespace: str, seen_after: float) -> list[pb.RegisterRequest]:
     return [pb.RegisterRequest.FromString(each) for (each,) in _LIVE.rows(db, namespace, seen_after)]
 
 
-def takers(db: Connection, task: TaskRow, among: Iterable[pb.RegisterRequest]) -> list[pb.RegisterRequest]:
+def takers(db: AnyConnection, task: TaskRow, among: Iterable[pb.RegisterRequest]) -> list[pb.RegisterRequest]:
     refused = {(row[0], row[1]) for row in _REFUSALS.rows(db, task.key)}
     return [
         host
@@ -34,6 +35,6 @@ def takers(db: Connection, task: TaskRow, among: Iterable[pb.RegisterRequest]) -
     ]
 
 
-def refusal(db: Connection, task: TaskRow) -> str:
+def refusal(db: AnyConnection, task: TaskRow) -> str:
     """Why some runner said that it cannot run the task."""
     return next((row[2].decode() for row in _REFUSALS.rows(db, task.key)), "")

@@ -62,7 +62,7 @@ def key_for(body: pb.InboxBody, given: str) -> str:
 
 
 def find_key(batch: Batch, task: TaskRow, key: str) -> Earlier | None:
-    row = _BY_KEY.first(batch.reading(inbox), task.key, key.encode()) if key else None
+    row = _BY_KEY.first(batch.db, task.key, key.encode()) if key else None
     return None if row is None else Earlier(*row)
 
 
@@ -70,7 +70,7 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
     task.inbox_seq += 1
     payload = pb.InboxItem(seq=task.inbox_seq, at=batch.now, body=body, by=by).SerializeToString()
     dedupe = (key.encode(), digest_of(body)) if key else (None, None)
-    batch.write(_INSERT, (task.key, task.inbox_seq, *dedupe, payload))
+    batch.db.defer(_INSERT, (task.key, task.inbox_seq, *dedupe, payload))
     if body.HasField("cancel"):
         task.cancel_seq = task.inbox_seq
         if not body.cancel.turn_only:
@@ -89,7 +89,7 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
 def has_unread_task_cancel(batch: Batch, task: TaskRow) -> bool:
     """Whether a cancel of the whole task is unread. The row alone cannot tell one from a turn's cancel."""
     for seq in range(task.cancel_seq, task.inbox_taken, -1) if task.cancelled else ():
-        (payload,) = _PAYLOADS.first(batch.reading(inbox), task.key, seq - 1, seq)
+        (payload,) = _PAYLOADS.first(batch.db, task.key, seq - 1, seq)
         body = pb.InboxItem.FromString(payload).body
         if body.HasField("cancel") and not body.cancel.turn_only:
             return True
@@ -98,9 +98,9 @@ def has_unread_task_cancel(batch: Batch, task: TaskRow) -> bool:
 
 def take(batch: Batch, task: TaskRow, through: int) -> None:
     """The log has these items now, so only their keys are worth keeping."""
-    batch.write(_DROP, (task.key, task.inbox_taken, through))
+    batch.db.defer(_DROP, (task.key, task.inbox_taken, through))
     task.inbox_taken = through
-    batch.took_input.add(task.key)
+    batch.outbox.took_input.add(task.key)
 
 
 class Allowance:
@@ -118,7 +118,7 @@ class Allowance:
     def fill(self, batch: Batch, task: TaskRow, unread: pb.Unread) -> None:
         """Add the task's oldest unread items, as many as fit."""
         unread.last_seq = task.inbox_seq
-        db, after = batch.reading(inbox), task.inbox_taken
+        db, after = batch.db, task.inbox_taken
         if task.unread == 1 and self._left > ITEM_BYTES // 2:
             # The usual case needs no separate look at sizes.
             rows = [row for row in _PAYLOADS.rows(db, task.key, after, after + 1) if self.spend(len(row[0]))]

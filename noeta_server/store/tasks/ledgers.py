@@ -49,7 +49,9 @@ def start(task: TaskRow, config: pb.TaskConfig, inherited: str | None = None) ->
 def owners(batch: Batch, task: TaskRow) -> list[TaskRow]:
     """The tasks whose budgets cover this one, outermost first. Their rows are locked from here on."""
     # A replay has no rows but the task's own.
-    return list(filter(None, (batch.find(task.namespace, owner) for owner in ids_in(task.budgets or ""))))
+    return list(
+        filter(None, (batch.tasks.find(task.namespace, owner) for owner in ids_in(task.budgets or "")))
+    )
 
 
 def change_caps(task: TaskRow, seq: int, change: pb.BudgetSet) -> None:

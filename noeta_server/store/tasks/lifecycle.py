@@ -14,7 +14,7 @@ _KEPT_CHARS = 1000
 def make_ready(batch: Batch, task: TaskRow) -> None:
     _stop_waiting(task, pb.TASK_STATUS_READY)
     task.runner_id, task.due_at = None, batch.now
-    batch.readied = True
+    batch.outbox.readied = True
 
 
 def resume(task: TaskRow) -> None:
@@ -49,7 +49,7 @@ def wake(batch: Batch, task: TaskRow) -> None:
     """Its inbox has something new."""
     if task.runner_id is not None:
         resume(task)
-        batch.posted[task.key] = task
+        batch.outbox.posted[task.key] = task
     elif task.status == pb.TASK_STATUS_WAITING and not task.blocked:
         make_ready(batch, task)
 
@@ -76,11 +76,15 @@ def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
 def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:
     if metrics.meters:
         waited_s = batch.now - (task.due_at or batch.now)
-        batch.grants.append(metrics.Grant(task.queue, waited_s, task.runner_id is not None))
+        batch.outbox.grants.append(metrics.Grant(task.queue, waited_s, task.runner_id is not None))
     if task.runner_id is not None:
         suspects.count_lost_claim(batch, task)
     resume(task)
-    task.runner_id, task.claim_number, task.due_at = runner_id, claim_number, batch.now + batch.lease_s
+    task.runner_id, task.claim_number, task.due_at = (
+        runner_id,
+        claim_number,
+        batch.now + batch.settings.lease_s,
+    )
     task.epoch += 1
     task.entry, task.withheld = 0, None
 

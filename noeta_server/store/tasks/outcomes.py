@@ -1,9 +1,8 @@
 """Whether a task has ended or needs a person, and with what result."""
 
-from sqlalchemy import Connection
-
 from noeta_client import v1 as pb
 from noeta_server.kernel.task.waits import budget_message, turn_result
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import blocks, pending, spending
 from noeta_server.store.tasks.records import pages
@@ -31,7 +30,7 @@ def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
     return outcome
 
 
-def read_outcome(db: Connection, namespace: str, task_id: str) -> pb.Outcome | None:
+def read_outcome(db: AnyConnection, namespace: str, task_id: str) -> pb.Outcome | None:
     task = read_task(db, namespace, task_id)
     if task.ended:
         return _from_log(db, task)
@@ -58,5 +57,5 @@ def read_outcome(db: Connection, namespace: str, task_id: str) -> pb.Outcome | N
     return outcome
 
 
-def _from_log(db: Connection, task: TaskRow) -> pb.Outcome:
+def _from_log(db: AnyConnection, task: TaskRow) -> pb.Outcome:
     return stated_by(task, pages.read_events(db, task, task.last_seq - 1).events[0].event)

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, func, null, or_, select, update
+from sqlalchemy import ColumnElement, Select, func, null, or_, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES
 from noeta_server.kernel.task.waits import call_id_of
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import MOST_IDS, Statement, arg, insert_into
 from noeta_server.store.db.tables import requests, tasks
 from noeta_server.store.db.visibility import VISIBLE
@@ -31,7 +32,7 @@ class Asked(NamedTuple):
 
 
 def find(batch: Batch, task: TaskRow, request_id: str) -> Asked | None:
-    row = _FIND.first(batch.reading(requests), task.key, request_id.encode())
+    row = _FIND.first(batch.db, task.key, request_id.encode())
     if row is None:
         return None
     answered, payload = row
@@ -46,13 +47,13 @@ def open_new(batch: Batch, task: TaskRow, listed: Iterable[pb.PendingRequest]) -
             request.task_id, request.agent, request.root_id = task.id, task.agent, task.tree_id
             request.opened_at = batch.now
             name = task.key, request.request_id.encode()
-            batch.write(_INSERT, (*name, task.namespace, task.tree_id, False, request.SerializeToString()))
+            batch.db.defer(_INSERT, (*name, task.namespace, task.tree_id, False, request.SerializeToString()))
             task.open_requests += 1
 
 
 def close(batch: Batch, task: TaskRow, open_ids: Iterable[str], *, answered: bool = False) -> None:
     for request_id in open_ids:
-        batch.write(_CLOSE, (task.key, request_id.encode(), answered))
+        batch.db.defer(_CLOSE, (task.key, request_id.encode(), answered))
         task.open_requests -= 1
 
 
@@ -61,7 +62,7 @@ def close_unlisted(batch: Batch, task: TaskRow, listed: Iterable[str]) -> None:
 
 
 def _open_ids(batch: Batch, task: TaskRow) -> list[str]:
-    return [row[0].decode() for row in _OPEN_IDS.rows(batch.reading(requests), task.key)]
+    return [row[0].decode() for row in _OPEN_IDS.rows(batch.db, task.key)]
 
 
 def close_call(batch: Batch, task: TaskRow, call_id: str | None) -> None:
@@ -87,7 +88,7 @@ def waited_for(query: Select[int]) -> Select[int]:
     return query.where(tasks.c.status == pb.TASK_STATUS_WAITING)
 
 
-def waiting_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
+def waiting_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[str]:
     """Those of the trees in which some task has stopped for a request."""
     query = waited_for(open_in(namespace, None)).with_only_columns(requests.c.root_id).distinct()
     found: set[str] = set()
@@ -98,7 +99,7 @@ def waiting_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str
 
 
 def read_page(
-    db: Connection, query: Select[int], count: int, room: int = PAGE_BYTES
+    db: AnyConnection, query: Select[int], count: int, room: int = PAGE_BYTES
 ) -> tuple[list[pb.PendingRequest], int | None]:
     """The oldest requests that fit, and the key of the next if there are more."""
     query = query.order_by(requests.c.key)

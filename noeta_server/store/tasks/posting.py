@@ -20,7 +20,7 @@ from noeta_server.store.txn.rows import TaskRow
 
 
 def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
-    task, body = batch.task(caller.namespace, request.task_id), request.body
+    task, body = batch.tasks.get(caller.namespace, request.task_id), request.body
     kind, key = body.WhichOneof("kind"), inbox.key_for(body, request.dedupe_key)
     accepted = pb.Accepted(task_id=task.id, after_seq=task.last_seq)
     asked = pending.find(batch, task, body.answer.request_id) if kind == "answer" else None

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Select, select
 
 from noeta_client import v1 as pb
 from noeta_client.contract.usage import add_usage, tokens_in
 from noeta_server.kernel.task.usage import Meter
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import ledgers
 from noeta_server.store.tasks.records import pages
@@ -22,7 +23,7 @@ def stalled_below(top: TaskRow) -> Select[*tuple[Any, ...]]:
     return below(top).where(tasks.c.stalled.is_not(None))
 
 
-def why_stalled(db: Connection, top: TaskRow) -> str:
+def why_stalled(db: AnyConnection, top: TaskRow) -> str:
     """Why the task or one of its descendants waits on a budget, if any does."""
     why = top.stalled
     if why is None and top.children:
@@ -30,13 +31,13 @@ def why_stalled(db: Connection, top: TaskRow) -> str:
     return (why or b"").decode()
 
 
-def stalled_trees(db: Connection, namespace: str, root_ids: set[str]) -> set[str]:
+def stalled_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[str]:
     """Those of the trees in which some descendant waits on a budget."""
     query = select(tasks.c.root_id).where(tasks.c.namespace == namespace, tasks.c.stalled.is_not(None))
     return root_ids.intersection(db.scalars(query.distinct())) if root_ids else set()
 
 
-def get_usage(db: Connection, namespace: str, task_id: str, prices: Prices) -> pb.GetUsageResponse:
+def get_usage(db: AnyConnection, namespace: str, task_id: str, prices: Prices) -> pb.GetUsageResponse:
     top = read_task(db, namespace, task_id)
     totals: dict[str, pb.Usage] = defaultdict(pb.Usage)
     for task in _spenders(db, top):
@@ -55,7 +56,7 @@ def get_usage(db: Connection, namespace: str, task_id: str, prices: Prices) -> p
     )
 
 
-def _spenders(db: Connection, top: TaskRow) -> Iterator[TaskRow]:
+def _spenders(db: AnyConnection, top: TaskRow) -> Iterator[TaskRow]:
     yield top
     query = below(top).where(tasks.c.usage.is_not(None)).order_by(tasks.c.key).limit(_ROWS_AT_ONCE)
     after = 0
@@ -64,7 +65,7 @@ def _spenders(db: Connection, top: TaskRow) -> Iterator[TaskRow]:
         after = rows[-1].key
 
 
-def _bills(db: Connection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
+def _bills(db: AnyConnection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
     """A row keeps only one total, so the log is read if the task has called several models."""
     if not task.usage:
         return

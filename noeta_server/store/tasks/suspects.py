@@ -6,7 +6,6 @@ process to itself, and is given up on only when it goes on losing claims there. 
 
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
-from noeta_server.store.db.tables import events
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -46,7 +45,7 @@ def _was_waiting_for_a_model(batch: Batch, task: TaskRow) -> bool:
     if not task.entry:
         return False
     try:
-        last = pages.read_events(batch.reading(events), task, task.last_seq - 1).events[0].event
+        last = pages.read_events(batch.db, task, task.last_seq - 1).events[0].event
     except UnreadableLog:
         return False
     retried = last.extension_recorded.core.retry.attempt

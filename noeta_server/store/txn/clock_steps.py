@@ -35,7 +35,7 @@ def move_back(batch: Batch) -> None:
     if last is not None:
         # All of them move by the same amount, so that the queue keeps its order.
         _SHIFT_QUEUE.run(db, [(last - now,)])
-        batch.readied = True
-    _CAP_LEASES.run(db, [(now + batch.lease_s + NOTICED_S,)])
+        batch.outbox.readied = True
+    _CAP_LEASES.run(db, [(now + batch.settings.lease_s + NOTICED_S,)])
     for capped in (_CAP_REVIEWS, _CAP_SEEN):
         capped.run(db, [(now + NOTICED_S,)])

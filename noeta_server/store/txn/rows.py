@@ -6,10 +6,11 @@ from typing import Any, Literal
 from urllib.parse import quote, unquote
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Select, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import TaskNotFound
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Lookup, arg, unindexed
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.db.visibility import HIDDEN, NOT_YET, VISIBLE
@@ -174,16 +175,19 @@ def _by_ids(lock: Lock) -> Lookup:
         query = query.order_by(tasks.c.id).with_for_update(nowait=lock == "nowait")
     else:
         query = query.where(VISIBLE)
-    return Lookup(lambda ids: query.where(tasks.c.id.in_(ids)), fixed=1)
+    # Locked rows go to the identity map, which keeps its own copy of any row that has unwritten changes.
+    return Lookup(lambda ids: query.where(tasks.c.id.in_(ids)), fixed=1, ignoring=[tasks] if lock else [])
 
 
-def select_tasks(db: Connection, namespace: str, ids: Iterable[str], *, lock: Lock = None) -> Iterator[Any]:
-    """The rows of those ids that exist and are visible."""
+def select_tasks(
+    db: AnyConnection, namespace: str, ids: Iterable[str], *, lock: Lock = None
+) -> Iterator[Any]:
+    """The rows of those ids that exist and are visible. Pass locked rows to `IdentityMap.adopt`."""
     rows = _by_ids(lock).rows(db, sorted(ids), namespace)
     return _without_hidden(db, list(rows)) if lock else rows
 
 
-def _without_hidden(db: Connection, rows: list[Any]) -> Iterator[Any]:
+def _without_hidden(db: AnyConnection, rows: list[Any]) -> Iterator[Any]:
     """Only a task that has ended or awaits publishing can be hidden, so a step needs no second query."""
     doubtful = [row[0] for row in rows if row[_STATUS] >= pb.TASK_STATUS_DONE or row[_REVIEW_AT] == NOT_YET]
     if not doubtful:
@@ -192,7 +196,7 @@ def _without_hidden(db: Connection, rows: list[Any]) -> Iterator[Any]:
     return (row for row in rows if row[0] not in hidden)
 
 
-def read_task(db: Connection, namespace: str, task_id: str) -> TaskRow:
+def read_task(db: AnyConnection, namespace: str, task_id: str) -> TaskRow:
     row = next(select_tasks(db, namespace, [task_id]), None)
     if row is None:
         raise no_such_task(task_id)

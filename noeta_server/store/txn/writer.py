@@ -14,8 +14,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import Internal, NoetaError, Unavailable
 from noeta_server.store.db.database import Database
 from noeta_server.store.txn import clock_steps
-from noeta_server.store.txn.batch import Batch
-from noeta_server.store.txn.prices import NO_PRICES, Prices
+from noeta_server.store.txn.batch import Batch, Settings
 from noeta_server.store.txn.wakeups import Wakeups
 
 log = logging.getLogger(__name__)
@@ -60,11 +59,9 @@ class Writer:
         wakeups: Wakeups,
         serve_claim: ServeClaim,
         clock: Callable[[], float],
-        lease_s: float,
-        prices: Prices = NO_PRICES,
+        settings: Settings,
     ) -> None:
-        self.prices = prices
-        self.clock, self.lease_s = clock, lease_s
+        self.clock, self.settings = clock, settings
         self._database, self._wakeups = database, wakeups
         self._serve_claim = serve_claim
         self._loop = asyncio.get_running_loop()
@@ -75,11 +72,11 @@ class Writer:
         self._crowded_until = 0.0
         self._last_ids: Sequence[str] = ()
         self._wrote_at = 0.0
-        self._poll_s = min(_POLL_S, lease_s / 8)
+        self._poll_s = min(_POLL_S, settings.lease_s / 8)
         self._closed = False
         self._failing = False
         self._awake_at = database.now()
-        self._takeovers_from = clock() + lease_s
+        self._takeovers_from = clock() + settings.lease_s
         # The time of the last commit. The clock may also have been set back while the store was down.
         self._committed_at = math.inf
 
@@ -186,8 +183,8 @@ class Writer:
         A clock that jumps makes leases look as old as they would be after such an outage.
         """
         before, self._awake_at = self._awake_at, self._database.now()
-        if self._failing or abs(self._awake_at - before) > self.lease_s / 2:
-            self._takeovers_from = self.clock() + self.lease_s
+        if self._failing or abs(self._awake_at - before) > self.settings.lease_s / 2:
+            self._takeovers_from = self.clock() + self.settings.lease_s
 
     async def _commit(self, operations: list[_Operation], waiting: list[_WaitingClaim], poll: bool) -> None:
         futures = [operation.future for operation in operations] + [claim.future for claim in waiting]
@@ -216,8 +213,8 @@ class Writer:
             for claim in waiting:
                 claim.new = False
             try:
-                batch.measure(time.perf_counter() - began)
-                batch.announce(self._wakeups)
+                batch.outbox.measure(time.perf_counter() - began)
+                batch.outbox.announce(self._wakeups)
             except Exception:
                 # The commit stands, and followers also poll. Ending here would hang every later write.
                 log.exception("A commit could not be announced")
@@ -243,11 +240,11 @@ class Writer:
         poll: bool,
     ) -> tuple[Batch, list[_Reply]]:
         now = self.clock()
-        self._takeovers_from = min(self._takeovers_from, now + self.lease_s)
-        batch = Batch(db, now, self.lease_s, takeovers_paused=now < self._takeovers_from, prices=self.prices)
+        self._takeovers_from = min(self._takeovers_from, now + self.settings.lease_s)
+        batch = Batch(db, now, self.settings, takeovers_paused=now < self._takeovers_from)
         if now < self._committed_at - clock_steps.NOTICED_S:
             clock_steps.move_back(batch)
-        batch.lock(wanted)
+        batch.tasks.lock(wanted)
         replies: list[_Reply] = []
         for operation in operations:
             if operation.future.cancelled():
@@ -257,9 +254,9 @@ class Writer:
             except NoetaError as refusal:
                 replies.append((operation.future, refusal))
         for claim in waiting:
-            if (poll or batch.readied or claim.new or claim.expired) and not claim.future.done():
+            if (poll or batch.outbox.readied or claim.new or claim.expired) and not claim.future.done():
                 replies += _serve(self._serve_claim, batch, claim)
-        batch.flush()
+        batch.db.flush()
         return batch, replies
 
 

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import delete, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clip
 from noeta_client.errors import UnreadableLog
 from noeta_server.kernel.task.check import Violation
 from noeta_server.store.db import tables
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Args, Lookup, Statement, arg, insert_into
-from noeta_server.store.db.tables import events, inbox, refusals, requests, tasks
+from noeta_server.store.db.tables import inbox, refusals, requests
 from noeta_server.store.db.visibility import NOT_YET
 from noeta_server.store.tasks import broadcasts, effects, lifecycle
 from noeta_server.store.tasks.records import origins, snapshots
@@ -62,7 +63,7 @@ class Comparison:
         key, self._ending = replay.origin.key, replay.ending
         self.stored = window.task(key)
         self.wanted = _wanted(window, replay, self.stored)
-        derived = _REQUESTS.rows(replay.batch.reading(requests), [key])
+        derived = _REQUESTS.rows(replay.batch.db, [key])
         have, want = ({row[1]: row for row in rows} for rows in (window.rows(_REQUESTS, key), derived))
         # By request id: the row that it should have, if any.
         self.requests: dict[bytes, Args | None] = {
@@ -86,19 +87,19 @@ class Comparison:
 
     def write_requests(self, batch: Batch) -> None:
         for request_id in self.requests:
-            batch.write(_DROP_REQUEST, (self.wanted.key, request_id))
+            batch.db.defer(_DROP_REQUEST, (self.wanted.key, request_id))
         for row in filter(None, self.requests.values()):
-            batch.write(_ADD_REQUEST, row)
+            batch.db.defer(_ADD_REQUEST, row)
 
     def post_missing(self, batch: Batch) -> None:
         task = self.wanted
         if self.unposted and self._ending is not None:
             effects.tell_parent(batch, task, self._ending)
         elif self.unposted:
-            effects.cancel_orphan(batch, batch.task(task.namespace, task.id))
+            effects.cancel_orphan(batch, batch.tasks.get(task.namespace, task.id))
 
 
-def find_unposted(db: Connection, namespace: str, comparisons: Sequence[Comparison]) -> None:
+def find_unposted(db: AnyConnection, namespace: str, comparisons: Sequence[Comparison]) -> None:
     """The end of a task is not posted to a relative whose row is missing at the time."""
     families: dict[str, list[Comparison]] = {}
     for each in comparisons:
@@ -176,8 +177,7 @@ def rebuild(batch: Batch, replay: Replay) -> list[Violation]:
 
     `replay` may be new, or already advanced in earlier reads so as to keep this transaction short.
     """
-    for table in (tasks, events, inbox, requests, tables.origins):
-        db = batch.reading(table)
+    db = batch.db
     window = Window(db, [replay.origin.key])
     while not replay.step(window):
         pass
@@ -188,7 +188,8 @@ def rebuild(batch: Batch, replay: Replay) -> list[Violation]:
     found, task, stored = rows.differences(), rows.wanted, rows.stored
     rows.write_requests(batch)
     if stored != task:
-        batch.overwrite(task)
+        batch.tasks.overwrite(task)
+        batch.outbox.readied = True
         origins.raise_floor(batch, task)
         if stored is None or stored.last_seq != task.last_seq:
             snapshots.drop(batch, task)

@@ -1,9 +1,10 @@
 """Charging a rebuilt ledger with what the logs of its task's descendants have spent."""
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import func, select
 
 from noeta_client.errors import UnreadableLog
 from noeta_server.kernel.task.usage import Meter
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import events, origins
 from noeta_server.store.tasks import ledgers
@@ -29,7 +30,7 @@ class Recount:
         # The logs that are not read to those ends yet, the next one last.
         self._backlog: list[int] = []
 
-    def step(self, db: Connection) -> bool:
+    def step(self, db: AnyConnection) -> bool:
         """Returns whether the ledger now counts all that `db` holds. Raises UnreadableLog."""
         if self._ends is not None and self._backlog:
             self._read_some(db, self._ends)
@@ -44,11 +45,11 @@ class Recount:
             self._read_some(db, self._ends)
         return not self._backlog
 
-    def _log_ends(self, db: Connection) -> dict[int, int]:
+    def _log_ends(self, db: AnyConnection) -> dict[int, int]:
         owner, path = self._owner, self._owner.budgets or ""
         return dict(_COVERED.rows(db, owner.namespace, owner.key, path, path + chr(0x10FFFF), len(path)))
 
-    def _read_some(self, db: Connection, ends: dict[int, int]) -> None:
+    def _read_some(self, db: AnyConnection, ends: dict[int, int]) -> None:
         backlog = self._backlog
         window = Window(
             db, backlog[-1:] if backlog[-1] in self._places else backlog[: -WINDOW_TASKS - 1 : -1]

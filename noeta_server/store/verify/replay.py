@@ -13,7 +13,8 @@ from noeta_server.store.tasks import creation, effects, inbox, ledgers, lifecycl
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import INBOX, LOG, Window
-from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.batch import scratch_batch
+from noeta_server.store.txn.identity_map import IdentityMap
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.store.verify.recount import Recount
 
@@ -22,10 +23,10 @@ _MOST_VIOLATIONS = 90
 _FATAL_RULES = ("gap", "created_first", "after_end", "inbox_order")
 
 
-class _Alone(Batch):
+class _Alone(IdentityMap):
     def find(self, namespace: str, task_id: str) -> TaskRow | None:
         """A replay has no rows but its task's own, so there is no need to look for relatives."""
-        return self._tasks.get((namespace, task_id))
+        return self._rows.get((namespace, task_id))
 
 
 class Replay:
@@ -37,7 +38,8 @@ class Replay:
     def __init__(self, scratch: Connection, origin: Origin) -> None:
         scratch.connection.rollback()
         self.origin = origin
-        self.batch = _Alone(scratch, 0.0, 0.0, takeovers_paused=True)
+        self.batch = scratch_batch(scratch)
+        self.batch.tasks = _Alone(self.batch.db)
         # Stands in until TaskCreated has been read.
         self.task = TaskRow(origin.key, origin.namespace, origin.id, "", "", False, 0.0)
         self.violations: list[Violation] = []
@@ -75,7 +77,7 @@ class Replay:
                 self._fail(0, "unreadable", "its budget counts a descendant whose log is damaged")
         if not done:
             # Only to bound memory: whoever reads a scratch table has the batch write it first.
-            self.batch.flush()
+            self.batch.db.flush()
         return done
 
     def _note(self, violations: Iterable[Violation]) -> None:

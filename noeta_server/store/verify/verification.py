@@ -12,6 +12,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_server.kernel.task.check import Violation
 from noeta_server.store.db import tables
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.database import Database
 from noeta_server.store.db.scratch import scratch_database
 from noeta_server.store.db.statements import Statement, arg, unindexed
@@ -82,7 +83,7 @@ def _next_tasks(db: Connection, namespace: str, task_id: str, after: int) -> lis
     return [found[key] for key in sorted(found)[:_TASKS_AT_ONCE]]
 
 
-def _exists(db: Connection, origin: Origin) -> bool:
+def _exists(db: AnyConnection, origin: Origin) -> bool:
     """A task that is deleted during its check only looks damaged."""
     found = origins.find(db, origin.namespace, origin.id)
     return found is not None and found.key == origin.key
@@ -163,7 +164,7 @@ class _Check:
 
     def _repair(self, batch: Batch) -> list[Violation]:
         origin = self.origin
-        batch.load(origin.namespace, [origin.id])
+        batch.tasks.load(origin.namespace, [origin.id])
         if not _exists(batch.db, origin):
             return []
         if not self.resumable:

@@ -8,11 +8,12 @@ from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, delete, exists, func, or_, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
 from noeta_client.errors import BlobNotFound
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Lookup, Statement, arg, insert_into, insert_new
 from noeta_server.store.db.tables import blob_chunks, blob_uses, blobs, hidden_logs, origins
 from noeta_server.store.txn.batch import Batch
@@ -72,16 +73,16 @@ def _pieces(blob_id: str, data: bytes | bytearray) -> list[Piece]:
 
 def put(batch: Batch, namespace: str, blob_id: str, data: bytes | bytearray, task_id: str) -> None:
     """Store a blob in one transaction."""
-    states = dict(_HOLD.rows(batch.reading(blobs), [blob_id], namespace))
+    states = dict(_HOLD.rows(batch.db, [blob_id], namespace))
     if blob_id not in states:
-        batch.write(_INSERT, (namespace, blob_id, len(data), batch.now, None))
+        batch.db.defer(_INSERT, (namespace, blob_id, len(data), batch.now, None))
         for piece in _pieces(blob_id, data) if data else ():
-            batch.write(_INSERT_CHUNK, (namespace, blob_id, piece.start, piece.data))
+            batch.db.defer(_INSERT_CHUNK, (namespace, blob_id, piece.start, piece.data))
     elif states[blob_id] is None:
-        batch.write(_RENEW, (namespace, blob_id, batch.now))
+        batch.db.defer(_RENEW, (namespace, blob_id, batch.now))
     else:
         receive(batch, namespace, _pieces(blob_id, data), batch.now)
-    if task_id and (task := batch.find(namespace, task_id)):
+    if task_id and (task := batch.tasks.find(namespace, task_id)):
         tie(batch, task, [blob_id])
 
 
@@ -109,20 +110,19 @@ async def upload(
 
 def receive(batch: Batch, namespace: str, pieces: Sequence[Piece], at: float) -> bool:
     """Add what the store lacks of these. Returns whether each blob whose last piece is here is complete."""
-    batch.flush()
     db, sizes = batch.db, {piece.blob_id: piece.size for piece in pieces}
     _INSERT_NEW.run(db, [(namespace, blob_id, sizes[blob_id], at, _ARRIVING) for blob_id in sorted(sizes)])
     rows = _lock(db, namespace, sizes)
     lacking = {row.id: row for row in rows if row.state is not None}
     for piece in pieces:
         if piece.data and piece.blob_id in lacking:
-            batch.write(_INSERT_NEW_CHUNK, (namespace, piece.blob_id, piece.start, piece.data))
+            batch.db.defer(_INSERT_NEW_CHUNK, (namespace, piece.blob_id, piece.start, piece.data))
     chunks = select(func.count()).where(*_CHUNKS_OF_ROW).scalar_subquery()
     counted = select(blobs.c.id).where(*_among(namespace, lacking), chunks * _CHUNK_BYTES >= blobs.c.size)
-    complete = set(batch.reading(blob_chunks).scalars(counted))
+    complete = set(batch.db.scalars(counted))
     for blob_id, row in lacking.items():
         state = None if blob_id in complete else _ARRIVING
-        batch.write(_SET_STATE, (namespace, blob_id, state, max(at, row.created_at)))
+        batch.db.defer(_SET_STATE, (namespace, blob_id, state, max(at, row.created_at)))
     complete |= {row.id for row in rows if row.state is None}
     return all(piece.blob_id in complete for piece in pieces if piece.is_last)
 
@@ -131,7 +131,7 @@ def _among(namespace: str, ids: Collection[str]) -> tuple[ColumnElement[bool], .
     return blobs.c.namespace == namespace, blobs.c.id.in_(ids)
 
 
-def _lock(db: Connection, namespace: str, ids: Collection[str]) -> Sequence[Any]:
+def _lock(db: AnyConnection, namespace: str, ids: Collection[str]) -> Sequence[Any]:
     return db.execute(
         select(blobs).where(*_among(namespace, ids)).order_by(blobs.c.id).with_for_update()
     ).all()
@@ -139,7 +139,7 @@ def _lock(db: Connection, namespace: str, ids: Collection[str]) -> Sequence[Any]
 
 def hold(batch: Batch, namespace: str, ids: Iterable[str]) -> set[str]:
     """Those that exist. Nobody else can discard them during this transaction."""
-    rows = _HOLD.rows(batch.reading(blobs), sorted(ids), namespace)
+    rows = _HOLD.rows(batch.db, sorted(ids), namespace)
     return {blob_id for blob_id, state in rows if state is None}
 
 
@@ -154,14 +154,14 @@ def named_in(batch: Batch, namespace: str, say: pb.Say) -> set[str]:
 def tie(batch: Batch, task: TaskRow, blob_ids: Iterable[str]) -> None:
     for blob_id in blob_ids:
         untie(batch, task.key, blob_id)
-        batch.write(_TIE, (task.key, blob_id))
+        batch.db.defer(_TIE, (task.key, blob_id))
 
 
 def untie(batch: Batch, key: int, blob_id: str) -> None:
-    batch.write(_UNTIE, (key, blob_id))
+    batch.db.defer(_UNTIE, (key, blob_id))
 
 
-def size_of(db: Connection, namespace: str, blob_id: str) -> int:
+def size_of(db: AnyConnection, namespace: str, blob_id: str) -> int:
     row = _SIZE.first(db, namespace, blob_id)
     if row is None:
         raise _missing(blob_id)
@@ -178,7 +178,7 @@ def spans(request: pb.GetBlobRequest, size: int) -> Iterator[tuple[int, int]]:
     yield start, end
 
 
-def read_span(db: Connection, namespace: str, blob_id: str, start: int, end: int) -> bytes:
+def read_span(db: AnyConnection, namespace: str, blob_id: str, start: int, end: int) -> bytes:
     if start == end:
         return b""
     base = start - start % _CHUNK_BYTES
@@ -188,11 +188,11 @@ def read_span(db: Connection, namespace: str, blob_id: str, start: int, end: int
     return bytes(row[0][start - base : end - base])
 
 
-def used_by(db: Connection, keys: Sequence[int]) -> set[str]:
+def used_by(db: AnyConnection, keys: Sequence[int]) -> set[str]:
     return {blob_id for _, blob_id in USES.rows(db, keys)}
 
 
-def unused(db: Connection, uploaded_by: float) -> dict[str, list[str]]:
+def unused(db: AnyConnection, uploaded_by: float) -> dict[str, list[str]]:
     """The ids of some blobs that no log uses, by namespace."""
     kept = blobs.c.state.is_distinct_from(_DISCARDED)
     query = select(blobs.c.namespace, blobs.c.id).where(blobs.c.created_at <= uploaded_by, kept, _is_unused())
@@ -206,19 +206,17 @@ def discard_unused(batch: Batch, namespace: str, uploaded_by: Mapping[str, float
     """Discard each of these blobs, unless a log uses it or it was uploaded after its time."""
     if not uploaded_by:
         return
-    batch.flush()
     # Locked first, so that the next statement sees the uses of whoever held them.
     old = [row.id for row in _lock(batch.db, namespace, uploaded_by) if row.created_at <= uploaded_by[row.id]]
     batch.db.execute(update(blobs).values(state=_DISCARDED).where(*_among(namespace, old), _is_unused()))
 
 
-def any_discarded(db: Connection) -> bool:
+def any_discarded(db: AnyConnection) -> bool:
     return db.scalar(select(blobs.c.id).where(blobs.c.state == _DISCARDED).limit(1)) is not None
 
 
 def drop_discarded(batch: Batch, room: Room) -> bool:
     """Delete some of what is left of discarded blobs. Returns whether that was all."""
-    batch.flush()
     query = select(blobs.c.namespace, blobs.c.id).where(blobs.c.state == _DISCARDED).limit(_DROPS_AT_ONCE)
     # Whoever holds one of these is either deleting it or uploading it again.
     names = batch.db.execute(query.with_for_update(skip_locked=True)).all()
@@ -226,8 +224,8 @@ def drop_discarded(batch: Batch, room: Room) -> bool:
         for start, size in _CHUNK_SIZES.rows(batch.db, *name):
             if not room.take(size):
                 return False
-            batch.write(_DROP_CHUNK, (*name, start))
-        batch.write(_DROP, tuple(name))
+            batch.db.defer(_DROP_CHUNK, (*name, start))
+        batch.db.defer(_DROP, tuple(name))
     return len(names) < _DROPS_AT_ONCE
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from noeta_client.errors import InvalidRequest
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Lookup, Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import forks, hidden_logs, tasks
 from noeta_server.store.db.visibility import HIDDEN
@@ -21,19 +22,21 @@ _HIDDEN = Statement(
         select(tasks.c.key, tasks.c.last_seq).where(
             unindexed(tasks.c.namespace) == arg(0), tasks.c.id == arg(1), HIDDEN
         )
-    )
+    ),
+    # No operation can load a hidden task, and an import writes the ones that it adds at once.
+    ignoring=[tasks],
 )
 
 
 def link(batch: Batch, key: int, source_key: int, through: int) -> None:
-    batch.write(_LINK, (key, source_key, through))
+    batch.db.defer(_LINK, (key, source_key, through))
 
 
 def hide(batch: Batch, log: TaskRow) -> None:
-    batch.write(_HIDE, (log.key, log.namespace, log.id, log.last_seq))
+    batch.db.defer(_HIDE, (log.key, log.namespace, log.id, log.last_seq))
 
 
-def sources_of(db: Connection, keys: Sequence[int]) -> dict[int, tuple[int, int]]:
+def sources_of(db: AnyConnection, keys: Sequence[int]) -> dict[int, tuple[int, int]]:
     """For each of these logs that continues another: that one's key, and the last event of it that counts."""
     return {key: (source_key, through) for key, source_key, through in _LINKS.rows(db, keys)}
 
@@ -43,7 +46,7 @@ def stand_in(key: int, namespace: str, task_id: str, last_seq: int) -> TaskRow:
     return TaskRow(key, namespace, task_id, "", "", False, 0.0, last_seq=last_seq)
 
 
-def hidden_behind(db: Connection, namespace: str, task_id: str, key: int) -> TaskRow | None:
+def hidden_behind(db: AnyConnection, namespace: str, task_id: str, key: int) -> TaskRow | None:
     """The hidden log of that id, if it is the log with this key or one that it continues."""
     lengths = {row[0]: row[1] for row in _HIDDEN.rows(db, namespace, task_id)}
     while lengths and key not in lengths:
@@ -53,7 +56,7 @@ def hidden_behind(db: Connection, namespace: str, task_id: str, key: int) -> Tas
     return stand_in(key, namespace, task_id, lengths[key]) if lengths else None
 
 
-def read_for(db: Connection, namespace: str, task_id: str, fork_id: str) -> TaskRow:
+def read_for(db: AnyConnection, namespace: str, task_id: str, fork_id: str) -> TaskRow:
     """The task that an id means to a fork."""
     if fork_id not in ("", task_id):
         fork = read_task(db, namespace, fork_id)
@@ -64,6 +67,5 @@ def read_for(db: Connection, namespace: str, task_id: str, fork_id: str) -> Task
 
 def check_distinct(batch: Batch, namespace: str, task_id: str, source_key: int) -> None:
     """Logs name their sources by id, so one history cannot hold an id twice."""
-    batch.reading(hidden_logs)
-    if hidden_behind(batch.reading(forks), namespace, task_id, source_key):
+    if hidden_behind(batch.db, namespace, task_id, source_key):
         raise InvalidRequest(f"That history includes a deleted task with the id {task_id}; use a new key")

@@ -27,7 +27,7 @@ def write(
         add(seq=seq, at=now, event=event.SerializeToString())
     payload = page.SerializeToString()
     for last_seq, part in ((seq, payload),) if len(payload) <= PAGE_BYTES else _split(page):
-        batch.write(_INSERT, (task.key, last_seq, FORMAT, task.epoch, entry, withheld, part))
+        batch.db.defer(_INSERT, (task.key, last_seq, FORMAT, task.epoch, entry, withheld, part))
     task.last_seq, task.updated_at = seq, now
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import select, update
 
 from noeta_client.errors import Unavailable, UnreadableLog
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Lookup, Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import origins, tasks
 from noeta_server.store.db.visibility import IN_A_JOB, ORIGIN_VISIBLE
@@ -42,7 +43,7 @@ class Origin(NamedTuple):
 
 
 def add(batch: Batch, origin: Origin) -> None:
-    batch.write(_INSERT, origin)
+    batch.db.defer(_INSERT, origin)
 
 
 def record(batch: Batch, task: TaskRow, *, by_model: bool = False) -> Origin:
@@ -54,19 +55,19 @@ def record(batch: Batch, task: TaskRow, *, by_model: bool = False) -> Origin:
     return origin
 
 
-def find(db: Connection, namespace: str, task_id: str) -> Origin | None:
+def find(db: AnyConnection, namespace: str, task_id: str) -> Origin | None:
     row = _FIND.first(db, namespace, task_id)
     return None if row is None else Origin(*row)
 
 
-def taken(db: Connection, namespace: str, ids: Sequence[str]) -> dict[str, bool]:
+def taken(db: AnyConnection, namespace: str, ids: Sequence[str]) -> dict[str, bool]:
     """Those of the ids that have a log, and for each whether it has a row too."""
     return {task_id: key is not None for task_id, key, _ in _TAKEN.rows(db, ids, namespace)}
 
 
 def check_unused(batch: Batch, namespace: str, task_id: str) -> None:
     """An id that has no visible row may still have a log."""
-    if (namespace, task_id) in batch.rowless:
+    if (namespace, task_id) in batch.tasks.rowless:
         # If another store has just made both, the duplicate row fails this transaction, and it starts again.
         for _, key, in_a_job in _TAKEN.rows(batch.db, [task_id], namespace):
             if key is None:
@@ -80,4 +81,4 @@ def row_missing(task_id: str) -> UnreadableLog:
 
 
 def raise_floor(batch: Batch, task: TaskRow) -> None:
-    batch.write(_RAISE_FLOOR, (task.key, task.epoch))
+    batch.db.defer(_RAISE_FLOOR, (task.key, task.epoch))

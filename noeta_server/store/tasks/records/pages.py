@@ -5,10 +5,11 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import Connection, func, select
+from sqlalchemy import func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import FORMAT, events
 from noeta_server.store.tasks.records import forks
@@ -45,16 +46,16 @@ class Page(NamedTuple):
 
 
 def read_page(
-    db: Connection, namespace: str, task_id: str, after: int, through: int | None, fork_id: str, size: int
+    db: AnyConnection, namespace: str, task_id: str, after: int, through: int | None, fork_id: str, size: int
 ) -> Page:
     return _read(db, forks.read_for(db, namespace, task_id, fork_id), after, through, size)
 
 
-def read_events(db: Connection, task: TaskRow, after: int, through: int | None = None) -> pb.EventPage:
+def read_events(db: AnyConnection, task: TaskRow, after: int, through: int | None = None) -> pb.EventPage:
     return _read(db, task, after, through, PAGE_BYTES).page
 
 
-def _read(db: Connection, task: TaskRow, after: int, through: int | None, size: int) -> Page:
+def _read(db: AnyConnection, task: TaskRow, after: int, through: int | None, size: int) -> Page:
     through = task.last_seq if through is None else min(through, task.last_seq)
     if after >= through:
         return Page(task, pb.EventPage())
@@ -76,7 +77,7 @@ def _read(db: Connection, task: TaskRow, after: int, through: int | None, size: 
     return Page(task, page, b"" if surplus or end > through else stored)
 
 
-def read_all(db: Connection, task: TaskRow) -> Iterator[pb.Recorded]:
+def read_all(db: AnyConnection, task: TaskRow) -> Iterator[pb.Recorded]:
     after = 0
     while page := read_events(db, task, after).events:
         yield from page

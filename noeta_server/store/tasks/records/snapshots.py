@@ -1,9 +1,10 @@
 """Snapshots: at most one for each live task."""
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import delete, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import ClaimLost, InvalidRequest
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg, insert_into
 from noeta_server.store.db.tables import snapshots
 from noeta_server.store.txn.batch import Batch
@@ -15,20 +16,20 @@ _GET = Statement(select(snapshots.c.seq, snapshots.c.data).where(_OF_TASK, snaps
 
 
 def put(batch: Batch, namespace: str, request: pb.PutSnapshotRequest, data: bytes) -> None:
-    task = batch.task(namespace, request.lease.task_id)
+    task = batch.tasks.get(namespace, request.lease.task_id)
     if task.epoch != request.lease.epoch:
         raise ClaimLost(f"Task {task.id} has been claimed again since epoch {request.lease.epoch}")
     if request.seq > task.last_seq:
         raise InvalidRequest(f"seq is {request.seq}, but the log of task {task.id} ends at {task.last_seq}")
     if not task.ended:
         drop(batch, task)
-        batch.write(_INSERT, (task.key, request.version, request.seq, data))
+        batch.db.defer(_INSERT, (task.key, request.version, request.seq, data))
 
 
 def drop(batch: Batch, task: TaskRow) -> None:
-    batch.write(_DELETE, (task.key,))
+    batch.db.defer(_DELETE, (task.key,))
 
 
-def get(db: Connection, namespace: str, request: pb.GetSnapshotRequest) -> tuple[int, bytes] | None:
+def get(db: AnyConnection, namespace: str, request: pb.GetSnapshotRequest) -> tuple[int, bytes] | None:
     row = _GET.first(db, read_task(db, namespace, request.task_id).key, request.version)
     return None if row is None else (row[0], row[1])

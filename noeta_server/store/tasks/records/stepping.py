@@ -6,9 +6,10 @@ None of it needs a task's row in `tasks`.
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Table, func, select
 
 from noeta_client import v1 as pb
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Args, Lookup, Statement, arg
 from noeta_server.store.db.tables import events, inbox, tasks
 from noeta_server.store.tasks.records import pages
@@ -33,14 +34,14 @@ class _Rows:
         self._sizes_of_many = Lookup(lambda keys: sizes.where(c.task_key.in_(keys)))
         self._rows_of_many = Lookup(lambda keys: rows.where(c.task_key.in_(keys)))
 
-    def read(self, db: Connection, key: int, after: int) -> tuple[list[Args], bool]:
+    def read(self, db: AnyConnection, key: int, after: int) -> tuple[list[Args], bool]:
         """The next rows, about a page of payloads, and whether they are known to be the last."""
         sizes = self._sizes.rows(db, key, after)
         count = _fitting(sizes)
         rows = list(self._rows.rows(db, key, after, sizes[count - 1][0])) if count else []
         return rows, count == len(sizes) < _STEP_ROWS
 
-    def read_whole(self, db: Connection, keys: Sequence[int]) -> dict[int, list[Args]]:
+    def read_whole(self, db: AnyConnection, keys: Sequence[int]) -> dict[int, list[Args]]:
         """All the rows of as many of these tasks, from the first, as one step can take."""
         sizes = list(self._sizes_of_many.rows(db, keys))
         count = _fitting(sizes)
@@ -71,7 +72,7 @@ class Window:
     It takes as many of the keys as have short logs, and at least the first.
     """
 
-    def __init__(self, db: Connection, keys: Sequence[int]) -> None:
+    def __init__(self, db: AnyConnection, keys: Sequence[int]) -> None:
         self.db, self.keys = db, keys[:WINDOW_TASKS]
         self._whole: dict[_Rows, dict[int, list[Args]]] = {}
         self._found: dict[Lookup, dict[int, list[Args]]] = {}
@@ -111,7 +112,7 @@ class Window:
         return pages.read_all(self.db, task)
 
 
-def windows(db: Connection, keys: Sequence[int]) -> Iterator[Window]:
+def windows(db: AnyConnection, keys: Sequence[int]) -> Iterator[Window]:
     """Windows that have each key once, in order."""
     done = 0
     while done < len(keys):

@@ -1,0 +1,108 @@
+"""The writes of one transaction, saved up so that many of them go to the database as one statement."""
+
+from collections.abc import Collection
+
+from msgspec.structs import astuple
+from sqlalchemy import Connection
+
+from noeta_server.store.db.connections import BufferedConnection
+from noeta_server.store.db.footprints import Footprint
+from noeta_server.store.db.statements import Args, Statement, insert_into, update_by
+from noeta_server.store.db.tables import tasks
+from noeta_server.store.txn.rows import TaskRow
+
+# Where the second and third groups of a row's fields begin. The first group never changes.
+_STATE, _STEP = map(TaskRow.__struct_fields__.index, ("status", "updated_at"))
+_MUTABLE_COLUMNS = frozenset(map(str, list(tasks.c)[_STATE:]))
+
+_INSERT = insert_into(tasks)
+_UPDATE_STATE, _UPDATE_STEP = (update_by(tasks.c.key, list(tasks.c)[start:]) for start in (_STATE, _STEP))
+
+
+class WriteBuffer(BufferedConnection):
+    """Holds deferred statements, and the changes that operations make to task rows in memory.
+
+    Finding the changed rows means comparing every tracked row with its stored values. So a query that uses
+    only the columns that are fixed at creation has the new rows inserted, and skips that comparison.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self.dialect = connection.dialect
+        # The task rows that have been inserted or updated so far, by key.
+        self.written: dict[int, TaskRow] = {}
+        self._connection = connection
+        self._deferred: dict[str, list[tuple[Statement, list[Args]]]] = {}
+        self._tracked: list[tuple[TaskRow, Args]] = []
+        self._new: list[TaskRow] = []
+
+    def defer(self, statement: Statement, args: Args) -> None:
+        """Run a write later, in order with the others on its table."""
+        table = statement.sole_table
+        if table is None or table == "tasks":
+            # Its result depends on writes that are kept in another list, so it cannot wait its turn in one.
+            statement.run(self, [args])
+            return
+        runs = self._deferred.setdefault(table, [])
+        if runs and runs[-1][0] is statement:
+            runs[-1][1].append(args)
+        else:
+            runs.append((statement, [args]))
+
+    def insert(self, task: TaskRow) -> None:
+        """Store a new task row later, as it is by then."""
+        self._new.append(task)
+
+    def track(self, task: TaskRow, stored: Args) -> None:
+        """Update a task row later, if it no longer has these values."""
+        self._tracked.append((task, stored))
+
+    def untrack(self, keys: Collection[int]) -> None:
+        """Write these task rows as they are now, and ignore later changes to them."""
+        self._update_tasks()
+        self._insert_tasks()
+        self._tracked = [pair for pair in self._tracked if pair[0].key not in keys]
+
+    def flushed_for(self, footprint: Footprint) -> Connection:
+        for table in footprint.tables:
+            if table in self._deferred:
+                self._run_deferred(table)
+            elif table == "tasks":
+                if not _MUTABLE_COLUMNS.isdisjoint(footprint.columns):
+                    self._update_tasks()
+                self._insert_tasks()
+        return self._connection
+
+    def flush(self) -> None:
+        self._update_tasks()
+        self._insert_tasks()
+        for table in list(self._deferred):
+            self._run_deferred(table)
+
+    def _run_deferred(self, table: str) -> None:
+        for statement, each in self._deferred.pop(table):
+            statement.run(self._connection, each)
+
+    def _insert_tasks(self) -> None:
+        if self._new:
+            stored = [(task, astuple(task)) for task in self._new]
+            _INSERT.run(self._connection, [values for _, values in stored])
+            self._tracked += stored
+            self.written.update((task.key, task) for task in self._new)
+            self._new = []
+
+    def _update_tasks(self) -> None:
+        stepped, moved = [], []
+        for at, (task, before) in enumerate(self._tracked):
+            values = astuple(task)
+            if values != before:
+                if values[:_STEP] == before[:_STEP]:
+                    stepped.append((*values[_STEP:], task.key))
+                else:
+                    assert values[:_STATE] == before[:_STATE], "A field that is fixed at creation has changed"
+                    moved.append((*values[_STATE:], task.key))
+                self._tracked[at] = task, values
+                self.written[task.key] = task
+        if stepped:
+            _UPDATE_STEP.run(self._connection, stepped)
+        if moved:
+            _UPDATE_STATE.run(self._connection, moved)
