@@ -1,6 +1,7 @@
 """The life of a server process: its event loop, ready line, signals and exit."""
 
 import asyncio
+import faulthandler
 import gc
 import logging
 import os
@@ -58,6 +59,9 @@ class Lifecycle:
         """`prepare` makes the server. No loop is running yet, so the code that it loads may run its own."""
         configure_logging(self.log_format)
         log.setLevel(logging.INFO)
+        if sys.stderr:
+            # A crash in a C library would otherwise end the process with no sign of where it happened.
+            faulthandler.enable()
         self._loop = uvloop.new_event_loop()
         asyncio.set_event_loop(self._loop)
         code = _FAILED

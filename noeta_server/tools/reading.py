@@ -94,6 +94,11 @@ def search(
     with explained("read", path):
         found = results.under(top, glob) if top.is_dir() else results.within(top)
         shown, more = _page(found, limit)
+    if results.hidden and not shown:
+        shown.append(
+            f"[No matches. Hidden files and folders were not searched, such as {results.hidden}. "
+            "Give one as `path` to search it.]"
+        )
     if more:
         shown.append("[There are more results: narrow the search.]")
     if results.timed_out:
@@ -125,10 +130,22 @@ class _Search:
         self.skipped = 0
         # The first file that was left out because it may hold keys.
         self.withheld = ""
+        # The first other file or folder that was left out because it is hidden.
+        self.hidden = ""
 
     def under(self, top: Path, glob: str) -> Iterator[str]:
         wanted = pathspec.GitIgnoreSpec.from_lines([glob or "*"])
-        for path in self._workspace.files(top):
+
+        def note_hidden(path: Path) -> None:
+            is_folder = path.is_dir()
+            if not is_folder and not wanted.match_file(path.relative_to(top)):
+                return
+            if not is_folder and self._pattern.pattern and self._workspace.holds_keys(path):
+                self.withheld = self.withheld or self._workspace.show(path)
+            else:
+                self.hidden = self.hidden or self._workspace.show(path)
+
+        for path in self._workspace.files(top, note_hidden):
             self.timed_out |= time.monotonic() > self._deadline
             if self.timed_out:
                 return

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,20 +46,28 @@ class Workspace:
         """A resolved path as the model should write it."""
         return os.path.relpath(path, self._cwd)
 
-    def files(self, top: Path) -> Iterator[Path]:
-        """The regular files under a resolved folder, in order, except links, hidden and generated ones."""
+    def files(self, top: Path, on_hidden: Callable[[Path], None]) -> Iterator[Path]:
+        """The regular files under a resolved folder, in order, except links, hidden and generated ones.
+
+        `on_hidden` is given each file or folder that is left out only because its name starts with a dot.
+        """
         for folder, folders, names in os.walk(top):
-            folders[:] = sorted(
-                name
-                for name in folders
-                if not (name.startswith(".") or name in _GENERATED or self._closed.has(Path(folder, name)))
-            )
-            for name in sorted(names):
-                path = Path(folder, name)
-                if name.startswith(".") or os.path.islink(path) or self._closed.has(path):
-                    continue
+            for path in self._visible(folder, names, on_hidden):
                 if os.path.isfile(path):
                     yield path
+            folders[:] = [
+                path.name for path in self._visible(folder, folders, on_hidden) if path.name not in _GENERATED
+            ]
+
+    def _visible(self, folder: str, names: list[str], on_hidden: Callable[[Path], None]) -> Iterator[Path]:
+        for name in sorted(names):
+            path = Path(folder, name)
+            if os.path.islink(path) or self._closed.has(path):
+                continue
+            if name.startswith("."):
+                on_hidden(path)
+            else:
+                yield path
 
     def holds_keys(self, path: Path) -> bool:
         """Whether a resolved file is of a kind, or in a place, that usually holds keys."""

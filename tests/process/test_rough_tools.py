@@ -1,5 +1,6 @@
 """Tools that start processes, or that end their own, in a real runner."""
 
+import signal
 from collections import Counter
 from pathlib import Path
 
@@ -35,6 +36,14 @@ def test_the_runner_outlives_what_a_tool_does_with_processes(cluster, agent, cal
     runner.popen.terminate()
     assert runner.wait() == 0
     assert "draining" not in runner.output and "fork_posix" not in runner.output
+
+
+def test_a_runner_that_segfaults_logs_where_it_was(cluster):
+    cluster.store()
+    runner = cluster.runner(APP)
+    runner.signal(signal.SIGSEGV)
+    assert runner.wait() == -signal.SIGSEGV
+    assert "Segmentation fault" in runner.output and "lifecycle.py" in runner.output
 
 
 def test_a_task_that_kills_its_runner_twice_then_dies_where_it_harms_no_other(cluster, journal):

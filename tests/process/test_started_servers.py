@@ -66,7 +66,7 @@ def test_a_run_outlasts_the_one_whose_store_and_runner_it_uses(cluster, journal,
     second = cluster.start("run", "--app", app, "--agent", "shop", "go")
     journal.wait_for("pay")
     servers = first.children() + second.children()
-    assert len(servers) == 3
+    assert sum("noeta_server" in each.cmdline() for each in servers) == 3
 
     first.popen.stdin.close()
     assert first.wait() == 0

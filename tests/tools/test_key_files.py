@@ -61,6 +61,18 @@ async def test_a_search_of_a_folder_leaves_key_files_out_and_says_so(start):
     assert "main.py:1:KEY=public" in log and log.count("were not searched") == 3
 
 
+@pytest.mark.parametrize(("glob", "named"), [("*", ".env"), (".env", ".env"), (".ENV.*", "app/.ENV.local")])
+async def test_a_search_tells_of_a_hidden_key_file(start, glob, named):
+    _, pending, log = await start(call("search", pattern="MODE", glob=glob))
+    assert not pending and SECRET not in log
+    assert f"hold keys were not searched, such as {named}." in log
+
+
+async def test_a_search_that_finds_nothing_tells_of_other_hidden_files(start):
+    _, _, log = await start(call("search", pattern="public", glob="*.example"))
+    assert "No matches. Hidden files and folders were not searched, such as .env.example." in log
+
+
 async def test_an_unattended_task_gets_no_key_file(start):
     _, _, log = await start(call("read", path=".env"), unattended=True)
     assert "needs_human" in log and SECRET not in log
