@@ -25,6 +25,8 @@ class Outcome:
     over_budget: str = ""
     # Set when the task or a descendant is blocked. Its `task_id` is the one to resume.
     blocked: pb.Blocked | None = None
+    # The name that starts `error`, such as "llm_error". It is empty unless the task or its last turn failed.
+    reason: str = ""
 
     @classmethod
     def from_message(cls, message: pb.Outcome) -> Self:
@@ -38,6 +40,7 @@ class Outcome:
             message.last_seq,
             message.over_budget,
             message.blocked if message.HasField("blocked") else None,
+            reason=message.reason,
         )
 
     def to_message(self) -> pb.Outcome:
@@ -46,6 +49,7 @@ class Outcome:
             status=pb.TaskStatus.Value(f"TASK_STATUS_{self.status.upper()}"),
             answer=self.answer,
             error=self.error,
+            reason=self.reason,
             pending=self.pending,
             last_seq=self.last_seq,
             over_budget=self.over_budget,

@@ -9,6 +9,7 @@ from noeta_client.codec.form import Field, enum_names, form_of
 from noeta_client.content import text_of
 from noeta_client.contract.keys import idempotency_key
 from noeta_client.contract.text import from_json
+from noeta_client.contract.waits import last_turn, open_requests
 
 Payload = dict[str, Any]
 Named = tuple[str, Payload]
@@ -116,19 +117,15 @@ class Translator:
                 yield _named(body)
 
     def _waiting(self, waiting: pb.Waiting) -> Iterator[Named]:
-        detail = from_json(waiting.detail_json, {})
-        if waiting.HasField("blocked"):
-            yield "Blocked", payload_of(waiting.blocked) | {"taskId": self._task_id}
-        elif waiting.on == pb.WAIT_ON_INPUT and not self._awaits_input:
+        if waiting.on == pb.WAIT_ON_INPUT and not self._awaits_input:
             self._awaits_input = True
-            yield "InputRequested", {"answer": detail.get("answer"), "error": detail.get("turn_failed")}
-        elif waiting.on in (pb.WAIT_ON_APPROVAL, pb.WAIT_ON_QUESTION):
-            name = "ApprovalRequested" if waiting.on == pb.WAIT_ON_APPROVAL else "QuestionAsked"
-            for request_id in waiting.ids:
-                if request_id not in self._requests:
-                    self._requests.add(request_id)
-                    call_id = request_id if request_id in detail else request_id.rpartition("#")[0]
-                    yield name, detail.get(call_id, {}) | {"requestId": request_id}
+            turn = last_turn(waiting)
+            yield "InputRequested", {"answer": turn.answer, "error": turn.error}
+        name = "ApprovalRequested" if waiting.on == pb.WAIT_ON_APPROVAL else "QuestionAsked"
+        for request_id, detail in open_requests(waiting):
+            if request_id not in self._requests:
+                self._requests.add(request_id)
+                yield name, from_json(detail.decode()) | {"requestId": request_id}
 
     def _record(self, extension: pb.ExtensionRecorded) -> Iterator[Named]:
         holder = _case(extension, "record")

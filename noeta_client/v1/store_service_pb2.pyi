@@ -206,6 +206,7 @@ class Outcome(_message.Message):
     LAST_SEQ_FIELD_NUMBER: _builtins.int
     OVER_BUDGET_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
     """Waiting, done, failed or cancelled."""
@@ -215,6 +216,8 @@ class Outcome(_message.Message):
     last_seq: _builtins.int
     over_budget: _builtins.str
     """Set when the task or a descendant waits on a spent budget: which one, and how to raise it."""
+    reason: _builtins.str
+    """The name that starts `error`, such as "llm_error". Empty unless the task or its last turn failed."""
     @_builtins.property
     def pending(self) -> _containers.RepeatedCompositeFieldContainer[Global___PendingRequest]:
         """Open requests in the task and its descendants; as many as fit. ListPending has them all."""
@@ -234,10 +237,11 @@ class Outcome(_message.Message):
         last_seq: _builtins.int = ...,
         over_budget: _builtins.str = ...,
         blocked: _blocked_pb2.Blocked | None = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["blocked", b"blocked"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "reason", b"reason", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -327,6 +331,7 @@ class Task(_message.Message):
     ONE_SHOT_FIELD_NUMBER: _builtins.int
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
@@ -352,6 +357,8 @@ class Task(_message.Message):
     one_shot: _builtins.bool
     unknown_outcomes: _builtins.int
     """Its tool calls and workflow steps that may or may not have had their effect."""
+    reason: _builtins.str
+    """As in Outcome."""
     @_builtins.property
     def usage(self) -> _content_pb2.Usage:
         """Its own model calls, without its descendants'."""
@@ -383,10 +390,11 @@ class Task(_message.Message):
         one_shot: _builtins.bool = ...,
         unknown_outcomes: _builtins.int = ...,
         blocked: _blocked_pb2.Blocked | None = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "blocked", b"blocked", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "created_at", b"created_at", "error", b"error", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "created_at", b"created_at", "error", b"error", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wake_at: _TypeAlias = _typing.Literal["wake_at"]  # noqa: Y015
     _WhichOneofArgType__wake_at: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at"]  # noqa: Y015

@@ -3,9 +3,9 @@
 import logging
 import os
 
-from noeta_server import Agent
 from noeta_server.plugins import Plugin, Questions
 from noeta_server.process.assistant_shell import is_confined, why_no_shell
+from noeta_server.sdk.agent import Agent
 from noeta_server.tools import Shell, edit, read, search, write
 
 PROMPT = """\

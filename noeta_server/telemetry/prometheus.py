@@ -21,7 +21,7 @@ from noeta_client import v1 as pb
 from noeta_client.codec.enums import enum_word
 from noeta_client.errors import Unavailable
 from noeta_server.startup import StartupError
-from noeta_server.telemetry.metrics import Gauges, Grant
+from noeta_server.telemetry.readings import Gauges, Grant
 from noeta_server.transport.listening import split_listen
 
 _LABEL_VALUES = 50

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from noeta_client import v1 as pb
+from noeta_client.contract.reasons import failure_reason
 
 
 class Violation(NamedTuple):
@@ -64,8 +65,9 @@ class LogChecker:
                 yield from self._finish(event.tool_finished.result.call_id)
             case "task_ended":
                 self._ended = True
-                # Whoever ends a task for that reason cannot know its calls.
-                if not event.task_ended.error.startswith("unreadable_log"):
+                ended = event.task_ended
+                # A runner that cannot read a log does not know which calls are open, so it closes none.
+                if failure_reason(ended.status, ended.error) != "unreadable_log":
                     yield from self._unfinished("the task ends")
             case None:
                 yield "unknown_event", "the event is of a type that this release does not know"

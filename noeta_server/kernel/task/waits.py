@@ -1,4 +1,4 @@
-"""The JSON inside Waiting and Parked, and the requests that they open."""
+"""Writes the JSON inside Waiting, and finds the requests that an event opens."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,6 +7,9 @@ import msgspec
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json, to_json
+from noeta_client.contract.waits import budget_message as budget_message
+from noeta_client.contract.waits import call_id_of as call_id_of
+from noeta_client.contract.waits import last_turn, open_requests
 from noeta_server.kernel.agent.state import Approval
 from noeta_server.kernel.task.questions import check_answers, read_questions
 
@@ -14,17 +17,13 @@ from noeta_server.kernel.task.questions import check_answers, read_questions
 class _Asked(msgspec.Struct):
     prompt: str = ""
     tool: str = ""
-    # Raw, so that what a person approves is byte for byte what runs.
+    # The input is kept as raw JSON, so that what a person approves is byte for byte what runs.
     input: msgspec.Raw = msgspec.Raw(b"{}")
     deadline: float | None = None
     show: dict[str, Any] = {}
 
 
-_ASKED = msgspec.json.Decoder(dict[str, _Asked])
-
-
-def call_id_of(request_id: str) -> str:
-    return request_id.partition("#")[0]
+_ASKED = msgspec.json.Decoder(_Asked)
 
 
 def approval_detail(tool: str, approval: Approval, show: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,9 +40,8 @@ def approval_detail(tool: str, approval: Approval, show: Mapping[str, Any]) -> d
 
 def _asked_in(waiting: pb.Waiting) -> Iterator[tuple[str, _Asked]]:
     if waiting.on == pb.WAIT_ON_APPROVAL:
-        detail = _ASKED.decode(waiting.detail_json or "{}")
-        for request_id in waiting.ids:
-            yield request_id, detail.get(call_id_of(request_id)) or _Asked()
+        for request_id, detail in open_requests(waiting):
+            yield request_id, _ASKED.decode(detail)
 
 
 def approvals_in(waiting: pb.Waiting) -> list[Approval]:
@@ -82,20 +80,12 @@ def turn_detail(answer: str, failure: str) -> str:
 
 def turn_result(waiting: pb.Waiting) -> tuple[str, str]:
     """The answer and the error of the turn that a Waiting(input) follows."""
-    detail = from_json(waiting.detail_json, {}) if waiting.on == pb.WAIT_ON_INPUT else {}
-    return detail.get("answer", ""), detail.get("turn_failed", "")
+    answer, error = last_turn(waiting)
+    return "" if answer is None else answer, "" if error is None else error
 
 
 def budget_detail(message: str) -> str:
     return to_json({"reason": "budget", "message": message})
-
-
-def budget_message(waiting: pb.Waiting) -> str:
-    """Why the task waits on a budget. Empty for any other wait, such as one for a signal."""
-    detail = from_json(waiting.detail_json, {}) if waiting.on == pb.WAIT_ON_EXTERNAL else None
-    if isinstance(detail, dict) and detail.get("reason") == "budget":
-        return str(detail.get("message", ""))
-    return ""
 
 
 def added_words(answer: pb.Answer) -> str:

@@ -5,7 +5,7 @@ from sqlalchemy import Connection, func, select
 from noeta_client import v1 as pb
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks.blocks import IS_BLOCKED
-from noeta_server.telemetry.metrics import Backlog, Gauges
+from noeta_server.telemetry.readings import Backlog, Gauges
 
 
 def by_queue(db: Connection, now: float) -> list[Backlog]:

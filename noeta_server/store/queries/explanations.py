@@ -7,7 +7,8 @@ from sqlalchemy import Connection, func, select
 
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import status_word
-from noeta_client.contract.text import clip, from_json
+from noeta_client.contract.text import clip
+from noeta_client.contract.waits import awaited_signal, awaited_wave
 from noeta_client.errors import UnreadableLog
 from noeta_client.operations.blocks import blocked_finding
 from noeta_server.store.db.statements import unindexed
@@ -157,21 +158,20 @@ class _Explainer:
     def _waiting(self, task: TaskRow) -> Iterator[_Said]:
         """Its open requests speak for themselves."""
         waiting = self._tail(task)[-1].event.waiting
-        detail, on = from_json(waiting.detail_json, {}), task.waiting_on
-        detail = detail if isinstance(detail, dict) else {}
+        on = task.waiting_on
         wakes = "" if task.wake_at is None else f" It wakes by itself in {_span(task.wake_at - self._now)}."
         if task.stalled:
             text, _, remedy = task.stalled.decode().partition("; ")
             yield pb.FINDING_KIND_BUDGET, f"{text}.", remedy
         elif on == pb.WAIT_ON_EXTERNAL:
-            name = str(detail.get("signal", "NAME"))
+            name = awaited_signal(waiting) or "NAME"
             yield (
                 pb.FINDING_KIND_SIGNAL,
                 f"It waits for the signal {name!r}.{wakes}",
                 f"noeta signal {task.id} {shlex.quote(name)}",
             )
         elif on == pb.WAIT_ON_CHILDREN:
-            yield pb.FINDING_KIND_CHILDREN, f"It waits for {self._children(task, detail)}.{wakes}", ""
+            yield pb.FINDING_KIND_CHILDREN, f"It waits for {self._children(task, waiting)}.{wakes}", ""
         elif on == pb.WAIT_ON_TIMER or (on == pb.WAIT_ON_INPUT and task.one_shot and wakes):
             yield pb.FINDING_KIND_TIMER, f"It waits for a timer.{wakes}", ""
         elif on == pb.WAIT_ON_INPUT:
@@ -186,10 +186,9 @@ class _Explainer:
         elif task.wake_at is not None and task.wake_at <= self._now:
             yield from filter(None, [self._unclaimed(task)])
 
-    def _children(self, task: TaskRow, detail: dict[str, object]) -> str:
-        if "wave" in detail:
-            settled, planned = detail.get("settled"), detail.get("planned")
-            return f"the wave {detail['wave']!r}, with {settled} of {planned} tasks settled"
+    def _children(self, task: TaskRow, waiting: pb.Waiting) -> str:
+        if wave := awaited_wave(waiting):
+            return f"the wave {wave.name!r}, with {wave.settled} of {wave.planned} tasks settled"
         live = select(func.count()).where(
             tasks.c.parent_id == task.id,
             unindexed(tasks.c.namespace) == task.namespace,

@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, Connection, func, select, union_all
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import DEFAULT_PAGE, ITEM_BYTES
+from noeta_client.contract.reasons import failure_reason
 from noeta_client.errors import InvalidRequest
 from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import agents, requests, runners, tasks
@@ -22,6 +23,7 @@ def get_task(db: Connection, namespace: str, request: pb.GetTaskRequest) -> pb.G
 
 
 def _summary(task: TaskRow) -> pb.Task:
+    error = (task.error or b"").decode()
     return pb.Task(
         id=task.id,
         agent=task.agent,
@@ -36,7 +38,8 @@ def _summary(task: TaskRow) -> pb.Task:
         unread=task.unread,
         title=(task.title or b"").decode(),
         answer=(task.answer or b"").decode(),
-        error=(task.error or b"").decode(),
+        error=error,
+        reason=failure_reason(task.status, error),
         usage=pb.Usage.FromString(task.usage or b""),
         runner_id=task.runner_id or "",
         wake_at=task.wake_at,

@@ -7,6 +7,7 @@ from noeta_server.store.tasks import suspects
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.telemetry import metrics
+from noeta_server.telemetry.readings import Grant
 
 _KEPT_CHARS = 1000
 
@@ -76,7 +77,7 @@ def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
 def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:
     if metrics.meters:
         waited_s = batch.now - (task.due_at or batch.now)
-        batch.outbox.grants.append(metrics.Grant(task.queue, waited_s, task.runner_id is not None))
+        batch.outbox.grants.append(Grant(task.queue, waited_s, task.runner_id is not None))
     if task.runner_id is not None:
         suspects.count_lost_claim(batch, task)
     resume(task)

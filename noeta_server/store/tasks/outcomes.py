@@ -1,6 +1,7 @@
 """Whether a task has ended or needs a person, and with what result."""
 
 from noeta_client import v1 as pb
+from noeta_client.contract.reasons import failure_reason
 from noeta_server.kernel.task.waits import budget_message, turn_result
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.tables import tasks
@@ -22,6 +23,8 @@ def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
         status = pb.TASK_STATUS_WAITING
         answer, error = turn_result(last.waiting)
     outcome = pb.Outcome(task_id=task.id, status=status, answer=answer, error=error, last_seq=task.last_seq)
+    if error:
+        outcome.reason = failure_reason(status, error)
     if last.waiting.HasField("blocked"):
         outcome.blocked.CopyFrom(last.waiting.blocked)
         outcome.blocked.task_id = task.id

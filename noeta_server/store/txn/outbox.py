@@ -4,6 +4,7 @@ from noeta_client import v1 as pb
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.store.txn.wakeups import Follower, Wakeups
 from noeta_server.telemetry import metrics
+from noeta_server.telemetry.readings import Grant
 
 
 class Outbox:
@@ -21,7 +22,7 @@ class Outbox:
         # Claimed tasks that have new inbox items, which their runners must hear of.
         self.posted: dict[int, TaskRow] = {}
         self.took_input: set[int] = set()
-        self.grants: list[metrics.Grant] = []
+        self.grants: list[Grant] = []
 
     def measure(self, seconds: float) -> None:
         """Count the commit, which took this long, in the metrics."""
