@@ -7,7 +7,7 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.errors import AgentNotFound, AlreadyAnswered, RequestClosed, TaskEnded
 from noeta_server.store.queries import listings
-from noeta_server.store.tasks import creation, inbox
+from noeta_server.store.tasks import creation, posting
 from noeta_server.store.txn.callers import Caller
 from tests.simulation.agent import AGENT
 from tests.simulation.store import NAMESPACE
@@ -61,7 +61,7 @@ class Clients:
         key = "" if "answer" in body else f"post {next(self._numbers)}"
         request = pb.PostRequest(task_id=task_id, body=pb.InboxBody(**body), dedupe_key=key)
         with suppress(TaskEnded, AlreadyAnswered, RequestClosed):
-            accepted = await self.store.call(lambda batch: inbox.post(batch, _CALLER, request))
+            accepted = await self.store.call(lambda batch: posting.post(batch, _CALLER, request))
             # A cancel of a task that has ended is accepted, and posts nothing.
             if accepted.inbox_seq:
                 self.facts.posts.append((request.body, accepted))
