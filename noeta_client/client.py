@@ -79,7 +79,8 @@ class _Driver:
             try:
                 response = await self._call.read()
             except asyncio.CancelledError:
-                # gRPC reports the watchdog's cut in the same way as a cancel of the reader's own task.
+                # gRPC raises the same error when the watchdog cancels a call as when the reader's own task is
+                # cancelled.
                 if task.cancelling() > cancels or not (isinstance(self._guard, Guard) and self._guard.is_cut):
                     raise
         return None if response is grpc.aio.EOF else response

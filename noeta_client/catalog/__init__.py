@@ -24,7 +24,10 @@ class Entry(TypedDict):
 
 
 def catalog(session: Session, task_id: str) -> Steps[list[Entry]]:
-    """A run's stream and then each of its tasks', as they stand. An agent's task has just its own."""
+    """Return a run's stream and then that of each of its tasks, as they stand.
+
+    An agent's task has just its own.
+    """
     log = yield from reads.events(session, task_id)
     logs: dict[str, Log] = {task_id: log}
     for attempt in attempts_of(log):
@@ -33,7 +36,7 @@ def catalog(session: Session, task_id: str) -> Steps[list[Entry]]:
         yield from sources.read_sources(session, heir, logs)
     is_run = any(_workflow_records(log))
     if not is_run and not any(recorded.event.HasField("model_called") for recorded in log):
-        # Until its first tick, nothing in a log says that it is a run's.
+        # Until a runner first advances it, nothing in a log says that it belongs to a workflow run.
         name = log[0].event.task_created.agent
         is_run = any(agent.workflow and agent.name == name for agent in (yield from reads.agents(session)))
     return catalog_of(task_id, logs, is_run=is_run)
@@ -109,7 +112,7 @@ class _Stream:
     def __init__(self, name: str, logs: Mapping[str, Log]) -> None:
         self._name, self._logs = name, logs
         self.entries: list[Entry] = []
-        # For each log, the seq here of its first entry, and the seq there of every entry.
+        # For each log, this holds the stream's seq of its first entry, and the log's own seq of every entry.
         self._spans: dict[str, tuple[int, list[int]]] = {}
 
     def add(self, task_id: str, named: Iterator[tuple[int, Named]]) -> "_Stream":
@@ -142,7 +145,7 @@ class _Stream:
         void = sources.first_void(task_id, self._logs).get(log_seq)
         if void and void.task_id in self._spans:
             return {"fromSeq": self._seq_of(void)}
-        # It came before all of this stream, so the whole of the work here is void with it.
+        # The voided entry is older than this whole stream, so all of the work in this stream is void too.
         places = sources.places_of_work(task_id, self._logs)
         pointers = {"fromSeq": self._seq_of(next(each for each in places if each.task_id in self._spans))}
         if void is None:

@@ -25,7 +25,7 @@ _RENAMED = {
     "External": "SignalReceived",
 }
 _RENAMED_KEYS = {"request_hash": "digest"}
-# What a task runs with, and not what happens to it.
+# These records say what a task runs with, not what happens to it, so the catalog leaves them out.
 _UNSHOWN = (pb.Prompts, pb.Plugins)
 # These appear just as they do in the log's JSON form.
 _VERBATIM = (pb.Message, pb.Block, pb.TaskConfig)
@@ -59,7 +59,7 @@ def _named(message: Any) -> Named:
 
 
 def _case(message: Any, oneof: str) -> Any:
-    """None for a case that this version does not know."""
+    """Return the value of a oneof, or None for a case that this version does not know."""
     name = message.WhichOneof(oneof)
     return name and getattr(message, name)
 

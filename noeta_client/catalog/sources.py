@@ -37,7 +37,7 @@ def read_sources(session: Session, task_id: str, logs: dict[str, Log]) -> Steps[
 
 
 def _history(task_id: str, logs: Mapping[str, Log]) -> list[tuple[str, Log]]:
-    """Oldest first, as far back as `logs` goes, each source cut where the next task left it."""
+    """Return a task's history, oldest log first, with each source cut at the event where it was forked."""
     found = {task_id: logs[task_id]}
     created = logs[task_id][0].event.task_created
     while (source_id := created.history_from) in logs and source_id not in found:
@@ -86,7 +86,8 @@ def first_void(task_id: str, logs: Mapping[str, Log]) -> dict[int, Place]:
 
 class _Entry(NamedTuple):
     place: Place
-    # An approval's request id or a wave's place. A fork drops a last entry with no answer, or no success.
+    # This is the request id of an approval, or the place of a wave. A fork drops its source's last entry if
+    # that has no answer or did not succeed.
     awaits: str | Place | None
 
 

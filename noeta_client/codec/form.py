@@ -47,7 +47,7 @@ _ALWAYS = {
     "Plugins": "pins",
     "Pin": "name source version arguments",
 }
-# A reader insists on the fields above only for these, which mean nothing without them.
+# A reader requires the fields above only in these messages, which mean nothing without them.
 _STRICT_FILE = "noeta/v1/events.proto"
 _STRICT = {"InboxItem", "PluginRecord", "ToolUse", "ToolResult"}
 # Defaults that differ from protobuf's, as JSON values.
@@ -71,7 +71,7 @@ EXTENSION = "ExtensionRecorded"
 PLUGIN = "PluginRecord"
 PROMPTS = "Prompts"
 
-# Keeps each fraction as it was written; a float would round it.
+# This decoder keeps each fraction as it was written, where a float would round it.
 parse_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 
@@ -87,7 +87,7 @@ class Field:
     required: bool
     default: object
     oneof: str | None
-    # Descriptors: the protobuf runtimes give them no common type.
+    # These are descriptors, which have no common type across the protobuf runtimes.
     message: Any
     enum: Any
     map_value: "Field | None"
@@ -96,7 +96,7 @@ class Field:
 @dataclass(frozen=True, slots=True)
 class Form:
     name: str
-    # Without the cases of a tagged oneof.
+    # These fields leave out the cases of a tagged oneof.
     fields: tuple[Field, ...]
     tag: str | None
     own_tag: str | None

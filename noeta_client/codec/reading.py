@@ -17,7 +17,7 @@ from noeta_client.contract.text import checked_json, clean, clean_escapes, clip,
 from noeta_client.errors import InvalidRequest
 
 _M = TypeVar("_M", bound=Message)
-# Takes a value, and how deep in messages it is.
+# A converter takes a value, and how deeply that value is nested in messages.
 _Convert = Callable[[Any, int], Any]
 
 _TOO_DEEP = f"JSON is nested more than {JSON_DEPTH} levels deep"
@@ -42,7 +42,7 @@ _KINDS = {
 
 
 class _Fault(Exception):
-    """Gathers its path on the way out, so that good input pays nothing for it."""
+    """An error that gathers its path as it propagates, so that valid input need not track paths."""
 
     path = ""
 
@@ -91,7 +91,7 @@ class _Reader:
 
     @cached_property
     def _cases(self) -> dict[str, tuple[str, _Convert, str | None]]:
-        """By tag: the field's name, its converter, and its value's key unless that sits beside the tag."""
+        """Map each tag to its field, its converter, and its value's key if the value is nested."""
         is_record = forms.is_record(self._form)
         return {
             tag: (field.name, _for_one(field), "data" if is_record else None if field.message else field.key)

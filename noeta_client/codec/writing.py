@@ -45,7 +45,7 @@ class _Writer:
 
     @cached_property
     def _cases(self) -> dict[str, tuple[str, _Convert, str | None]]:
-        """By field name: the tag, the converter, and the key for the value unless it sits beside the tag."""
+        """Map each field to its tag, its converter, and its value's key if the value is nested."""
         form = self._form
         return {
             each.name: (

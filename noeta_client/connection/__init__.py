@@ -20,7 +20,7 @@ DEFAULT_ADDRESS = "127.0.0.1:7470"
 KEEPALIVE_MS = 30_000
 
 _ADDRESS = re.compile(r"(\[[\w:.%]+\]|[\w.-]+):([0-9]{1,5})")
-# What a metadata value can carry unchanged.
+# These are the characters that gRPC metadata can carry unchanged.
 TOKEN_TEXT = re.compile(r"[!-~]*")
 _PADDING = "\ufeff \t\r\n"
 _OPTIONS = (
@@ -69,7 +69,7 @@ def find_target(
     folder: Path | None = None,
     tls: Tls | None = None,
 ) -> Target:
-    """Each part comes from its argument, else the environment, else the home, or `folder` in its place."""
+    """Take each part from its argument, else the environment, else the home (or `folder`, if given)."""
     folder = folder or current_home()
     address = _given(address, "NOETA_STORE") or _saved(address_path(folder)) or DEFAULT_ADDRESS
     if not Target(address).is_well_formed:

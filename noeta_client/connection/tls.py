@@ -28,7 +28,7 @@ class Tls:
 
 
 def tls_from_environment() -> Tls | None:
-    """Any of the variables turns TLS on."""
+    """Read the NOETA_TLS variables. Setting any of them turns TLS on."""
 
     def setting(name: str) -> str | None:
         return os.environ.get(name, "").strip() or None

@@ -2,7 +2,8 @@
 
 MIB = 1024 * 1024
 
-# One event or inbox item. It leaves room for an envelope under the 4 MiB that stock clients accept.
+# This limits one event or inbox item. It leaves room for an envelope under the 4 MiB that stock clients
+# accept.
 ITEM_BYTES = 3 * MIB
 # An InputTaken wraps a whole item, so the store allows an event this much more.
 ENVELOPE_BYTES = 64 * 1024
@@ -24,7 +25,7 @@ BATCH_CREATES = 1_000
 TREE_DEPTH = 5
 TREE_SPAWNS = 200
 WAVE_TASKS = 100_000
-# What every provider accepts. Another type would be refused on each later turn as well.
+# Every provider accepts these types. An image of another type would also fail every later turn.
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # The longest that a store leaves a following stream without a message.
 HEARTBEAT_S = 15.0

@@ -14,7 +14,10 @@ _PACKED = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
 def may_hold(value: object) -> bool:
-    """Never wrongly false, and many times faster than a walk in Python."""
+    """Whether the value may hold NaN or an infinity.
+
+    It misses none, and is far faster than a walk in Python.
+    """
     try:
         return _PACKED.search(msgspec.msgpack.encode(value)) is not None
     except (OverflowError, UnicodeEncodeError):

@@ -14,5 +14,5 @@ def check_bytes(size: int, what: str, advice: str = _SEND_LESS, limit: int = ITE
 
 
 def chunks(data: bytes) -> Iterator[bytes]:
-    """At least one, so that an empty upload is still a message."""
+    """Split the data into chunks. There is at least one, so that an empty upload is still a message."""
     return (data[start : start + CHUNK_BYTES] for start in range(0, len(data) or 1, CHUNK_BYTES))

@@ -59,7 +59,7 @@ def _written(value: object, on_non_finite: Callable[[str, str], object]) -> str:
         return clean(json.dumps(finite, ensure_ascii=False, separators=(",", ":")))
     if "null" in text and non_finite.may_hold(value):
         changed = msgspec.json.encode(non_finite.replaced(value, on_non_finite)).decode()
-        # After a false alarm the first text stands, since it has every digit of any raw JSON.
+        # If nothing was replaced, the first text is kept, since it has every digit of any raw JSON.
         return changed if changed.count("null") < text.count("null") else text
     return text
 

@@ -2,7 +2,7 @@
 
 from noeta_client import v1 as pb
 
-# Past any real count. Totals stop here, so that a provider's absurd figure cannot overflow a field.
+# Totals stop here, far past any real count, so that a provider's absurd figure cannot overflow a field.
 _MOST_TOKENS = 2**53
 
 
@@ -20,6 +20,6 @@ def tokens_in(usage: pb.Usage) -> int:
 
 
 def dollars(usd: float) -> str:
-    """Cents, and as many of four more places as matter."""
+    """Format an amount in dollars and cents, with up to four more decimal places if they are not zero."""
     text = f"${usd:,.6f}"
     return text[:-4] + text[-4:].rstrip("0")

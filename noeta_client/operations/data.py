@@ -52,7 +52,10 @@ def import_file(session: Session, file: IO[bytes], *, task_id: str | None = None
 
 
 def _download(session: Session, method: Any, request: Any) -> Stream[bytes]:
-    """Only the opening is retried: a second stream would come from another snapshot."""
+    """Stream a file.
+
+    Only the opening is retried, because a second stream would come from another snapshot.
+    """
     response = yield from Cursor(session, method, request).read()
     while response is not None:
         yield Emit(response.chunk)

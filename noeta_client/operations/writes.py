@@ -43,7 +43,7 @@ def run(
     yield from _upload(session, blobs)
     cursor = Cursor(session, session.store.Create, request)
     task_id = (yield from cursor.read()).accepted.task_id
-    # Only if this stream breaks does it take a second call.
+    # The Create stream also carries the outcome. Watch is called only if that stream breaks.
     cursor.method = session.store.Watch
     cursor.request = pb.WatchRequest(task_id=task_id, follow=pb.FOLLOW_OUTCOME)
     return (yield from reads.until_outcome(cursor))

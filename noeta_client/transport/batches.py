@@ -12,7 +12,7 @@ from noeta_client.contract.limits import MIB
 from noeta_client.contract.tracing import current_traceparent
 from noeta_client.transport.session import READ, Open, Session, Steps
 
-# Small enough that runners start on the first batch while the store takes in the next.
+# A batch is kept small, so that runners start on the first one while the store takes in the next.
 _CREATES = 100
 
 
@@ -34,7 +34,7 @@ class Member:
         return update
 
     async def code(self) -> None:
-        """It has no status of its own to wait for."""
+        """Do nothing, since a member has no gRPC status of its own to wait for."""
 
     def done(self) -> bool:
         return self.finished
@@ -42,7 +42,7 @@ class Member:
     def cancel(self) -> None:
         self.finished = True
         self._batch.given_up = True
-        if self._batch.task is not None and self._batch.is_unheard():
+        if self._batch.task is not None and self._batch.is_abandoned():
             self._batch.task.cancel()
 
 
@@ -53,8 +53,11 @@ class _Batch:
         self.task: asyncio.Task[None] | None = None
         self.given_up = False
 
-    def is_unheard(self) -> bool:
-        """The store still follows the task of a member that gave up, so the stream may never close."""
+    def is_abandoned(self) -> bool:
+        """Whether nobody is left to read.
+
+        The store still follows a cancelled member's task, so it may never close.
+        """
         return self.given_up and all(member.finished for member in self.members)
 
     def send(self, session: Session) -> Steps[None]:
@@ -67,7 +70,7 @@ class _Batch:
             while response is not None:
                 for update in response.updates:
                     _deliver(members[update.index], update)
-                response = None if self.is_unheard() else (yield READ)
+                response = None if self.is_abandoned() else (yield READ)
         except grpc.RpcError as failure:
             for member in members:
                 member.updates.put_nowait(failure if member.accepted else None)
@@ -83,7 +86,8 @@ def _deliver(member: Member, update: pb.CreateBatchUpdate) -> None:
 class Batches:
     def __init__(self, session: Session, perform: Callable[[Steps[None]], Coroutine[Any, Any, None]]) -> None:
         self._session, self._perform = session, perform
-        # Those that are yet to be sent, by trace context: a call has only one.
+        # These batches are yet to be sent. There is one for each trace context, since a call carries only
+        # one.
         self._open: dict[str, _Batch] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -94,7 +98,8 @@ class Batches:
             batch = self._open[trace] = _Batch()
         batch.members.append(member := Member(batch, request))
         batch.size += size
-        # Only now, since a loop with an eager task factory sends the batch at once.
+        # The task is created after the member has joined, since a loop with an eager task factory sends the
+        # batch at once.
         if len(batch.members) == 1:
             self._tasks.add(task := asyncio.create_task(self._run(batch, trace)))
             task.add_done_callback(partial(self._end, batch, trace))
@@ -112,7 +117,7 @@ class Batches:
     def _end(self, batch: _Batch, trace: str, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         self._close(batch, trace)
-        # Such as the client's closing, which each member meets as it would on a call of its own.
+        # An error, such as the client being closed, reaches each member as it would on a call of its own.
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
         for member in batch.members:
             member.finished = True

@@ -19,7 +19,7 @@ RETRYABLE = (errors.Unavailable, errors.Overloaded)
 _CUT = re.compile(
     r"RST_STREAM|GOAWAY|stream removed|socket closed|connection reset|http2 header|error from Core", re.I
 )
-# A port that was open, but where no HTTP/2 session came about.
+# gRPC says this of a port that was open, but where no HTTP/2 session came about.
 _NEVER_CONNECTED = "failed to connect to all addresses"
 _HANDSHAKE = re.compile(
     r"ssl|tls|handshake|certificate|verification|socket closed|reset by peer|broken pipe|end of tcp", re.I

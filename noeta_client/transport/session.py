@@ -104,7 +104,7 @@ class Session:
         self._guarded = (self.store.Create, self.store.CreateBatch, self.store.Post, self.store.Watch)
 
     def guard(self, method: Any, call: Any) -> AbstractContextManager[None]:
-        """What to enter around each wait on a stream."""
+        """Return the context manager that times out a silent stream. Enter it around each read."""
         return Guard(self._watchdog, call) if method in self._guarded else UNGUARDED
 
     def close(self) -> None:
@@ -117,26 +117,26 @@ class Session:
 
     def call(self, method: Any, request: Callable[[], Any]) -> Steps[Any]:
         """A call with one response. Each try gets a new `request()`, since an upload is used up."""
-        patience = Patience(self)
+        retries = Retries(self)
         while True:
             try:
                 response = yield Call(method, request())
             except grpc.RpcError as failure:
-                yield from patience.after(failure)
+                yield from retries.after(failure)
             else:
-                patience.heard()
+                retries.reset()
                 return response
 
 
 class Cursor:
     """A stream that reopens itself with `method` and `request`, which its reader keeps up to date."""
 
-    __slots__ = ("_is_open", "_patience", "method", "request")
+    __slots__ = ("_is_open", "_retries", "method", "request")
 
     def __init__(self, session: Session, method: Any, request: Any) -> None:
         self.method = method
         self.request = request
-        self._patience = Patience(session)
+        self._retries = Retries(session)
         self._is_open = False
 
     def read(self, *, may_end: bool = False) -> Steps[Any]:
@@ -147,17 +147,17 @@ class Cursor:
             try:
                 response = yield step
             except grpc.RpcError as failure:
-                yield from self._patience.after(failure)
+                yield from self._retries.after(failure)
                 continue
             if response is not None or may_end:
                 self._is_open = True
-                self._patience.heard()
+                self._retries.reset()
                 return response
-            yield from self._patience.after_early_end()
+            yield from self._retries.after_early_end()
 
 
-class Patience:
-    """One operation's wait for a store that is away. Any response starts it afresh."""
+class Retries:
+    """Paces one operation's retries while the store is down. Any response starts the count afresh."""
 
     __slots__ = ("_outage", "_session")
 
@@ -165,7 +165,7 @@ class Patience:
         self._session = session
         self._outage: tuple[float, Iterator[float]] | None = None
 
-    def heard(self) -> None:
+    def reset(self) -> None:
         self._session.reached = True
         self._outage = None
 

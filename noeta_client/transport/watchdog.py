@@ -19,7 +19,7 @@ def _allowed_s() -> float:
 
 
 class Silence(grpc.RpcError):
-    """To an operation, it is a broken connection like any other."""
+    """A stream has sent nothing for too long. An operation treats this as it does any broken connection."""
 
     def code(self) -> grpc.StatusCode:
         return grpc.StatusCode.UNAVAILABLE
@@ -59,7 +59,8 @@ class Watchdog:
         for guard, since in self.waiting.copy().items():
             if self.sweeps - since > _SWEEPS and self.waiting.pop(guard, None) is not None:
                 guard.call.cancel()
-        # Cleared first, so that a read that begins on another thread is either seen here or arms it itself.
+        # The timer is cleared first, so a read that begins on another thread is either seen below or arms it
+        # itself.
         # The lock keeps a slow `arm` from storing this spent timer afterwards, which would end the sweeps.
         with self._arming:
             self.timer = None

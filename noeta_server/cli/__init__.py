@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 
-# Imports and steps make many objects and few cycles, so the default of 700 collects far too often.
+# Noeta makes many objects and few cycles, so the default threshold of 700 collects garbage far too often.
 _GC_THRESHOLDS = (50_000, 20, 20)
 
 
@@ -12,7 +12,7 @@ def main() -> None:
     # gRPC's fork handlers restart its threads in the child, where they can crash a tool's worker processes.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     gc.set_threshold(*_GC_THRESHOLDS)
-    # Spares the interpreter its last collections, which a short command would notice.
+    # Freezing skips the interpreter's last garbage collections, which would slow a short command.
     atexit.register(gc.freeze)
 
     from noeta_server.cli.commands import dispatch

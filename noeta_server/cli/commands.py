@@ -52,7 +52,7 @@ _PANELS = {
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
-        """A usage error quotes the argument, which may be a database's URL with its password."""
+        """Hide passwords in usage errors, which quote an argument that may be a database's URL."""
         try:
             return super().invoke(ctx)
         except typer.TyperException as error:
@@ -79,7 +79,7 @@ def _noeta(
 
 
 def build(wanted: str = "") -> typer.Typer:
-    """With only the wanted command, if there is one of that name: loading the others would slow its start."""
+    """Build the app with only the wanted command, if it exists: loading the others would slow its start."""
     app = typer.Typer(
         cls=_Commands,
         callback=_noeta,

@@ -1,4 +1,4 @@
-"""Finding what a runner should host in a user's file or module."""
+"""Finds the agents and workflows in a user's file or module."""
 
 import ast
 import importlib
@@ -40,7 +40,7 @@ def _import_module(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     if (depth := _package_depth(path)) and (module := _import_from_package(path, depth)):
         return module
-    # As `python app.py` would: its neighbours can be imported.
+    # As with `python app.py`, the app can import the files beside it.
     sys.path.insert(0, str(path.parent))
     name = f"noeta_app_{path.stem}" if path.stem in sys.modules else path.stem
     spec = importlib.util.spec_from_file_location(name, path)
@@ -63,7 +63,7 @@ def _package_depth(path: Path) -> int:
 
 
 def _import_from_package(path: Path, depth: int) -> ModuleType | None:
-    """As `python -m package.module` would. None if the path cannot be spelt as a module's name."""
+    """Import the file as `python -m package.module` would. Returns None if its path makes no module name."""
     root = path.parents[depth]
     parts = path.relative_to(root).with_suffix("").parts
     if path.suffix != ".py" or any("." in part for part in parts):

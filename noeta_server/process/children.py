@@ -21,7 +21,7 @@ _EXIT_WAIT_S = 2.0
 
 
 class Started(msgspec.Struct):
-    """A child's one report."""
+    """What a child reports to its parent, once, when it has started or failed to."""
 
     address: str = ""
     agents: list[str] = []
@@ -77,7 +77,7 @@ class Child:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Ask the child to stop. A runner in the middle of a step records it first, in its own time."""
+        """Ask the child to stop. A runner in the middle of a step records it first, which may take longer."""
         self.process.terminate()
         with self._lifeline, suppress(subprocess.TimeoutExpired):
             self.process.wait(_EXIT_WAIT_S)
@@ -91,7 +91,7 @@ def _private(path: str, flags: int) -> int:
 
 
 class Lifeline:
-    """The child's end."""
+    """The child's end of the socket that it shares with its parent."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)

@@ -56,7 +56,10 @@ class Lifecycle:
         self._stop_due = threading.Event()
 
     def run(self, prepare: Callable[[], Coroutine[Any, Any, None]]) -> NoReturn:
-        """`prepare` makes the server. No loop is running yet, so the code that it loads may run its own."""
+        """Run the server that `prepare` makes, then exit.
+
+        No loop runs during `prepare`, so an app may run its own.
+        """
         configure_logging(self.log_format)
         log.setLevel(logging.INFO)
         if sys.stderr:
@@ -83,7 +86,10 @@ class Lifecycle:
         os._exit(code)
 
     def _run_until_done(self, server: asyncio.Task[None], signals: StopSignals) -> None:
-        """asyncio stops its loop when any task raises SystemExit, and that may be one that a tool started."""
+        """Restart the loop until the server ends.
+
+        asyncio stops it when any task, even a tool's, raises SystemExit.
+        """
         server.add_done_callback(lambda _: self._loop.stop())
         while not server.done():
             self._loop.call_soon(signals.take_over)
@@ -98,7 +104,7 @@ class Lifecycle:
             await server
 
     def ready(self, line: str, address: str, agents: Sequence[str] = ()) -> None:
-        # What start-up made lives for good, so later collections need not scan it.
+        # The objects made at start-up are never freed, so later garbage collections need not scan them.
         gc.collect()
         gc.freeze()
         self._loop.call_later(_COLLECT_S, self._collect)
@@ -109,12 +115,15 @@ class Lifecycle:
             self._output.write(line)
 
     def _collect(self) -> None:
-        """The collector counts objects, so a few cycles could hold large messages for hours."""
+        """Collect garbage on a timer.
+
+        Python's collector counts objects, so it could keep a few large ones for hours.
+        """
         gc.collect()
         self._loop.call_later(_COLLECT_S, self._collect)
 
     def when_stopping(self, action: Callable[[], None]) -> None:
-        """Call it on a thread of its own."""
+        """Call `action` on a thread of its own when the server begins to stop."""
         _in_thread(self._stop_due.wait, action)
 
     def stop_with_parent(self) -> None:

@@ -26,7 +26,7 @@ _CHECK_EVERY_S = 1.0
 
 
 def workspace_queue(app: str) -> str:
-    """Only a runner with these files and this app may take the tasks started here."""
+    """Name the queue of this folder and app, so that only a runner with both takes the tasks started here."""
     source = str(Path(app).resolve()) if Path(app).is_file() else app
     if app == ASSISTANT_APP:
         source = _ASSISTANT_IN_QUEUE_NAMES
@@ -34,7 +34,7 @@ def workspace_queue(app: str) -> str:
 
 
 def wait_until_unused(home: Path) -> None:
-    """Keeps the lock until this process exits, so that a newcomer never meets a stopping store."""
+    """Wait until no command uses the store. The lock is then kept, so that no new one finds it stopping."""
     fcntl.flock(os.open(home / _USERS_LOCK, os.O_RDWR), fcntl.LOCK_EX)
 
 
@@ -72,7 +72,7 @@ def any_store(home: Path) -> Iterator[str]:
 
 
 def _keep_up(home: Path, address: str, finished: threading.Event) -> None:
-    """A replacement takes the same address, where the client and the runner are already retrying."""
+    """Restart the store if it dies, at the address where the client and the runner are already retrying."""
     while not finished.wait(_CHECK_EVERY_S):
         # A start that keeps failing is reported by the client, as a store that it cannot reach.
         with suppress(ChildProcessError):

@@ -37,7 +37,8 @@ async def _store_and_web(
 
     async with AsyncExitStack() as stack:
         if http and settings.tls:
-            # The store's port would ask the web server for a CA, a host name and perhaps a certificate.
+            # The web server gets a private socket. To use the store's TLS port, it would need a CA, a host
+            # name and perhaps a certificate.
             folder = stack.enter_context(TemporaryDirectory(prefix="noeta-"))
             settings = replace(settings, private_socket=Path(folder, "store"))
         store = await stack.enter_async_context(serve_store(settings))
@@ -53,7 +54,7 @@ async def _store_and_web(
         yield store, web
 
 
-async def host_store(
+async def run_store(
     life: Lifecycle, settings: "StoreSettings", http: str | None, shared_in: Path | None
 ) -> None:
     async with _store_and_web(settings, http) as (store, web):
@@ -70,7 +71,7 @@ def prepare_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> Cor
     from noeta_server.process.app import load_app
 
     life.stop_with_parent()
-    return _host_runner(life, load_app(app), settings)
+    return _run_runner(life, load_app(app), settings)
 
 
 def prepare_suspects(life: Lifecycle, app: str) -> Coroutine[Any, Any, None]:
@@ -79,15 +80,15 @@ def prepare_suspects(life: Lifecycle, app: str) -> Coroutine[Any, Any, None]:
 
     process, agents = SuspectProcess(), load_app(app)
 
-    async def host() -> None:
+    async def serve() -> None:
         life.ready("", "")
         with traced_as_configured():
             await process.run(agents, life.stopping)
 
-    return host()
+    return serve()
 
 
-async def _host_runner(
+async def _run_runner(
     life: Lifecycle, agents: Sequence["Agent | Workflow"], settings: "RunnerSettings"
 ) -> None:
     from noeta_server.process.runner import Runner
@@ -100,7 +101,7 @@ async def _host_runner(
         loop = asyncio.get_running_loop()
 
         def drain() -> None:
-            # Queued ahead of the line, so that no step starts after it has been printed.
+            # The drain is queued before the log line is printed, so that no step starts after that line.
             loop.call_soon_threadsafe(runner.drain)
             if held := runner.describe().claims:
                 log.info("draining (tasks held: %d); signal again to stop at once", held)
@@ -112,29 +113,29 @@ async def _host_runner(
         await runner.wait()
 
 
-async def host_both(
+async def run_store_and_runner(
     life: Lifecycle, settings: "StoreSettings", http: str | None, runner_arguments: Sequence[str]
 ) -> None:
-    """This process is the store, so it outlasts the drain of its child, the runner."""
+    """Run the store here and the runner as a child process. The store stays up while the runner drains."""
     async with _store_and_web(settings, http) as (store, web):
         env = {**os.environ, "NOETA_STORE": store.address, "NOETA_TOKEN": store.token}
         runner = Child(["runner", *runner_arguments], env)
         try:
             started = await asyncio.to_thread(runner.started)
-            hosted = ", ".join(started.agents)
-            line = f"noeta ready on {store.address} with a runner on {started.address} hosting {hosted}"
+            names = ", ".join(started.agents)
+            line = f"noeta ready on {store.address} with a runner on {started.address} hosting {names}"
             if web and life.log_format == "json":
-                # These logs are collected, so they get no link.
+                # JSON logs are usually collected and read by others, so they get no sign-in link.
                 log.info("console on %s; `noeta console` prints a link that signs in", web.url)
             elif web:
                 line += f"\n{await console_link(web, store, settings.mesh)}"
             life.ready(line, store.address)
-            await _outlast(life, runner)
+            await _stop_after_runner(life, runner)
         finally:
             runner.process.terminate()
 
 
-async def _outlast(life: Lifecycle, runner: Child) -> None:
+async def _stop_after_runner(life: Lifecycle, runner: Child) -> None:
     life.stop_after(runner.process.wait)
     await life.stopping.wait()
     runner.process.terminate()

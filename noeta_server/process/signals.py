@@ -16,34 +16,40 @@ _STOPS = (signal.SIGTERM, signal.SIGINT)
 class StopSignals:
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
-        self._heard, self._told = os.pipe()
-        os.set_blocking(self._told, False)
-        self._loops_own = -1
+        self._read_end, self._write_end = os.pipe()
+        os.set_blocking(self._write_end, False)
+        self._loop_wakeup_fd = -1
         self._forking = threading.local()
         self.take_over()
-        os.register_at_fork(before=self._hold_back, after_in_parent=self._let_in, after_in_child=self._forget)
+        os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._forget)
         threading.Thread(target=self._listen, name="noeta-signals", daemon=True).start()
 
     def take_over(self) -> None:
-        """Call this whenever the event loop has started, since it takes the wake-up descriptor for itself."""
-        if (before := signal.set_wakeup_fd(self._told)) != self._told:
-            self._loops_own = before
+        """Take the wake-up descriptor back.
+
+        Call this each time the event loop starts, since the loop replaces it.
+        """
+        if (before := signal.set_wakeup_fd(self._write_end)) != self._write_end:
+            self._loop_wakeup_fd = before
         for number in _STOPS:
             signal.signal(number, lambda *_: None)
 
     def _listen(self) -> None:
-        while data := os.read(self._heard, 1):
+        while data := os.read(self._read_end, 1):
             if data[0] in _STOPS:
                 self._action()
             else:
                 with suppress(OSError):
-                    os.write(self._loops_own, data)
+                    os.write(self._loop_wakeup_fd, data)
 
-    def _hold_back(self) -> None:
-        """A forked child shares the pipe, so it must hear no signal until it has let go of it."""
+    def _block(self) -> None:
+        """Block the signals during a fork.
+
+        Until the child stops using the shared pipe, its signals would stop us.
+        """
         self._forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
 
-    def _let_in(self) -> None:
+    def _unblock(self) -> None:
         # uvloop runs only the child's hook when it starts a subprocess.
         if (mask := vars(self._forking).pop("mask", None)) is not None:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -52,4 +58,4 @@ class StopSignals:
         signal.set_wakeup_fd(-1)
         for number in _STOPS:
             signal.signal(number, signal.SIG_DFL)
-        self._let_in()
+        self._unblock()

@@ -22,7 +22,7 @@ from noeta_server.sdk.workflow import Workflow
 
 
 class _AloneLog(ClaimedLog):
-    """Stops at the task's first new result, since that clears it."""
+    """Stops at the task's first new result, which shows that the task does not kill its runner."""
 
     def stage(self, results: Iterable[pb.Event]) -> None:
         results = list(results)

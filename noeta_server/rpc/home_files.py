@@ -11,7 +11,7 @@ from noeta_server.startup import StartupError
 
 
 def default_token(home: Path, given: str | None) -> str:
-    """The token given, else NOETA_TOKEN, else the home's, which is made if need be."""
+    """Return the given token, else NOETA_TOKEN, else the one in the home, which is created if missing."""
     source = "the store's settings or NOETA_TOKEN"
     token = given or os.environ.get("NOETA_TOKEN")
     if not token:
@@ -26,7 +26,7 @@ def default_token(home: Path, given: str | None) -> str:
 
 
 def write_private(path: Path, line: str) -> None:
-    """Write a file with mode 0600, so that no reader or crash meets half of it."""
+    """Write a file with mode 0600. It is replaced in one step, so no reader ever sees half of it."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=f".{path.name}", delete=False) as file:
         file.write(line + "\n")
         file.flush()

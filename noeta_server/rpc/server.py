@@ -34,10 +34,10 @@ from noeta_server.transport.serving import serve_grpc
 @dataclass(frozen=True)
 class StoreSettings:
     home: Path
-    # SQLite in the home when unset.
+    # When this is unset, the store uses a SQLite database in the home.
     db_url: str | None = field(default=None, repr=False)
     listen: str = DEFAULT_ADDRESS
-    # NOETA_TOKEN, or else the home's token, when unset.
+    # When this is unset, the root token is NOETA_TOKEN, or else the one in the home.
     token: str | None = field(default=None, repr=False)
     mesh: bool = False
     tls: ServerTls | None = None
@@ -49,7 +49,7 @@ class StoreSettings:
     prices: Path | None = None
     # How long a tree is kept after it ends; for ever when unset.
     retain_s: float | None = None
-    # The database's own when unset.
+    # When this is unset, the store uses the database's clock.
     clock: Callable[[], float] | None = None
 
 
@@ -92,7 +92,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
             retain_s=settings.retain_s,
         )
     )
-    # After the database's lock, so that two first starts cannot both make a token.
+    # The database is locked by now, so two stores that start for the first time cannot both create a token.
     token = default_token(home, settings.token)
     keyring = await stack.enter_async_context(Keyring(token, store.find_callers))
     streams, live, sessions = Streams(), LiveHub(), SessionService(store, keyring)

@@ -87,7 +87,7 @@ class Spans:
             parent,
             kind,
             {"gen_ai.operation.name": operation, **attributes},
-            # Either would copy the exception's text.
+            # Both of these options would copy the exception's text into the span.
             record_exception=False,
             set_status_on_exception=False,
         ) as span:

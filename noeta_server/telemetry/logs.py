@@ -32,7 +32,10 @@ def without_passwords(text: str) -> str:
 
 
 def discreet_logger(name: str) -> logging.Logger:
-    """For what users' code raises: it holds back the text from any handler, not only from ours."""
+    """Return a logger for errors in users' code.
+
+    It removes an exception's text before any handler sees it.
+    """
     logger = logging.getLogger(name)
     logger.addFilter(_withhold_error_text)
     return logger
@@ -52,7 +55,7 @@ def _withhold_error_text(record: logging.LogRecord) -> bool:
     if record.exc_info and (error := record.exc_info[1]) is not None:
         record.exc_info, record.exc_text = None, _outline(error)
     if record.name == "asyncio":
-        # Its later lines, and the arguments of a callback, are reprs of whatever was involved.
+        # asyncio's message goes on to show the reprs of the objects involved, so only its start is kept.
         record.msg, record.args = re.split(r"[\n(]", record.getMessage(), maxsplit=1)[0], None
     elif not record.name.startswith(("noeta.", "noeta_server.")) and isinstance(record.args, tuple):
         record.args = tuple(type(a).__name__ if isinstance(a, BaseException) else a for a in record.args)

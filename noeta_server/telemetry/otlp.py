@@ -14,11 +14,13 @@ _ERROR_TEXT = ("exception.message", "exception.stacktrace")
 
 
 def install_provider(protocol: str) -> TracerProvider:
-    """It becomes the global one, so that the spans of tools' own code are sent too."""
+    """Install a global tracer provider, so that the spans made by tools' own code are sent too."""
     resource = Resource.create({SERVICE_NAME: "noeta-runner"}).merge(OTELResourceDetector().detect())
     exporter = _exporter(protocol)
     provider = TracerProvider(resource=resource)
-    provider.add_span_processor(BatchSpanProcessor(exporter if shows_error_text() else _Discreet(exporter)))
+    provider.add_span_processor(
+        BatchSpanProcessor(exporter if shows_error_text() else _WithoutErrorText(exporter))
+    )
     trace.set_tracer_provider(provider)
     return provider
 
@@ -35,8 +37,8 @@ def _exporter(protocol: str) -> SpanExporter:
     raise StartupError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be grpc or http/protobuf, not {protocol!r}")
 
 
-class _Discreet(SpanExporter):
-    """The SDK copies an exception's text into each span of a tool or library that it passes through."""
+class _WithoutErrorText(SpanExporter):
+    """Removes exceptions' text, which the SDK copies into the spans of tools and libraries."""
 
     def __init__(self, exporter: SpanExporter) -> None:
         self._exporter = exporter

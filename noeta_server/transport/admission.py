@@ -10,7 +10,7 @@ from noeta_client.errors import Overloaded, Unavailable
 from noeta_server.transport.buffers import BufferPool
 from noeta_server.transport.traffic import Kind, Traffic
 
-# The total of large responses that clients have yet to take.
+# This limits the total size of the large responses that clients have yet to read.
 RESPONSE_BYTES = 128 * MIB
 _STALLED_S = 5.0
 
@@ -21,7 +21,7 @@ class Limits:
 
     writes: int = 10_000
     write_bytes: int = 256 * MIB
-    # Reads have an allowance of their own, of the same size.
+    # The same number also limits reads, which are counted separately.
     streams: int = 20_000
     uploads: int = 8
 
@@ -87,11 +87,11 @@ class Admission:
         responses = None if traffic.from_runners else self._responses
         return MethodLimits(self, traffic, pools, pools.of(traffic.kind), responses)
 
-    async def close(self, patience_s: float) -> None:
+    async def close(self, timeout_s: float) -> None:
         """Refuse new calls, and wait for the writes that were let in to be answered."""
         self.closed = True
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience_s):
+            async with asyncio.timeout(timeout_s):
                 await self._clients.writes.empty.wait()
                 await self._runners.writes.empty.wait()
 
@@ -141,7 +141,7 @@ class Permit:
             self._take(limits.pools.streams, len(following), 0)
 
     def answered(self, response: object) -> None:
-        """A write's first response acknowledges it, though its stream may stay open."""
+        """Stop counting a write once its first response has acknowledged it, though its stream stays open."""
         pools, answers = self._limits.pools, self._limits.traffic.answers
         if answers is None:
             self._keep(pools.writes, 0)

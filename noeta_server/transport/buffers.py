@@ -17,7 +17,10 @@ _RECHECK_S = 0.1
 
 
 class BufferPool:
-    """A peer that makes no progress for `stalled_s` keeps its bytes only until another caller needs them."""
+    """A limit on the bytes that calls hold in memory.
+
+    A peer that makes no progress for `stalled_s` is disconnected as soon as another caller needs its bytes.
+    """
 
     def __init__(self, what: str, most_bytes: int, stalled_s: float) -> None:
         self._what, self._most_bytes, self._stalled_s = what, most_bytes, stalled_s
@@ -32,7 +35,10 @@ class BufferPool:
         return Overloaded(f"The server is at its limit of {limit}; try again shortly")
 
     def try_take(self, size: int) -> bool:
-        """It fails while others are queued, so that they are not overtaken for ever."""
+        """Take the bytes if there is room.
+
+        This fails while others are queued, so that they are not starved.
+        """
         return not self._queue.locked() and self._take(size)
 
     async def take(self, size: int) -> None:
@@ -92,12 +98,15 @@ class Reservation:
         return True
 
     def reserve_now(self, size: int) -> None:
-        """For bytes that are already in memory. Raises Overloaded if there is no room."""
+        """Reserve room for bytes that are already in memory, or raise Overloaded if there is none."""
         if not self.try_reserve(size):
             raise self._pool.refusal()
 
     async def reserve(self, size: int) -> None:
-        """For bytes that are not yet in memory. It waits briefly for room, and then raises Overloaded."""
+        """Reserve room for bytes that are not yet in memory.
+
+        Wait briefly for it, and then raise Overloaded.
+        """
         if not self.try_reserve(size):
             self.release()
             await self._pool.take(size)

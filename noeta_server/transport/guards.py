@@ -6,7 +6,8 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from google.protobuf.descriptor import MethodDescriptor
 
-# Given a bearer token, it yields the caller for as long as the call lasts, or raises a NoetaError.
+# An authorizer takes a bearer token. It yields the caller for as long as the call lasts, or raises a
+# NoetaError.
 Authorizer = Callable[[str], AbstractAsyncContextManager[object]]
 
 

@@ -12,7 +12,7 @@ LIVENESS = "liveness"
 PROBE_EVERY_S = 1.0
 _PROBE_TIMEOUT_S = 5.0
 
-# Says whether the server can do its work. Raising a NoetaError, or hanging, means no.
+# A probe says whether the server can do its work. One that raises a NoetaError, or hangs, means no.
 Probe = Callable[[], Awaitable[bool]]
 
 
@@ -31,7 +31,10 @@ class Health:
             self._probing = asyncio.create_task(self._keep_probing(self._probe))
 
     async def stop(self) -> None:
-        """Liveness stays up, so that nothing kills a server that is finishing its writes."""
+        """Report the server as not ready.
+
+        It stays live, so that nothing kills it while it finishes its writes.
+        """
         if self._probing:
             self._probing.cancel()
         await self._report(False)

@@ -30,7 +30,7 @@ class ServerTls:
         return grpc.ssl_server_credentials([identity], callers, require_client_auth=callers is not None)
 
     def context(self) -> ssl.SSLContext:
-        """The same terms, for HTTP."""
+        """Build the same TLS settings for the HTTP port."""
         self.credentials()
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(str(self.cert), self.key)
@@ -41,7 +41,7 @@ class ServerTls:
 
 
 def bind(server: grpc.aio.Server, listen: str, tls: ServerTls | None, mesh: bool) -> str:
-    """Returns the address, with the port that was picked."""
+    """Bind the server to `listen`, and return the address with the port that was picked."""
     # A plain socket tries the address first: gRPC does not report why a bind failed.
     trial, host = listening_socket(listen, mesh or tls is not None, "--listen")
     trial.close()
@@ -57,7 +57,7 @@ def bind(server: grpc.aio.Server, listen: str, tls: ServerTls | None, mesh: bool
 
 
 def listening_socket(listen: str, encrypted: bool, flag: str) -> tuple[socket.socket, str]:
-    """Also returns the host as an IP address. `flag` is the option that gave `listen`."""
+    """Return a socket bound to `listen`, and its host as an IP address. Errors name the option `flag`."""
     host, port = split_listen(listen)
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)

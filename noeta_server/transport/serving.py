@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 
 # The shortest gap between a client's pings. gRPC's default, five minutes, ends in GOAWAY for most clients.
 PING_FLOOR_MS = 5_000
-# When stopping: the wait for writes in flight, and then for every other call.
+# A server that is stopping waits this long for writes in flight, and then this long for every other call.
 _WRITES_GRACE_S = 10.0
 _GRACE_S = 2.0
 # Clients refuse 8 KiB of trailers, and the message is in them twice, once percent-encoded.
@@ -59,7 +59,7 @@ _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", APPEND_BYTES + MIB),
     ("grpc.keepalive_permit_without_calls", 1),
-    # Frees the streams of a peer that vanished without closing its connection.
+    # Pings free the streams of a peer that vanished without closing its connection.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
     # A connection that makes no call must not keep its place under the limit on connections.
@@ -138,7 +138,7 @@ def _service_handler(
     admission: Admission,
     traffic: Callable[[MethodDescriptor], Traffic],
 ) -> grpc.GenericRpcHandler:
-    """Built from the descriptor, so that no method can be served without auth."""
+    """Build the handler from the descriptor, so that no method can be served without authorization."""
     methods = descriptor_pool.Default().FindServiceByName(name).methods
     return grpc.method_handlers_generic_handler(
         name,
@@ -187,7 +187,7 @@ class _Method:
             await self._fail(error, context)
 
     def _hold_until_sent(self, reserved: Reservation, size: int, context: Context) -> None:
-        """gRPC sends a single response after the handler returns, but in the same task."""
+        """Keep the bytes reserved until this task ends, since gRPC sends them after the handler returns."""
         self._reserve(reserved, size)
         sending, task = ExitStack(), asyncio.current_task()
         assert task is not None
@@ -218,7 +218,8 @@ class _Method:
                     self._reserve(reserved, len(data))
                     with reserved.waiting_for_peer(partial(disconnect, context.peer())):
                         await context.write(data)
-                    # A read keeps its room to the end, since an export could not resume after a refusal.
+                    # A read keeps its reservation to the end, since an export could not resume after a
+                    # refusal.
                     if limits.traffic.kind is not Kind.READ:
                         reserved.release()
                 else:
@@ -274,7 +275,8 @@ class _Method:
         if not isinstance(error, NoetaError):
             log.error("%s failed", self._method.full_name, exc_info=error)
             error = Internal(f"{self._method.name} failed in the server; its log has the cause")
-        # gRPC keeps the abort in a cycle, so these frames would hold their messages until a collection.
+        # gRPC keeps the error in a reference cycle, so its frames would hold their messages until the garbage
+        # collector runs.
         traceback.clear_frames(error.__traceback__)
         message = str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
         rich = status_pb2.Status(code=error.code.value[0], message=message)

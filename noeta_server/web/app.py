@@ -72,7 +72,7 @@ async def serve(
 
 
 class _Server(uvicorn.Server):
-    """Leaves signals to the process that hosts it."""
+    """A uvicorn server that leaves signals to the process that runs it."""
 
     def __init__(self, config: uvicorn.Config, stopping: asyncio.Event) -> None:
         super().__init__(config)
@@ -125,7 +125,7 @@ async def _console(request: Request) -> Response:
     file = request.path_params.get("file")
     folder, name = (CONSOLE, "index.html") if file is None else (CONSOLE / "assets", file)
     response = await StaticFiles(directory=folder, check_dir=False).get_response(name, request.scope)
-    # Kept, but checked each time, so that an upgrade never mixes old files with new.
+    # A browser keeps the files but checks them each time, so that an upgrade never mixes old files with new.
     response.headers["cache-control"] = "no-cache"
     return response
 

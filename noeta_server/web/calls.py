@@ -37,17 +37,17 @@ class Backend:
 class Call:
     backend: Backend
     metadata: tuple[tuple[str, str], ...] = field(repr=False)
-    # The room for its response.
+    # This is the memory that is reserved for the response.
     reserved: Reservation
     path: Mapping[str, str]
-    # Only those that the route names.
+    # These are only the headers that the route names.
     headers: Mapping[str, str]
-    # Messages of the route's types, or None.
+    # The query and the body are messages of the route's types, or None.
     query: Any
     body: Any
 
     async def ask(self, request: Message) -> Any:
-        """The response of the RPC that takes this request; the first, if it streams."""
+        """Call the RPC that takes this request, and return its response, or its first if it streams."""
         async with aclosing(self.stream(request)) as responses:
             # Read to the end, or the call would count as cancelled.
             return [response async for response in responses][0]  # noqa: RUF015
@@ -102,7 +102,7 @@ class Call:
 
 @cache
 def method_taking(request: Any) -> MethodDescriptor:
-    """Every RPC has a request type of its own, in its service's file."""
+    """Find the RPC that takes this request type. Each RPC has a type of its own, in its service's file."""
     services = request.file.services_by_name.values()
     method: MethodDescriptor = next(m for s in services for m in s.methods if m.input_type is request)
     return method

@@ -46,7 +46,8 @@ def error_response(
 
 
 async def _refused(_: Request, error: errors.NoetaError) -> Response:
-    # The error ends up in a cycle, so these frames would hold their messages until a collection.
+    # The error ends up in a reference cycle, so its frames would hold their messages until the garbage
+    # collector runs.
     traceback.clear_frames(error.__traceback__)
     return error_response(error, status_of(type(error)))
 

@@ -30,7 +30,7 @@ class Schemas:
 
     def of_message(self, descriptor: Any) -> Schema:
         if descriptor.name not in self.named:
-            # Claimed first, since messages may hold themselves.
+            # The name is registered before its schema is built, because a message may contain itself.
             self.named[descriptor.name] = {}
             self.named[descriptor.name] = self._define(form_of(descriptor))
         return {"$ref": f"#/components/schemas/{descriptor.name}"}

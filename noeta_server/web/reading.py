@@ -61,7 +61,10 @@ def _header(request: Request, name: str) -> str:
 
 
 def _query(parameters: Iterable[tuple[str, str]], route: Route) -> Message | None:
-    """An empty value counts as none. An unknown name is refused: a misspelt filter would match everything."""
+    """Read the query.
+
+    An empty value is ignored. An unknown name is refused, or a misspelt filter would match all.
+    """
     fields = route.parameters()
     values: dict[str, Any] = {}
     for name, text in parameters:
@@ -77,7 +80,7 @@ def _query(parameters: Iterable[tuple[str, str]], route: Route) -> Message | Non
 
 
 def _scalar(text: str, field: Field) -> object:
-    """Text that does not fit is left for the codec to refuse."""
+    """Convert the text to its field's type. Text that does not fit is left for the codec to refuse."""
     if field.type == Types.TYPE_BOOL:
         return _BOOLEANS.get(text.lower(), text)
     return int(text) if field.type != Types.TYPE_STRING and _INTEGER.fullmatch(text) else text

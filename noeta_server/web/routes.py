@@ -26,7 +26,7 @@ class Route:
     path: str
     summary: str
     handle: Callable[[Call], Awaitable[Message | Response]]
-    # A message, or the media type of a stream.
+    # This is the type of the response, or the media type of a stream.
     returns: type[Message] | str
     query: type[Message] | None = None
     body: type[Message] | None = None
@@ -39,7 +39,10 @@ class Route:
 
 
 def _rpc(method: str, path: str, summary: str, request: type[Message], part: str = "") -> Route:
-    """The path and the query make one RPC's request. The answer is its response, or that field of it."""
+    """Make a route whose path and query form one RPC's request.
+
+    It returns the response, or one field of it.
+    """
     rpc = method_taking(request.DESCRIPTOR)
     returns: Any = rpc.output_type.fields_by_name[part].message_type if part else rpc.output_type
 

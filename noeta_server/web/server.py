@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class RunningWeb:
     address: str
-    # With the scheme, and no final slash.
+    # The URL has its scheme, and no final slash.
     url: str
 
 
@@ -59,7 +59,7 @@ async def _serve_once_called(
     if stopping.is_set():
         return
     try:
-        # On a thread, so that the store goes on committing meanwhile.
+        # The import runs on a thread, so that the store goes on committing meanwhile.
         app = await asyncio.to_thread(importlib.import_module, "noeta_server.web.app")
         await app.serve(listener, store, context, stopping)
     except Exception:

@@ -38,7 +38,7 @@ async def watch(call: Call) -> Response:
 
 
 async def _events(call: Call) -> AsyncGenerator[bytes, None]:
-    """A page for which there is no room is dropped, and read again once there is."""
+    """Yield the task's events. A page that does not fit in memory is dropped, and read again when it does."""
     request = pb.WatchRequest(
         task_id=call.path["task_id"], after_seq=call.query.after, live_text=call.query.live_text
     )
@@ -80,7 +80,7 @@ async def get_blob(call: Call) -> Response:
 
 
 class _Relay(Response):
-    """Ends with its source, when its reader leaves, or when the server stops."""
+    """A streamed response that ends with its source, when its reader leaves, or when the server stops."""
 
     def __init__(
         self,

@@ -33,7 +33,7 @@ def _add_lists(value: dict[str, Any], descriptor: Any) -> None:
 
 
 def server_sent(update: pb.WatchResponse) -> Iterator[bytes]:
-    """Compact JSON holds no line break, so one `data` line carries any message."""
+    """Write an update as server-sent events. Compact JSON has no line break, so one `data` line is enough."""
     for recorded in update.page.events:
         yield b"id: %d\ndata: %b\n\n" % (recorded.seq, encode(recorded))
     if update.HasField("live_text"):

@@ -65,7 +65,7 @@ async def test_a_kept_claim_waits_and_hears_of_posts(store, user, worker):
     assert (await user.outcome(task_id)).answer == "so far"
     with store.wakeups.words(ME, worker.identity) as words:
         await user.post(task_id, external={"name": "poke"})
-        assert words.stirred.is_set()
+        assert words.changed.is_set()
         expected = [pb.InboxWord(task_id=task_id, last_seq=2)]
         assert words.take() == await store.inbox_words(ME, worker.identity) == expected
     assert await worker.claim() == []

@@ -132,7 +132,7 @@ async def test_a_descendants_request_is_its_ancestors_outcome(store, user, worke
     with store.wakeups.follow(ME, root) as follower:
         assert await store.outcome(ME, root, follower) is None
         await (await worker.claim(1))[0].append(asking("q"))
-        assert follower.stirred.is_set()
+        assert follower.changed.is_set()
         (request,) = (await store.outcome(ME, root, follower)).pending
     assert (request.task_id, request.root_id, request.input_json) == ("leaf", root, '{"n":1}')
     assert await user.pending("a/%") == await user.pending(root) == ["q"]
@@ -152,9 +152,9 @@ async def test_a_follower_is_handed_the_outcome_of_its_own_post(store, user, wor
     with store.wakeups.follow(ME) as quiet, store.wakeups.follow(ME, task_id, events=True) as eager:
         await store.post(ME, pb.PostRequest(task_id=task_id, body={"message": say("again")}), quiet)
         held = await worker.one()
-        eager.stirred.clear()
+        eager.changed.clear()
         await held.append(CALLED)
-        assert eager.stirred.is_set() and not quiet.stirred.is_set()
+        assert eager.changed.is_set() and not quiet.changed.is_set()
         assert await store.outcome(ME, task_id, quiet) is None
         await held.append(turn_over("second"))
         assert quiet.outcome.answer == "second"
@@ -165,7 +165,7 @@ async def test_a_follower_is_handed_the_outcome_of_its_own_post(store, user, wor
 async def test_the_shared_poll_stirs_a_follower_that_heard_nothing(store, user):
     with store.wakeups.follow(ME, await user.create()) as follower:
         await store.janitor.poll()
-        assert follower.stirred.is_set()
-        follower.stirred.clear()
+        assert follower.changed.is_set()
+        follower.changed.clear()
         await store.janitor.poll()
-        assert not follower.stirred.is_set()
+        assert not follower.changed.is_set()

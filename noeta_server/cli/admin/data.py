@@ -84,7 +84,7 @@ def import_(
         if given.seekable():
             done = _upload(client, given, task)
         else:
-            # A resend must read it again.
+            # The input is copied to a file, because the client reads it again if it has to resend.
             with TemporaryFile() as copy:
                 shutil.copyfileobj(given, copy)
                 copy.seek(0)
@@ -114,7 +114,7 @@ def _counted(chunks: Iterable[bytes], doing: str) -> Iterator[Iterator[bytes]]:
 
 
 def _save(download: AbstractContextManager[Iterable[bytes]], path: Path, as_json: bool) -> None:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Save the chunks so that the file appears whole or not at all, and only its owner can read it."""
     if path.exists():
         raise CommandError(f"{path} already exists; give a new file's name")
     if not path.parent.is_dir():

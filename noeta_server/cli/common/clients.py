@@ -10,7 +10,7 @@ from noeta_server.process.local import any_store
 
 @contextmanager
 def open_client(address: str | None, token: str | None) -> Iterator[SyncClient]:
-    """With no address, the tasks in the home's database are within reach even if no store is up."""
+    """Connect to the store. With no address and no store running, start one on the home's database."""
     with ExitStack() as stack:
         if not address and database_path(home()).is_file():
             address = stack.enter_context(any_store(home()))

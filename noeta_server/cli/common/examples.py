@@ -67,6 +67,9 @@ _FIRST_STEPS = ["noeta demo", 'noeta run "What is in this folder?"', "noeta task
 
 
 def epilog(command: str) -> str:
-    """`command` is such as `tasks` or `token list`, or empty for `noeta` itself."""
+    """Return the examples for a command such as `tasks` or `token list`.
+
+    An empty name means `noeta` itself.
+    """
     own = [line for line in _EXAMPLES.splitlines() if f"{line} ".startswith(f"noeta {command} ")]
     return "\n".join(["Examples:", *(f"  {line}" for line in (own if command else _FIRST_STEPS))])

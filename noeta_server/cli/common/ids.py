@@ -14,12 +14,15 @@ _SHORT_CHARS = 10
 
 
 def for_table(task_id: str) -> str:
-    """A terminal gets only the start of a generated id, which leaves room for the other columns."""
+    """Shorten a generated id at a terminal, to leave room for the other columns."""
     return task_id[:_SHORT_CHARS] if sys.stdout.isatty() and _GENERATED.fullmatch(task_id) else task_id
 
 
 def resolve(client: SyncClient, prefix: str) -> str:
-    """The whole id. Ids are in lower case unless imported, so the spelling as typed is tried first."""
+    """Find the whole id.
+
+    Only imported ids may have capitals, so the text is tried as typed, then in lower case.
+    """
     if not (typed := prefix.strip()):
         raise CommandError("the task's id is empty; `noeta tasks` lists them")
     for spelling in dict.fromkeys([typed, typed.lower(), typed.upper()]):

@@ -60,7 +60,8 @@ def read_config(text: str | None) -> dict[str, Any]:
     config = {} if text is None else json_value(text, "--config")
     if not isinstance(config, dict):
         raise CommandError('--config must be a JSON object, such as {"max_turns": 20}')
-    # A chat creates its task only once the person has typed a message, which a fault would lose.
+    # The config is checked now. A chat creates its task only after the first message, which an error would
+    # then lose.
     codec.from_builtins(config, pb.TaskConfig)
     return config
 

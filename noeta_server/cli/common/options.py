@@ -40,7 +40,7 @@ Images = Annotated[
 
 
 def period(text: str) -> float:
-    """In seconds. An upper-case M is refused, since it may mean months."""
+    """Read a period such as 30d as seconds. An upper-case M is refused, since it may mean months."""
     parts = re.fullmatch(r"([0-9]{1,9}) ?([smhdSHD])", text.strip())
     if not (parts and int(parts[1])):
         raise BadParameter("give a whole number above 0 and a unit (s, m for minutes, h or d), such as 30d")

@@ -14,7 +14,7 @@ from noeta_server.cli.output.terminal import Show, note, show_diff
 if TYPE_CHECKING:
     from noeta_server.kernel.task.questions import Question
 
-# Keywords of the client's `answer`.
+# A reply is the keyword arguments for the client's `answer`.
 Reply = dict[str, Any]
 
 _SIGNAL_CHECK_S = 0.1
@@ -38,7 +38,7 @@ def answers(questions: "Sequence[Question]", texts: Sequence[str]) -> Reply:
 
 
 def _choice(question: "Question", text: str) -> dict[str, Any]:
-    """Options if the text names nothing else; otherwise the person's own words."""
+    """Read the text as a choice of options if it names only options, or else as the person's own words."""
     labels = [option.label for option in question.options]
     names = dict(zip(_numbers(question), labels, strict=False))
     names |= {label.casefold(): label for label in labels} | {label: label for label in labels}
@@ -50,7 +50,7 @@ def _choice(question: "Question", text: str) -> dict[str, Any]:
 
 
 def _numbers(question: "Question") -> list[str]:
-    """None where a number could be taken for a label."""
+    """Number the options, unless a label starts with a digit and could be confused with a number."""
     if any(option.label.strip()[:1].isdigit() for option in question.options):
         return []
     return [str(number + 1) for number in range(len(question.options))]

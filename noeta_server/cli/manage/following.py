@@ -11,7 +11,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import AlreadyAnswered, NoetaError, RequestClosed, TaskEnded, Unavailable
 from noeta_client.operations.blocks import blocked_finding
 from noeta_server.cli.manage.asking import ask
-from noeta_server.cli.output.findings import describe, telling_of_no_runner
+from noeta_server.cli.output.findings import describe, warn_if_no_runner
 from noeta_server.cli.output.terminal import note, report_error, write_json
 from noeta_server.cli.output.transcript import Transcript
 
@@ -25,12 +25,15 @@ class Follower:
         self._stop: Callable[[], object] | None = None
 
     def until_outcome(self, stop: Callable[[], object] | None = None) -> Outcome:
-        """With `stop`, the first Ctrl-C calls it and the following goes on; the next one leaves."""
+        """Follow the task to its outcome.
+
+        With `stop`, the first Ctrl-C calls that, and only the second exits.
+        """
         self._stop = stop
         while True:
             with (
-                self._stopping_aside() as interrupts,
-                telling_of_no_runner(self._client, self._task_id, self._transcript.interject),
+                self._stop_on_interrupt() as interrupts,
+                warn_if_no_runner(self._client, self._task_id, self._transcript.interject),
             ):
                 outcome = self._follow()
             if not interrupts and not (
@@ -41,8 +44,11 @@ class Follower:
         return outcome
 
     @contextmanager
-    def _stopping_aside(self) -> Iterator[list[threading.Thread]]:
-        """A KeyboardInterrupt could land while gRPC holds a lock, and the call that stops would then hang."""
+    def _stop_on_interrupt(self) -> Iterator[list[threading.Thread]]:
+        """Have Ctrl-C stop the turn from another thread.
+
+        A KeyboardInterrupt could arrive while gRPC holds a lock, and the call that stops the turn would hang.
+        """
         interrupts: list[threading.Thread] = []
 
         def on_interrupt(*_: object) -> None:
@@ -78,7 +84,7 @@ class Follower:
         raise Unavailable("the store closed the stream before the outcome; run the command again")
 
     def _settle(self, request: pb.PendingRequest) -> bool:
-        """False if the person left without answering."""
+        """Ask the person and send their answer. Returns False if they left without answering."""
         if request.task_id != self._task_id:
             note(f"from subtask {request.task_id}")
         try:
@@ -91,7 +97,7 @@ class Follower:
             self._stop_once()
             return True
         try:
-            with self._stopping_aside():
+            with self._stop_on_interrupt():
                 self._client.answer(request.task_id, request.request_id, **reply)
         except (AlreadyAnswered, RequestClosed, TaskEnded) as settled_elsewhere:
             note(str(settled_elsewhere), "yellow")

@@ -105,7 +105,7 @@ def _in_order(request: pb.PendingRequest, texts: list[str]) -> asking.Reply:
 
 
 def _named(requests: list[pb.PendingRequest], typed: str) -> list[pb.PendingRequest]:
-    """Those with this id, or else those whose id starts with it."""
+    """Return the requests with this id, or else those whose id starts with it."""
     if not typed:
         raise CommandError("the request's id is empty; `noeta pending` lists them")
     return (

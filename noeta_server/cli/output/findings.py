@@ -1,4 +1,4 @@
-"""Explain's findings at the terminal, and a lookout for the one that says that no runner will come."""
+"""Prints the findings of Explain, and warns when no runner will take a task."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ _CHARS = 1_000
 _UNCLAIMED_PAUSE_S = 1.0
 _CLAIMED_PAUSE_S = 5.0
 # A store that has just come back knows of no live runner until they reconnect, which may take two seconds.
-_SIGHTINGS = 3
+_CONFIRMATIONS = 3
 
 
 def describe(finding: pb.Finding, task_id: str) -> str:
@@ -23,11 +23,11 @@ def describe(finding: pb.Finding, task_id: str) -> str:
 
 
 @contextmanager
-def telling_of_no_runner(client: SyncClient, task_id: str, tell: Callable[[str], None]) -> Iterator[None]:
-    """Calls `tell` at most once, from another thread, and never after the block has ended."""
+def warn_if_no_runner(client: SyncClient, task_id: str, tell: Callable[[str], None]) -> Iterator[None]:
+    """Call `tell` once, from another thread, if no runner will take the task while the block runs."""
     finished, telling = threading.Event(), threading.Lock()
 
-    def look_out() -> None:
+    def watch_for_runner() -> None:
         # The command reports a store's faults itself. ValueError is gRPC's word for a closed channel.
         with suppress(NoetaError, ValueError):
             finding = _lasting_no_runner(client, task_id, finished)
@@ -35,8 +35,8 @@ def telling_of_no_runner(client: SyncClient, task_id: str, tell: Callable[[str],
                 if finding and not finished.is_set():
                     tell(describe(finding, task_id))
 
-    # Never joined: it may be waiting for a store that is away.
-    threading.Thread(target=look_out, daemon=True).start()
+    # This thread is never joined, because it may be waiting for a store that is down.
+    threading.Thread(target=watch_for_runner, daemon=True).start()
     try:
         yield
     finally:
@@ -45,12 +45,12 @@ def telling_of_no_runner(client: SyncClient, task_id: str, tell: Callable[[str],
 
 
 def _lasting_no_runner(client: SyncClient, task_id: str, finished: threading.Event) -> pb.Finding | None:
-    pause, sightings = _UNCLAIMED_PAUSE_S, 0
+    pause, confirmations = _UNCLAIMED_PAUSE_S, 0
     while not finished.wait(pause):
         first_of = {finding.kind: finding for finding in reversed(client.explain(task_id))}
         no_runner = first_of.get(pb.FINDING_KIND_NO_RUNNER)
-        sightings = sightings + 1 if no_runner else 0
-        if sightings == _SIGHTINGS:
+        confirmations = confirmations + 1 if no_runner else 0
+        if confirmations == _CONFIRMATIONS:
             return no_runner
         # A runner that has stopped counts as live for one more lease, and its tasks as queued.
         pause = _UNCLAIMED_PAUSE_S if no_runner or pb.FINDING_KIND_QUEUED in first_of else _CLAIMED_PAUSE_S

@@ -17,22 +17,24 @@ _CONTROL = re.compile(f"[{_CONTROLS}]")
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 _M = TypeVar("_M", bound=Message)
-# Takes a line and its colour.
+# A function that prints a line in a colour.
 Show = Callable[[str, str | None], None]
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     r"""Spell out control characters as `\u001b`, which also leaves JSON with the same value."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, chars: int = 160) -> str:
-    return inert(clip(" ".join(text[: chars * 8].split()), chars))
+    return escape_controls(clip(" ".join(text[: chars * 8].split()), chars))
 
 
 def write(text: str, end: str = "\n", *, color: str | None = None) -> None:
-    """The command's result, on standard output."""
-    typer.echo((typer.style(inert(text), fg=color) if color else inert(text)) + end, nl=False)
+    """Print the command's result on standard output."""
+    typer.echo(
+        (typer.style(escape_controls(text), fg=color) if color else escape_controls(text)) + end, nl=False
+    )
 
 
 def write_json(value: Message | dict[str, object]) -> None:
@@ -40,8 +42,8 @@ def write_json(value: Message | dict[str, object]) -> None:
 
 
 def note(text: str, color: str | None = None, end: str = "\n", *, err: bool = True) -> None:
-    """Progress and remarks, on standard error."""
-    typer.secho(inert(text) + end, err=err, nl=False, fg=color, dim=color is None)
+    """Print progress or a remark on standard error."""
+    typer.secho(escape_controls(text) + end, err=err, nl=False, fg=color, dim=color is None)
 
 
 def acknowledge(accepted: Message | dict[str, object], words: str, as_json: bool) -> None:
@@ -73,7 +75,7 @@ def write_list(
 
 
 def write_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Aligned at a terminal, where the last column gives way; tab-separated in a pipe."""
+    """Print aligned columns at a terminal, cutting the last one to fit, or tab-separated ones in a pipe."""
     cells = ([one_line(cell) for cell in row] for row in rows)
     if not sys.stdout.isatty():
         for row in cells:

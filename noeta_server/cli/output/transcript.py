@@ -62,14 +62,14 @@ class Transcript:
             self._live_text(live)
 
     def answer(self, text: str) -> None:
-        """Close a turn. On one screen, an answer that was just streamed is not repeated."""
+        """Print a turn's answer, unless it was just streamed to the same screen."""
         self._end_line()
         if text and not (self._one_screen and self._replies.endswith(text)):
             write(text)
         self._replies = self._shown = ""
 
     def interject(self, warning: str) -> None:
-        """It changes nothing here, so another thread may call it."""
+        """Print a remark. This changes no state, so another thread may call it."""
         self._note(f"\n{warning}" if self._mid_line else warning, "yellow")
 
     def _result(self, finished: pb.ToolFinished) -> None:

@@ -113,13 +113,13 @@ def _settings(config: str | None, model: str | None, unattended: bool, schema: P
 
 
 class _Start:
-    """Which agent a new task gets, and a runner for it if it is this command's to host."""
+    """Which agent a new task gets, and a runner for that agent if this command has to start one."""
 
     def __init__(self, session: Session, agent: str | None, app: str | None, config: dict[str, Any]) -> None:
         if app is None and agent in (None, ASSISTANT):
             app = ASSISTANT_APP
             if model := os.environ.get("NOETA_MODEL"):
-                # In the task's config, because another command's runner may take the task.
+                # The model goes in the task's config, because another command's runner may take the task.
                 config = {"model": model} | config
         self._client = session.client
         self._agent = pick_agent(agent, session.start_runner(app), app) if app else agent or ASSISTANT

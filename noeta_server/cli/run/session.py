@@ -24,11 +24,12 @@ class Session:
     _store_use: Sequence[int]
 
     def start_runner(self, app: str) -> list[str]:
-        """Host the app on this workspace's queue until the session ends. Returns its agents' names."""
+        """Run the app on this workspace's queue until the session ends. Returns its agents' names."""
         home = default_home()
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         flags = [f"--queue={workspace_queue(app)}", f"--workspace={Path.cwd()}", f"--listen={FREE_PORT}"]
-        # The runner counts as a user of the store: it may outlast us to finish another command's step.
+        # The runner counts as a user of the store, since it may go on after this command to finish another's
+        # step.
         runner = Child(["runner", *flags, "--", app], self._env, home / "runner.log", self._store_use)
         self._stack.enter_context(runner)
         if app == ASSISTANT_APP:
@@ -45,7 +46,7 @@ class Session:
 
 
 def _exit_with(runner: Child, finished: threading.Event) -> None:
-    """Without its runner, the command would wait for ever."""
+    """End the command if its runner dies, since it would otherwise wait for ever."""
     runner.process.wait()
     if not finished.is_set():
         report_error(str(runner.death()))
@@ -60,16 +61,16 @@ def open_session(address: str | None, token: str | None) -> Iterator[Session]:
             address, use = stack.enter_context(shared_store(default_home()))
             store_use.append(use)
         client = stack.enter_context(SyncClient(address, token=token))
-        # A runner waits for an unreachable store; a person should hear of it at once.
+        # This call fails at once if the store cannot be reached, where the runner would wait in silence.
         client.agents()
         env = {**os.environ, "NOETA_STORE": address} | ({"NOETA_TOKEN": token} if token else {})
         yield Session(client, stack, env, store_use)
 
 
-def pick_agent(wanted: str | None, hosted: Sequence[str], app: str) -> str:
-    if wanted is None and len(hosted) == 1:
-        return hosted[0]
-    if wanted is not None and wanted in hosted:
+def pick_agent(wanted: str | None, names: Sequence[str], app: str) -> str:
+    if wanted is None and len(names) == 1:
+        return names[0]
+    if wanted is not None and wanted in names:
         return wanted
     fault = f"has no agent named {wanted!r}" if wanted else "has several agents"
-    raise CommandError(f"{app} {fault}; choose one with --agent: {', '.join(hosted)}")
+    raise CommandError(f"{app} {fault}; choose one with --agent: {', '.join(names)}")

@@ -40,7 +40,7 @@ def server_tls(cert: Path | None, key: Path | None, client_ca: Path | None) -> S
 
 
 def runner_tls_flags(tls: ServerTls | None) -> list[str]:
-    """For the runner of `noeta serve`, which serves the store's certificate and is also its client."""
+    """Return flags for the runner of `noeta serve`, which shares the store's certificate and calls it."""
     if tls is None:
         return []
     client = tls_from_environment()

@@ -132,7 +132,7 @@ def serve(
     runner_metrics: RunnerMetrics = None,
 ) -> None:
     """Run a store and a runner, as two processes."""
-    from noeta_server.process.servers import host_both
+    from noeta_server.process.servers import run_store_and_runner
 
     settings = options.settings()
     if options.db and options.db.startswith("sqlite"):
@@ -145,7 +145,9 @@ def serve(
     flags += [f"--log-format={options.log_format}", f"--metrics={runner_metrics or ''}"]
     life = _lifecycle(None, options.metrics, options.log_format)
     life.run(
-        lambda: host_both(life, settings, http_address(options.http, options.listen), [*flags, "--", app])
+        lambda: run_store_and_runner(
+            life, settings, http_address(options.http, options.listen), [*flags, "--", app]
+        )
     )
 
 
@@ -156,12 +158,12 @@ def store(
     shared: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run the store, which keeps every task's log."""
-    from noeta_server.process.servers import host_store
+    from noeta_server.process.servers import run_store
 
     settings = options.settings()
     life = _lifecycle(lifeline, options.metrics, options.log_format)
     life.run(
-        lambda: host_store(
+        lambda: run_store(
             life, settings, http_address(options.http, options.listen), settings.home if shared else None
         )
     )

@@ -23,7 +23,7 @@ LINK_REFUSED = "This sign-in link has been used or has expired; run `noeta conso
 SESSION_REFUSED = "This session has ended; run `noeta console` to get a link that signs in again"
 _REFUSED = "The store refused the token: it is unknown or revoked; set NOETA_TOKEN to one from `noeta token`"
 _RECHECK_S = 1.0
-# However many unknown tokens arrive, the database gets one lookup for each pause.
+# Unknown tokens are lookup up together, with this pause between queries, so they cannot flood the database.
 _PAUSE_S = 0.05
 _QUERY_TOKENS = 1000
 
@@ -40,7 +40,7 @@ def digest_of(secret: str) -> bytes:
 @dataclass
 class Bearer:
     caller: Caller
-    # Its calls under way, which a revocation ends.
+    # The calls that are under way with this secret. Revoking the secret ends them.
     calls: set[asyncio.Timeout] = field(default_factory=set)
 
 
@@ -52,9 +52,9 @@ class Keyring:
         self._root = digest_of(root_token)
         self._known = {self._root: Bearer(ROOT)}
         self._wanted: set[bytes] = set()
-        self._stirred = asyncio.Event()
-        # Whether the next query for the wanted tokens succeeded.
-        self._looked: asyncio.Future[bool] = asyncio.Future()
+        self._has_wanted = asyncio.Event()
+        # This future says whether the next query for the wanted tokens succeeded.
+        self._next_lookup: asyncio.Future[bool] = asyncio.Future()
 
     async def __aenter__(self) -> Self:
         self._rounds = [asyncio.create_task(self._look_up()), asyncio.create_task(self._recheck())]
@@ -75,33 +75,37 @@ class Keyring:
             if len(self._wanted) >= _QUERY_TOKENS:
                 raise Overloaded("The store is checking too many unknown tokens; call again after a pause")
             self._wanted.add(digest)
-            self._stirred.set()
-            if not await asyncio.shield(self._looked):
+            self._has_wanted.set()
+            if not await asyncio.shield(self._next_lookup):
                 raise Unavailable("The store cannot reach its database to check the token; call again")
         if digest not in self._known:
             raise BadToken(_refusal(secret))
         return self._known[digest]
 
     def forget(self, digest: bytes) -> None:
-        """Refuse a secret from now on, and end its calls. A token takes its sessions and links with it."""
+        """Refuse a secret from now on, and end its calls.
+
+        For a token, do the same for its sessions and links.
+        """
         for key, bearer in list(self._known.items()):
             if digest in (key, bearer.caller.token_digest):
                 del self._known[key]
-                # A link's one call is what removes the link, and it must still deliver its session.
+                # A link is forgotten by the very call that uses it, and that call must go on to return its
+                # session.
                 if bearer.caller.role is not Role.LINK:
                     for call in bearer.calls:
                         call.reschedule(0)
 
     async def _look_up(self) -> None:
         while True:
-            await self._stirred.wait()
-            self._stirred.clear()
-            wanted, looked = list(self._wanted), self._looked
-            self._wanted, self._looked = set(), asyncio.Future()
+            await self._has_wanted.wait()
+            self._has_wanted.clear()
+            wanted, lookup = list(self._wanted), self._next_lookup
+            self._wanted, self._next_lookup = set(), asyncio.Future()
             found = await self._query(wanted)
             for digest, caller in (found or {}).items():
                 self._known.setdefault(digest, Bearer(caller))
-            looked.set_result(found is not None)
+            lookup.set_result(found is not None)
             await asyncio.sleep(_PAUSE_S)
 
     async def _recheck(self) -> None:

@@ -77,7 +77,7 @@ class ClaimService:
         with self._store.wakeups.words(caller, request.runner) as words:
             yield pb.WatchInboxesResponse(words=await self._store.inbox_words(caller, request.runner))
             while True:
-                await self._streams.wait(words.stirred, streams.HEARTBEAT_S)
+                await self._streams.wait(words.changed, streams.HEARTBEAT_S)
                 yield pb.WatchInboxesResponse(words=words.take())
 
     async def Publish(self, request: pb.PublishRequest, caller: Caller) -> pb.PublishResponse:

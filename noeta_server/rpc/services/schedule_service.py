@@ -6,7 +6,7 @@ from noeta_server.rpc.validation.fields import check_name, check_page, check_siz
 from noeta_server.rpc.validation.inputs import prepare_create
 from noeta_server.store import Caller, Store
 
-# Leaves room for the rest of a firing's dedupe key.
+# A schedule's name is part of the dedupe key of each task that it starts, and a key has at most 256 bytes.
 _NAME_BYTES = 200
 
 
@@ -53,7 +53,7 @@ def _prepare(request: pb.PutScheduleRequest) -> None:
     check_size(request, "The schedule")
     if request.config.HasField("one_shot") and not request.config.one_shot:
         raise InvalidRequest("config.one_shot cannot be false: a schedule's tasks end with their answer")
-    # Whatever Create would refuse is refused now, while somebody is there to hear it.
+    # A task that Create would refuse is refused now. When the schedule fires, nobody would see the error.
     task = pb.CreateRequest(
         agent=request.agent, text=request.text, config=request.config, queue=request.queue
     )

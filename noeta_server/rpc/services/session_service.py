@@ -13,7 +13,7 @@ class SessionService:
     def __init__(self, store: Store, keyring: Keyring) -> None:
         self._store = store
         self._keyring = keyring
-        # The process that hosts this store sets it, once its HTTP port is open.
+        # The process that runs this store sets the address once its HTTP port is open.
         self.console_url = ""
 
     async def GetCaller(self, request: pb.GetCallerRequest, caller: Caller) -> pb.GetCallerResponse:

@@ -15,7 +15,7 @@ from noeta_server.rpc.validation.inputs import check_set_budget, prepare_create,
 from noeta_server.store import Caller, Follower, Role, Store
 from noeta_server.telemetry.incoming import callers_traceparent
 
-# More than a watch holds, since watches are many and may stall for long.
+# Events reads larger pages than Watch does, because watches are many and may stall for a long time.
 _READ_BYTES = 2 * MIB
 
 

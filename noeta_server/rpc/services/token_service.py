@@ -9,7 +9,7 @@ from noeta_server.rpc.validation.fields import check_enum, check_name, check_pag
 from noeta_server.store import ROOT, Caller, Role, Store
 from noeta_server.store.tasks.inbox import BY_DEADLINE
 
-# With no colon, so that no token passes for a schedule in `by`.
+# A name has no colon, so that a token cannot be mistaken for a schedule in an inbox item's `by`.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
 _NAMESPACE = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 

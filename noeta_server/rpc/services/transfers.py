@@ -17,10 +17,10 @@ _T = TypeVar("_T")
 
 
 async def download(write: Callable[[Path], Awaitable[None]]) -> AsyncGenerator[bytes, None]:
-    """The bytes of the file that `write` makes."""
+    """Have `write` make a temporary file, and yield its bytes."""
     with TemporaryDirectory(prefix="noeta-") as folder:
         path = Path(folder, "download")
-        await _seen_out(write(path))
+        await _run_to_the_end(write(path))
         with path.open("rb") as file:
             while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
                 yield chunk
@@ -40,11 +40,14 @@ async def upload(
             async for request in requests:
                 await asyncio.to_thread(file.write, request.chunk)
         importing = store.import_lines(caller, read_lines(path), first.task_id, Path(folder))
-        return await _seen_out(importing)
+        return await _run_to_the_end(importing)
 
 
-async def _seen_out(work: Awaitable[_T]) -> _T:
-    """A thread or a commit cannot be stopped, so its files must outlast a cancelled call."""
+async def _run_to_the_end(work: Awaitable[_T]) -> _T:
+    """Await the work. If the call is cancelled, still wait for the work to end.
+
+    A thread or a commit cannot be stopped, and its temporary files must not be removed while it uses them.
+    """
     running = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(running)

@@ -38,7 +38,10 @@ def answers(response: pb.CreateBatchResponse) -> Iterator[tuple[int, bool]]:
 async def merged(
     creates: Sequence[AsyncIterator[pb.CreateResponse]],
 ) -> AsyncIterator[pb.CreateBatchResponse]:
-    """Each response carries the updates that are ready, or none in place of the streams' heartbeats."""
+    """Merge the creates' streams.
+
+    A response has all the updates that are ready; an empty one is a heartbeat.
+    """
     ready: deque[tuple[int, pb.CreateResponse | NoetaError]] = deque()
     ended: list[asyncio.Task[None]] = []
     changed = asyncio.Event()

@@ -12,7 +12,7 @@ _Upload = TypeVar("_Upload", pb.PutBlobRequest, pb.PutSnapshotRequest)
 
 
 async def gather(requests: AsyncIterator[_Upload], what: str) -> tuple[_Upload, bytes]:
-    """An upload's first message, and all of its bytes."""
+    """Read an upload to its end, and return its first message and all of its bytes."""
     first = await anext(requests, None)
     if first is None:
         raise InvalidRequest(f"The {what} upload had no messages; send at least one")

@@ -14,9 +14,9 @@ from noeta_server.store import Caller, Follower, Store
 _Response = TypeVar("_Response", pb.CreateResponse, pb.PostResponse, pb.WatchResponse)
 _Request = pb.CreateRequest | pb.PostRequest | pb.WatchRequest
 _Write = Callable[[Follower | None], Awaitable[pb.Accepted]]
-# The one field of a response's `update`.
+# An update is the name and the value of the one field to set in a response.
 _Update = dict[str, Any]
-# Small, since watches are many, and each one that stalls holds a page.
+# Pages are small because watches are many, and each one that stalls keeps a page in memory.
 _PAGE_BYTES = MIB // 4
 
 
@@ -44,7 +44,7 @@ class Following:
                 task_id, after = accepted.task_id, accepted.after_seq
             cursor = _Cursor(self._store, caller, task_id, after, follower, bool(request.follow))
             if events and request.live_text:
-                backlog = Backlog(follower.stirred.set)
+                backlog = Backlog(follower.changed.set)
                 subscriptions.enter_context(self._live.subscribe(caller.namespace, task_id, backlog))
                 cursor.feed = LiveFeed(task_id, backlog, after if write else None)
             heartbeat_at = 0.0
@@ -62,7 +62,7 @@ class Following:
                 if time.monotonic() >= heartbeat_at:
                     yield response(heartbeat=pb.Heartbeat())
                     heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
-                await self._streams.wait(follower.stirred, heartbeat_at - time.monotonic())
+                await self._streams.wait(follower.changed, heartbeat_at - time.monotonic())
 
 
 class _Cursor:
@@ -82,13 +82,14 @@ class _Cursor:
         self.finished = False
 
     async def catch_up(self) -> AsyncIterator[_Update]:
-        """Everything that is due now."""
+        """Yield every update that the stream has yet to send."""
         follower = self._follower
         texts = self._live_text()
         for text in texts:
             yield text
         if texts and follower.version == self._version_read and not follower.in_doubt:
-            return  # Only the text woke it, which must not cost a read.
+            # Live text alone needs no read of the database.
+            return
         self._version_read = follower.version
         outcome = None
         if self._to_outcome:
@@ -108,7 +109,7 @@ class _Cursor:
                 yield text
 
     async def _next_page(self, outcome: pb.Outcome | None) -> tuple[list[pb.EventPage | pb.LiveText], bool]:
-        """The page, with any live text that belongs inside it, and whether another follows it."""
+        """Return the next page, with any live text that belongs inside it, and whether more pages follow."""
         through = None if outcome is None else outcome.last_seq
         task, page, _ = await self._store.read_page(
             self._caller, self._task_id, self._after, through, size=_PAGE_BYTES

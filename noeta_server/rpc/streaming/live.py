@@ -12,7 +12,10 @@ _BACKLOG_BYTES = MIB // 4
 
 
 class Backlog:
-    """What one watcher has yet to be sent. When it falls behind, the oldest text goes."""
+    """The live text that one watcher has yet to be sent.
+
+    If the watcher falls behind, the oldest is dropped.
+    """
 
     def __init__(self, wake: Callable[[], object]) -> None:
         self._wake = wake
@@ -27,7 +30,7 @@ class Backlog:
         self._wake()
 
     def take(self, through_seq: int) -> list[pb.LiveText]:
-        """The text of tries that began by this seq, with neighbouring pieces joined."""
+        """Take the text of the model calls that began by this seq, with neighbouring pieces joined."""
         runs: list[list[pb.LiveText]] = []
         while self._pieces and self._pieces[0][0].seq <= through_seq:
             piece, size = self._pieces.popleft()
@@ -60,7 +63,7 @@ class LiveFeed:
         return texts
 
     def around(self, page: pb.EventPage, log_end: int) -> Iterator[pb.EventPage | pb.LiveText]:
-        """The page, split wherever the end of a reply's text must go ahead of the reply's event."""
+        """Yield the page, split wherever the end of a reply's text must go ahead of the reply's event."""
         if self._live_after is None:
             self._live_after = log_end
         events, start = page.events, 0
@@ -98,7 +101,7 @@ class LiveFeed:
 class LiveHub:
     def __init__(self) -> None:
         self._watchers: dict[tuple[str, str], set[Backlog]] = {}
-        # Set when watchers may be connected to other stores.
+        # This is set when watchers may be connected to other stores.
         self.shared: SharedText | None = None
 
     def watched(self) -> Collection[tuple[str, str]]:
@@ -106,7 +109,8 @@ class LiveHub:
 
     def publish(self, namespace: str, piece: pb.LiveText) -> None:
         if backlogs := self._watchers.get((namespace, piece.task_id)):
-            # A part of a request would keep the whole of it in memory.
+            # The piece is copied, because a reference to part of a request would keep the whole request in
+            # memory.
             own = _copy(piece, piece.text)
             size = own.ByteSize()
             for backlog in backlogs:

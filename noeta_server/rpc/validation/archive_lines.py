@@ -15,7 +15,7 @@ from noeta_server.store.archive.staging import Line, at_line
 
 # The largest event fits even if every character is escaped.
 _LINE_BYTES = 32 * MIB
-# Leaves room in 64 bits for every later claim.
+# Each claim adds one to a task's epoch, so an imported epoch must leave room for that in 64 bits.
 _MOST_EPOCH = 2**62
 _LINE_KINDS = frozenset(pb.ArchiveLine.DESCRIPTOR.fields_by_name)
 _FORMAT = "the format is one JSON object a line, with LF or CRLF line ends"

@@ -9,7 +9,7 @@ from noeta_server.rpc.validation.inputs import check_history, prepare_config, pr
 
 
 def refuse_entries(request: pb.AppendRequest) -> dict[int, pb.AppendResult]:
-    """The failures of the entries that must not reach the store, by position."""
+    """Check each entry, and return the failures of those that must not reach the store, by position."""
     # Measuring a message costs as much as writing it, so events are measured only in a large request.
     large = request.ByteSize() > ITEM_BYTES
     if large:

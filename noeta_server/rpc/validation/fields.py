@@ -11,7 +11,7 @@ from noeta_client.errors import InvalidRequest, TooLarge
 
 
 def check_name(value: str, field: str, *, required: bool = False) -> None:
-    """An id, name or key. These go into text columns, where PostgreSQL cannot hold a NUL."""
+    """Check an id, a name or a key. These go into text columns, where PostgreSQL cannot hold a NUL."""
     if not value:
         if required:
             raise InvalidRequest(f"{field} is required")
@@ -36,7 +36,7 @@ def check_size(message: Message, field: str, limit: int = ITEM_BYTES) -> None:
 
 
 def json_field(text: str, field: str, *, object_only: bool = False) -> str:
-    """The text of a `_json` field, as it can be stored."""
+    """Check the text of a `_json` field, and return it in a form that can be stored."""
     if not text:
         return text
     try:

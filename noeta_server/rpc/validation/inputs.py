@@ -15,7 +15,7 @@ _RESERVED_KEYS = ("child:", "timer:", "answer:")
 
 
 def prepare_create(request: pb.CreateRequest) -> list[bytes]:
-    """Leave any first message in `say`. Returns the images that must first be stored as blobs."""
+    """Check the request and move any first message into `say`. Returns the images to store as blobs first."""
     check_name(request.agent, "agent", required=True)
     check_name(request.dedupe_key, "dedupe_key")
     check_name(request.request_id, "request_id")
@@ -34,7 +34,7 @@ def prepare_create(request: pb.CreateRequest) -> list[bytes]:
 
 
 def prepare_post(request: pb.PostRequest) -> list[bytes]:
-    """Leave the item in `body`. Returns the images that must first be stored as blobs."""
+    """Check the request and move its item into `body`. Returns the images to store as blobs first."""
     check_name(request.task_id, "task_id", required=True)
     check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
     if request.WhichOneof("item") == "text":

@@ -15,11 +15,11 @@ _Listener = TypeVar("_Listener")
 
 @dataclass(eq=False)
 class Follower:
-    """Clear `stirred`, call `Store.outcome(..., follower)` or `Store.read_page`, wait on it, and repeat."""
+    """Clear `changed`, call `Store.outcome(..., follower)` or `Store.read_page`, wait on it, and repeat."""
 
     # Stir for every new event, and not only when there may be an outcome.
     events: bool
-    stirred: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
     name: Name | None = None
     # The first outcome that a commit handed over.
     outcome: pb.Outcome | None = None
@@ -30,18 +30,18 @@ class Follower:
 
     def doubt(self) -> None:
         self.in_doubt = True
-        self.stirred.set()
+        self.changed.set()
 
 
 @dataclass(eq=False)
 class Words:
-    """Wait on `stirred`, then `take()`. Only the newest word about each task is kept."""
+    """Wait on `changed`, then `take()`. Only the newest word about each task is kept."""
 
-    stirred: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
     newest: dict[str, pb.InboxWord] = field(default_factory=dict)
 
     def take(self) -> list[pb.InboxWord]:
-        self.stirred.clear()
+        self.changed.clear()
         words, self.newest = self.newest, {}
         return list(words.values())
 
@@ -86,7 +86,7 @@ class Wakeups:
     def tell_holder(self, task: TaskRow) -> None:
         for words in self.runners.get((task.namespace, task.runner_id or ""), ()):
             words.newest[task.id] = task.word()
-            words.stirred.set()
+            words.changed.set()
 
     def tell_followers(self, task: TaskRow, closing: pb.Outcome | None, took_input: bool) -> None:
         """`closing` is what the task's last event says, if this commit wrote it and it ends a turn."""
@@ -111,7 +111,7 @@ class Wakeups:
             ):
                 follower.doubt()
             elif follower.events:
-                follower.stirred.set()
+                follower.changed.set()
 
 
 def _leave(listeners: dict[Name, set[_Listener]], name: Name, listener: _Listener) -> None:
