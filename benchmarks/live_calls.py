@@ -11,9 +11,8 @@ from typing import IO
 from noeta_client import Client, codec
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import BLOB_BYTES
-from noeta_server import Agent
+from noeta_server import Agent, Runner
 from noeta_server.models import ScriptedModel
-from noeta_server.runner import Runner
 from tests.support.archives import ENDED, STALLED, Line, archive, children, log
 
 TASKS, EVENTS, BLOBS = 50_000, 200_000, 4
