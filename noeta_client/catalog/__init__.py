@@ -98,7 +98,9 @@ def _after_creation(
         for named in translator.entries(recorded.event):
             yield recorded.seq, named
     seq, ended = log[-1].seq, log[-1].event.task_ended
-    if ended.status == pb.TASK_STATUS_DONE:
+    if ended.continued_as:
+        yield seq, (f"{subject}Continued", {"continuedAs": ended.continued_as})
+    elif ended.status == pb.TASK_STATUS_DONE:
         yield seq, (f"{subject}Completed", {"output": ended.answer})
     elif ended.status == pb.TASK_STATUS_FAILED:
         yield seq, (f"{subject}Failed", {"error": ended.error} | on_failure)
@@ -118,15 +120,18 @@ class _Stream:
     def add(self, task_id: str, named: Iterator[tuple[int, Named]]) -> "_Stream":
         log_seqs: list[int] = []
         self._spans[task_id] = len(self.entries) + 1, log_seqs
-        plan: list[Any] = []
+        # By the number of its call: each wave's plan, whose chunks may lie between those of another.
+        plans: dict[int, list[Any]] = {}
         for log_seq, (name, payload) in named:
             if name == "WavePlanned":
                 if payload.pop("offset"):
-                    plan += payload["tasks"]
+                    # A fork may go on with a plan whose first chunk is in its source's log.
+                    plans.get(payload["call"], []).extend(payload["tasks"])
                     continue
-                plan = payload["tasks"]
+                plans[payload["call"]] = payload["tasks"]
+            origin = Place(payload.pop("originTaskId", ""), payload.pop("originSeq", 0))
             if name == "StreamInvalidated" and payload["fromSeq"] == sources.INHERITED:
-                payload |= self._inherited(task_id, log_seq)
+                payload |= self._inherited(task_id, log_seq, origin)
             elif (key := _SEQ_KEYS.get(name)) and key in payload:
                 payload[key] = self._seq_of(Place(task_id, payload[key]))
             log_seqs.append(log_seq)
@@ -140,9 +145,9 @@ class _Stream:
         first, log_seqs = self._spans[place.task_id]
         return first + bisect_left(log_seqs, place.seq)
 
-    def _inherited(self, task_id: str, log_seq: int) -> dict[str, Any]:
+    def _inherited(self, task_id: str, log_seq: int, origin: Place) -> dict[str, Any]:
         """Where an invalidation points when the first entry that it voids came from a source."""
-        void = sources.first_void(task_id, self._logs).get(log_seq)
+        void = origin if origin.task_id else sources.first_void(task_id, self._logs).get(log_seq)
         if void and void.task_id in self._spans:
             return {"fromSeq": self._seq_of(void)}
         # The voided entry is older than this whole stream, so all of the work in this stream is void too.
@@ -150,6 +155,8 @@ class _Stream:
         pointers = {"fromSeq": self._seq_of(next(each for each in places if each.task_id in self._spans))}
         if void is None:
             return pointers
+        if void.task_id not in self._logs:
+            return pointers | {"sourceId": void.task_id}
         before = self._logs[void.task_id][: void.seq]
         source = _Stream("run", {void.task_id: before}).add(void.task_id, _run(void.task_id, before))
         return pointers | {"sourceId": void.task_id, "sourceSeq": source._seq_of(void)}

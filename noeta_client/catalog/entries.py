@@ -26,7 +26,7 @@ _RENAMED = {
 }
 _RENAMED_KEYS = {"request_hash": "digest"}
 # These records say what a task runs with, not what happens to it, so the catalog leaves them out.
-_UNSHOWN = (pb.Prompts, pb.Plugins)
+_UNSHOWN = (pb.Prompts, pb.Plugins, pb.InputDecoded)
 # These appear just as they do in the log's JSON form.
 _VERBATIM = (pb.Message, pb.Block, pb.TaskConfig)
 
@@ -38,7 +38,11 @@ def payload_of(message: Any) -> Payload:
         if not field.has_presence or message.HasField(field.name):
             held = getattr(message, field.name)
             first, *rest = _RENAMED_KEYS.get(field.key, field.key).split("_")
-            value = [_value(each, field) for each in held] if field.repeated else _value(held, field)
+            value: Any
+            if field.map_value:
+                value = {key: _value(held[key], field.map_value) for key in sorted(held)}
+            else:
+                value = [_value(each, field) for each in held] if field.repeated else _value(held, field)
             payload[first + "".join(map(str.capitalize, rest))] = value
     return payload
 
@@ -141,6 +145,7 @@ class Translator:
                     "status": payload_of(record)["status"],
                     "output": ended.answer,
                     "error": ended.error,
+                    "call": record.call,
                 }
                 yield "WaveTaskSettled", payload_of(attempt) | result
             case pb.ApprovalAsked():

@@ -11,6 +11,7 @@ Log = Sequence[pb.Recorded]
 
 # A run's log gives this `from_seq` when the first void entry lies in a source's log.
 INHERITED = 1
+_NOT_WORK = (None, "run_started", "input_decoded")
 _OPENING = ("side_effect_recorded", "sleep_started", "signal_awaited", "approval_asked")
 
 
@@ -50,25 +51,27 @@ def places_of_work(task_id: str, logs: Mapping[str, Log]) -> Iterator[Place]:
     """Where each record that an edit could void lies, in the whole history, oldest first."""
     for log_id, log in _history(task_id, logs):
         for recorded in log:
-            if recorded.event.extension_recorded.workflow.WhichOneof("kind") not in (None, "run_started"):
+            if recorded.event.extension_recorded.workflow.WhichOneof("kind") not in _NOT_WORK:
                 yield Place(log_id, recorded.seq)
 
 
 def first_void(task_id: str, logs: Mapping[str, Log]) -> dict[int, Place]:
     """By the seq of each of the task's invalidations, the record that opened the first entry that it voids.
 
-    An invalidation names that entry by position, so this counts entries as a runner's journal does.
+    This is for logs whose calls have no numbers. Their invalidations name that entry only by position.
     """
     history = _history(task_id, logs)
     if history[0][1][0].event.task_created.history_from:
         return {}
     entries: list[_Entry] = []
     settled: set[str | Place] = set()
-    found = {}
+    found: dict[int, Place] = {}
     for log_id, log in history:
         for recorded in log:
             place, record = Place(log_id, recorded.seq), recorded.event.extension_recorded.workflow
             kind = record.WhichOneof("kind")
+            if kind == "input_decoded":
+                return found
             settled.update(item.body.answer.request_id for item in recorded.event.input_taken.items)
             if _opens_entry(record):
                 entries.append(_Entry(place, _awaited(record, place)))

@@ -36,11 +36,18 @@ def watch(
 def follow(
     session: Session, task_id: str, after: int = 0, *, live_text: bool = False
 ) -> Stream[pb.Recorded | pb.LiveText | Outcome]:
-    """As `watch`, but only until the task ends or needs a person. The last item is the Outcome."""
-    cursor = _watching(session, task_id, after, live_text, "events")
-    while not (response := (yield from cursor.read())).HasField("outcome"):
-        yield from _updates(response, cursor.request)
-    yield FINISH
+    """As `watch`, but only until the task ends or needs a person. The last item is the Outcome.
+
+    If the run goes on in a successor, so does this, from that task's first event.
+    """
+    while True:
+        cursor = _watching(session, task_id, after, live_text, "events")
+        while not (response := (yield from cursor.read())).HasField("outcome"):
+            yield from _updates(response, cursor.request)
+        yield FINISH
+        task_id, after = response.outcome.continued_as, 0
+        if not task_id:
+            break
     yield Emit(Outcome.from_message(response.outcome))
 
 
@@ -76,9 +83,9 @@ def read_log(session: Session, request: pb.EventsRequest) -> Steps[list[pb.Recor
     return found
 
 
-def get(session: Session, task_id: str) -> Steps[pb.Task]:
-    """A summary of one task."""
-    request = from_builtins({"task_id": task_id}, pb.GetTaskRequest)
+def get(session: Session, task_id: str, *, newest: bool = False) -> Steps[pb.Task]:
+    """A summary of one task or, with `newest`, of its last successor if it has any."""
+    request = from_builtins({"task_id": task_id, "newest": newest}, pb.GetTaskRequest)
     response: pb.GetTaskResponse = yield from session.call(session.store.GetTask, lambda: request)
     return response.task
 
@@ -107,6 +114,7 @@ def tasks(
     id_prefix: str | None = None,
     unknown_outcomes: bool = False,
     blocked: bool = False,
+    newest_only: bool = False,
     limit: int | None = 100,
 ) -> Steps[list[pb.Task]]:
     """The newest tasks that pass every filter. `limit=None` lists them all."""
@@ -119,6 +127,7 @@ def tasks(
         "id_prefix": id_prefix,
         "unknown_outcomes": unknown_outcomes,
         "blocked": blocked,
+        "newest_only": newest_only,
     }
     return listed(
         session, session.store.ListTasks, from_builtins(fields, pb.ListTasksRequest), "tasks", limit

@@ -154,6 +154,8 @@ class TaskCreated(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     DEDUPE_KEY_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    FIRST_ID_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     """Both unset on the root of a tree."""
@@ -171,8 +173,14 @@ class TaskCreated(_message.Message):
     """The W3C trace context that the task's spans descend from: the `traceparent` metadata of Create, or
     the parent's. Never compared when a Create is repeated.
     """
+    first_id: _builtins.str
+    """On a successor: the id of the first task in its line."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
+    @_builtins.property
+    def spent(self) -> _containers.RepeatedCompositeFieldContainer[_inbox_pb2.Spending]:
+        """On a successor that has a budget: what its line had already spent of it."""
+
     def __init__(
         self,
         *,
@@ -186,10 +194,12 @@ class TaskCreated(_message.Message):
         queue: _builtins.str = ...,
         dedupe_key: _builtins.str = ...,
         traceparent: _builtins.str = ...,
+        first_id: _builtins.str = ...,
+        spent: _abc.Iterable[_inbox_pb2.Spending] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "parent_id", b"parent_id", "root_id", b"root_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "spent", b"spent", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_from: _TypeAlias = _typing.Literal["history_from"]  # noqa: Y015
     _WhichOneofArgType__history_from: _TypeAlias = _typing.Literal["_history_from", b"_history_from"]  # noqa: Y015

@@ -253,12 +253,15 @@ class ChildEnded(_message.Message):
     LAST_USAGE_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    LAST_ID_FIELD_NUMBER: _builtins.int
     child_id: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
     answer: _builtins.str
     error: _builtins.str
     tool_calls: _builtins.int
     output_tokens: _builtins.int
+    last_id: _builtins.str
+    """If the child went on in successors: the last of them, whose result this is."""
     @_builtins.property
     def last_usage(self) -> _content_pb2.Usage:
         """The usage of the child's newest reply."""
@@ -273,10 +276,11 @@ class ChildEnded(_message.Message):
         last_usage: _content_pb2.Usage | None = ...,
         tool_calls: _builtins.int = ...,
         output_tokens: _builtins.int = ...,
+        last_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["last_usage", b"last_usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "child_id", b"child_id", "error", b"error", "last_usage", b"last_usage", "output_tokens", b"output_tokens", "status", b"status", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "child_id", b"child_id", "error", b"error", "last_id", b"last_id", "last_usage", b"last_usage", "output_tokens", b"output_tokens", "status", b"status", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -341,22 +345,53 @@ class BudgetSet(_message.Message):
 
     TASK_ID_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task that has the budget."""
     @_builtins.property
     def budget(self) -> _task_pb2.Budget:
         """The caps that changed."""
 
+    @_builtins.property
+    def spent(self) -> Global___Spending:
+        """From the store: what a descendant of an earlier task in this one's line has spent since that ended."""
+
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         budget: _task_pb2.Budget | None = ...,
+        spent: Global___Spending | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "spent", b"spent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "spent", b"spent", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BudgetSet: _TypeAlias = BudgetSet  # noqa: Y015
+
+@_typing.final
+class Spending(_message.Message):
+    """Tokens that count against a budget."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    @_builtins.property
+    def usage(self) -> _content_pb2.Usage: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        usage: _content_pb2.Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Spending: _TypeAlias = Spending  # noqa: Y015

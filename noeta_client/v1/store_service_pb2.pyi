@@ -113,6 +113,7 @@ class Accepted(_message.Message):
     AFTER_SEQ_FIELD_NUMBER: _builtins.int
     REPEAT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
+    """For a post, the task that took it, which may be a successor of the one that was named."""
     inbox_seq: _builtins.int
     """The item's place in the inbox; 0 if there is none."""
     after_seq: _builtins.int
@@ -207,6 +208,7 @@ class Outcome(_message.Message):
     OVER_BUDGET_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    CONTINUED_AS_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
     """Waiting, done, failed or cancelled."""
@@ -218,6 +220,10 @@ class Outcome(_message.Message):
     """Set when the task or a descendant waits on a spent budget: which one, and how to raise it."""
     reason: _builtins.str
     """The name that starts `error`, such as "llm_error". Empty unless the task or its last turn failed."""
+    continued_as: _builtins.str
+    """With FOLLOW_EVENTS: the run goes on as this task, which is the one to watch next. FOLLOW_OUTCOME
+    goes on by itself, and gives the outcome of the newest task.
+    """
     @_builtins.property
     def pending(self) -> _containers.RepeatedCompositeFieldContainer[Global___PendingRequest]:
         """Open requests in the task and its descendants; as many as fit. ListPending has them all."""
@@ -238,10 +244,11 @@ class Outcome(_message.Message):
         over_budget: _builtins.str = ...,
         blocked: _blocked_pb2.Blocked | None = ...,
         reason: _builtins.str = ...,
+        continued_as: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["blocked", b"blocked"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "reason", b"reason", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "reason", b"reason", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -332,6 +339,8 @@ class Task(_message.Message):
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    FIRST_ID_FIELD_NUMBER: _builtins.int
+    CONTINUED_AS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
@@ -359,6 +368,10 @@ class Task(_message.Message):
     """Its tool calls and workflow steps that may or may not have had their effect."""
     reason: _builtins.str
     """As in Outcome."""
+    first_id: _builtins.str
+    """On a successor: the id of the first task in its line."""
+    continued_as: _builtins.str
+    """The next task in its line, if there is one."""
     @_builtins.property
     def usage(self) -> _content_pb2.Usage:
         """Its own model calls, without its descendants'."""
@@ -391,10 +404,12 @@ class Task(_message.Message):
         unknown_outcomes: _builtins.int = ...,
         blocked: _blocked_pb2.Blocked | None = ...,
         reason: _builtins.str = ...,
+        first_id: _builtins.str = ...,
+        continued_as: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "blocked", b"blocked", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "created_at", b"created_at", "error", b"error", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wake_at: _TypeAlias = _typing.Literal["wake_at"]  # noqa: Y015
     _WhichOneofArgType__wake_at: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at"]  # noqa: Y015
@@ -926,15 +941,19 @@ class GetTaskRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TASK_ID_FIELD_NUMBER: _builtins.int
+    NEWEST_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
+    newest: _builtins.bool
+    """Describe the newest task of its line instead."""
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
+        newest: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["newest", b"newest", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -978,6 +997,7 @@ class ListTasksRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
+    NEWEST_ONLY_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     root_id: _builtins.str
@@ -990,6 +1010,8 @@ class ListTasksRequest(_message.Message):
     """Only tasks that have a call whose outcome is unknown."""
     blocked: _builtins.bool
     """Only tasks that are blocked."""
+    newest_only: _builtins.bool
+    """Leave out the tasks that have a successor."""
     @_builtins.property
     def statuses(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskStatus.ValueType]: ...
     def __init__(
@@ -1005,10 +1027,11 @@ class ListTasksRequest(_message.Message):
         page_token: _builtins.str = ...,
         unknown_outcomes: _builtins.bool = ...,
         blocked: _builtins.bool = ...,
+        newest_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "blocked", b"blocked", "id_prefix", b"id_prefix", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "statuses", b"statuses", "unknown_outcomes", b"unknown_outcomes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "blocked", b"blocked", "id_prefix", b"id_prefix", "newest_only", b"newest_only", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "statuses", b"statuses", "unknown_outcomes", b"unknown_outcomes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

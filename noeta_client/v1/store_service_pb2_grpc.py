@@ -28,6 +28,9 @@ if _version_not_supported:
 class StoreServiceStub:
     """What clients call. A write is acknowledged only once it is durable. No response reaches 4 MiB.
     A token sees only its own namespace.
+
+    A run may go on in a line of successors, whose ids are FIRST.1, FIRST.2 and so on. Post, SetBudget,
+    Explain, ListPending and FOLLOW_OUTCOME take any id of a line to mean its newest task.
     """
 
     def __init__(self, channel):
@@ -106,6 +109,9 @@ class StoreServiceStub:
 class StoreServiceServicer:
     """What clients call. A write is acknowledged only once it is durable. No response reaches 4 MiB.
     A token sees only its own namespace.
+
+    A run may go on in a line of successors, whose ids are FIRST.1, FIRST.2 and so on. Post, SetBudget,
+    Explain, ListPending and FOLLOW_OUTCOME take any id of a line to mean its newest task.
     """
 
     def Create(self, request, context):
@@ -281,6 +287,9 @@ def add_StoreServiceServicer_to_server(servicer, server):
 class StoreService:
     """What clients call. A write is acknowledged only once it is durable. No response reaches 4 MiB.
     A token sees only its own namespace.
+
+    A run may go on in a line of successors, whose ids are FIRST.1, FIRST.2 and so on. Post, SetBudget,
+    Explain, ListPending and FOLLOW_OUTCOME take any id of a line to mean its newest task.
     """
 
     @staticmethod

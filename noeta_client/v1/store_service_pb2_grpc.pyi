@@ -29,6 +29,9 @@ GRPC_VERSION: str
 class StoreServiceStub:
     """What clients call. A write is acknowledged only once it is durable. No response reaches 4 MiB.
     A token sees only its own namespace.
+
+    A run may go on in a line of successors, whose ids are FIRST.1, FIRST.2 and so on. Post, SetBudget,
+    Explain, ListPending and FOLLOW_OUTCOME take any id of a line to mean its newest task.
     """
 
     @_typing.overload
@@ -72,6 +75,9 @@ class StoreServiceStub:
 class StoreServiceAsyncStub(StoreServiceStub):
     """What clients call. A write is acknowledged only once it is durable. No response reaches 4 MiB.
     A token sees only its own namespace.
+
+    A run may go on in a line of successors, whose ids are FIRST.1, FIRST.2 and so on. Post, SetBudget,
+    Explain, ListPending and FOLLOW_OUTCOME take any id of a line to mean its newest task.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -111,6 +117,9 @@ class StoreServiceAsyncStub(StoreServiceStub):
 class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
     """What clients call. A write is acknowledged only once it is durable. No response reaches 4 MiB.
     A token sees only its own namespace.
+
+    A run may go on in a line of successors, whose ids are FIRST.1, FIRST.2 and so on. Post, SetBudget,
+    Explain, ListPending and FOLLOW_OUTCOME take any id of a line to mean its newest task.
     """
 
     @_abc_1.abstractmethod

@@ -32,7 +32,7 @@ from noeta_server.store.tasks import (
     posting,
     spending,
 )
-from noeta_server.store.tasks.records import blobs, pages, snapshots
+from noeta_server.store.tasks.records import blobs, pages, snapshots, successors
 from noeta_server.store.tasks.records.logs import PAGE_BYTES
 from noeta_server.store.tasks.records.pages import Page
 from noeta_server.store.txn.batch import Batch, Settings
@@ -119,18 +119,23 @@ class Store:
     ) -> pb.Accepted:
         def write_and_follow(batch: Batch) -> pb.Accepted:
             accepted = write(batch)
-            if follower is not None:
-                batch.outbox.followers.append((follower, batch.tasks.get(caller.namespace, task_id)))
+            if follower is not None and (task := batch.tasks.find(caller.namespace, accepted.task_id)):
+                batch.outbox.followers.append((follower, task))
             return accepted
 
-        return await self._writer.submit(write_and_follow, caller.namespace, [task_id])
+        accepted = await self._writer.submit(write_and_follow, caller.namespace, [task_id])
+        if follower is not None and follower.name is None:
+            # A repeated create names a task that has been deleted, whose successors go on.
+            self.wakeups.attach(follower, (caller.namespace, accepted.task_id))
+            follower.doubt()
+        return accepted
 
     async def set_budget(self, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
         response = await self._writer.submit(
             lambda batch: budgets.set_budget(batch, caller, request), caller.namespace, [request.task_id]
         )
         # A wait that follows must not find a descendant that is still stalled on the old budget.
-        await broadcasts.finish(self._database, self._parts, (caller.namespace, request.task_id))
+        await broadcasts.finish(self._database, self._parts, (caller.namespace, response.accepted.task_id))
         return response
 
     async def explain(self, caller: Caller, request: pb.ExplainRequest) -> pb.ExplainResponse:
@@ -221,6 +226,10 @@ class Store:
                 return follower.outcome
             follower.in_doubt = False
         return await self._read_shared(outcomes.read_outcome, caller.namespace, task_id)
+
+    async def newest_id(self, caller: Caller, task_id: str) -> str:
+        """The id of the newest task in this one's line."""
+        return (await self._read(successors.read_newest, caller.namespace, task_id)).id
 
     async def get_task(self, caller: Caller, request: pb.GetTaskRequest) -> pb.GetTaskResponse:
         return await self._read(listings.get_task, caller.namespace, request)

@@ -20,6 +20,7 @@ from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.runner.link import Link
 from noeta_server.runner.pickup import Pickup
 from tests.support.data import exported, problems
+from tests.support.stores import of_run
 
 
 @tool(approval=True)
@@ -219,3 +220,23 @@ async def test_the_commands_back_up_export_delete_and_import(client, host, elsew
     async with elsewhere(f"sqlite:///{copy}") as (there, _):
         assert await there.events(task_id) == await client.events(task_id) == events
         assert await problems(there) == []
+
+
+async def test_the_blob_of_a_steps_result_lives_as_long_as_any_log_that_needs_it(client, wire):
+    run = await wire.claim_new(text="Hi")
+    blob_id = await client.put_blob(b'"large"', task_id=run.task_id)
+    await wire.append(run, of_run(step_finished={"call": 1, "blob_id": blob_id}))
+    await wire.finish(run, "")
+    bare = b"\n".join(map(codec.encode, await client.events(run.task_id)))
+
+    await client.import_file(io.BytesIO(bare), task_id="copy")
+    await client.delete(run.task_id)
+    fork = await client.fork("copy", "Again")
+    await wire.finish(await wire.claim(), "")
+    await client.delete("copy")
+    archive = await exported(client, fork)
+    await client.delete(fork)
+    with pytest.raises(InvalidRequest, match=blob_id):
+        await client.import_file(io.BytesIO(bare))
+    await client.import_file(io.BytesIO(archive))
+    assert await client.get_blob(blob_id) == b'"large"'

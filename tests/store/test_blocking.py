@@ -4,7 +4,8 @@ import pytest
 
 from noeta_client import errors
 from noeta_client import v1 as pb
-from tests.support.stores import LEASE, asking, blocked, child, ended, of_run
+from noeta_server.store import open_store
+from tests.support.stores import LEASE, ME, User, Worker, asking, blocked, child, ended, of_run
 
 STARTED = of_run(run_started={"version": "v1"})
 FOR_CHILDREN = pb.Event(waiting={"on": pb.WAIT_ON_CHILDREN})
@@ -109,3 +110,16 @@ async def test_children_get_the_forced_cancel_of_their_parent(user, worker, forc
     cancels = [item.body.cancel.force for item in (await worker.one()).unread[1:]]
     assert cancels == [False] * forced_late + [True]
     assert await user.problems() == []
+
+
+async def test_a_follower_on_another_store_hears_that_a_descendant_is_blocked(postgres_url):
+    async with open_store(postgres_url) as one, open_store(postgres_url) as other:
+        worker = await Worker(one).start()
+        root = await User(one).create()
+        await (await worker.one()).append(FOR_CHILDREN, children=[child("kid")])
+        with other.wakeups.follow(ME, root) as follower:
+            await other.janitor.poll()
+            assert await other.outcome(ME, root, follower) is None
+            await (await worker.one()).append(blocked())
+            await other.janitor.poll()
+            assert (await other.outcome(ME, root, follower)).blocked.task_id == "kid"

@@ -4,6 +4,7 @@ import itertools
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
+from noeta_client.contract.keys import successor_id
 from noeta_client.contract.text import to_json
 from noeta_client.errors import from_failure
 from noeta_server.store import Caller
@@ -58,6 +59,12 @@ def blocked(cause=pb.BLOCK_CAUSE_REPLAY_CONFLICT, message="The step 'pay' has ot
 
 def of_run(**record):
     return pb.Event(extension_recorded={"workflow": record})
+
+
+def continuing(task_id, text="again"):
+    """The fields of an entry that goes on in a successor."""
+    ending = pb.Event(task_ended={"status": pb.TASK_STATUS_DONE, "continued_as": successor_id(task_id)})
+    return {"intent": [ending], "successor": {"inbox": [{"message": say(text)}]}}
 
 
 def child(task_id, agent="desk", **fields):
@@ -154,6 +161,11 @@ class Held:
 
     async def append(self, *intent, **fields):
         return await self.send(self.entry(*intent, **fields))
+
+    async def go_on(self, **fields):
+        """Continue as a new task."""
+        entry = continuing(self.id)
+        return await self.append(*entry.pop("intent"), **entry, **fields)
 
     async def send(self, entry):
         (result,) = await self.worker.send(entry)

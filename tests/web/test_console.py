@@ -1,5 +1,6 @@
 """The console in Chromium, against a real `noeta serve`."""
 
+import io
 import signal
 import threading
 from functools import partial
@@ -9,8 +10,11 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from noeta_client import codec
+from noeta_client import v1 as pb
 from tests.support.browser import QUIET
 from tests.support.servers.processes import open_cluster
+from tests.support.stores import blocked, of_run
 from tests.support.tools import require
 from tests.web.console_app import MARKUP
 
@@ -254,3 +258,27 @@ def test_it_recovers_from_a_store_restart(page, site):
     press(page, "Send")
     expect(page.locator(".entries .body")).to_have_text(["One", "Reply 1.", "Two", "Reply 2."])
     expect(page.locator("#offline")).to_be_hidden()
+
+
+def test_interleaved_waves_and_resuming_a_blocked_run(page, site):
+    attempt = {"index": 0, "child_id": "kid"}
+    events = [
+        pb.Event(task_created={"agent": "unhosted"}),
+        of_run(wave_planned={"call": 1, "name": "first", "size": 1}),
+        of_run(wave_planned={"call": 2, "name": "second", "size": 1}),
+        of_run(wave_task_settled={"call": 1, "attempt": attempt, "status": pb.TASK_STATUS_DONE}),
+        blocked(message=MARKUP),
+    ]
+    log = [codec.encode(pb.Recorded(seq=seq, at=seq, event=event)) for seq, event in enumerate(events, 1)]
+    site.client.import_file(io.BytesIO(b"\n".join(log)), task_id="stuck")
+    show(page, site, "stuck")
+    expect(page.locator(".task-head .badge")).to_have_text("blocked")
+    press_tab(page, "Waves")
+    expect(page.locator(".wave header")).to_contain_text(["1 of 1 done", "0 of 1 done"])
+
+    page.goto(f"{site.url}/#/inbox")
+    card = page.locator(".request", has_text="unhosted")
+    expect(card).to_contain_text(SHOWN_MARKUP)
+    press(page, "Reuse")
+    expect(card).to_have_count(0)
+    assert b'"choice":"reuse"' in b"".join(site.client.export("stuck"))

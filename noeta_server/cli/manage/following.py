@@ -36,6 +36,8 @@ class Follower:
                 warn_if_no_runner(self._client, self._task_id, self._transcript.interject),
             ):
                 outcome = self._follow()
+            # The run may have gone on in a successor, whose log the transcript now counts in.
+            self._task_id = outcome.task_id
             if not interrupts and not (
                 outcome.pending and sys.stdin.isatty() and self._settle(outcome.pending[0])
             ):

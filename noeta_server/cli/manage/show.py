@@ -25,7 +25,7 @@ _NEED_SOMEONE = (
 def show(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
     """Say what a task is doing or waiting for, and what would move it."""
     with open_client(store, token) as client:
-        found = client.get(resolve(client, task))
+        found = client.get(resolve(client, task), newest=True)
         findings = client.explain(found.id)
     if json:
         write(
@@ -36,7 +36,13 @@ def show(task: TaskId, json: Json = False, store: Store = None, token: Token = N
         return
     status = status_word(found.status)
     write(f"{found.id}  {one_line(found.agent)}  {status}  {found.last_seq} events")
-    for label, text in (("asked", found.title), ("answer", found.answer), ("parent", found.parent_id)):
+    facts = {
+        "began as": found.first_id,
+        "asked": found.title,
+        "answer": found.answer,
+        "parent": found.parent_id,
+    }
+    for label, text in facts.items():
         if text:
             write(f"{label}: {one_line(text)}")
     for finding in findings:

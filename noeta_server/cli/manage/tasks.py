@@ -53,7 +53,9 @@ def tasks(
 
 def _task_row(task: pb.Task) -> list[str]:
     status = status_word(task.status)
-    if task.HasField("blocked"):
+    if task.continued_as:
+        status += " (continued)"
+    elif task.HasField("blocked"):
         status += " (blocked)"
     elif task.status == pb.TASK_STATUS_WAITING and task.waiting_on:
         status += f" ({enum_word(pb.WaitOn, task.waiting_on)})"
@@ -106,7 +108,9 @@ def send(
         task = resolve(client, task)
         accepted = client.send(task, text, images=read_images(image), when="now" if now else "next_turn")
         if wait:
-            outcome = Follower(client, task, after=accepted.after_seq, as_json=json).until_outcome()
+            outcome = Follower(
+                client, accepted.task_id, after=accepted.after_seq, as_json=json
+            ).until_outcome()
             raise Exit(ExitCode.of(outcome))
     acknowledge(accepted, f"sent to {task}", json)
 

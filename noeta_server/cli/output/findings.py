@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from noeta_client import SyncClient
 from noeta_client import v1 as pb
+from noeta_client.contract.keys import split_id
 from noeta_client.errors import NoetaError
 from noeta_server.cli.output.terminal import one_line
 
@@ -17,9 +18,13 @@ _CONFIRMATIONS = 3
 
 
 def describe(finding: pb.Finding, task_id: str) -> str:
-    where = "" if finding.task_id == task_id else f"descendant {finding.task_id}: "
+    where = "" if _same_run(finding.task_id, task_id) else f"descendant {finding.task_id}: "
     remedy = f"\n  → {one_line(finding.remedy, _CHARS)}" if finding.remedy else ""
     return f"{where}{one_line(finding.text, _CHARS)}{remedy}"
+
+
+def _same_run(one: str, other: str) -> bool:
+    return split_id(one)[0] == split_id(other)[0]
 
 
 @contextmanager

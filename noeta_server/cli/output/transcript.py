@@ -55,6 +55,8 @@ class Transcript:
                 self._note(f"→ {one_line(f'{call.name} {call.input_json}')}", "cyan")
             case "tool_finished":
                 self._result(event.tool_finished)
+            case "task_ended" if event.task_ended.continued_as:
+                self._note(f"goes on as {event.task_ended.continued_as}")
             case "extension_recorded":
                 self._core_record(event.extension_recorded.core)
         early, self._early = self._early, []

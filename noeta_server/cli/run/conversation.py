@@ -133,7 +133,7 @@ class _Start:
 
 
 def _host_again(session: Session, task: str, app: str | None) -> None:
-    queue = session.client.get(task).queue
+    queue = session.client.get(task, newest=True).queue
     if queue.startswith(WORKSPACE_QUEUE):
         app = app or ASSISTANT_APP
         if queue != workspace_queue(app):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, aclosing
 from typing import Any, TypeVar
 
 from noeta_client import v1 as pb
@@ -36,6 +36,22 @@ class Following:
             yield response(**update)
             return
         task_id, after = (request.task_id, request.after_seq) if type(request) is pb.WatchRequest else ("", 0)
+        while True:
+            async with aclosing(self._follow(request, caller, task_id, after, write)) as updates:
+                async for update in updates:
+                    later = update["outcome"].continued_as if "outcome" in update else ""
+                    if later and request.follow == pb.FOLLOW_OUTCOME:
+                        break
+                    yield response(**update)
+                    update = {}  # An idle stream must not keep its last page.
+                else:
+                    return
+            task_id, after, write = await self._store.newest_id(caller, later), 0, None
+
+    async def _follow(
+        self, request: _Request, caller: Caller, task_id: str, after: int, write: _Write | None
+    ) -> AsyncGenerator[_Update]:
+        """The updates of one task. A `write` says which task that is, and where to start."""
         events = request.follow != pb.FOLLOW_OUTCOME
         with ExitStack() as subscriptions:
             follower = subscriptions.enter_context(self._store.wakeups.follow(caller, task_id, events=events))
@@ -49,18 +65,17 @@ class Following:
                 cursor.feed = LiveFeed(task_id, backlog, after if write else None)
             heartbeat_at = 0.0
             if write:
-                update = {"accepted": accepted}
-                yield response(**update)
+                yield {"accepted": accepted}
                 heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
             while True:
                 async for update in cursor.catch_up():
-                    yield response(**update)
+                    yield update
                     heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
                 update = {}  # An idle stream must not keep its last page.
                 if cursor.finished:
                     return
                 if time.monotonic() >= heartbeat_at:
-                    yield response(heartbeat=pb.Heartbeat())
+                    yield {"heartbeat": pb.Heartbeat()}
                     heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
                 await self._streams.wait(follower.changed, heartbeat_at - time.monotonic())
 
@@ -96,7 +111,8 @@ class _Cursor:
             outcome = await self._store.outcome(self._caller, self._task_id, follower)
         else:
             follower.in_doubt = False
-        more = follower.events
+        # A deleted task that has a successor has an outcome, but no events.
+        more = follower.events and (outcome is None or outcome.last_seq > 0)
         while more:
             parts, more = await self._next_page(outcome)
             for part in parts:

@@ -72,7 +72,7 @@ def _check_event(recorded: pb.Recorded) -> None:
         created = event.task_created
         check_name(created.agent, "agent", required=True)
         check_count(created.history_through, "history_through")
-        for name in ("parent_id", "root_id", "history_from", "queue", "dedupe_key"):
+        for name in ("parent_id", "root_id", "history_from", "queue", "dedupe_key", "first_id"):
             check_name(getattr(created, name), name)
 
 

@@ -69,6 +69,19 @@ def _check_entry(entry: pb.AppendEntry, seen: set[str]) -> None:
     if entry.posts:
         for post in entry.posts:
             _prepare_post(post)
+    if entry.HasField("successor"):
+        _prepare_successor(entry)
+
+
+def _prepare_successor(entry: pb.AppendEntry) -> None:
+    continued_as = entry.intent[-1].task_ended.continued_as if entry.intent else ""
+    check_name(continued_as, "With a successor, TaskEnded.continued_as", required=True)
+    for body in entry.successor.inbox:
+        check_size(body, "An item of the successor's inbox")
+        if body.HasField("external"):
+            prepare_signal(body.external)
+        elif not body.HasField("message"):
+            raise InvalidRequest("A successor's inbox may hold only messages and signals")
 
 
 def _check_sizes(entry: pb.AppendEntry) -> None:

@@ -18,8 +18,10 @@ from noeta_server.store.db import tables
 from noeta_server.store.db.statements import Statement, arg, unindexed
 from noeta_server.store.db.tables import job_trees, origins, tasks
 from noeta_server.store.db.visibility import DELETING, VISIBLE
+from noeta_server.store.tasks.records import successors
 from noeta_server.store.txn.batch import Batch
-from noeta_server.store.txn.rows import TaskRow, read_task
+from noeta_server.store.txn.parts import PART_TASKS, in_parts
+from noeta_server.store.txn.rows import TaskRow
 
 _ROOTS_AT_ONCE = 50
 
@@ -39,17 +41,22 @@ _LOST = Statement(
 
 
 class _Tree(NamedTuple):
-    root: TaskRow
+    root_id: str
+    root_key: int
     size: int
     ended_at: float
 
 
 async def delete_tree(work: Jobs, namespace: str, root_id: str) -> int:
-    """Returns how many tasks went, once nothing is left of them."""
+    """Delete the tree of each task in a root's line. Returns how many tasks went, once nothing is left."""
     with suppress(TaskNotFound):
-        tree = await work.read(lambda db: _ended_tree(db, read_task(db, namespace, root_id)))
-        if await _delete(work, namespace, [tree]):
-            return tree.size
+        trees, count = await work.read(_ended_line, namespace, root_id), 0
+        # The newest goes last, so that until then the line's ids and dedupe key still find the run.
+        for some in in_parts(trees, lambda _: 0, PART_TASKS):
+            if await _delete(work, namespace, some):
+                count += sum(tree.size for tree in some)
+        if count:
+            return count
     # A repeat must not return while the ids of the tree are still taken.
     for job in await work.read(_deleting, namespace, root_id):
         await work.finish(job)
@@ -65,6 +72,15 @@ async def expire_trees(work: Jobs, before: float) -> None:
         after = roots[-1].key
 
 
+def _ended_line(db: Connection, namespace: str, task_id: str) -> list[_Tree]:
+    newest = successors.read_newest(db, namespace, task_id)
+    last = _ended_tree(db, newest)
+    return [
+        *(_ended_tree(db, each) for each in successors.line_of(db, newest) if each.key != newest.key),
+        last,
+    ]
+
+
 def _ended_tree(db: Connection, root: TaskRow) -> _Tree:
     if root.root_id:
         raise InvalidRequest(f"Task {root.id} is part of a tree; delete its root, {root.root_id}")
@@ -73,7 +89,7 @@ def _ended_tree(db: Connection, root: TaskRow) -> _Tree:
         raise TaskLive(f"Task {live} has not ended; wait for it, or run `noeta cancel {live}` first")
     if root.children and (lost := _LOST.first(db, root.namespace, root.id)):
         raise TaskLive(f"Task {lost[0]} has lost its row, and may be live; run `noeta verify --repair`")
-    return _Tree(root, 1 + count, max(root.updated_at, ended_at or 0.0))
+    return _Tree(root.id, root.key, 1 + count, max(root.updated_at, ended_at or 0.0))
 
 
 def _deleting(db: Connection, namespace: str, root_id: str) -> list[Job]:
@@ -96,11 +112,20 @@ def _expired_roots(db: Connection, before: float, after_key: int) -> list[TaskRo
 
 def _expired_trees(db: Connection, roots: Sequence[TaskRow], before: float) -> dict[str, list[_Tree]]:
     by_namespace: dict[str, list[_Tree]] = {}
+    expired: set[int] = set()
     for root in roots:
         with suppress(TaskLive):
-            if (tree := _ended_tree(db, root)).ended_at < before:
+            if (tree := _ended_tree(db, root)).ended_at < before and not _holds_outcome(db, root, expired):
                 by_namespace.setdefault(root.namespace, []).append(tree)
+                expired.add(root.key)
     return by_namespace
+
+
+def _holds_outcome(db: Connection, root: TaskRow, expired: set[int]) -> bool:
+    """The last task of a line has the run's outcome, so it stays for as long as an earlier one does."""
+    if not root.first_id or successors.next_id(db, root.namespace, root.id, root):
+        return False
+    return any(each.key != root.key and each.key not in expired for each in successors.line_of(db, root))
 
 
 async def _delete(work: Jobs, namespace: str, trees: Sequence[_Tree]) -> bool:
@@ -113,14 +138,14 @@ async def _delete(work: Jobs, namespace: str, trees: Sequence[_Tree]) -> bool:
 
 
 def _hide(batch: Batch, job: Job, trees: Sequence[_Tree]) -> bool:
-    batch.tasks.load(job.namespace, [tree.root.id for tree in trees])
+    batch.tasks.load(job.namespace, [tree.root_id for tree in trees])
     # Since it was checked, a tree may have been deleted, and its id used again.
     still_there = [
         tree
         for tree in trees
-        if (root := batch.tasks.find(job.namespace, tree.root.id)) and root.key == tree.root.key
+        if (root := batch.tasks.find(job.namespace, tree.root_id)) and root.key == tree.root_key
     ]
     if still_there:
         jobs.begin(batch, job, DELETING)
-        purging.LIST_TREE.run(batch.db, [(job.id, tree.root.id, tree.ended_at) for tree in still_there])
+        purging.LIST_TREE.run(batch.db, [(job.id, tree.root_id, tree.ended_at) for tree in still_there])
     return bool(still_there)

@@ -12,7 +12,7 @@ from noeta_client.errors import UnreadableLog
 from noeta_server.store.db.statements import Lookup, arg, unindexed
 from noeta_server.store.db.tables import agents, hidden_logs, origins, schedules, tasks
 from noeta_server.store.db.visibility import ORIGIN_VISIBLE, VISIBLE
-from noeta_server.store.tasks.records import blobs, forks
+from noeta_server.store.tasks.records import blobs, forks, successors
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import POSTS, Window, windows
 from noeta_server.store.txn.rows import TaskRow, no_such_task, select_tasks
@@ -85,10 +85,13 @@ class _Export:
                 for table, visible in ((tasks, VISIBLE), (origins, ORIGIN_VISIBLE))
                 for key in db.scalars(select(table.c.key).where(table.c.namespace == namespace, visible))
             }
-        trees = {task.id: task.tree_id for task in starmap(TaskRow, select_tasks(db, namespace, task_ids))}
-        if (unknown := next((each for each in task_ids if each not in trees), None)) is not None:
-            raise no_such_task(unknown)
-        return {key for (key,) in _MEMBERS.rows(db, sorted(set(trees.values())), namespace)}
+        named = {task.id: task for task in starmap(TaskRow, select_tasks(db, namespace, task_ids))}
+        chosen = (named.get(each) or successors.read_newest(db, namespace, each) for each in task_ids)
+        trees = {task.tree_id for task in chosen}
+        # Each successor of a root is the root of a tree of its own.
+        lines = {root.line_id: root for root in starmap(TaskRow, select_tasks(db, namespace, trees))}
+        trees.update(each.id for root in lines.values() for each in successors.line_of(db, root))
+        return {key for (key,) in _MEMBERS.rows(db, sorted(trees), namespace)}
 
     def _sources(self, keys: set[int]) -> dict[int, int]:
         """The other logs that these continue, and how much of each they need."""

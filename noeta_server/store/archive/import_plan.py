@@ -11,7 +11,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest
 from noeta_server.store.archive.staging import Staged, at_line
 from noeta_server.store.db import tables
-from noeta_server.store.tasks.records import origins
+from noeta_server.store.tasks.records import origins, successors
 from noeta_server.store.tasks.records.stepping import windows
 from noeta_server.store.txn.parts import PART_TASKS, in_parts
 from noeta_server.store.txn.rows import TaskRow, select_tasks
@@ -33,6 +33,8 @@ class Plan:
         # The logs to add, with or without a task.
         self.wanted: set[int] = set()
         self._old_trees: set[str] = set()
+        # By a line's first id: the newest task of it that the store has.
+        self._newest: dict[str, TaskRow | None] = {}
 
     def compare(self, db: Connection) -> None:
         """Raises BadLine if the store has a different task under one of the ids."""
@@ -52,6 +54,19 @@ class Plan:
                 if task.id in taken:
                     raise origins.row_missing(task.id)
                 self._place(task, known.get(task.id), task.key in held)
+                if task.key in self.wanted and not task.root_id and (task.first_id or not task.ended):
+                    self._check_line(db, task)
+
+    def _check_line(self, db: Connection, task: TaskRow) -> None:
+        """Only the newest task of a line may be live, or the run would go on twice."""
+        if task.line_id not in self._newest:
+            self._newest[task.line_id] = successors.find_newest(db, task.namespace, task.line_id)
+        if (stored := self._newest[task.line_id]) is not None:
+            older = min(task, stored, key=lambda each: each.generation or 0)
+            if not older.ended:
+                raise InvalidRequest(
+                    f"the store has this run at another point, as {stored.id}; delete that first"
+                )
 
     def add_sources(self) -> None:
         for key, (source, _) in reversed(self.links.items()):

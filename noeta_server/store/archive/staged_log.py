@@ -13,7 +13,7 @@ from noeta_server.kernel.task.check import LogChecker
 from noeta_server.store.db import tables
 from noeta_server.store.db.statements import insert_into
 from noeta_server.store.tasks import effects, ledgers
-from noeta_server.store.tasks.records import blobs, forks, logs, origins
+from noeta_server.store.tasks.records import blobs, forks, logs, origins, successors
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import path_step
@@ -38,7 +38,7 @@ class StagedLog:
         self._batch, self._earlier, self._head, self._bare = batch, earlier, head, bare
         self.task = forks.stand_in(len(earlier.logs) + 1, namespace, head.id, 0)
         self.created = pb.TaskCreated()
-        # Of a bare log: the blobs that it names, and whether an image needs each.
+        # Of a bare log: the blobs that it names, and whether it is of no use without each.
         self.named_blobs: dict[str, bool] = {}
         self._checker, self._hash = LogChecker(), hashlib.sha256()
         # Events of one time, which will share a row as those of one append do.
@@ -61,6 +61,7 @@ class StagedLog:
         if kind == "task_created":
             event.task_created.namespace = "" if task.namespace == "default" else task.namespace
             self.created = event.task_created
+            successors.place_in_line(task, self.created)
         else:
             if kind == "input_taken":
                 task.inbox_seq = max(task.inbox_seq, event.input_taken.through)
@@ -99,7 +100,8 @@ class StagedLog:
         self._posted, task.inbox_seq = post.seq, task.inbox_seq + unread
         self._post_keys.add(hashed)
         payload = post.item.SerializeToString() if unread else None
-        self._batch.db.defer(_ADD_POST, (task.key, post.seq, key or None, post.digest or None, payload))
+        line = task.first_id if key else None
+        self._batch.db.defer(_ADD_POST, (task.key, post.seq, key or None, post.digest or None, payload, line))
 
     def close(self) -> None:
         self.write_row()
@@ -141,13 +143,13 @@ class StagedLog:
         if created.root_id != (task.root_id or ""):
             raise InvalidRequest(f"the root_id of task {task.id} is not the root of its tree")
         task.digest, task.epoch = head.digest or None, head.epoch
-        ledgers.start(task, created.config, inherited)
+        ledgers.start(task, created, inherited)
         known[task.id] = origins.record(self._batch, task, by_model=head.by_model)
 
 
 def _blobs_in(message: Message) -> Iterator[tuple[str, bool]]:
-    if isinstance(message, pb.Image | pb.ToolResult) and message.blob_id:
-        yield message.blob_id, isinstance(message, pb.Image)
+    if isinstance(message, pb.Image | pb.ToolResult | pb.StepFinished) and message.blob_id:
+        yield message.blob_id, not isinstance(message, pb.ToolResult)
     for described, value in message.ListFields():
         for each in value if described.is_repeated else [value]:
             if isinstance(each, Message):

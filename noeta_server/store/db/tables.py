@@ -16,7 +16,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -56,6 +56,8 @@ tasks = Table(
     _required("lineage", Text),
     Column("digest", LargeBinary),
     Column("budgets", Text),
+    Column("first_id", Text),
+    Column("generation", BigInteger),
     _required("status", Integer),
     _required("waiting_on", Integer),
     Column("title", LargeBinary),
@@ -102,6 +104,7 @@ tasks = Table(
     _partial("tasks_claimed", "runner_id", "namespace", having="runner_id"),
     _partial("tasks_by_parent", "parent_id", "key", having="parent_id"),
     _partial("tasks_by_root", "root_id", "key", having="root_id"),
+    _partial("tasks_by_line", "first_id", "generation", having="first_id"),
     _partial("tasks_stalled", "root_id", "namespace", having="stalled"),
     _partial("tasks_blocked", "namespace", "key", having="block_cause"),
     _partial("tasks_blocked_in_tree", "root_id", "namespace", having="block_cause"),
@@ -148,6 +151,9 @@ inbox = Table(
     Column("digest", LargeBinary),
     # An InboxItem, until the log has it.
     Column("payload", LargeBinary),
+    # On an item that has a key: the `first_id` of its task, so that a key counts for a whole line.
+    Column("first_id", Text),
+    _partial("inbox_by_line", "first_id", "dedupe_key", having="first_id"),
     _partial("inbox_by_key", "task_key", "dedupe_key", having="dedupe_key", unique=True),
 )
 

@@ -14,8 +14,8 @@ from noeta_client.operations.blocks import blocked_finding
 from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import blocks, hosts, pending, spending, suspects
-from noeta_server.store.tasks.records import pages
-from noeta_server.store.txn.rows import TaskRow, below, read_task
+from noeta_server.store.tasks.records import pages, successors
+from noeta_server.store.txn.rows import TaskRow, below
 
 _MOST_FINDINGS = 20
 _SAMPLE = 100
@@ -26,7 +26,7 @@ _Said = tuple[pb.FindingKind.ValueType, str, str]
 
 
 def explain(db: Connection, namespace: str, task_id: str, now: float, lease_s: float) -> pb.ExplainResponse:
-    top = read_task(db, namespace, task_id)
+    top = successors.read_newest(db, namespace, task_id)
     explainer = _Explainer(db, now, hosts.live(db, namespace, now - lease_s))
     own = list(explainer.findings(top))
     requests, _ = pending.read_page(db, pending.open_in(namespace, top), _MOST_FINDINGS)

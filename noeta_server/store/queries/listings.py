@@ -12,6 +12,7 @@ from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import agents, requests, runners, tasks
 from noeta_server.store.db.visibility import VISIBLE
 from noeta_server.store.tasks import blocks, pending
+from noeta_server.store.tasks.records import successors
 from noeta_server.store.txn.rows import TaskRow, read_task
 
 _MOST_RUNNERS = 1000
@@ -19,10 +20,12 @@ _KEY_DIGITS = 18
 
 
 def get_task(db: Connection, namespace: str, request: pb.GetTaskRequest) -> pb.GetTaskResponse:
-    return pb.GetTaskResponse(task=_summary(read_task(db, namespace, request.task_id)))
+    task = (successors.read_newest if request.newest else read_task)(db, namespace, request.task_id)
+    later = successors.next_id(db, namespace, task.id, task)
+    return pb.GetTaskResponse(task=_summary(task, later))
 
 
-def _summary(task: TaskRow) -> pb.Task:
+def _summary(task: TaskRow, next_id: str | None) -> pb.Task:
     error = (task.error or b"").decode()
     return pb.Task(
         id=task.id,
@@ -46,6 +49,8 @@ def _summary(task: TaskRow) -> pb.Task:
         one_shot=bool(task.one_shot),
         unknown_outcomes=task.unknown_outcomes or 0,
         blocked=blocks.summary(task),
+        first_id=task.first_id or "",
+        continued_as=next_id or "",
     )
 
 
@@ -57,11 +62,12 @@ def list_tasks(db: Connection, namespace: str, request: pb.ListTasksRequest) -> 
     ).subquery()
     chosen = select(keys.c.key).order_by(keys.c.key.desc()).limit(count + 1)
     response = pb.ListTasksResponse()
-    for row in db.execute(select(tasks).where(tasks.c.key.in_(chosen)).order_by(tasks.c.key.desc())).all():
+    page = select(tasks, successors.NEXT_ID).where(tasks.c.key.in_(chosen)).order_by(tasks.c.key.desc())
+    for row in db.execute(page).all():
         if len(response.tasks) == count or room < 0:
             response.next_page_token = str(row.key)
             break
-        response.tasks.append(_summary(TaskRow(*row)))
+        response.tasks.append(_summary(TaskRow(*row[:-1]), row[-1]))
         room -= response.tasks[-1].ByteSize()
     return response
 
@@ -92,6 +98,8 @@ def _filters(request: pb.ListTasksRequest) -> Iterator[ColumnElement[bool]]:
         yield tasks.c.unknown_outcomes.is_not(None)
     if request.blocked:
         yield blocks.IS_BLOCKED
+    if request.newest_only:
+        yield successors.NEXT_ID.is_(None)
     if request.roots_only:
         yield tasks.c.parent_id.is_(None)
     if prefix := request.id_prefix:
@@ -109,7 +117,7 @@ def _first_key(token: str) -> int:
 
 
 def list_pending(db: Connection, namespace: str, request: pb.ListPendingRequest) -> pb.ListPendingResponse:
-    task = read_task(db, namespace, request.task_id) if request.task_id else None
+    task = successors.read_newest(db, namespace, request.task_id) if request.task_id else None
     query = pending.open_in(namespace, task, own_only=request.own_only)
     if request.page_token:
         query = query.where(requests.c.key >= _first_key(request.page_token))

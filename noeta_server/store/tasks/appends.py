@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from noeta_client import v1 as pb
+from noeta_client.contract.keys import successor_id
 from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import events
 from noeta_server.store.tasks import budgets, creation, effects, inbox, lifecycle
-from noeta_server.store.tasks.records import logs
+from noeta_server.store.tasks.records import logs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -69,6 +70,7 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     posts = [(_target(batch, task, post), post) for post in entry.posts] if entry.posts else ()
     if children:
         creation.check_child_ids(batch, task.namespace, children)
+    successor = _plan_successor(batch, task, entry, intent[-1]) if intent else None
 
     # Nothing is refused from here on.
     effects.record(batch, task, facts[: len(new)])
@@ -92,12 +94,39 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
             lifecycle.resume(task)
     if closing is not None:
         effects.settle(batch, task, closing, entry.keep_claim)
+        if successor is not None:
+            _continue(batch, task, successor, entry.successor.inbox)
+
+
+def _plan_successor(
+    batch: Batch, task: TaskRow, entry: pb.AppendEntry, last: pb.Event
+) -> pb.TaskCreated | None:
+    if not last.task_ended.continued_as:
+        return None
+    if last.task_ended.continued_as != (wanted := successor_id(task.id)) or not entry.HasField("successor"):
+        raise InvalidRequest(f"TaskEnded.continued_as must be {wanted}, and the entry must have `successor`")
+    if any(child.task_id == wanted for child in entry.children):
+        raise InvalidRequest(f"children.task_id may not be {wanted}, which is the successor's id")
+    return creation.plan_successor(batch, task, entry.successor.inbox)
+
+
+def _continue(batch: Batch, task: TaskRow, created: pb.TaskCreated, items: Sequence[pb.InboxBody]) -> None:
+    """Continuing is no way out of a cancel, nor of one that the parent's end has yet to deliver."""
+    successor = creation.create_successor(batch, task, created, items)
+    if task.cancelled:
+        cancel = pb.Cancel(reason="the run was cancelled before it continued", force=bool(task.forced))
+        inbox.deliver(batch, successor, pb.InboxBody(cancel=cancel), "")
+    elif task.parent_id and (parent := batch.tasks.find(task.namespace, task.parent_id)) and parent.ended:
+        effects.cancel_orphan(batch, successor)
 
 
 def _target(batch: Batch, task: TaskRow, post: pb.NewPost) -> TaskRow | None:
     target = batch.tasks.find(task.namespace, post.task_id)
     if target is not None and target.tree_id != task.tree_id:
         raise InvalidRequest(f"posts.task_id names {post.task_id}, which is not in the tree of {task.id}")
+    # The successor of a root has a tree of its own, which the tasks of this one cannot post to.
+    if target is not None and target.ended and target.parent_id:
+        return successors.lock_newest(batch, task.namespace, target.id)
     return target
 
 

@@ -11,7 +11,8 @@ from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
-from noeta_server.store.tasks import broadcasts, ledgers, posting
+from noeta_server.store.tasks import broadcasts, inbox, ledgers, posting
+from noeta_server.store.tasks.records import successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.prices import Prices
@@ -78,7 +79,8 @@ def check_new(batch: Batch, namespace: str, created: pb.TaskCreated) -> None:
 
 
 def set_budget(batch: Batch, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
-    owner = batch.tasks.get(caller.namespace, request.task_id)
+    name = caller.namespace, request.task_id
+    owner = successors.lock_newest(batch, *name) or batch.tasks.get(*name)
     if owner.ledger is None:
         above = [each.id for each in ledgers.owners(batch, owner)]
         advice = f"it is under that of task {above[-1]}" if above else "give one in config.budget at creation"
@@ -88,6 +90,9 @@ def set_budget(batch: Batch, caller: Caller, request: pb.SetBudgetRequest) -> pb
     ):
         raise InvalidRequest(why)
     body = pb.InboxBody(budget_set=pb.BudgetSet(task_id=owner.id, budget=request.budget))
+    if (earlier := inbox.find_key_in_line(batch, owner, request.dedupe_key)) is not None:
+        # A repeat is told by its content, which names the task that had the budget at the time.
+        body.budget_set.task_id = earlier.task_id
     post = pb.PostRequest(task_id=owner.id, body=body, dedupe_key=request.dedupe_key)
     accepted = posting.post(batch, caller, post)
     if owner.children and not accepted.repeat:

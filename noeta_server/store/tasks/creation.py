@@ -1,4 +1,4 @@
-"""Creating tasks, for clients and for parents."""
+"""Creating tasks, for clients, for parents and as successors."""
 
 import secrets
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from noeta_client import v1 as pb
-from noeta_client.contract.keys import derive
+from noeta_client.contract.keys import derive, successor_id
 from noeta_client.contract.limits import TREE_DEPTH, TREE_SPAWNS
 from noeta_client.contract.tracing import checked_traceparent
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
 from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle
-from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired
+from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.rows import TaskRow
@@ -43,7 +43,10 @@ def create(
     say = request.say if request.HasField("say") else None
     digest = inbox.digest_of(created, request.say) if request.dedupe_key or request.request_id else None
     accepted = pb.Accepted(task_id=task_id, inbox_seq=int(say is not None))
-    if existing := batch.tasks.find(namespace, task_id):
+    existing = batch.tasks.find(namespace, task_id)
+    if existing is None and (namespace, task_id) in batch.tasks.maybe_continued:
+        existing = successors.lock_newest(batch, namespace, task_id)
+    if existing:
         if existing.digest != digest:
             raise DedupeConflict(
                 f"That key already created task {task_id}, with other content; use a new key"
@@ -58,7 +61,7 @@ def create(
     created.dedupe_key, created.traceparent = request.dedupe_key, traceparent
     task = _start(batch, namespace, task_id, created, say, caller.name)
     task.digest = digest
-    ledgers.start(task, created.config)
+    ledgers.start(task, created)
     origins.record(batch, task)
     blobs.tie(batch, task, blob_ids)
     return accepted
@@ -77,7 +80,7 @@ def plan_children(
     spawns = sum(child.by_model for child in children)
     if spawns and batch.tasks.get(namespace, parent.tree_id).spawns + spawns > TREE_SPAWNS:
         raise InvalidRequest(f"Models may spawn only {TREE_SPAWNS} tasks in one tree")
-    first = pages.read_events(batch.db, parent, 0, 1).events[0].event.task_created
+    first = _creation_of(batch, parent)
     inherited = first.config
     planned = []
     for child in children:
@@ -113,11 +116,49 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
         say = child.say if child.HasField("say") else None
         task = _start(batch, parent.namespace, child.task_id, created, say, "")
         task.parent_id, task.root_id, task.lineage = parent.id, parent.tree_id, parent.child_lineage
-        ledgers.start(task, created.config, parent.budgets)
+        ledgers.start(task, created, parent.budgets)
         origins.record(batch, task, by_model=child.by_model)
         parent.children += 1
         if child.by_model:
             batch.tasks.get(parent.namespace, parent.tree_id).spawns += 1
+
+
+def plan_successor(batch: Batch, task: TaskRow, items: Sequence[pb.InboxBody]) -> pb.TaskCreated:
+    """The first event of the task's successor. Raises the NoetaError that says why it cannot have one."""
+    name = task.namespace, successor_id(task.id)
+    if batch.tasks.find(*name) or name in batch.tasks.rowless:
+        raise InvalidRequest(f"Task {task.id} cannot be continued, since the id {name[1]} is taken")
+    for body in items:
+        blobs.named_in(batch, task.namespace, body.message)
+    created = _creation_of(batch, task)
+    for field in ("history_from", "history_through", "dedupe_key", "spent"):
+        created.ClearField(field)
+    created.first_id = task.line_id
+    return created
+
+
+def create_successor(
+    batch: Batch, task: TaskRow, created: pb.TaskCreated, items: Sequence[pb.InboxBody]
+) -> TaskRow:
+    """`task` has ended. Its successor takes its place in the tree, and under every budget."""
+    budgets_above = ledgers.hand_over(task, created)
+    successor = _start(batch, task.namespace, successor_id(task.id), created, None, "")
+    successor.parent_id, successor.root_id, successor.lineage = task.parent_id, task.root_id, task.lineage
+    # A repeated create is compared with this, once the first task has been deleted.
+    successor.digest = task.digest
+    ledgers.start(successor, created, budgets_above)
+    origins.record(batch, successor)
+    for body in items:
+        blobs.tie(batch, successor, blobs.named_in(batch, task.namespace, body.message))
+        inbox.add(batch, successor, body)
+    parent = batch.tasks.find(task.namespace, task.parent_id) if task.parent_id else None
+    if parent is not None:
+        parent.children += 1
+    return successor
+
+
+def _creation_of(batch: Batch, task: TaskRow) -> pb.TaskCreated:
+    return pages.read_events(batch.db, task, 0, 1).events[0].event.task_created
 
 
 def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: str) -> pb.TaskCreated:
@@ -160,6 +201,7 @@ def _pin_history(
 def new_row(batch: Batch, key: int, namespace: str, task_id: str, created: pb.TaskCreated) -> TaskRow:
     queue, one_shot = created.queue or _DEFAULT, created.config.one_shot
     task = TaskRow(key, namespace, task_id, created.agent, queue, one_shot, batch.now)
+    successors.place_in_line(task, created)
     batch.tasks.add(task)
     return task
 

@@ -17,7 +17,7 @@ from noeta_server.kernel.task.waits import requests_opened
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import refusals
 from noeta_server.store.tasks import broadcasts, inbox, ledgers, lifecycle, outcomes, pending
-from noeta_server.store.tasks.records import snapshots
+from noeta_server.store.tasks.records import snapshots, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -48,6 +48,8 @@ def survey(task: TaskRow, new: Sequence[pb.Event], *, may_end: bool) -> list[Fac
         elif kind == "task_ended":
             if not may_end or len(facts) + 1 < len(new) or event.task_ended.status not in _ENDINGS:
                 raise InvalidRequest("TaskEnded must end the intent, as done, failed or cancelled")
+            if event.task_ended.continued_as and event.task_ended.status != pb.TASK_STATUS_DONE:
+                raise InvalidRequest("TaskEnded.continued_as goes only with the status done")
         elif kind == "task_created":
             raise InvalidRequest("Only the store writes TaskCreated")
         facts.append((kind, event, listed))
@@ -99,10 +101,18 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
                 task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
         if task.takeovers and is_result(event):
             task.takeovers = 0
-        if task.budgets:
-            ledgers.record(batch, task, event)
+        if task.budgets and (billed := ledgers.record(batch, task, event)):
+            _charge_successors(batch, task, *billed)
         if listed:
             pending.open_new(batch, task, listed)
+
+
+def _charge_successors(batch: Batch, task: TaskRow, model: str, usage: pb.Usage) -> None:
+    """A call may finish after its budget has moved on to a successor, and must still count there."""
+    for owner in ledgers.owners(batch, task):
+        if owner.ended and (newest := successors.lock_newest(batch, owner.namespace, owner.id)):
+            late = pb.BudgetSet(task_id=newest.id, spent=pb.Spending(model=model, usage=usage))
+            inbox.deliver(batch, newest, pb.InboxBody(budget_set=late), "")
 
 
 def _note_model(task: TaskRow, model: str) -> None:
@@ -165,11 +175,11 @@ def cancel_orphan(batch: Batch, child: TaskRow) -> None:
 
 
 def report_key(child: TaskRow) -> str:
-    return f"child:{child.id}"
+    return f"child:{child.line_id}"
 
 
 def tell_parent(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
-    if task.parent_id is not None:
+    if task.parent_id is not None and not ended.continued_as:
         body = pb.InboxBody(child_ended=_report(task, ended))
         inbox.deliver(batch, batch.tasks.find(task.namespace, task.parent_id), body, report_key(task))
 
@@ -180,7 +190,8 @@ def _report(task: TaskRow, ended: pb.TaskEnded) -> pb.ChildEnded:
         # The parent must be able to take it as one item. A character is at most four bytes.
         answer, error = clip(answer, ITEM_BYTES // 5), clip(error, _SUMMARY_CHARS)
     return pb.ChildEnded(
-        child_id=task.id,
+        child_id=task.line_id,
+        last_id=task.id if task.first_id else "",
         status=ended.status,
         answer=answer,
         error=error,

@@ -9,8 +9,8 @@ from sqlalchemy import func, null, select, update
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, UNREAD_ITEMS
 from noeta_client.contract.text import clip
-from noeta_server.store.db.statements import Statement, arg, insert_into
-from noeta_server.store.db.tables import inbox
+from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
+from noeta_server.store.db.tables import inbox, tasks
 from noeta_server.store.tasks import ledgers, lifecycle, pending
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -24,6 +24,13 @@ _INSERT = insert_into(inbox)
 _BY_KEY = Statement(
     select(inbox.c.seq, inbox.c.digest).where(inbox.c.task_key == arg(0), inbox.c.dedupe_key == arg(1))
 )
+_TAKEN_BY = select(inbox.c.seq, inbox.c.digest, tasks.c.id).where(
+    tasks.c.key == inbox.c.task_key, unindexed(tasks.c.namespace) == arg(0), inbox.c.dedupe_key == arg(2)
+)
+# The first task of a line was not known to be one when it took its items, so they have no `first_id`.
+_BY_KEY_IN_LINE = Statement(
+    _TAKEN_BY.where(inbox.c.first_id == arg(1)).union_all(_TAKEN_BY.where(tasks.c.id == arg(1)))
+)
 _RANGE = (inbox.c.task_key == arg(0), inbox.c.seq > arg(1), inbox.c.seq <= arg(2))
 _SIZES = Statement(select(func.length(inbox.c.payload)).where(*_RANGE).order_by(inbox.c.seq))
 _PAYLOADS = Statement(select(inbox.c.payload).where(*_RANGE).order_by(inbox.c.seq))
@@ -33,6 +40,8 @@ _DROP = Statement(update(inbox).values(payload=null()).where(*_RANGE))
 class Earlier(NamedTuple):
     seq: int
     digest: bytes
+    # The task that took it.
+    task_id: str
 
 
 def digest_of(*messages: Message) -> bytes:
@@ -63,6 +72,14 @@ def key_for(body: pb.InboxBody, given: str) -> str:
 
 def find_key(batch: Batch, task: TaskRow, key: str) -> Earlier | None:
     row = _BY_KEY.first(batch.db, task.key, key.encode()) if key else None
+    return None if row is None else Earlier(row[0], row[1], task.id)
+
+
+def find_key_in_line(batch: Batch, newest: TaskRow, key: str) -> Earlier | None:
+    """A key that any task of the line has taken, for as long as the store keeps that task."""
+    if not (key and newest.first_id):
+        return find_key(batch, newest, key)
+    row = _BY_KEY_IN_LINE.first(batch.db, newest.namespace, newest.first_id, key.encode())
     return None if row is None else Earlier(*row)
 
 
@@ -70,7 +87,7 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
     task.inbox_seq += 1
     payload = pb.InboxItem(seq=task.inbox_seq, at=batch.now, body=body, by=by).SerializeToString()
     dedupe = (key.encode(), digest_of(body)) if key else (None, None)
-    batch.db.defer(_INSERT, (task.key, task.inbox_seq, *dedupe, payload))
+    batch.db.defer(_INSERT, (task.key, task.inbox_seq, *dedupe, payload, task.first_id if key else None))
     if body.HasField("cancel"):
         task.cancel_seq = task.inbox_seq
         if not body.cancel.turn_only:

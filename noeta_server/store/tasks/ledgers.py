@@ -37,13 +37,23 @@ def read(owner: TaskRow) -> Ledger:
     return _decode(owner.ledger) if owner.ledger else Ledger()
 
 
-def start(task: TaskRow, config: pb.TaskConfig, inherited: str | None = None) -> None:
+def start(task: TaskRow, created: pb.TaskCreated, inherited: str | None = None) -> None:
     """Put a new task under its parent's budgets, and under its own."""
     task.budgets = inherited or None
-    if config.HasField("budget"):
-        ledger = Ledger()
-        ledger.set_caps(config.budget)
+    if created.config.HasField("budget"):
+        ledger = Ledger(spent={each.model: each.usage.SerializeToString() for each in created.spent})
+        ledger.set_caps(created.config.budget)
         task.budgets, task.ledger = (task.budgets or "") + path_step(task.id), _encode(ledger)
+
+
+def hand_over(task: TaskRow, created: pb.TaskCreated) -> str | None:
+    """Give a successor the task's own caps and spending. Returns the budgets above the task."""
+    if task.ledger is None:
+        return task.budgets
+    ledger = read(task)
+    created.config.budget.CopyFrom(pb.Budget(tokens=ledger.tokens, usd=ledger.usd))
+    created.spent.extend(pb.Spending(model=model, usage=used) for model, used in ledger.by_model().items())
+    return (task.budgets or "").removesuffix(path_step(task.id))
 
 
 def owners(batch: Batch, task: TaskRow) -> list[TaskRow]:
@@ -60,10 +70,12 @@ def change_caps(task: TaskRow, seq: int, change: pb.BudgetSet) -> None:
         ledger.set_caps(change.budget)
         ledger.set_at = seq
         task.ledger = _encode(ledger)
+        if change.HasField("spent"):
+            charge(task, change.spent.model, change.spent.usage)
 
 
-def record(batch: Batch, task: TaskRow, event: pb.Event) -> None:
-    """Follow an event of a task that is under a budget."""
+def record(batch: Batch, task: TaskRow, event: pb.Event) -> tuple[str, pb.Usage] | None:
+    """Follow an event of a task that is under a budget. Returns the model and the usage that it charged."""
     for item in event.input_taken.items:
         if item.body.HasField("budget_set"):
             change_caps(task, item.seq, item.body.budget_set)
@@ -72,6 +84,7 @@ def record(batch: Batch, task: TaskRow, event: pb.Event) -> None:
         for owner in owners(batch, task):
             charge(owner, *billed)
     task.called = meter.called.encode() or None
+    return billed
 
 
 def charge(owner: TaskRow, model: str, usage: pb.Usage) -> None:

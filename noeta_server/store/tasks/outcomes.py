@@ -6,8 +6,8 @@ from noeta_server.kernel.task.waits import budget_message, turn_result
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import blocks, pending, spending
-from noeta_server.store.tasks.records import pages
-from noeta_server.store.txn.rows import TaskRow, read_task
+from noeta_server.store.tasks.records import pages, successors
+from noeta_server.store.txn.rows import TaskRow, no_such_task
 
 _MOST_PENDING = 1000
 # A cancelled task is about to end and needs nobody, unless it is a run that waits while it cleans up.
@@ -25,6 +25,7 @@ def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
     outcome = pb.Outcome(task_id=task.id, status=status, answer=answer, error=error, last_seq=task.last_seq)
     if error:
         outcome.reason = failure_reason(status, error)
+    outcome.continued_as = last.task_ended.continued_as
     if last.waiting.HasField("blocked"):
         outcome.blocked.CopyFrom(last.waiting.blocked)
         outcome.blocked.task_id = task.id
@@ -34,9 +35,15 @@ def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
 
 
 def read_outcome(db: AnyConnection, namespace: str, task_id: str) -> pb.Outcome | None:
-    task = read_task(db, namespace, task_id)
-    if task.ended:
-        return _from_log(db, task)
+    """The outcome of this one task. If it names a successor, the run itself has none yet."""
+    task = successors.find(db, namespace, task_id)
+    if task is None or task.ended:
+        later = successors.next_id(db, namespace, task_id, task)
+        if task is None and not later:
+            raise no_such_task(task_id)
+        outcome = _from_log(db, task) if task else pb.Outcome(task_id=task_id, status=pb.TASK_STATUS_DONE)
+        outcome.continued_as = later
+        return outcome
     if task.unread and not task.blocked:
         return None
     if not task.open_requests and not task.children:

@@ -13,23 +13,25 @@ from noeta_client.errors import (
 )
 from noeta_server.kernel.task.waits import check_answer
 from noeta_server.store.tasks import blocks, effects, inbox, lifecycle, pending
-from noeta_server.store.tasks.records import blobs
+from noeta_server.store.tasks.records import blobs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.rows import TaskRow
 
 
 def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
-    task, body = batch.tasks.get(caller.namespace, request.task_id), request.body
+    task, body = _recipient(batch, caller.namespace, request), request.body
     kind, key = body.WhichOneof("kind"), inbox.key_for(body, request.dedupe_key)
     accepted = pb.Accepted(task_id=task.id, after_seq=task.last_seq)
     asked = pending.find(batch, task, body.answer.request_id) if kind == "answer" else None
-    earlier = inbox.find_key(batch, task, key)
+    # Two tasks of a line may use one request id. An answer that names the one which asked is only for it.
+    own_request = asked is not None and task.id == request.task_id
+    earlier = (inbox.find_key if own_request else inbox.find_key_in_line)(batch, task, key)
     # A denial by a deadline takes an answer's key too, but nobody may claim it as their own.
-    if earlier is not None and (asked is None or asked.answered):
+    if earlier is not None and (asked is None or asked.answered or earlier.task_id != task.id):
         if earlier.digest == inbox.digest_of(body):
-            accepted.inbox_seq, accepted.repeat = earlier.seq, True
-            return accepted
+            taker = batch.tasks.find(task.namespace, earlier.task_id) or task
+            return pb.Accepted(task_id=taker.id, inbox_seq=earlier.seq, after_seq=taker.last_seq, repeat=True)
         if kind == "answer":
             raise AlreadyAnswered(f"Request {body.answer.request_id!r} already has a different answer")
         raise DedupeConflict(f"The key {key!r} was already posted with other content; use a new key")
@@ -53,6 +55,16 @@ def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
     inbox.add(batch, task, body, key, caller.name)
     accepted.inbox_seq = task.inbox_seq
     return accepted
+
+
+def _recipient(batch: Batch, namespace: str, request: pb.PostRequest) -> TaskRow:
+    """The newest task of the line, unless this answers a request that the named task made."""
+    named, answer = batch.tasks.find(namespace, request.task_id), request.body.answer
+    if named and named.ended and answer.request_id and pending.find(batch, named, answer.request_id):
+        return named
+    return successors.lock_newest(batch, namespace, request.task_id) or batch.tasks.get(
+        namespace, request.task_id
+    )
 
 
 def _check_answer(batch: Batch, task: TaskRow, asked: pending.Asked | None, answer: pb.Answer) -> None:

@@ -12,9 +12,9 @@ from noeta_server.kernel.task.usage import Meter
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import ledgers
-from noeta_server.store.tasks.records import pages
+from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.prices import Prices
-from noeta_server.store.txn.rows import TaskRow, below, read_task
+from noeta_server.store.txn.rows import TaskRow, below
 
 _ROWS_AT_ONCE = 512
 
@@ -38,11 +38,8 @@ def stalled_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[
 
 
 def get_usage(db: AnyConnection, namespace: str, task_id: str, prices: Prices) -> pb.GetUsageResponse:
-    top = read_task(db, namespace, task_id)
-    totals: dict[str, pb.Usage] = defaultdict(pb.Usage)
-    for task in _spenders(db, top):
-        for model, usage in _bills(db, task):
-            add_usage(totals[model], usage)
+    top = successors.read_newest(db, namespace, task_id)
+    totals = _totals(db, top)
     models = [
         pb.ModelUsage(model=model, usage=usage, tokens=tokens_in(usage), usd=prices.cost(model, usage))
         for model, usage in sorted(totals.items())
@@ -54,6 +51,18 @@ def get_usage(db: AnyConnection, namespace: str, task_id: str, prices: Prices) -
         usd=sum(each.usd for each in models) if all(model in prices for model in totals) else None,
         budget=pb.Budget(tokens=ledger.tokens, usd=ledger.usd) if top.ledger else None,
     )
+
+
+def _totals(db: AnyConnection, newest: TaskRow) -> dict[str, pb.Usage]:
+    """Of a whole line. Only a ledger remembers what the line's deleted tasks spent."""
+    if newest.first_id and newest.ledger:
+        return ledgers.read(newest).by_model()
+    totals: dict[str, pb.Usage] = defaultdict(pb.Usage)
+    for top in successors.line_of(db, newest):
+        for task in _spenders(db, top) if top.children else [top]:
+            for model, usage in _bills(db, task):
+                add_usage(totals[model], usage)
+    return totals
 
 
 def _spenders(db: AnyConnection, top: TaskRow) -> Iterator[TaskRow]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import CompoundSelect, delete, exists, null, select
 
 from noeta_server.store.db.statements import Lookup, Statement, arg, unindexed
 from noeta_server.store.db.tables import origins, tasks
@@ -11,11 +11,20 @@ from noeta_server.store.txn.rows import Lock, Name, TaskRow, no_such_task, selec
 from noeta_server.store.txn.write_buffer import WriteBuffer
 
 _DELETE = Statement(delete(tasks).where(tasks.c.key == arg(0)))
-_WITH_LOGS = Lookup(
-    lambda ids: select(origins.c.id).where(unindexed(origins.c.namespace) == arg(0), origins.c.id.in_(ids)),
+
+
+def _traces_of(ids: Sequence[Any]) -> CompoundSelect[Any]:
+    """Those of the ids that have a log, and then one NULL if any of them has a successor."""
+    logs = select(origins.c.id).where(unindexed(origins.c.namespace) == arg(0), origins.c.id.in_(ids))
+    successor = exists().where(unindexed(tasks.c.namespace) == arg(0), tasks.c.first_id.in_(ids))
+    return logs.union_all(select(null()).where(successor))
+
+
+_TRACES = Lookup(
+    _traces_of,
     fixed=1,
-    # A task that this transaction has created is in the map, so its origin is never looked up here.
-    ignoring=[origins],
+    # A task that this transaction has created is in the map, so it is never looked up here.
+    ignoring=[origins, tasks],
 )
 
 
@@ -23,6 +32,8 @@ class IdentityMap:
     def __init__(self, db: WriteBuffer) -> None:
         # Ids that were looked for, and have a log but no visible row.
         self.rowless: set[Name] = set()
+        # Ids that were looked for and have no row, but may have a successor that has one.
+        self.maybe_continued: set[Name] = set()
         self._db = db
         # None stands for a task that is known not to exist.
         self._rows: dict[Name, TaskRow | None] = {}
@@ -52,8 +63,11 @@ class IdentityMap:
         if absent := [
             task_id for task_id in ids if self._rows.setdefault((namespace, task_id), None) is None
         ]:
-            found = _WITH_LOGS.rows(self._db, absent, namespace)
-            self.rowless.update((namespace, task_id) for (task_id,) in found)
+            for (task_id,) in _TRACES.rows(self._db, absent, namespace):
+                if task_id is None:
+                    self.maybe_continued.update((namespace, each) for each in absent)
+                else:
+                    self.rowless.add((namespace, task_id))
 
     def adopt(self, rows: Iterable[Sequence[Any]]) -> list[TaskRow]:
         """Return the shared object for each of these selected rows, making one where there is none yet."""

@@ -39,6 +39,9 @@ class TaskRow(msgspec.Struct, gc=False):
     digest: bytes | None = None
     # The ids of the tasks whose budgets cover it, written as `lineage` is. Its own may be the last.
     budgets: str | None = None
+    # On a successor: the id of the first task in its line, and the count that its own id ends with.
+    first_id: str | None = None
+    generation: int | None = None
 
     # Changed by claims, posts and hand-backs.
     status: pb.TaskStatus.ValueType = pb.TASK_STATUS_WAITING
@@ -125,6 +128,11 @@ class TaskRow(msgspec.Struct, gc=False):
     @property
     def tree_id(self) -> str:
         return self.root_id or self.id
+
+    @property
+    def line_id(self) -> str:
+        """The id that its creator knows it by."""
+        return self.first_id or self.id
 
     @property
     def child_lineage(self) -> str:

@@ -71,6 +71,11 @@ class Comparison:
         }
         self.unposted = ""
 
+    @property
+    def reports_to_parent(self) -> bool:
+        """Only the last task of a line tells the parent that it has ended."""
+        return self._ending is not None and not self._ending.continued_as
+
     def differences(self) -> list[Violation]:
         found = []
         if self.stored is None:
@@ -114,7 +119,9 @@ def find_unposted(db: AnyConnection, namespace: str, comparisons: Sequence[Compa
                 for child in orphans:
                     child.unposted = "its parent has ended, but it has not been cancelled"
             continue
-        ended = {effects.report_key(each.wanted).encode(): each for each in children if each.wanted.ended}
+        ended = {
+            effects.report_key(each.wanted).encode(): each for each in children if each.reports_to_parent
+        }
         for key in ended.keys() - {key for (key,) in _POSTED.rows(db, list(ended), parent.key)}:
             ended[key].unposted = "it has ended, but its parent has not been told"
 

@@ -138,7 +138,7 @@ class Replay:
         task = self.task = creation.new_row(self.batch, origin.key, origin.namespace, origin.id, created)
         task.parent_id, task.root_id = created.parent_id or None, created.root_id or None
         task.lineage, task.digest, task.last_seq = origin.lineage, origin.digest, 1
-        ledgers.start(task, created.config)
+        ledgers.start(task, created)
         task.budgets = origin.budgets
         self._recount = Recount(task) if task.ledger else None
         if created.history_from:

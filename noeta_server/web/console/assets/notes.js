@@ -13,8 +13,8 @@ const ITEMS = {
   answer: (body, by) => [{ allow: "Approved", deny: "Denied" }[body.decision] ?? "Answered", ` by ${by}`, json(body.data)],
   resume: (body, by) => [by, " resumed the task", { reuse: ", reusing the recorded result", rerun: ", running the new call" }[body.choice]],
   external: (body) => [`Signal ${body.name}`, json(body.data)],
-  child_ended: (body) => ["Child ", taskLink(body.child_id), ` ${body.status}`, detail(body.error)],
-  budget_set: (body) => ["Budget changed", json(body.budget)],
+  child_ended: (body) => ["Child ", taskLink(body.last_id ?? body.child_id), ` ${body.status}`, detail(body.error)],
+  budget_set: (body) => (body.spent ? ["An earlier task of the run spent", json(body.spent)] : ["Budget changed", json(body.budget)]),
   timer: (body) => `Timer ${body.name} fired`,
 };
 
@@ -49,7 +49,7 @@ const EVENTS = {
     event.history_from && ["Forked from ", taskLink(event.history_from), ` at step ${event.history_through}`],
   Compacted: (event) => `Steps up to ${event.through} were replaced by a summary: ${event.summary}`,
   Waiting: (event) => event.blocked && ["Blocked", detail(event.blocked.message)],
-  TaskEnded: (event) => [`Task ${event.status}`, detail(event.error)],
+  TaskEnded: (event) => (event.continued_as ? ["The run goes on as ", taskLink(event.continued_as)] : [`Task ${event.status}`, detail(event.error)]),
   ExtensionRecorded: (event) => RECORDS[`${event.extension}/${event.kind}`]?.(event.data ?? {}),
 };
 

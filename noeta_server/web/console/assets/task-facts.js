@@ -43,6 +43,8 @@ export const particulars = (task) =>
     terms([
       ["Agent", task.agent],
       ["Parent", task.parent_id && taskLink(task.parent_id)],
+      ["Began as", task.first_id && h("span.mono", task.first_id)],
+      ["Goes on as", task.continued_as && taskLink(task.continued_as)],
       ["Queue", task.queue],
       ["Runner", task.runner_id],
       ["Created", when(task.created_at)],

@@ -9,13 +9,14 @@ const SHOWN_TASKS = 500;
 
 function fold(waves, { seq, event: { extension, kind, data } }) {
   if (extension !== "workflow") return;
-  const wave = waves.at(-1);
+  // The records of concurrent waves interleave. In a log with no numbers, each belongs to the newest wave.
+  const wave = data?.call ? waves.findLast((each) => each.call === data.call) : waves.at(-1);
   const mark = ({ index = 0, child_id }, state) => wave?.tasks.set(index, { id: child_id, state });
-  if (kind === "wave_planned" && !data.offset) waves.push({ seq, name: data.name, size: data.size ?? 0, tasks: new Map() });
+  if (kind === "wave_planned" && !data.offset) waves.push({ seq, call: data.call, name: data.name, size: data.size ?? 0, tasks: new Map() });
   else if (kind === "wave_dispatched") for (const attempt of data.attempts ?? []) mark(attempt, "running");
   else if (kind === "wave_task_settled") mark(data.attempt, data.will_retry ? "running" : data.status);
   else if (kind === "wave_settled" && wave) wave.settled = data;
-  else if (kind === "stream_invalidated") for (const each of waves) each.void ||= each.seq >= data.from_seq;
+  else if (kind === "stream_invalidated") for (const each of waves) each.void ||= data.calls ? data.calls.includes(each.call) : each.seq >= data.from_seq;
 }
 
 function card({ name, size, tasks, settled, void: replaced }, runEnded) {

@@ -13,7 +13,7 @@ const WAITS = { approval: "needs approval", question: "needs an answer", externa
 export const badge = (label) => h(`span.badge.${TONES[label] ?? ""}`, label);
 export const waitLabel = (on) => WAITS[on] ?? `waiting for ${words(on)}`;
 export const taskHref = (id) => `#/tasks/${encodeURIComponent(id)}`;
-export const taskLink = (id) => h("a.mono", { href: taskHref(id), title: id }, id.slice(0, 13));
+export const taskLink = (id) => h("a.mono", { href: taskHref(id), title: id }, id.replace(/^(.{13}).*?(\.\d+)?$/s, "$1$2"));
 export const empty = (title, hint) => h("div.empty", h("strong", title), h("p", hint));
 export const loading = () => h("div.empty.loading", { role: "status" }, "Loading…");
 export const field = (label, control) => h("label.field", h("span", label), control);
@@ -22,6 +22,7 @@ export const when = (at) => (at ? h("time", { title: date(at), "data-at": at }, 
 
 export const taskBadges = (task) => [
   badge(task.blocked ? "blocked" : task.status === "waiting" ? waitLabel(task.waiting_on) : task.status),
+  task.continued_as && badge("continued"),
   task.unknown_outcomes > 0 && badge("outcome unknown"),
 ];
 
