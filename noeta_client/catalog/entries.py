@@ -121,7 +121,9 @@ class Translator:
                 yield _named(body)
 
     def _waiting(self, waiting: pb.Waiting) -> Iterator[Named]:
-        if waiting.on == pb.WAIT_ON_INPUT and not self._awaits_input:
+        if waiting.HasField("blocked"):
+            yield "Blocked", payload_of(waiting.blocked) | {"taskId": self._task_id}
+        elif waiting.on == pb.WAIT_ON_INPUT and not self._awaits_input:
             self._awaits_input = True
             turn = last_turn(waiting)
             yield "InputRequested", {"answer": turn.answer, "error": turn.error}
