@@ -1,8 +1,14 @@
-"""PostgreSQL plans a prepared statement while its tables are small, and keeps that plan as they grow."""
+"""The hot queries read only the rows that they need."""
 
 import asyncio
+import re
 
+from sqlalchemy import NullPool
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from noeta_client import v1 as pb
 from noeta_server.store import open_store
+from noeta_server.store.dispatch import claims
 from tests.support.stores import CALLED, User, Worker, turn_over
 
 WAVES, TASKS = 12, 100
@@ -16,6 +22,7 @@ OTHERS = (
 
 
 async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres):
+    """PostgreSQL plans a prepared statement while its tables are small, and keeps that plan as they grow."""
     name = postgres.new_database()
     async with open_store(postgres.url(name)) as store:
         worker, user = await Worker(store).start(), User(store)
@@ -32,3 +39,21 @@ async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres):
 
     # About 32 are needed. Scanning the namespace for each batch reads twice that, and more with each wave.
     assert TASKS * WAVES < int(postgres.sql(READ, name)) < 48 * TASKS * WAVES
+
+
+async def test_a_claim_reads_one_range_of_an_index_and_sorts_nothing(store, db_url):
+    registration = pb.RegisterRequest(runner={"id": "r"}, agents=[{"name": "desk"}], queues=["default"])
+    query = claims._terms_for("default", registration.SerializeToString()).due
+    on_sqlite = db_url.startswith("sqlite")
+    url = db_url.replace("sqlite:", "sqlite+aiosqlite:").replace("postgresql:", "postgresql+asyncpg:")
+    async with create_async_engine(url, poolclass=NullPool).connect() as db:
+        if not on_sqlite:
+            await db.exec_driver_sql("SET enable_seqscan = off")
+        sql, arrange = query._compile(db.dialect)
+        explain = "EXPLAIN QUERY PLAN" if on_sqlite else "EXPLAIN"
+        rows = await db.exec_driver_sql(f"{explain} {sql}", arrange((1.0, 1, 7, 10)))
+    plan = "\n".join(row[-1] for row in rows)
+
+    assert "tasks_claimable" in plan
+    assert re.search(r"<expr><\?|Index Cond:.*COALESCE.* <= ", plan)
+    assert "Sort" not in plan and "TEMP B-TREE" not in plan

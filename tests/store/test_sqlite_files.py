@@ -40,11 +40,12 @@ async def refusal(db_url):
     return str(caught.value)
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
 async def test_the_migrations_build_the_declared_tables(store, db_url, path, tmp_path):
     with sqlalchemy.create_engine(db_url, poolclass=sqlalchemy.NullPool).connect() as db:
         context = MigrationContext.configure(db, opts={"version_table": tables.VERSION_TABLE})
         assert compare_metadata(context, tables.metadata) == []
-    # Alembic does not compare the conditions of partial indexes.
+    # Alembic does not compare the conditions of partial indexes, or indexes on expressions.
     declared = tmp_path / "declared.db"
     tables.metadata.create_all(
         sqlalchemy.create_engine(f"sqlite:///{declared}", poolclass=sqlalchemy.NullPool)

@@ -170,7 +170,8 @@ class _Move:
         if not new.root_id:
             batch.db.defer(purging.LIST_TREE, (self._job.id, new.id, 0.0))
         if not new.ended:
-            new.review_at, new.due_at = NOT_YET, None if new.due_at is None else NOT_YET
+            new.review_at = NOT_YET
+            new.ready_at = None if new.claimable_at is None else NOT_YET
         new.epoch = max(new.epoch, retired.first_epoch(batch, self._namespace))
         batch.tasks.add(new)
         origins.add(batch, self._staged.earlier.origins[new.id]._replace(key=new.key, epoch_floor=new.epoch))

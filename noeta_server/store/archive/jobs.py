@@ -116,8 +116,8 @@ def _publish(batch: Batch, job: Job) -> bool:
         batch.tasks.load(job.namespace, ids)
         # They are visible already, so a post may have given them other times.
         for task in filter(None, (batch.tasks.find(job.namespace, task_id) for task_id in ids)):
-            if task.due_at == NOT_YET:
-                task.due_at = task.updated_at if task.wake_at is None else task.wake_at
+            if task.ready_at == NOT_YET:
+                task.ready_at = task.updated_at if task.wake_at is None else None
             if task.review_at == NOT_YET:
                 task.review_at = task.updated_at if task.cancelled else None
         batch.outbox.readied = True

@@ -13,10 +13,12 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    TextClause,
+    func,
     text,
 )
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -26,14 +28,15 @@ metadata = MetaData()
 # Only a column declared INTEGER becomes SQLite's own row id.
 _RowId = BigInteger().with_variant(Integer(), "sqlite")
 _IS_ROOT = text("parent_id IS NULL")
+_CLAIMABLE_AT = "coalesce(lease_until, ready_at, wake_at)"
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
 
-def _partial(name: str, *columns: str, having: str, unique: bool = False) -> Index:
-    """An index of only the rows that have a value in one column."""
+def _partial(name: str, *columns: str | TextClause, having: str, unique: bool = False) -> Index:
+    """An index of only the rows that have a value in one column or expression."""
     where = text(f"{having} IS NOT NULL")
     return Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
 
@@ -64,7 +67,8 @@ tasks = Table(
     Column("answer", LargeBinary),
     Column("error", LargeBinary),
     Column("wake_at", Double),
-    Column("due_at", Double),
+    Column("ready_at", Double),
+    Column("lease_until", Double),
     Column("review_at", Double),
     Column("refused_at", Double),
     Column("runner_id", Text),
@@ -100,7 +104,7 @@ tasks = Table(
     Index("tasks_by_agent", "namespace", "agent", "status", "key"),
     Index("tasks_roots", "namespace", "status", "key", sqlite_where=_IS_ROOT, postgresql_where=_IS_ROOT),
     _partial("tasks_unknown", "namespace", "key", having="unknown_outcomes"),
-    _partial("tasks_due", "namespace", "queue", "agent", "due_at", having="due_at"),
+    _partial("tasks_claimable", "namespace", "queue", "agent", text(_CLAIMABLE_AT), having=_CLAIMABLE_AT),
     _partial("tasks_claimed", "runner_id", "namespace", having="runner_id"),
     _partial("tasks_by_parent", "parent_id", "key", having="parent_id"),
     _partial("tasks_by_root", "root_id", "key", having="root_id"),
@@ -110,6 +114,9 @@ tasks = Table(
     _partial("tasks_blocked_in_tree", "root_id", "namespace", having="block_cause"),
     _partial("tasks_to_review", "review_at", having="review_at"),
 )
+# When a runner may next claim a task, or null if none may. `tasks_claimable` indexes this very expression,
+# so one range of that index holds the ready tasks, the due timers and the expired leases, oldest first.
+CLAIMABLE_AT = func.coalesce(tasks.c.lease_until, tasks.c.ready_at, tasks.c.wake_at)
 
 # origins.Origin says what the columns mean, and has them in the same order.
 origins = Table(

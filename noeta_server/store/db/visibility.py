@@ -10,8 +10,8 @@ from noeta_server.store.db.tables import job_trees, jobs, origins, tasks
 # The states of a job. An import becomes PUBLISHING once all of it is written, or DELETING if it fails.
 IMPORTING, PUBLISHING, DELETING = "importing", "publishing", "deleting"
 
-# An import gives this as `review_at` to each live task, and as `due_at` to each that has one, until it
-# publishes the task. So claims and the janitor pass over those tasks without having to look at `jobs`.
+# Until an import publishes its tasks, it gives this time as `review_at` to each live one, and as `ready_at`
+# to each that is ready or has a timer. So claims and the janitor skip them without having to look at `jobs`.
 NOT_YET = 1e18
 
 # A count, since PostgreSQL may turn NOT EXISTS into a join that reads all of `job_trees`.

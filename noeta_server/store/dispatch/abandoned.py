@@ -80,7 +80,7 @@ def end(batch: Batch, name: Name, state: TaskState, after_seq: int) -> int | Non
 
 def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str] | None:
     """The status and the error that the store should end it with, if it should."""
-    leased = task.runner_id is not None and (batch.takeovers_paused or (task.due_at or 0) > batch.now)
+    leased = task.runner_id is not None and (batch.takeovers_paused or not task.lease_expired(batch.now))
     if task.ended or leased:
         return None
     fatal = suspects.losses(task) >= suspects.FATAL

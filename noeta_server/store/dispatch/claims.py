@@ -9,7 +9,7 @@ from sqlalchemy import case, exists, func, literal, null, or_, select
 
 from noeta_client import v1 as pb
 from noeta_server.store.db.statements import Lookup, Statement, arg
-from noeta_server.store.db.tables import events, refusals, tasks
+from noeta_server.store.db.tables import CLAIMABLE_AT, events, refusals, tasks
 from noeta_server.store.db.tables import inbox as items
 from noeta_server.store.dispatch import runners
 from noeta_server.store.tasks import inbox, lifecycle, suspects
@@ -62,14 +62,14 @@ def _terms_for(namespace: str, registration: bytes) -> _Terms:
             tasks.c.namespace == namespace,
             tasks.c.queue.in_([literal(queue) for queue in hosts.queues]),
             tasks.c.agent.in_([literal(agent.name) for agent in hosts.agents] or [null()]),
-            tasks.c.due_at <= arg(0),
+            arg(0) >= CLAIMABLE_AT,
             held <= arg(1),
             # A runner that asks for work is alive, so it may well be running its own overdue tasks.
             or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != hosts.runner.id),
             tasks.c.takeovers + held < arg(2),
             ~refused,
         )
-        .order_by(tasks.c.due_at)
+        .order_by(CLAIMABLE_AT)
         .limit(arg(3))
         .with_for_update(skip_locked=True)
     )
@@ -87,7 +87,7 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
         held = runners.held_tasks(batch, namespace, runner.id)
         given = [task for task in held if task.claim_number == number]
         for task in given:
-            task.due_at = batch.now + batch.settings.lease_s
+            lifecycle.renew_lease(batch, task)
     if not given:
         given = _choose(batch, namespace, request, _terms_for(namespace, known.registration))
         for task in given:

@@ -100,10 +100,10 @@ def renew(batch: Batch, namespace: str, request: pb.RenewRequest) -> pb.RenewRes
     listed_through = request.listed_through if request.HasField("listed_through") else math.inf
     for task in held_tasks(batch, namespace, runner.id):
         if listed.pop((task.id, task.epoch), None) is not None or task.claim_number > listed_through:
-            task.due_at = batch.now + batch.settings.lease_s
+            lifecycle.renew_lease(batch, task)
             if task.unread:
                 response.words.append(task.word())
-        elif (task.due_at or 0) <= batch.now:
+        elif task.lease_expired(batch.now):
             # The runner has dropped it. Its own polls skip tasks that it holds, and there may be no other.
             lifecycle.void_claim(batch, task)
     response.lost.extend(listed.values())

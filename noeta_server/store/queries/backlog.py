@@ -3,15 +3,15 @@
 from sqlalchemy import Connection, func, select
 
 from noeta_client import v1 as pb
-from noeta_server.store.db.tables import tasks
+from noeta_server.store.db.tables import CLAIMABLE_AT, tasks
 from noeta_server.store.tasks.blocks import IS_BLOCKED
 from noeta_server.telemetry.readings import Backlog, Gauges
 
 
 def by_queue(db: Connection, now: float) -> list[Backlog]:
     due = (
-        select(tasks.c.queue, func.count(), func.min(tasks.c.due_at))
-        .where(tasks.c.due_at <= now, tasks.c.runner_id.is_(None))
+        select(tasks.c.queue, func.count(), func.min(CLAIMABLE_AT))
+        .where(now >= CLAIMABLE_AT, tasks.c.runner_id.is_(None))
         .group_by(tasks.c.queue)
     )
     return [Backlog(queue, count, now - oldest) for queue, count, oldest in db.execute(due)]

@@ -94,8 +94,8 @@ class _Explainer:
             yield from self._waiting(task)
         elif task.runner_id is None:
             yield self._unclaimed(task) or self._queued(task)
-        elif (task.due_at or 0) <= self._now:
-            text = f"The lease of runner {task.runner_id} ran out {self._ago(task.due_at or 0)}."
+        elif task.lease_expired(self._now):
+            text = f"The lease of runner {task.runner_id} ran out {self._ago(task.lease_until or 0)}."
             yield pb.FINDING_KIND_RUNNER_LOST, text, "Any runner that hosts its agent takes it over"
             yield from filter(None, [self._unclaimed(task)])
         else:
@@ -127,7 +127,7 @@ class _Explainer:
         return pb.FINDING_KIND_NO_RUNNER, text, remedy
 
     def _queued(self, task: TaskRow) -> _Said:
-        text = f"It became ready {self._ago(task.due_at or self._now)}, and waits for room on a runner."
+        text = f"It became ready {self._ago(task.ready_at or self._now)}, and waits for room on a runner."
         if task.takeovers >= suspects.SUSPECT:
             text += f" It has lost {task.takeovers} runners in a row, so it runs apart from healthy tasks."
         return pb.FINDING_KIND_QUEUED, text, "Add runners, or raise their --concurrency"

@@ -14,7 +14,8 @@ _KEPT_CHARS = 1000
 
 def make_ready(batch: Batch, task: TaskRow) -> None:
     _stop_waiting(task, pb.TASK_STATUS_READY)
-    task.runner_id, task.due_at = None, batch.now
+    _drop_claim(task)
+    task.ready_at = batch.now
     batch.outbox.readied = True
 
 
@@ -35,7 +36,8 @@ def forget_why_waiting(task: TaskRow) -> None:
 def block(task: TaskRow, blocked: pb.Blocked) -> None:
     """Park a task with no claim and no timer. Its unread items stay unread until `unblock`."""
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, pb.WAIT_ON_EXTERNAL
-    task.runner_id = task.due_at = task.wake_at = None
+    _drop_claim(task)
+    task.ready_at = task.wake_at = None
     task.block_cause, task.block_version = blocked.cause, clip(blocked.version, _KEPT_CHARS).encode()
     task.block_message = clip(blocked.message, _KEPT_CHARS).encode()
 
@@ -60,34 +62,41 @@ def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> 
         block(task, waiting.blocked)
         return
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, waiting.on
+    task.ready_at = None
     task.wake_at = waiting.until if waiting.HasField("until") else None
     if task.budgets:
         task.stalled = budget_message(waiting).encode() or None
     if not keep_claim:
-        task.runner_id, task.due_at = None, task.wake_at
+        _drop_claim(task)
     if task.unread:
         wake(batch, task)
 
 
 def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
     _stop_waiting(task, status)
-    task.runner_id = task.due_at = task.review_at = None
+    _drop_claim(task)
+    task.ready_at = task.review_at = None
 
 
 def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:
     if metrics.meters:
-        waited_s = batch.now - (task.due_at or batch.now)
+        waited_s = batch.now - (task.claimable_at or batch.now)
         batch.outbox.grants.append(Grant(task.queue, waited_s, task.runner_id is not None))
     if task.runner_id is not None:
         suspects.count_lost_claim(batch, task)
     resume(task)
-    task.runner_id, task.claim_number, task.due_at = (
-        runner_id,
-        claim_number,
-        batch.now + batch.settings.lease_s,
-    )
+    task.runner_id, task.claim_number, task.ready_at = runner_id, claim_number, None
+    renew_lease(batch, task)
     task.epoch += 1
     task.entry, task.withheld = 0, None
+
+
+def renew_lease(batch: Batch, task: TaskRow) -> None:
+    task.lease_until = batch.now + batch.settings.lease_s
+
+
+def _drop_claim(task: TaskRow) -> None:
+    task.runner_id = task.lease_until = None
 
 
 def void_claim(batch: Batch, task: TaskRow) -> None:

@@ -8,7 +8,7 @@ from sqlalchemy import func, select, update
 
 from noeta_client import v1 as pb
 from noeta_server.store.db.statements import Statement, arg
-from noeta_server.store.db.tables import runners, tasks
+from noeta_server.store.db.tables import CLAIMABLE_AT, runners, tasks
 from noeta_server.store.db.visibility import NOT_YET
 from noeta_server.store.txn.batch import Batch
 
@@ -16,11 +16,14 @@ from noeta_server.store.txn.batch import Batch
 NOTICED_S = 1.0
 
 # An import holds back its tasks with NOT_YET, which is not a time and must stay as it is.
-_IS_READY = (tasks.c.status == pb.TASK_STATUS_READY) & (tasks.c.due_at < NOT_YET)
-_LAST_IN_QUEUE = Statement(select(func.max(tasks.c.due_at)).where(tasks.c.due_at > arg(0), _IS_READY))
-_SHIFT_QUEUE = Statement(update(tasks).values(due_at=tasks.c.due_at - arg(0)).where(_IS_READY))
+# For a ready task CLAIMABLE_AT equals `ready_at`, and testing it lets these statements use its index.
+_IS_READY = (tasks.c.status == pb.TASK_STATUS_READY) & (CLAIMABLE_AT < NOT_YET)
+_LAST_IN_QUEUE = Statement(select(func.max(tasks.c.ready_at)).where(arg(0) < CLAIMABLE_AT, _IS_READY))
+_SHIFT_QUEUE = Statement(update(tasks).values(ready_at=tasks.c.ready_at - arg(0)).where(_IS_READY))
 _CAP_LEASES = Statement(
-    update(tasks).values(due_at=arg(0)).where(tasks.c.runner_id.is_not(None), tasks.c.due_at > arg(0))
+    update(tasks)
+    .values(lease_until=arg(0))
+    .where(tasks.c.runner_id.is_not(None), tasks.c.lease_until > arg(0))
 )
 _CAP_REVIEWS = Statement(
     update(tasks).values(review_at=arg(0)).where(tasks.c.review_at > arg(0), tasks.c.review_at < NOT_YET)

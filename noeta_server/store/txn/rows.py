@@ -49,9 +49,12 @@ class TaskRow(msgspec.Struct, gc=False):
     title: bytes | None = None
     answer: bytes | None = None
     error: bytes | None = None
+    # The timer of a waiting task.
     wake_at: float | None = None
-    # When it can next be claimed: since it became ready, when it wakes, or when its lease runs out.
-    due_at: float | None = None
+    # The place of a ready task in its queue, which is the time when it became ready.
+    ready_at: float | None = None
+    # When the lease of a claimed task runs out.
+    lease_until: float | None = None
     # When the janitor should ask whether any runner will end it.
     review_at: float | None = None
     # When a runner first said that it cannot run it, unless another has run it since.
@@ -109,6 +112,16 @@ class TaskRow(msgspec.Struct, gc=False):
     def may_need_person(self) -> bool:
         """Whoever waits on one of its ancestors may have an outcome because of it."""
         return bool(self.open_requests or self.stalled) or self.blocked
+
+    @property
+    def claimable_at(self) -> float | None:
+        """The value of `tables.CLAIMABLE_AT` for this row."""
+        if self.lease_until is not None:
+            return self.lease_until
+        return self.wake_at if self.ready_at is None else self.ready_at
+
+    def lease_expired(self, now: float) -> bool:
+        return self.lease_until is None or self.lease_until <= now
 
     @property
     def unread(self) -> int:

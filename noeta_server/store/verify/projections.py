@@ -27,7 +27,7 @@ _SHOWN_CHARS = 80
 _SHOWN_REQUESTS = 5
 # What only the row knows. Without it the task is as after a crash of its runner.
 _HISTORY_OF_CLAIMS = ("claim_number", "takeovers", "entry", "withheld", "refused_at", "review_at")
-_CLAIM = ("status", "waiting_on", "wake_at", "due_at", "runner_id")
+_CLAIM = ("status", "waiting_on", "wake_at", "ready_at", "lease_until", "runner_id")
 
 _REQUESTS = Lookup(
     lambda keys: (
@@ -170,13 +170,14 @@ def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
 def _claim_fits(stored: TaskRow, derived: TaskRow) -> bool:
     """Claims leave no event, so a live task may be ready or running whatever its log ends with."""
     held, wait = stored.runner_id is not None, (stored.waiting_on, stored.wake_at)
-    if derived.ended:
+    if derived.ended or held != (stored.lease_until is not None):
         return False
     if stored.status == pb.TASK_STATUS_WAITING:
-        due = stored.due_at is not None if held else stored.due_at in (derived.wake_at, NOT_YET)
-        return due and derived.status == stored.status and wait == (derived.waiting_on, derived.wake_at)
+        unqueued = stored.ready_at in (None, NOT_YET)
+        return unqueued and derived.status == stored.status and wait == (derived.waiting_on, derived.wake_at)
     status = pb.TASK_STATUS_RUNNING if held else pb.TASK_STATUS_READY
-    return stored.status == status and stored.due_at is not None and wait == (pb.WAIT_ON_UNSPECIFIED, None)
+    queued = stored.ready_at is not None
+    return stored.status == status and queued != held and wait == (pb.WAIT_ON_UNSPECIFIED, None)
 
 
 def rebuild(batch: Batch, replay: Replay) -> list[Violation]:
