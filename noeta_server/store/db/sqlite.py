@@ -1,6 +1,7 @@
 """A SQLite file, which one store owns."""
 
 import asyncio
+import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,11 @@ _READERS = 4
 # On a disk this quick, the hop to a thread and back costs about as much as the commit.
 _QUICK_COMMIT_S = 0.001
 _WRITER_PRAGMAS = ("synchronous=FULL", "fullfsync=ON", "cache_size=-32768", "journal_size_limit=67108864")
+
+# For each None or bytes that it binds, sqlite3 searches for an adapter, and a search that fails is slow: it
+# took a sixth of the time of an append. These adapters are built-in functions that return the value as it is.
+sqlite3.register_adapter(type(None), {None: None}.get)
+sqlite3.register_adapter(bytes, bytes)
 
 
 @asynccontextmanager
