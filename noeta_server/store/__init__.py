@@ -4,6 +4,6 @@ from noeta_server.store.db.database import CannotOpen
 from noeta_server.store.store import Store, open_store
 from noeta_server.store.tasks.records.pages import Page
 from noeta_server.store.txn.callers import ROOT, Caller, Role
-from noeta_server.store.txn.wakeups import Follower, Words
+from noeta_server.store.txn.wakeups import Follower, InboxNotices
 
-__all__ = ["ROOT", "Caller", "CannotOpen", "Follower", "Page", "Role", "Store", "Words", "open_store"]
+__all__ = ["ROOT", "Caller", "CannotOpen", "Follower", "InboxNotices", "Page", "Role", "Store", "open_store"]

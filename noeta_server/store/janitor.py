@@ -1,4 +1,6 @@
-"""The store's own rounds: ending abandoned tasks, firing schedules, and polling behind the wake-ups."""
+"""The store's periodic work: ending abandoned tasks, firing schedules, deleting what has expired, finishing
+interrupted jobs, and polling for changes whose notification was missed.
+"""
 
 import asyncio
 import logging
@@ -26,7 +28,8 @@ from noeta_server.store.txn.writer import Writer
 log = logging.getLogger(__name__)
 
 _SWEEP_S = 0.5
-# Ending a task takes several statements and a read, which live calls queue behind.
+# Only a few tasks are ended together, since each takes several statements and clients' calls wait behind
+# them.
 _ENDS_AT_ONCE = 16
 _POLL_S = 2.0
 _EXPIRE_S = 60.0
@@ -120,11 +123,11 @@ class Janitor:
         await self._jobs.resume()
 
     async def broadcast(self) -> None:
-        """Reach the descendants that were too many for the transaction that posted to them."""
+        """Finish the broadcasts that had too many descendants to reach in one transaction."""
         await broadcasts.finish(self._database, self._parts)
 
     async def poll(self) -> None:
-        """One read, for all followers, of what a commit in this process may not have announced."""
+        """Check every followed task and watching runner for changes that were not announced here."""
         await self.refresh(self._wakeups.followers, self._wakeups.runners)
 
     async def refresh(self, task_names: Collection[Name], runner_names: Collection[Name]) -> None:
@@ -135,11 +138,11 @@ class Janitor:
             for follower in self._wakeups.followers.get((task.namespace, task.id), ()):
                 if task.version > follower.version or needs_person:
                     follower.version = task.version
-                    follower.doubt()
+                    follower.request_read()
 
 
 def _followed(db: Connection, names: list[Name]) -> list[tuple[TaskRow, bool]]:
-    """Each task, and whether a request, a spent budget or a block in its tree is waiting for a person."""
+    """Read each task, and whether a request, a spent budget or a block in its tree waits for a person."""
     by_namespace: dict[str, list[str]] = {}
     for namespace, task_id in names:
         by_namespace.setdefault(namespace, []).append(task_id)

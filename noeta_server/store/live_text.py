@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _POLL_S = 0.05
 _KEPT_S = 2.0
 
-# Only PostgreSQL has it, so it is apart from the other tables.
+# Only PostgreSQL has this table, so it is not declared with the others.
 _pieces = Table(
     "live_text",
     MetaData(),

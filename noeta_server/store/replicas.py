@@ -1,4 +1,7 @@
-"""What stores that share a PostgreSQL database tell each other. All of it is hints, with polling behind."""
+"""Notifications between stores that share a PostgreSQL database.
+
+They are only hints: polling finds whatever a lost one would have said.
+"""
 
 import asyncio
 import base64
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 _CHANNEL = "noeta"
 # NOTIFY takes a lock on the whole database, so it is sent after the commit, and for many commits at once.
 _NOTIFY_S = 0.01
-# Before base64, under PostgreSQL's 8,000 bytes.
+# PostgreSQL limits a payload to 8,000 bytes. This is the size before base64, with room to spare.
 _PAYLOAD_BYTES = 5_000
 # How often followers are polled while no notification can arrive.
 _DEAF_POLL_S = 0.1
@@ -117,7 +120,7 @@ class Replicas:
         else:
             started = time.monotonic()
             await self._janitor.poll()
-            # However many follow, polling takes at most a fifth of the store's time.
+            # However many followers there are, polling takes at most a fifth of the store's time.
             await asyncio.sleep(max(_DEAF_POLL_S, 4 * (time.monotonic() - started)))
 
 

@@ -1,4 +1,7 @@
-"""The store's interface. Requests arrive validated; refusals are `noeta_client.errors`."""
+"""The store's interface.
+
+It expects validated requests, and refuses one by raising from `noeta_client.errors`.
+"""
 
 import asyncio
 import hashlib
@@ -98,7 +101,7 @@ class Store:
         follower: Follower | None = None,
         traceparent: str = "",
     ) -> pb.Accepted:
-        """A `follower` is attached to the task by the commit itself, which saves it a read."""
+        """Create a task. The commit attaches `follower` to it, which saves the follower a read."""
         task_id = creation.task_id_for(caller, request)
         return await self._accept(
             caller,
@@ -127,7 +130,7 @@ class Store:
         if follower is not None and follower.name is None:
             # A repeated create names a task that has been deleted, whose successors go on.
             self.wakeups.attach(follower, (caller.namespace, accepted.task_id))
-            follower.doubt()
+            follower.request_read()
         return accepted
 
     async def set_budget(self, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
@@ -167,7 +170,7 @@ class Store:
             if len(entries) == 1:
                 failed = pb.AppendResult(failure=fault.failure())
                 return pb.AppendResponse(results=[failed], now=self._writer.clock())
-        # Whatever broke the transaction must fail only its own entry.
+        # One entry broke the transaction. Each is now tried alone, so that only that one fails.
         response = pb.AppendResponse()
         for entry in entries:
             response.MergeFrom(await self.append(caller, pb.AppendRequest(entries=[entry])))
@@ -199,9 +202,12 @@ class Store:
             [lease.task_id for lease in request.leases],
         )
 
-    async def inbox_words(self, caller: Caller, runner: pb.RunnerIdentity) -> list[pb.InboxWord]:
-        """What is already unread in the runner's tasks. Enter `wakeups.words` first, to miss nothing."""
-        return await self._read(runners.unread_words, caller.namespace, runner)
+    async def unread_notices(self, caller: Caller, runner: pb.RunnerIdentity) -> list[pb.InboxWord]:
+        """Read which of the runner's tasks have unread items.
+
+        To miss none, enter `wakeups.inbox_notices` first.
+        """
+        return await self._read(runners.unread_notices, caller.namespace, runner)
 
     async def read_page(
         self,
@@ -220,11 +226,14 @@ class Store:
     async def outcome(
         self, caller: Caller, task_id: str, follower: Follower | None = None
     ) -> pb.Outcome | None:
-        """With the task's `follower`, this reads the database only if the commits left it in doubt."""
+        """Return the task's outcome, if it has one.
+
+        With a `follower`, this reads only if `needs_read` is set.
+        """
         if follower is not None:
-            if follower.outcome is not None or not follower.in_doubt:
+            if follower.outcome is not None or not follower.needs_read:
                 return follower.outcome
-            follower.in_doubt = False
+            follower.needs_read = False
         return await self._read_shared(outcomes.read_outcome, caller.namespace, task_id)
 
     async def newest_id(self, caller: Caller, task_id: str) -> str:
@@ -259,7 +268,7 @@ class Store:
         return await self._read(tokens.list_page, request)
 
     async def find_callers(self, digests: Sequence[bytes]) -> dict[bytes, Caller]:
-        """Whose each hash is, for those that belong to a valid token, session or sign-in link."""
+        """Map each hash that belongs to a valid token, session or sign-in link to its caller."""
         now = self._writer.clock()
         return await self._read(lambda db: tokens.find(db, digests) | sessions.find(db, digests, now))
 
@@ -317,7 +326,7 @@ class Store:
         return pb.PutBlobResponse(blob_id=blob_id, size=len(data))
 
     async def get_blob(self, caller: Caller, request: pb.GetBlobRequest) -> AsyncIterator[pb.GetBlobResponse]:
-        """The range in chunks that are ready to send; always at least one."""
+        """Return the requested range in chunks that are ready to send. There is always at least one."""
         size = await self._read(blobs.size_of, caller.namespace, request.blob_id)
         for start, end in blobs.spans(request, size):
             chunk = await self._read(blobs.read_span, caller.namespace, request.blob_id, start, end)
@@ -331,5 +340,5 @@ class Store:
         return pb.PutSnapshotResponse()
 
     async def get_snapshot(self, caller: Caller, request: pb.GetSnapshotRequest) -> tuple[int, bytes] | None:
-        """The seq and all of the bytes."""
+        """Return the seq that the task's snapshot was taken at, and the snapshot's bytes."""
         return await self._read(snapshots.get, caller.namespace, request)

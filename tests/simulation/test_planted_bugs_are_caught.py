@@ -11,7 +11,7 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.agent import calls
 from noeta_server.runner.leases import identity
 from noeta_server.store.dispatch import claims, runners
-from noeta_server.store.tasks import appends, effects, inbox, lifecycle
+from noeta_server.store.tasks import appends, applying, inbox, lifecycle
 from noeta_server.store.txn.write_buffer import WriteBuffer
 from tests.simulation.run import simulate
 
@@ -44,8 +44,8 @@ def unsafe_tools_restart(refusal, state, call, verdict):
 
 
 def never_withheld_for(reason):
-    def bug(hindrance, *args):
-        result = hindrance(*args)
+    def bug(why_withheld, *args):
+        result = why_withheld(*args)
         return None if result and result.withheld == reason else result
 
     return bug
@@ -93,9 +93,13 @@ def planted(rule, *where_and_what, marks=()):
         planted("second_result", appends, "append", no_repeat_or_seq_check, marks=_LONG),
         planted("lost_wake_up", lifecycle, "wait", hand_back_ignores_the_inbox),
         planted("unsafe_effect_twice", calls, "_refusal", unsafe_tools_restart),
-        planted("done_over_unread", appends, "_hindrance", never_withheld_for(pb.WITHHELD_UNREAD)),
+        planted("done_over_unread", appends, "_withheld_by_inbox", never_withheld_for(pb.WITHHELD_UNREAD)),
         planted(
-            "intent_after_cancel", appends, "_hindrance", never_withheld_for(pb.WITHHELD_CANCEL), marks=_LONG
+            "intent_after_cancel",
+            appends,
+            "_withheld_by_inbox",
+            never_withheld_for(pb.WITHHELD_CANCEL),
+            marks=_LONG,
         ),
         planted(
             "offered_after_hand_back", WriteBuffer, "flushed_for", refusals_are_read_before_they_are_written
@@ -105,7 +109,7 @@ def planted(rule, *where_and_what, marks=()):
         planted("one_claim_for_two_runners", identity, "new_identity", the_identity_comes_with_the_image),
         planted("live_claim_ended_by_register", identity.Slot, "dead_runner", a_copied_slot_is_believed),
         planted("post_twice", inbox, "key_for", keys_are_forgotten, marks=_LONG),
-        planted("never_finished", effects, "tell_parent", parents_are_not_told, marks=_LONG),
+        planted("never_finished", applying, "tell_parent", parents_are_not_told, marks=_LONG),
     ],
 )
 def test_a_planted_bug_breaks_its_rule(monkeypatch, rule, module, name, bug):

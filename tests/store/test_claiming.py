@@ -12,7 +12,7 @@ from noeta_server.store.dispatch import runners
 from tests.support.stores import CALLED, LEASE, ME, Worker, replied, turn_over
 
 
-async def test_claims_are_oldest_first_and_only_for_what_is_hosted(store, user, worker, clock):
+async def test_claims_are_oldest_first_and_only_for_the_runners_agents_and_queues(store, user, worker, clock):
     await Worker(store, "r2", agents=["other"]).start()
     await user.create(agent="other"), await user.create(queue="gpu"), await user.create(None)
     ids = []
@@ -63,11 +63,11 @@ async def test_a_kept_claim_waits_and_hears_of_posts(store, user, worker):
     held = await worker.one()
     assert (await held.append(turn_over("so far"), keep_claim=True)).held
     assert (await user.outcome(task_id)).answer == "so far"
-    with store.wakeups.words(ME, worker.identity) as words:
+    with store.wakeups.inbox_notices(ME, worker.identity) as notices:
         await user.post(task_id, external={"name": "poke"})
-        assert words.changed.is_set()
+        assert notices.changed.is_set()
         expected = [pb.InboxWord(task_id=task_id, last_seq=2)]
-        assert words.take() == await store.inbox_words(ME, worker.identity) == expected
+        assert notices.take() == await store.unread_notices(ME, worker.identity) == expected
     assert await worker.claim() == []
     assert [item.seq for item in (await held.append()).unread.items] == [2]
 

@@ -74,11 +74,11 @@ class ClaimService:
         self, request: pb.WatchInboxesRequest, caller: Caller
     ) -> AsyncIterator[pb.WatchInboxesResponse]:
         check_runner(request.runner)
-        with self._store.wakeups.words(caller, request.runner) as words:
-            yield pb.WatchInboxesResponse(words=await self._store.inbox_words(caller, request.runner))
+        with self._store.wakeups.inbox_notices(caller, request.runner) as notices:
+            yield pb.WatchInboxesResponse(words=await self._store.unread_notices(caller, request.runner))
             while True:
-                await self._streams.wait(words.changed, streams.HEARTBEAT_S)
-                yield pb.WatchInboxesResponse(words=words.take())
+                await self._streams.wait(notices.changed, streams.HEARTBEAT_S)
+                yield pb.WatchInboxesResponse(words=notices.take())
 
     async def Publish(self, request: pb.PublishRequest, caller: Caller) -> pb.PublishResponse:
         for piece in request.texts:

@@ -102,7 +102,7 @@ class _Cursor:
         texts = self._live_text()
         for text in texts:
             yield text
-        if texts and follower.version == self._version_read and not follower.in_doubt:
+        if texts and follower.version == self._version_read and not follower.needs_read:
             # Live text alone needs no read of the database.
             return
         self._version_read = follower.version
@@ -110,7 +110,7 @@ class _Cursor:
         if self._to_outcome:
             outcome = await self._store.outcome(self._caller, self._task_id, follower)
         else:
-            follower.in_doubt = False
+            follower.needs_read = False
         # A deleted task that has a successor has an outcome, but no events.
         more = follower.events and (outcome is None or outcome.last_seq > 0)
         while more:

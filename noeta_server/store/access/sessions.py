@@ -9,7 +9,7 @@ from noeta_server.store.db.tables import sessions, tokens
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import ROOT, Caller, Role
 
-# A link may be printed to a log, so it must soon be worthless.
+# A link may be printed to a log, so it expires quickly.
 LINK_S = 5 * 60
 SESSION_S = 30 * 24 * 3600
 # Even a token that may only read can sign in, and it must not be able to fill the database.
@@ -17,7 +17,10 @@ _MOST_PER_TOKEN = 1000
 
 
 def create_link(batch: Batch, token_digest: bytes, digest: bytes) -> float:
-    """Returns when the link expires. Expired rows, and the token's surplus ones, are deleted first."""
+    """Store a link and return when it expires.
+
+    Expired rows, and the token's oldest over its limit, are deleted.
+    """
     surplus = (
         select(sessions.c.digest)
         .where(sessions.c.token_digest == token_digest)

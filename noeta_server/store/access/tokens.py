@@ -38,7 +38,7 @@ def create(batch: Batch, request: pb.CreateTokenRequest, digest: bytes, by: str)
 
 
 def revoke(batch: Batch, namespace: str, name: str) -> bytes | None:
-    """The hash of the token, if there was one."""
+    """Delete a token. Returns its hash, or None if there was no such token."""
     digest = batch.db.scalar(select(tokens.c.digest).where(_named(namespace, name)).with_for_update())
     batch.db.execute(delete(tokens).where(_named(namespace, name)))
     return None if digest is None else bytes(digest)

@@ -20,6 +20,6 @@ async def copy_to(database: Database, target: Path) -> None:
 
 
 def _copy(source: str, target: Path) -> None:
-    # One step is one read transaction, which in WAL mode holds up no writer.
+    # The copy is made in one step, which is one read transaction. In WAL mode that blocks no writer.
     with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(target)) as copy:
         live.backup(copy)

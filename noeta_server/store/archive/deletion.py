@@ -1,6 +1,6 @@
-"""Deleting whole trees. One transaction takes a tree out of sight, and later ones remove its rows.
+"""Deleting whole trees. One transaction hides a tree, and later ones remove its rows.
 
-A tree is checked in a read, which holds up nobody: once all of it has ended, it can no longer change.
+A read is enough to check that a tree may be deleted, because a tree whose tasks have all ended cannot change.
 """
 
 from collections.abc import Sequence
@@ -57,14 +57,14 @@ async def delete_tree(work: Jobs, namespace: str, root_id: str) -> int:
                 count += sum(tree.size for tree in some)
         if count:
             return count
-    # A repeat must not return while the ids of the tree are still taken.
+    # An earlier call may still be deleting the tree. Wait for it, so that the ids are free on return.
     for job in await work.read(_deleting, namespace, root_id):
         await work.finish(job)
     return 0
 
 
 async def expire_trees(work: Jobs, before: float) -> None:
-    """Delete each tree of which every task ended before a time."""
+    """Delete each tree whose tasks all ended before the given time."""
     after = 0
     while roots := await work.read(_expired_roots, before, after):
         for namespace, trees in (await work.read(_expired_trees, roots, before)).items():
@@ -129,7 +129,7 @@ def _holds_outcome(db: Connection, root: TaskRow, expired: set[int]) -> bool:
 
 
 async def _delete(work: Jobs, namespace: str, trees: Sequence[_Tree]) -> bool:
-    """Returns whether any of them was still there."""
+    """Delete these trees. Returns whether any of them still existed."""
     with work.new(namespace) as job:
         found = await work.submit(partial(_hide, job=job, trees=trees))
         if found:

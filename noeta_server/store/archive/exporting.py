@@ -48,10 +48,10 @@ def export(db: Connection, namespace: str, task_ids: Sequence[str], file: IO[byt
 class _Export:
     def __init__(self, db: Connection, namespace: str) -> None:
         self._db, self._namespace = db, namespace
-        # By key: the place of each log in the file.
+        # Each log's position in the file, by the log's key.
         self._places: dict[int, int] = {}
         self._blobs: set[str] = set()
-        # By a fork's key: its source's key, and how much of that it needs.
+        # For each fork's key: the key of its source, and the last event of the source that the fork uses.
         self._links: dict[int, tuple[int, int]] = {}
 
     def lines(self, task_ids: Sequence[str]) -> _Lines:
@@ -65,7 +65,10 @@ class _Export:
                 yield from self._task(window, key) if key in keys else self._source(window, key, sources[key])
 
     def _in_order(self, keys: set[int]) -> list[int]:
-        """Oldest first, and after its parent and source: replicas may draw their keys out of turn."""
+        """Order tasks oldest first, but each after its parent and its source.
+
+        Key order alone is not enough, because replicas may use their keys out of order.
+        """
         stack = sorted(keys, reverse=True)
         parents = dict(_PARENTS.rows(self._db, stack))
         while stack:
@@ -94,7 +97,7 @@ class _Export:
         return {key for (key,) in _MEMBERS.rows(db, sorted(trees), namespace)}
 
     def _sources(self, keys: set[int]) -> dict[int, int]:
-        """The other logs that these continue, and how much of each they need."""
+        """Find the other logs that these tasks were forked from, and how much of each they use."""
         needed: dict[int, int] = {}
         unvisited = list(keys)
         while unvisited:

@@ -22,11 +22,11 @@ class Overtaken(Exception):
 
 
 class Plan:
-    """Keys are those of the staged database."""
+    """Which logs to add and which to skip. Its keys are those of the staged database, unless noted."""
 
     def __init__(self, staged: Staged) -> None:
         self._staged = staged
-        # For each fork: its source, and the last event of it that counts.
+        # For each fork: its source, and the last event of the source that the fork uses.
         self.links = {key: (source, through) for key, source, through in staged.rows(tables.forks)}
         # The tasks that the store has already, with their keys and ids in the store.
         self.skipped: dict[int, tuple[int, str]] = {}
@@ -87,7 +87,7 @@ class Plan:
             )
 
     def _held(self, db: Connection, tasks: Sequence[TaskRow], known: dict[str, TaskRow]) -> Iterator[int]:
-        """The keys of the staged tasks that the store has, as they were then or further on."""
+        """Yield the keys of staged tasks that the store already has, with the same log or a longer one."""
         long_enough = {
             task.key: task
             for task in tasks
@@ -107,5 +107,5 @@ class Plan:
 
 
 def _is_same(one: pb.Recorded, other: pb.Recorded) -> bool:
-    # The JSON form respaces the JSON inside an event.
+    # An export may change the whitespace of JSON text inside an event, so the encoded forms are compared too.
     return one == other or codec.encode(one) == codec.encode(other)

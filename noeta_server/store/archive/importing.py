@@ -1,4 +1,7 @@
-"""Moving a staged import into the store. It is written out of sight, and one transaction shows all of it."""
+"""Moving a staged import into the store.
+
+Its rows are written hidden, and one transaction then shows them all.
+"""
 
 import asyncio
 import heapq
@@ -30,7 +33,7 @@ _TRIES = 5
 
 _insert_into = cache(insert_into)
 
-# Returns whether the plan still holds.
+# One transaction's share of an import. It returns False if another write has made the plan stale.
 _Part = Callable[[Batch], bool]
 
 
@@ -71,12 +74,12 @@ async def _try(work: Jobs, staged: Staged) -> pb.ImportResponse:
 
 
 def _unless_undone(batch: Batch, job: Job, part: _Part) -> bool:
-    """Another store undoes the import if this one stalls for longer than a lease."""
+    """Run a part, unless another store has undone the import because this one stalled for over a lease."""
     return jobs.lock(batch, job) == IMPORTING and part(batch)
 
 
 class _Move:
-    """A part may be run again if its transaction fails, so it changes nothing that it reads."""
+    """Copies a planned import in parts. A failed part is run again, so no part changes its own inputs."""
 
     def __init__(self, job: Job, staged: Staged, plan: Plan) -> None:
         self._job, self._staged, self._plan, self._namespace = job, staged, plan, staged.namespace
@@ -87,19 +90,21 @@ class _Move:
         self._keys: dict[int, int] = {}
 
     def parts(self) -> Generator[_Part, None, None]:
-        """Each must have committed before the next is asked for."""
+        """Yield the import's parts in order. The caller must commit each one before asking for the next."""
         for logs in in_parts(self._logs(), lambda _: 0, PART_TASKS):
             yield partial(self._add_logs, logs=logs)
         for table in (tables.events, tables.inbox, tables.requests, tables.blob_uses):
             for rows in in_parts(self._rows_of_logs(table), _bytes_in):
                 yield partial(_insert, table=table, rows=rows)
-        # Blobs come after their uses, which keep them from being discarded.
+        # Blobs are written after the rows that refer to them, so that the janitor never finds them unused.
         for pieces in in_parts(self._pieces(), lambda piece: len(piece.data), PART_TASKS):
             yield partial(blobs.receive, namespace=self._namespace, pieces=pieces, at=0.0)
         yield self._show
 
     def _logs(self) -> Iterator[TaskRow]:
-        """In the order of the file, in which a root comes before its tree and a source before its forks."""
+        """Yield the wanted logs in file order, which has a root before its tree and a source before its
+        forks.
+        """
         tasks = (TaskRow(*row) for row in self._staged.rows(tables.tasks))
         hidden = (forks.stand_in(*row) for row in self._staged.rows(tables.hidden_logs))
         for log in heapq.merge(tasks, hidden, key=lambda log: log.key):
@@ -131,21 +136,21 @@ class _Move:
             blobs.tie(batch, added[0], blob_ids)
             if source:
                 forks.link(batch, added[0].key, source.key, bare.created.history_through)
-        # A hidden log has no row yet that would keep its key from being drawn again.
+        # A hidden log has no row yet that would stop its key from being chosen again, so the key is retired.
         retired.note(batch, namespace, [replace(added[-1], epoch=0)])
-        # The other operations of this transaction must find neither the tasks, nor their ids free.
+        # Other operations in this transaction must not find these tasks, and must not reuse their ids.
         batch.tasks.forget([new for new, log in zip(added, logs, strict=True) if self._has_task(log)])
         batch.tasks.rowless.update((namespace, task_id) for task_id in ids)
         return True
 
     def _lock(self, batch: Batch, tasks: Collection[tuple[int, str]]) -> bool:
-        """Returns whether the store still has the tasks with these keys and ids."""
+        """Lock the tasks with these keys and ids. Returns whether the store still has them all."""
         batch.tasks.load(self._namespace, [task_id for _, task_id in tasks])
         found = ((key, batch.tasks.find(self._namespace, task_id)) for key, task_id in tasks)
         return all(task is not None and task.key == key for key, task in found)
 
     def _needs_of(self, batch: Batch, log: StagedLog) -> tuple[TaskRow | None, set[str]]:
-        """A bare log brings neither its source nor its blobs, so the store must have them."""
+        """Find a bare log's source and blobs. The file does not carry them, so the store must have them."""
         created, source = log.created, None
         if created.history_from:
             source = batch.tasks.get(self._namespace, created.history_from)
@@ -161,7 +166,7 @@ class _Move:
     def _add_log(self, batch: Batch, log: TaskRow) -> TaskRow:
         new = replace(log, key=next(batch.new_keys))
         self._keys[log.key] = new.key
-        # The job lists the live tasks, to publish them, and the hidden logs, to undo them.
+        # The job lists live tasks so that it can publish them, and hidden logs so that it can undo them.
         if not new.ended:
             batch.db.defer(purging.LIST_LOG, (self._job.id, new.key, 0.0))
         if not self._has_task(log):
@@ -178,7 +183,9 @@ class _Move:
         return new
 
     def _rows_of_logs(self, table: Table) -> Iterator[Args]:
-        """The wanted rows from `task_key` on, with the store's keys."""
+        """Yield the wanted logs' rows of a table, from `task_key` on, with the store's keys for the staged
+        ones.
+        """
         at = _skipped_columns(table)
         for row in self._staged.rows(table):
             if row[at] in self._plan.wanted:
@@ -199,7 +206,7 @@ class _Move:
         return True
 
     def _copy_named(self, batch: Batch, table: Table) -> int:
-        """Those that the store has stay as they are."""
+        """Copy the staged agents or schedules whose names the store lacks. Returns how many there were."""
         have = set(batch.db.scalars(select(table.c.name).where(table.c.namespace == self._namespace)))
         if rows := [row for row in self._staged.rows(table) if row[1] not in have]:
             _insert(batch, table, rows)
@@ -207,7 +214,7 @@ class _Move:
 
 
 def _skipped_columns(table: Table) -> int:
-    """The store numbers requests itself."""
+    """Count the leading columns that are not copied. The store gives requests new keys."""
     return int(table is tables.requests)
 
 

@@ -37,7 +37,10 @@ class Jobs:
 
     @contextmanager
     def new(self, namespace: str) -> Iterator[Job]:
-        """A job that the caller works on. What is left of it afterwards falls to `resume`."""
+        """Make a job that the caller works on.
+
+        If it is unfinished when the block ends, `resume` finishes it.
+        """
         job = Job(secrets.token_hex(8), namespace)
         self._own.add(job)
         try:
@@ -57,7 +60,7 @@ class Jobs:
         """Finish the jobs that nobody is working on."""
         for job, worked_at in (await self.read(_all)).items():
             if self._is_abandoned(job, worked_at):
-                # The writer logs a fault, and the other jobs must not wait for it to be mended.
+                # The writer has logged the fault. One broken job must not hold up the others.
                 with suppress(Internal):
                     await self.finish(job)
 
@@ -70,7 +73,7 @@ class Jobs:
     def _is_abandoned(self, job: Job, worked_at: float) -> bool:
         if job in self._own:
             return False
-        # The clock may have been set back since.
+        # The difference may be negative if the clock has been set back.
         return not self._shared or abs(self._writer.clock() - worked_at) > self._writer.settings.lease_s
 
 
@@ -83,7 +86,7 @@ def begin(batch: Batch, job: Job, state: str) -> None:
 
 
 def lock(batch: Batch, job: Job) -> str | None:
-    """Begin a part of a job. Returns its state, or None if it is over."""
+    """Take the job's lock and note that it is being worked on. Returns its state, or None if it is over."""
     retired.lock(batch, job.namespace)
     renew = update(jobs).values(worked_at=batch.now).where(jobs.c.id == job.id)
     batch.db.execute(renew)
@@ -96,7 +99,7 @@ def set_state(batch: Batch, job: Job, state: str) -> None:
 
 
 def advance(batch: Batch, job: Job) -> bool:
-    """One part of what is left. Returns whether the job is over."""
+    """Do the next part of a job. Returns whether the job is over."""
     state = lock(batch, job)
     if state == IMPORTING:
         set_state(batch, job, DELETING)
@@ -108,13 +111,14 @@ def advance(batch: Batch, job: Job) -> bool:
 
 
 def _publish(batch: Batch, job: Job) -> bool:
-    """Let some imported tasks be claimed. Returns whether all can be."""
+    """Make the next few imported tasks claimable. Returns whether that finished the job."""
     db, listed = batch.db, job_logs.c.job_id == job.id
     keys = db.scalars(select(job_logs.c.key).where(listed).order_by(job_logs.c.key).limit(PART_TASKS)).all()
     if keys:
         ids = db.scalars(select(tasks.c.id).where(tasks.c.key.in_(keys))).all()
         batch.tasks.load(job.namespace, ids)
-        # They are visible already, so a post may have given them other times.
+        # The tasks are visible already, so a post may have replaced NOT_YET with a real time, which must
+        # stay.
         for task in filter(None, (batch.tasks.find(job.namespace, task_id) for task_id in ids)):
             if task.ready_at == NOT_YET:
                 task.ready_at = task.updated_at if task.wake_at is None else None

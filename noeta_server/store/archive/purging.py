@@ -1,7 +1,8 @@
-"""Removing the rows of trees that are already out of sight, a part at a time.
+"""Removing the rows of trees that are already hidden, a part at a time.
 
-Tasks go first, and leave their logs hidden. What a fork still needs of a log stays until the last such fork
-goes. Each function here returns whether it has finished, and can be called again in a later transaction.
+Task rows are deleted first, which leaves their logs hidden. The events that a fork still uses stay until the
+last such fork is deleted. Each function here returns whether it has finished, and can be called again in a
+later transaction.
 """
 
 from collections.abc import Sequence
@@ -46,11 +47,11 @@ def _drop_tasks(batch: Batch, job_id: str, namespace: str) -> bool:
     here = select(tasks).where(unindexed(tasks.c.namespace) == namespace)
     below = here.where(tasks.c.root_id.in_(ended_at)).order_by(tasks.c.root_id, tasks.c.key)
     rows = [*db.execute(below.limit(PART_TASKS))]
-    # A root goes last. While it holds its id, no new task can ask for the ids of its descendants.
+    # A root is deleted last. While its id is taken, no new task can ask for its descendants' ids.
     if last := len(rows) < PART_TASKS:
         rows += db.execute(here.where(tasks.c.id.in_(ended_at)))
     doomed = [TaskRow(*row) for row in rows]
-    # Once these are locked, no other store is still making a fork of one.
+    # Locking these rows waits out any other store that is forking one of them.
     batch.tasks.load(namespace, [task.id for task in doomed])
     batch.tasks.forget(doomed)
     retired.note(batch, namespace, doomed)
@@ -66,12 +67,12 @@ def _drop_tasks(batch: Batch, job_id: str, namespace: str) -> bool:
 
 def _drop_logs(batch: Batch, job_id: str, namespace: str, room: Room) -> bool:
     db, own = batch.db, job_logs.c.job_id == job_id
-    # Newest first, so that a fork has usually gone by the time that its source is looked at.
+    # The newest logs go first, so that a fork is usually gone before its source is looked at.
     listed = select(*job_logs.c["key", "ended_at"]).where(own).order_by(job_logs.c.key.desc())
     ended_at: dict[int, float] = dict(db.execute(listed.limit(PART_TASKS)).all())
     if not ended_at:
         return True
-    # A source that still has its task is not among these, and is left alone.
+    # A source whose task still exists has no row in `hidden_logs`, so it is left alone.
     logs = db.execute(select(hidden_logs, _NEEDED, _STORED).where(hidden_logs.c.key.in_(ended_at))).all()
     keys = [log.key for log in logs]
     unneeded = [key for key, *_, needed, _ in logs if needed is None]
@@ -103,7 +104,10 @@ def _delete(db: AnyConnection, columns: Sequence[Column[Any]], keys: Sequence[in
 def _drop_rows(
     db: AnyConnection, room: Room, order: Column[Any], keys: Sequence[int], *where: ColumnElement[bool]
 ) -> bool:
-    """Delete these tasks' rows from the table of `order`, which follows `task_key` in one of its indexes."""
+    """Delete as many of these tasks' rows as there is room for, from the table that has the column `order`.
+
+    That table must have an index on `task_key` and `order`.
+    """
     table = order.table
     key, size = table.c.task_key, func.length(table.c.payload)
     query = select(key, order, size).where(key.in_(keys), *where).order_by(key, order)
@@ -120,7 +124,7 @@ def _drop_rows(
 def _untie_blobs(batch: Batch, namespace: str, ended_at: dict[int, float]) -> bool:
     query = select(blob_uses).where(blob_uses.c.task_key.in_(ended_at)).order_by(*blob_uses.c)
     uses = batch.db.execute(query.limit(PART_TASKS)).all()
-    # A blob that was uploaded again after its tree ended is about to be used.
+    # A blob that was uploaded again after its tree ended is about to be used, so it is kept.
     uploaded_by: dict[str, float] = {}
     for key, blob_id in uses:
         blobs.untie(batch, key, blob_id)
@@ -141,7 +145,7 @@ def _cut(db: AnyConnection, room: Room, log: TaskRow, through: int) -> bool:
         try:
             page = pages.decode(log, [(edge["format"], edge["payload"])])
         except UnreadableLog:
-            # A damaged log stays whole, since it is too late to refuse.
+            # A damaged log is kept whole, since it cannot be cut and the deletion can no longer be refused.
             return True
         del page.events[len(page.events) - (edge["last_seq"] - through) :]
         db.execute(delete(events).where(own, events.c.last_seq == edge["last_seq"]))

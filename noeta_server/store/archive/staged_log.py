@@ -12,7 +12,7 @@ from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.check import LogChecker
 from noeta_server.store.db import tables
 from noeta_server.store.db.statements import insert_into
-from noeta_server.store.tasks import effects, ledgers
+from noeta_server.store.tasks import applying, ledgers
 from noeta_server.store.tasks.records import blobs, forks, logs, origins, successors
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.txn.batch import Batch
@@ -23,11 +23,11 @@ _ADD_POST = insert_into(tables.inbox)
 
 @dataclass
 class Earlier:
-    """The logs that a file has had so far."""
+    """The logs that have been read from the file so far."""
 
-    # The id and length of each, in the order of their keys.
+    # The id and length of each log, in the order of their keys.
     logs: list[tuple[str, int]] = field(default_factory=list)
-    # Of those that are not hidden, by id.
+    # The origins of the logs that are not hidden, by task id.
     origins: dict[str, Origin] = field(default_factory=dict)
 
 
@@ -41,11 +41,11 @@ class StagedLog:
         # Of a bare log: the blobs that it names, and whether it is of no use without each.
         self.named_blobs: dict[str, bool] = {}
         self._checker, self._hash = LogChecker(), hashlib.sha256()
-        # Events of one time, which will share a row as those of one append do.
+        # Events that have the same time, which will share a stored row as the events of one append do.
         self._row: list[pb.Event] = []
         self._row_at = 0.0
         self._posted = 0
-        # Hashed, since a key may be as long as its line.
+        # The dedupe keys seen so far. They are hashed, since a key may be as long as its line.
         self._post_keys: set[bytes] = set()
         for blob_id in head.blob_ids:
             blobs.size_of(batch.db, namespace, blob_id)
@@ -65,7 +65,7 @@ class StagedLog:
         else:
             if kind == "input_taken":
                 task.inbox_seq = max(task.inbox_seq, event.input_taken.through)
-            effects.survey(task, [event], may_end=True)
+            applying.check(task, [event], may_end=True)
             task.inbox_taken = task.inbox_seq
         if self._bare:
             self._hash.update(recorded.SerializeToString(deterministic=True))
@@ -75,7 +75,7 @@ class StagedLog:
             self.write_row()
         self._row.append(event)
         self._row_at = recorded.at
-        # A wait takes effect only at the end of a row.
+        # A replay applies a Waiting event only if it is the last of its row, so the row ends here.
         if kind in ("task_created", "waiting"):
             self.write_row()
 

@@ -23,7 +23,7 @@ from noeta_server.store.txn.batch import scratch_batch
 from noeta_server.store.verify import projections
 from noeta_server.store.verify.replay import Replay
 
-# Rows wait in memory until their lines come to this much. A line counts as more than its content.
+# Rows are written once their lines add up to the first size. Each line counts as its content plus the second.
 _UNWRITTEN_BYTES, _LINE_BYTES = MIB, 256
 
 # A line's number, and what it holds.
@@ -47,7 +47,7 @@ def at_line(number: int) -> Iterator[None]:
 
 @dataclass
 class Staged:
-    """A log's key in `db` is its place in the file, from 1."""
+    """An import that has been read into `db`. A log's key there is its position in the file, from 1."""
 
     db: Connection
     namespace: str
@@ -103,7 +103,7 @@ def _derive(scratch: Connection, window: Window, origin: Origin) -> projections.
 class _Reader:
     def __init__(self, staged: Staged, bare_id: str) -> None:
         self._staged, self._bare_id = staged, bare_id
-        # Blobs are dated from long ago, so that they go with their last task.
+        # This batch's time is zero. Imported blobs therefore look old, and are deleted with their last task.
         self._batch = scratch_batch(staged.db)
         self._count = self._unwritten = 0
         self._ended = False

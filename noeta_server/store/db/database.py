@@ -13,14 +13,14 @@ _P = ParamSpec("_P")
 
 
 class CannotOpen(Exception):
-    """The text is one line that says what to do."""
+    """The database cannot be opened. The message is one line that says what to do."""
 
 
 class Database(Protocol):
     """Each call is one transaction, and raises Unavailable if the database fails it."""
 
     def now(self) -> float:
-        """The time by the one clock that all of this database's stores go by."""
+        """Return the time on the clock that all of this database's stores share."""
 
     async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
         """Returns once the commit is durable. Only one call may be under way; `work` may be run again.
@@ -31,7 +31,7 @@ class Database(Protocol):
     async def read(
         self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> _T:
-        """`work` sees one snapshot."""
+        """Run `work` in a read-only transaction that sees one snapshot."""
 
 
 def is_postgres(db_url: str) -> bool:
@@ -39,7 +39,10 @@ def is_postgres(db_url: str) -> bool:
 
 
 async def finished(reading: "asyncio.Future[_T]") -> _T:
-    """Cancelling a statement would cost its connection, so a cancelled caller sees the read out."""
+    """Await a read.
+
+    Cancelling a statement would break its connection, so a cancel waits for the read to end.
+    """
     try:
         return await asyncio.shield(reading)
     except asyncio.CancelledError:

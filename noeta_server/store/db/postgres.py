@@ -31,12 +31,14 @@ _MAX_RACES = 10
 # A duplicate key can be such a race too, but then the next try sees the other store's row and avoids it.
 _DUPLICATE_KEY = "23505"
 _MAX_DUPLICATES = 2
-# The connection, the server's resources, an operator, the system, a standby, an idle transaction, a login.
+# SQLSTATEs that mean an outage: a lost connection, a lack of resources, an operator's action, a system error,
+# a read-only standby, an idle transaction's timeout, a refused login or a missing database.
 _OUTAGES = ("08", "53", "57", "58", "25006", "25P03", "28", "3D")
 _SESSION = {
     # A store that freezes in a transaction must not keep its rows from the others.
     "idle_in_transaction_session_timeout": "15s",
-    # A prepared statement keeps its plan, and a scan that suited a new table would ruin a grown one.
+    # A prepared statement keeps its plan. A table scan chosen for a new table would be slow once it has
+    # grown.
     "enable_seqscan": "off",
     "jit": "off",
 }
@@ -58,7 +60,7 @@ class _Pool(NamedTuple):
 class Postgres:
     def __init__(self, dsn: str, *, pooled: bool) -> None:
         self._dsn = dsn
-        # Behind a pooler in transaction mode, sessions keep nothing: no prepared statement and no LISTEN.
+        # Behind a pooler in transaction mode, a session keeps no prepared statements and cannot LISTEN.
         self.pooled = pooled
         self._writer = self._pool(1, "READ COMMITTED")
         self._readers = self._pool(_READERS, "REPEATABLE READ")
@@ -66,7 +68,10 @@ class Postgres:
         self._clock_offset = time.time() - time.monotonic()
 
     def now(self) -> float:
-        """The database's clock. With their own clocks, stores would disagree on when a lease ends."""
+        """Return the database's time.
+
+        If each store used its own clock, they would disagree on when a lease ends.
+        """
         return time.monotonic() + self._clock_offset
 
     def set_clock(self, db: Connection) -> None:
@@ -108,7 +113,10 @@ class Postgres:
         return await _transact(self._writer, work)
 
     async def write_aside(self, work: Callable[[Connection], _T]) -> _T:
-        """For hints, which must never hold up the writer."""
+        """Write on a separate connection.
+
+        This is for notifications and live text, which must not delay the writer.
+        """
         return await finished(asyncio.ensure_future(_transact(self._aside, work)))
 
     async def read(
@@ -151,7 +159,8 @@ async def _transact(pool: _Pool, work: Callable[[Connection], _T]) -> _T:
             if state == _DUPLICATE_KEY and (duplicates := duplicates + 1) <= _MAX_DUPLICATES:
                 continue
             if state in _RACES and (races := races + 1) <= _MAX_RACES:
-                # The first retry waits its turn on the row that it lost; later ones must break a tie.
+                # The first retry is immediate, and waits for the contested row's lock. Later ones pause at
+                # random, to break a tie.
                 await asyncio.sleep(random.uniform(0, 0.002 * (races - 1) ** 2))
                 continue
             if state and state not in _RACES and not state.startswith(_OUTAGES):
@@ -166,7 +175,7 @@ def _sqlstate(error: BaseException) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    """The first line only: later ones may quote a row."""
+    """Describe an error by its first line only, because later lines may quote a row's data."""
     original = getattr(error, "orig", error)
     return str(original.__cause__ or original).partition("\n")[0] or type(original).__name__
 
@@ -179,7 +188,7 @@ def _prepare(db: Connection) -> None:
 
 
 async def _is_pooled(dsn: str) -> bool:
-    """A pooler greets its clients with a process id of its own making."""
+    """Detect a connection pooler, which tells its clients a process id that is not the real server's."""
     connection = await asyncpg.connect(dsn, timeout=_CONNECT_S, statement_cache_size=0)
     try:
         async with connection.transaction():

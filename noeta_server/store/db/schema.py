@@ -14,7 +14,10 @@ class NewerSchema(Exception):
 
 
 def check_revision(db: Connection) -> bool:
-    """Whether the schema is current. It writes nothing, and imports Alembic only for an unknown one."""
+    """Return whether the schema is current.
+
+    This writes nothing, and imports Alembic only for another revision.
+    """
     if not inspect(db).has_table(VERSION_TABLE):
         return False
     revision = db.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))

@@ -17,7 +17,7 @@ _PATH: ContextVar[Path | None] = ContextVar("scratch_path")
 
 @cache
 def _template() -> sqlite3.Connection:
-    """Copying the empty tables is far quicker than creating them."""
+    """Make an empty database to copy from, since copying tables is far quicker than creating them."""
     template = sqlite3.connect(":memory:", check_same_thread=False)
     atexit.register(template.close)
     metadata.create_all(create_engine("sqlite://", poolclass=StaticPool, creator=lambda: template))
@@ -26,19 +26,19 @@ def _template() -> sqlite3.Connection:
 
 def _connect() -> sqlite3.Connection:
     connection = sqlite3.connect(_PATH.get() or ":memory:", check_same_thread=False)
-    # Nothing reads it after a crash.
+    # A scratch database is never read after a crash, so it need not reach the disk.
     connection.execute("PRAGMA synchronous=OFF")
     _template().backup(connection)
     return connection
 
 
-# One for every path, since an engine compiles each statement anew.
+# All scratch databases share one engine, since each new engine would compile every statement again.
 _ENGINE = create_engine("sqlite://", poolclass=NullPool, creator=_connect)
 
 
 @contextmanager
 def scratch_database(path: Path | None = None) -> Iterator[Connection]:
-    """In memory, or in a new file."""
+    """Open an empty database in memory, or in a new file at `path`."""
     _PATH.set(path)
     with _ENGINE.connect() as db:
         yield db

@@ -1,4 +1,4 @@
-"""One read for all who ask the same thing at once, as a thousand watchers of one task do."""
+"""Sharing one read among callers who ask the same thing at once, such as a thousand watchers of one task."""
 
 import asyncio
 from collections.abc import Callable, Hashable

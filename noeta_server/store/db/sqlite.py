@@ -25,7 +25,7 @@ _P = ParamSpec("_P")
 # Statements run on the event loop, so they must not wait long for another program's lock.
 _WRITE_WAIT_S = 0.05
 _READERS = 4
-# On a disk this quick, the hop to a thread and back costs about as much as the commit.
+# A commit that is quicker than this runs on the event loop, since a hop to a thread would cost as much.
 _QUICK_COMMIT_S = 0.001
 _WRITER_PRAGMAS = ("synchronous=FULL", "fullfsync=ON", "cache_size=-32768", "journal_size_limit=67108864")
 
@@ -97,7 +97,8 @@ def _writing_connection(path: Path) -> Iterator[Connection]:
     try:
         with engine.connect() as db:
             current = check_revision(db)
-            # For a new file only. Steps leave a fifth of the default 4 KiB pages unused.
+            # This affects only a new file. With the default 4 KiB pages, events leave a fifth of each page
+            # unused.
             db.exec_driver_sql("PRAGMA page_size=8192")
             db.exec_driver_sql("PRAGMA journal_mode=WAL")
             if not current:
@@ -123,10 +124,11 @@ class _Sqlite:
         self._commit_s = time.perf_counter() - began
 
     async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
-        # Only the commit waits for the disk. Statements in a thread would trade the GIL on every row.
+        # Statements run on the event loop, and only the commit moves to a thread to wait for the disk. In a
+        # thread, a statement would have to take the GIL again for every row.
         db = self._writer
         try:
-            # SQLAlchemy's own idea of a transaction plays no part: keeping it up would slow every step.
+            # The transaction is begun in plain SQL, because SQLAlchemy's bookkeeping would slow every step.
             control(db, "BEGIN IMMEDIATE")
             changes = db.connection.total_changes
             result = work(db)
@@ -164,6 +166,9 @@ class _Sqlite:
 
 
 def _raise_if_outage(error: Exception) -> None:
-    """Python reports a faulty statement as it does a full disk. Sending that one again would not help."""
+    """Raise Unavailable for a failure that may pass, such as a full disk.
+
+    Python raises the same exception type for a faulty statement, which would fail again if it were resent.
+    """
     if isinstance(error, exc.OperationalError) and getattr(error.orig, "sqlite_errorcode", 0) != SQLITE_ERROR:
         raise unavailable(error.orig) from error

@@ -1,4 +1,4 @@
-"""Core statements that are compiled once and run with plain tuples, which costs far less per call."""
+"""SQLAlchemy statements that are compiled once and run with plain tuples, which costs far less per call."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, cached_property
@@ -38,7 +38,11 @@ def arg(position: int) -> BindParameter[Any]:
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """For a test that most rows pass. With no statistics, a planner may prefer its index to a better one."""
+    """Hide a column from the query planner, so that a condition on it cannot use an index.
+
+    Use it for a condition that most rows pass. With no statistics, a planner may prefer that index to a
+    better one.
+    """
     return column.concat("")
 
 
@@ -74,7 +78,7 @@ class Statement:
         return min(self.footprint.tables) if len(self.footprint.tables) == 1 else None
 
     def rows(self, db: AnyConnection, *args: Any) -> Sequence[Any]:
-        """Rows are read by position."""
+        """Run the query. Read the returned rows by position, since their columns have no names."""
         if not isinstance(db, Connection):
             db = db.flushed_for(self.footprint)
         sql, arrange = self._compiled.get(db.dialect.name) or self._compile(db.dialect)
@@ -106,11 +110,11 @@ def control(db: Connection, sql: str) -> None:
 
 
 def _execute(db: Connection, sql: str, each: list[Args], *, fetch: bool) -> Sequence[Any]:
-    """On the driver's own cursor: SQLAlchemy's preparations cost more than a short statement does."""
+    """Run SQL on the driver's own cursor, because SQLAlchemy adds more time than a short statement takes."""
     connection: Any = db.connection.dbapi_connection
     try:
         if db.dialect.driver == "aiosqlite" and len(each) == 1:
-            # One trip to its thread, where a cursor makes four.
+            # This makes one trip to aiosqlite's thread, where a cursor would make four.
             return cast(Sequence[Any], connection.run_async(lambda own: own.execute_fetchall(sql, each[0])))
         cursor = connection.cursor()
         try:
@@ -128,7 +132,9 @@ def _execute(db: Connection, sql: str, each: list[Args], *, fetch: bool) -> Sequ
 
 
 def _arranger(names: Sequence[str], values: dict[str, Any]) -> Callable[[Args], Args]:
-    """Puts arguments, and the statement's own constants, in the order of its placeholders."""
+    """Make a function that puts the arguments, and the statement's constants, in the order of its
+    placeholders.
+    """
     fixed = [name for name in names if not name.startswith("arg_")]
     order = [
         fixed.index(name) - len(fixed) if name in fixed else int(name.removeprefix("arg_")) for name in names
@@ -140,14 +146,14 @@ def _arranger(names: Sequence[str], values: dict[str, Any]) -> Callable[[Args], 
 
 
 def insert_into(table: Table, *, skip: int = 0) -> Statement:
-    """Takes a value for each column after the first `skip`."""
+    """Make an INSERT that takes a value for each column after the first `skip`."""
     columns = list(table.c)[skip:]
     one = insert(table).values({column: arg(at) for at, column in enumerate(columns)}).inline()
     return Statement(one, insert(table).from_select(columns, select(_unnested(columns))).inline())
 
 
 def insert_new(table: Table) -> Statement:
-    """As `insert_into`, but it passes over a row whose key is taken."""
+    """Like `insert_into`, but the statement skips a row whose key is taken."""
     values = {column: arg(at) for at, column in enumerate(table.c)}
     one = insert(table).values(values).inline()
     many = postgresql.insert(table).from_select(list(table.c), select(_unnested(list(table.c))))
@@ -155,7 +161,7 @@ def insert_new(table: Table) -> Statement:
 
 
 def update_by(key: Column[Any], columns: Sequence[Column[Any]]) -> Statement:
-    """Takes a value for each column, and then the key."""
+    """Make an UPDATE that takes a value for each column, and then the key."""
     one = update(key.table).values({column: arg(at) for at, column in enumerate(columns)})
     new = _unnested([*columns, key])
     many = update(key.table).values({column: new.c[column.name] for column in columns})
@@ -168,7 +174,10 @@ def _unnested(columns: Sequence[Column[Any]]) -> FromClause:
 
 
 class Lookup:
-    """A query over a list of any length. `build` gets its placeholders, which follow `fixed` others."""
+    """A query over a list of values of any length.
+
+    `build` is given the placeholders for the list. They come after `fixed` ordinary arguments.
+    """
 
     def __init__(
         self,

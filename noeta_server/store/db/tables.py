@@ -41,14 +41,15 @@ def _partial(name: str, *columns: str | TextClause, having: str, unique: bool = 
     return Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
 
 
-# rows.TaskRow says what the columns mean, and has them in the same order. Whatever people or models
-# wrote is kept as bytes, because PostgreSQL's text cannot hold a NUL.
+# `TaskRow` in txn/rows.py says what the columns mean, and has them in the same order. Text that people or
+# models wrote is kept as bytes, because PostgreSQL's text cannot hold a NUL.
 tasks = Table(
     "tasks",
     metadata,
     Column("key", _RowId, primary_key=True, autoincrement=False),
     _required("namespace", Text),
-    # On PostgreSQL the migration gives it the collation "C": rows are locked in Python's order of ids.
+    # On PostgreSQL the migration gives this the collation "C", so that rows are locked in Python's order of
+    # ids.
     _required("id", Text),
     _required("agent", Text),
     _required("queue", Text),
@@ -99,7 +100,8 @@ tasks = Table(
     Column("usage", LargeBinary),
     Column("last_usage", LargeBinary),
     Index("tasks_by_id", "id", "namespace", unique=True),
-    # A list reads one of these for each status, already in order.
+    # Listing tasks reads one range of one of these indexes for each status, and the range is already in
+    # order.
     Index("tasks_by_status", "namespace", "status", "key"),
     Index("tasks_by_agent", "namespace", "agent", "status", "key"),
     Index("tasks_roots", "namespace", "status", "key", sqlite_where=_IS_ROOT, postgresql_where=_IS_ROOT),
@@ -118,7 +120,7 @@ tasks = Table(
 # so one range of that index holds the ready tasks, the due timers and the expired leases, oldest first.
 CLAIMABLE_AT = func.coalesce(tasks.c.lease_until, tasks.c.ready_at, tasks.c.wake_at)
 
-# origins.Origin says what the columns mean, and has them in the same order.
+# `Origin` in tasks/records/origins.py says what the columns mean, and has them in the same order.
 origins = Table(
     "origins",
     metadata,
@@ -156,7 +158,7 @@ inbox = Table(
     Column("seq", BigInteger, primary_key=True),
     Column("dedupe_key", LargeBinary),
     Column("digest", LargeBinary),
-    # An InboxItem, until the log has it.
+    # A serialized InboxItem. It is cleared once the log has the item.
     Column("payload", LargeBinary),
     # On an item that has a key: the `first_id` of its task, so that a key counts for a whole line.
     Column("first_id", Text),
@@ -173,7 +175,7 @@ requests = Table(
     _required("namespace", Text),
     _required("root_id", Text),
     _required("answered", Boolean),
-    # A PendingRequest, while it is open.
+    # A serialized PendingRequest. It is cleared when the request closes.
     Column("payload", LargeBinary),
     Index("requests_by_id", "task_key", "request_id", unique=True),
     _partial("requests_open", "namespace", "key", having="payload"),
@@ -237,7 +239,7 @@ sessions = Table(
     Index("sessions_by_expiry", "expires_at"),
 )
 
-# Who has said that it cannot run a task.
+# Each row is one runner's statement that it cannot run one task.
 refusals = Table(
     "refusals",
     metadata,
@@ -263,7 +265,8 @@ blobs = Table(
     Column("id", Text, primary_key=True),
     _required("size", BigInteger),
     _required("created_at", Double),
-    # Set while its chunks are being written or deleted. Only a blob without one can be used.
+    # This is set while the blob's chunks are being written or deleted. A blob can be used only when it is
+    # null.
     Column("state", Text),
     _partial("blobs_partial", "state", having="state"),
 )
@@ -286,7 +289,7 @@ blob_uses = Table(
     Index("blob_uses_by_blob", "blob_id"),
 )
 
-# The log that each fork continues, and the last event of it that counts.
+# The log that each fork continues, and the last event of that log that the fork uses.
 forks = Table(
     "forks",
     metadata,
@@ -296,7 +299,7 @@ forks = Table(
     Index("forks_by_source", "source_key", "through"),
 )
 
-# Logs that have no task, and are kept for their forks. Several may have one id.
+# Logs whose tasks were deleted, and which are kept for their forks. Several may have the same id.
 hidden_logs = Table(
     "hidden_logs",
     metadata,
@@ -345,7 +348,7 @@ job_logs = Table(
     _required("ended_at", Double),
 )
 
-# An InboxBody that has been posted to a task's descendants as far as the one with `after_key`.
+# Unfinished broadcasts: an InboxBody that has been posted to a task's descendants up to the key `after_key`.
 broadcasts = Table(
     "broadcasts",
     metadata,

@@ -1,4 +1,4 @@
-"""Which tasks are out of sight, because their tree is still being imported or is already being deleted.
+"""Which tasks are hidden, because their tree is still being imported or is already being deleted.
 
 One row of `jobs` decides that for all of its trees, so they appear or vanish in one short transaction.
 """
@@ -14,7 +14,7 @@ IMPORTING, PUBLISHING, DELETING = "importing", "publishing", "deleting"
 # to each that is ready or has a timer. So claims and the janitor skip them without having to look at `jobs`.
 NOT_YET = 1e18
 
-# A count, since PostgreSQL may turn NOT EXISTS into a join that reads all of `job_trees`.
+# This counts rows, since PostgreSQL may turn NOT EXISTS into a join that reads all of `job_trees`.
 _JOBS = (
     select(func.count())
     .where(job_trees.c.root_id == func.coalesce(tasks.c.root_id, tasks.c.id))

@@ -1,4 +1,7 @@
-"""Tasks that no runner will end: cancelled with no host, fatal to their runners, or refused by all."""
+"""Ending the tasks that no runner will end.
+
+Such a task is cancelled with no runner to take it, keeps killing its runners, or has been refused by all.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +16,7 @@ from noeta_server.kernel.agent.state import TaskState
 from noeta_server.kernel.task.events import input_taken
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import effects, hosts, inbox, suspects
+from noeta_server.store.tasks import applying, eligibility, inbox, suspects
 from noeta_server.store.tasks.records import logs, pages
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import Name, TaskRow
@@ -56,7 +59,10 @@ def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
 
 
 def end(batch: Batch, name: Name, state: TaskState, after_seq: int) -> int | None:
-    """End a task whose log folds to `state`. If its inbox needs another call, returns the new seq."""
+    """End a task whose log folds to `state`.
+
+    If its unread items do not fit in one append, this takes some and returns the seq to call again with.
+    """
     task = batch.tasks.get(*name)
     verdict = _verdict(batch, task) if task.last_seq == after_seq else None
     if verdict is None:
@@ -68,30 +74,30 @@ def end(batch: Batch, name: Name, state: TaskState, after_seq: int) -> int | Non
     new = [input_taken(unread.items)] if more else force_end(state, unread.items, *verdict)
     if task.forced and not more:
         new[-1].task_ended.forced = True
-    facts = effects.survey(task, new, may_end=True)
+    checked = applying.check(task, new, may_end=True)
     # The store writes under an epoch of its own, which fences out the last holder.
     task.epoch += 1
     task.entry, task.withheld = 0, None
-    effects.record(batch, task, facts)
+    applying.record(batch, task, checked)
     logs.write(batch, task, new)
-    effects.settle(batch, task, facts[-1])
+    applying.settle(batch, task, checked[-1])
     return task.last_seq if more else None
 
 
 def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str] | None:
-    """The status and the error that the store should end it with, if it should."""
+    """Return the status and error that the store should end the task with, or None if it should not."""
     leased = task.runner_id is not None and (batch.takeovers_paused or not task.lease_expired(batch.now))
     if task.ended or leased:
         return None
     fatal = suspects.losses(task) >= suspects.FATAL
     if task.cancelled:
-        abandoned = fatal or not (_hosted(batch, task) or _will_clean_up(batch, task))
+        abandoned = fatal or not (_has_runner(batch, task) or _will_clean_up(batch, task))
         return (pb.TASK_STATUS_CANCELLED, "") if abandoned else None
     if fatal:
         count = suspects.losses(task)
         return pb.TASK_STATUS_FAILED, f"restart_limit: its runner was lost {count} times with no new result"
     if task.refused_at is not None and task.refused_at + _NO_TAKER_S <= batch.now:
-        return pb.TASK_STATUS_FAILED, f"plugin_missing: {hosts.refusal(batch.db, task)}"
+        return pb.TASK_STATUS_FAILED, f"plugin_missing: {eligibility.refusal(batch.db, task)}"
     return None
 
 
@@ -109,13 +115,17 @@ def _will_clean_up(batch: Batch, task: TaskRow) -> bool:
 
 
 def _clean_up_is_idle(batch: Batch, task: TaskRow) -> bool:
-    """Of a task that the store is not ending: it is cancelled, and waits for a runner or in its clean-up."""
+    """Return whether a cancelled task is only waiting, either for a runner or within its clean-up."""
     if not task.cancelled or task.forced or task.runner_id is not None:
         return False
-    return task.status == pb.TASK_STATUS_WAITING or not _hosted(batch, task)
+    return task.status == pb.TASK_STATUS_WAITING or not _has_runner(batch, task)
 
 
-def _hosted(batch: Batch, task: TaskRow) -> bool:
+def _has_runner(batch: Batch, task: TaskRow) -> bool:
     return bool(
-        hosts.takers(batch.db, task, hosts.live(batch.db, task.namespace, batch.now - batch.settings.lease_s))
+        eligibility.eligible_runners(
+            batch.db,
+            task,
+            eligibility.live_runners(batch.db, task.namespace, batch.now - batch.settings.lease_s),
+        )
     )

@@ -16,10 +16,11 @@ from noeta_server.store.tasks import inbox, lifecycle, suspects
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
-# Keeps the part of a response that no allowance covers well under 1 MiB.
+# This keeps the tasks' ids and other fixed fields, which `inbox.Allowance` does not count, well under 1 MiB.
 _MOST_TASKS = 1000
 
-# A new task's log and its one item are fetched for all claimed tasks at once, when they are small.
+# A new task's first event and single inbox item go out with its claim if they are smaller than this. One
+# query fetches them for all of the claimed tasks.
 _SMALL_BYTES = 16 * 1024
 _FIRST_EVENTS = Lookup(
     lambda keys: select(events.c.task_key, events.c.payload).where(
@@ -41,31 +42,33 @@ _NEXT_ITEMS = Lookup(
 class _Terms(NamedTuple):
     """What one runner may be given."""
 
-    # Its oldest due tasks. Takes: now, whether leases can expire, a bound on lost claims, and a count.
+    # Selects the tasks that it may claim, oldest first. The arguments are the time, 1 if expired leases may
+    # be taken over and 0 if not, the number of lost claims that rules a task out, and the most rows.
     due: Statement
-    # It may hold only one task that has lost this many claims.
+    # The runner may hold only one task that has lost this many claims.
     rationed_from: int
 
 
 @lru_cache(maxsize=256)
 def _terms_for(namespace: str, registration: bytes) -> _Terms:
-    hosts = pb.RegisterRequest.FromString(registration)
+    registered = pb.RegisterRequest.FromString(registration)
     refused = exists().where(
         refusals.c.task_key == tasks.c.key,
-        refusals.c.runner_id == hosts.runner.id,
-        refusals.c.incarnation == hosts.runner.incarnation,
+        refusals.c.runner_id == registered.runner.id,
+        refusals.c.incarnation == registered.runner.incarnation,
     )
     held = case((tasks.c.runner_id.is_(None), 0), else_=1)
     due = Statement(
         select(tasks)
         .where(
             tasks.c.namespace == namespace,
-            tasks.c.queue.in_([literal(queue) for queue in hosts.queues]),
-            tasks.c.agent.in_([literal(agent.name) for agent in hosts.agents] or [null()]),
+            tasks.c.queue.in_([literal(queue) for queue in registered.queues]),
+            tasks.c.agent.in_([literal(agent.name) for agent in registered.agents] or [null()]),
             arg(0) >= CLAIMABLE_AT,
             held <= arg(1),
-            # A runner that asks for work is alive, so it may well be running its own overdue tasks.
-            or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != hosts.runner.id),
+            # A runner that asks for work is alive, so it may still be running its own tasks whose leases
+            # expired.
+            or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != registered.runner.id),
             tasks.c.takeovers + held < arg(2),
             ~refused,
         )
@@ -73,11 +76,14 @@ def _terms_for(namespace: str, registration: bytes) -> _Terms:
         .limit(arg(3))
         .with_for_update(skip_locked=True)
     )
-    return _Terms(due, suspects.ONE_FOR_EACH_RUNNER if hosts.isolates_suspects else suspects.SUSPECT)
+    return _Terms(due, suspects.ONE_FOR_EACH_RUNNER if registered.isolates_suspects else suspects.SUSPECT)
 
 
 def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> pb.ClaimResponse | None:
-    """None means that the request should wait, and be tried again with `new` false."""
+    """Try to give a runner tasks.
+
+    None means that the request should wait, and be tried again with `new` false.
+    """
     runner, number = request.runner, request.number
     known = runners.current(batch, namespace, runner)
     if number < known.claim_number:
@@ -92,7 +98,8 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
         given = _choose(batch, namespace, request, _terms_for(namespace, known.registration))
         for task in given:
             lifecycle.grant(batch, task, runner.id, number)
-    # A runner asks again as soon as it has a task. Noting that at once would put a commit ahead of its first.
+    # A runner asks again as soon as it is given a task. Recording that new request at once would cost a
+    # commit ahead of the task's first append, so a request that waits is recorded on a later try.
     if number > known.claim_number and (given or not new or request.wait_seconds <= 0):
         runners.note_claim(batch, namespace, request)
     return _describe(batch, given) if given else None
@@ -125,7 +132,7 @@ def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
         if task.takeovers:
             claimed.isolation = suspects.isolation(task)
         if (log := logs.get(task.key)) and allowance.spend(len(log)):
-            # A log that is damaged is left for the runner to read, and to end.
+            # A damaged log is left out. The runner then reads it, finds the damage and ends the task.
             with suppress(DecodeError):
                 claimed.events.extend(pb.EventPage.FromString(log).events)
         if (item := only_items.get(task.key)) and allowance.spend(len(item)):

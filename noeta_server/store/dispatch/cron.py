@@ -27,11 +27,12 @@ def next_firing(expression: str, time_zone: str, after: float) -> float:
     start = datetime.fromtimestamp(after, zone_named(time_zone))
     fault = "no date ever matches it"
     try:
-        # The library also takes a field for seconds, but then drops its care for changes of the clocks.
+        # The library also accepts a field for seconds, but then mishandles daylight saving changes.
         if len(expression.split()) != _FIELDS:
             raise CronSimError("wrong number of fields")
         for match in CronSim(expression, start):
-            # From inside an hour that repeats, it offers times of that hour's first pass.
+            # During the hour that repeats when clocks go back, the library offers times that have already
+            # passed.
             if match.timestamp() > after:
                 return match.timestamp()
     except (CronSimError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Runners: who they are, what they host, and the leases that they keep or give back."""
+"""Runners: their registrations, and the leases that they renew or give back."""
 
 import math
 from collections.abc import Iterable
@@ -77,10 +77,10 @@ def register(batch: Batch, namespace: str, request: pb.RegisterRequest) -> pb.Re
     batch.db.defer(_DELETE, (namespace, runner.id))
     registration = request.SerializeToString()
     batch.db.defer(_INSERT, (namespace, runner.id, runner.incarnation, claim_number, batch.now, registration))
-    hosted = {agent.name: agent for agent in request.agents}
-    for name in hosted:
+    by_name = {agent.name: agent for agent in request.agents}
+    for name in by_name:
         batch.db.defer(_DELETE_AGENT, (namespace, name))
-    for name, agent in hosted.items():
+    for name, agent in by_name.items():
         batch.db.defer(_INSERT_AGENT, (namespace, name, agent.SerializeToString()))
     return pb.RegisterResponse(lease_seconds=batch.settings.lease_s)
 
@@ -102,9 +102,10 @@ def renew(batch: Batch, namespace: str, request: pb.RenewRequest) -> pb.RenewRes
         if listed.pop((task.id, task.epoch), None) is not None or task.claim_number > listed_through:
             lifecycle.renew_lease(batch, task)
             if task.unread:
-                response.words.append(task.word())
+                response.words.append(task.inbox_notice())
         elif task.lease_expired(batch.now):
-            # The runner has dropped it. Its own polls skip tasks that it holds, and there may be no other.
+            # The runner has dropped the task. Its own requests for work skip tasks that it holds, and there
+            # may be no other runner to take this one over.
             lifecycle.void_claim(batch, task)
     response.lost.extend(listed.values())
     return response
@@ -130,5 +131,5 @@ def with_unread(db: Connection, names: Iterable[tuple[str, str]]) -> list[TaskRo
     return [TaskRow(*row) for name in names for row in _HELD_UNREAD.rows(db, *name)]
 
 
-def unread_words(db: Connection, namespace: str, runner: pb.RunnerIdentity) -> list[pb.InboxWord]:
-    return [task.word() for task in with_unread(db, [(namespace, runner.id)])]
+def unread_notices(db: Connection, namespace: str, runner: pb.RunnerIdentity) -> list[pb.InboxWord]:
+    return [task.inbox_notice() for task in with_unread(db, [(namespace, runner.id)])]

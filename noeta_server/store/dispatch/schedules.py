@@ -16,7 +16,7 @@ from noeta_server.store.txn.callers import Caller
 
 log = logging.getLogger(__name__)
 
-# Bounds how long one transaction holds up other writes.
+# The most schedules that one transaction fires, which bounds how long it holds up other writes.
 _FIRINGS = 50
 
 
@@ -83,10 +83,11 @@ def fire_due(batch: Batch) -> None:
         except NoetaError as refusal:
             _note_failure(schedule, refusal)
         try:
-            # From now, not from the firing's own time, so that missed firings collapse into this one.
+            # The next firing is counted from now, so that missed firings collapse into this one.
             _advance(schedule, batch.now)
         except InvalidRequest as refusal:
-            # This store may not know the zone. Left due, the schedule would hold up all the others.
+            # This store may not know the time zone. If the schedule stayed due, it would hold up all the
+            # others.
             _note_failure(schedule, refusal)
             schedule.paused = True
             schedule.ClearField("next_at")

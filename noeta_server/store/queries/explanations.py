@@ -13,7 +13,7 @@ from noeta_client.errors import UnreadableLog
 from noeta_client.operations.blocks import blocked_finding
 from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import blocks, hosts, pending, spending, suspects
+from noeta_server.store.tasks import blocks, eligibility, pending, spending, suspects
 from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.rows import TaskRow, below
 
@@ -21,13 +21,13 @@ _MOST_FINDINGS = 20
 _SAMPLE = 100
 _TAIL_EVENTS = 16
 _QUOTE_CHARS = 300
-# A kind, what is so, and what would move it.
+# A finding: its kind, a description of the situation, and what the operator can do about it.
 _Said = tuple[pb.FindingKind.ValueType, str, str]
 
 
 def explain(db: Connection, namespace: str, task_id: str, now: float, lease_s: float) -> pb.ExplainResponse:
     top = successors.read_newest(db, namespace, task_id)
-    explainer = _Explainer(db, now, hosts.live(db, namespace, now - lease_s))
+    explainer = _Explainer(db, now, eligibility.live_runners(db, namespace, now - lease_s))
     own = list(explainer.findings(top))
     requests, _ = pending.read_page(db, pending.open_in(namespace, top), _MOST_FINDINGS)
     others = [_request(each, now) for each in requests]
@@ -109,11 +109,11 @@ class _Explainer:
             )
 
     def _unclaimed(self, task: TaskRow) -> _Said | None:
-        """Set if no runner will take it."""
-        if hosts.takers(self._db, task, self._runners):
+        """Return a finding if no live runner will take the task."""
+        if eligibility.eligible_runners(self._db, task, self._runners):
             return None
         if task.refused_at is not None:
-            text = f"It was handed back {self._ago(task.refused_at)}: {hosts.refusal(self._db, task)}."
+            text = f"It was handed back {self._ago(task.refused_at)}: {eligibility.refusal(self._db, task)}."
             return (
                 pb.FINDING_KIND_NO_RUNNER,
                 text,
@@ -156,7 +156,7 @@ class _Explainer:
         return pb.FINDING_KIND_RUNNING, f"{holder}{doing}.{cancel}", ""
 
     def _waiting(self, task: TaskRow) -> Iterator[_Said]:
-        """Its open requests speak for themselves."""
+        """Describe a waiting task. Its open requests get findings of their own elsewhere."""
         waiting = self._tail(task)[-1].event.waiting
         on = task.waiting_on
         wakes = "" if task.wake_at is None else f" It wakes by itself in {_span(task.wake_at - self._now)}."

@@ -73,10 +73,12 @@ def list_tasks(db: Connection, namespace: str, request: pb.ListTasksRequest) -> 
 
 
 def _ranges(namespace: str, request: pb.ListTasksRequest) -> list[list[ColumnElement[bool]]]:
-    """Each is a stretch of one index, in key order, so a page costs the same in a store of any size."""
+    """Yield conditions that each select one range of an index in key order, so that a page costs the same in
+    a store of any size.
+    """
     statuses = set(request.statuses) or set(pb.TaskStatus.values()[1:])
     here = tasks.c.namespace == namespace
-    # As expressions, which keeps the planner from the broad indexes that start with these columns.
+    # `unindexed` keeps the planner from choosing the broad indexes that start with these columns.
     within = [unindexed(tasks.c.namespace) == namespace, (tasks.c.status + 0).in_(statuses)]
     if request.root_id:
         is_the_root = (tasks.c.id == request.root_id) & tasks.c.root_id.is_(None)
@@ -103,7 +105,7 @@ def _filters(request: pb.ListTasksRequest) -> Iterator[ColumnElement[bool]]:
     if request.roots_only:
         yield tasks.c.parent_id.is_(None)
     if prefix := request.id_prefix:
-        # The range lets the index be used.
+        # A prefix is tested as a range, so that the index on ids can be used.
         yield tasks.c.id.between(prefix, prefix + chr(0x10FFFF))
         yield func.substr(tasks.c.id, 1, len(prefix)) == prefix
     if request.page_token:

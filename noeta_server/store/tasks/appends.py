@@ -1,4 +1,8 @@
-"""A runner's appends: the fence, repeats, and whether an intent may commit."""
+"""A runner's appends: checking its claim, recognising repeats, and deciding whether an intent may commit.
+
+An entry has results, which record what has happened, and an intent, which says what the runner will do next.
+The results are always written, but the intent may be withheld.
+"""
 
 from collections.abc import Sequence
 
@@ -9,7 +13,7 @@ from noeta_client.contract.keys import successor_id
 from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import events
-from noeta_server.store.tasks import budgets, creation, effects, inbox, lifecycle
+from noeta_server.store.tasks import applying, budgets, creation, inbox, lifecycle
 from noeta_server.store.tasks.records import logs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -48,7 +52,7 @@ def append(batch: Batch, namespace: str, entries: Sequence[pb.AppendEntry]) -> p
 
 
 def _first_result(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> tuple[int, bytes | None]:
-    """What an entry that is not new was told the first time."""
+    """Return the result that a resent entry got the first time, or raise if the entry is not a repeat."""
     after, epoch = entry.after_seq, entry.epoch
     furthest = after + len(entry.results) + len(entry.intent)
     if row := _EARLIER.first(batch.db, task.key, after, furthest, epoch, entry.number):
@@ -66,26 +70,28 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     if entry.after_seq != task.last_seq:
         raise SeqConflict(f"The log of task {task.id} is at seq {task.last_seq}, not {entry.after_seq}")
     new, intent, children = entry.results[:], entry.intent[:], entry.children
-    facts = effects.survey(task, new + intent, may_end=bool(intent))
+    checked = applying.check(task, new + intent, may_end=bool(intent))
     posts = [(_target(batch, task, post), post) for post in entry.posts] if entry.posts else ()
     if children:
         creation.check_child_ids(batch, task.namespace, children)
     successor = _plan_successor(batch, task, entry, intent[-1]) if intent else None
 
-    # Nothing is refused from here on.
-    effects.record(batch, task, facts[: len(new)])
+    # Nothing may be refused after this point, because the batch is about to be changed.
+    applying.record(batch, task, checked[: len(new)])
     for target, post in posts:
         inbox.deliver(batch, target, post.body, post.dedupe_key)
-    withheld = _hindrance(batch, task, intent[-1]) if intent and task.inbox_seq > task.inbox_taken else None
+    withheld = (
+        _withheld_by_inbox(batch, task, intent[-1]) if intent and task.inbox_seq > task.inbox_taken else None
+    )
     if task.budgets and withheld is None:
-        withheld = budgets.hindrance(batch, task, entry)
+        withheld = budgets.why_withheld(batch, task, entry)
     if children and withheld is None:
         withheld = _spawn(batch, task, entry)
     closing = None
     if intent and withheld is None:
-        effects.record(batch, task, facts[len(new) :])
+        applying.record(batch, task, checked[len(new) :])
         new += intent
-        closing = facts[-1]
+        closing = checked[-1]
     task.entry, task.withheld = entry.number, withheld.SerializeToString() if withheld else None
     if new:
         logs.write(batch, task, new, task.entry, task.withheld)
@@ -93,7 +99,7 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
         if task.status != pb.TASK_STATUS_RUNNING:
             lifecycle.resume(task)
     if closing is not None:
-        effects.settle(batch, task, closing, entry.keep_claim)
+        applying.settle(batch, task, closing, entry.keep_claim)
         if successor is not None:
             _continue(batch, task, successor, entry.successor.inbox)
 
@@ -117,7 +123,7 @@ def _continue(batch: Batch, task: TaskRow, created: pb.TaskCreated, items: Seque
         cancel = pb.Cancel(reason="the run was cancelled before it continued", force=bool(task.forced))
         inbox.deliver(batch, successor, pb.InboxBody(cancel=cancel), "")
     elif task.parent_id and (parent := batch.tasks.find(task.namespace, task.parent_id)) and parent.ended:
-        effects.cancel_orphan(batch, successor)
+        applying.cancel_orphan(batch, successor)
 
 
 def _target(batch: Batch, task: TaskRow, post: pb.NewPost) -> TaskRow | None:
@@ -130,8 +136,8 @@ def _target(batch: Batch, task: TaskRow, post: pb.NewPost) -> TaskRow | None:
     return target
 
 
-def _hindrance(batch: Batch, task: TaskRow, last: pb.Event) -> pb.AppendResult | None:
-    """Why unread items hold back an intent that ends with this event."""
+def _withheld_by_inbox(batch: Batch, task: TaskRow, last: pb.Event) -> pb.AppendResult | None:
+    """Return why the task's unread items withhold an intent that ends with this event, if they do."""
     ending = last.task_ended.status
     if ending in (pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED):
         return None

@@ -37,7 +37,7 @@ def blocked_descendant(db: AnyConnection, top: TaskRow) -> TaskRow | None:
 
 
 def blocked_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[str]:
-    """Those of the trees in which some descendant is blocked."""
+    """Return the ids of those trees in which some descendant is blocked."""
     return {root_id for (root_id,) in _TREES.rows(db, sorted(root_ids), namespace)}
 
 

@@ -43,7 +43,9 @@ _ADD, _DROP = insert_into(broadcasts), Statement(delete(broadcasts).where(_OWN, 
 
 
 def send(batch: Batch, top: TaskRow, body: pb.InboxBody, after_key: int = 0) -> None:
-    """A cancel goes to the live children of `top`, and anything else to the descendants that are stalled."""
+    """Post a cancel to the live children of `top`, or any other item to its descendants that wait on a
+    budget.
+    """
     db, namespace, cancel = batch.db, top.namespace, body.HasField("cancel")
     if cancel:
         found = _LIVE_CHILDREN.rows(db, namespace, after_key, top.id)
@@ -70,7 +72,7 @@ def is_unfinished(db: AnyConnection, top: TaskRow) -> bool:
 async def finish(database: Database, parts: Parts, only: Name | None = None) -> None:
     """Do the rest of every broadcast, or of those from one task."""
     for key in await database.read(_senders, only):
-        # The writer logs a fault, and the other broadcasts must not wait for it to be mended.
+        # The writer has logged the fault. One broken broadcast must not hold up the others.
         with suppress(Internal):
             while await parts.submit(partial(_go_on, key=key)):
                 pass
@@ -87,7 +89,7 @@ def _senders(db: AnyConnection, only: Name | None) -> Sequence[int]:
 def _go_on(batch: Batch, key: int) -> bool:
     """Do one part of a task's broadcasts. Returns whether there was any left."""
     db = batch.db
-    # The lock on the task's row makes stores take turns. Its tree may have been deleted by now.
+    # Locking the sender's row makes stores take turns. The row is missing if its tree has been deleted.
     name = db.execute(select(tasks.c.namespace, tasks.c.id).where(tasks.c.key == key)).first()
     top = batch.tasks.find(*name) if name else None
     if row := _OF_TASK.first(db, key):

@@ -1,6 +1,7 @@
-"""Enforcing budgets: which model calls may start, waiting at a cap, and changing it.
+"""Enforcing budgets: which model calls may start, waiting at a cap, and changing the cap.
 
-Each of these first locks the row of the task that has the budget, so a wait and a raise cannot cross.
+Each operation first locks the row of the task that has the budget. So a task cannot start to wait at a cap
+while another transaction is raising it.
 """
 
 from sqlalchemy import select
@@ -21,8 +22,8 @@ from noeta_server.store.txn.rows import TaskRow
 _AGENT = Statement(select(agents.c.info).where(agents.c.namespace == arg(0), agents.c.name == arg(1)))
 
 
-def hindrance(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendResult | None:
-    """Why the budgets over a task hold back this entry's intent or side call."""
+def why_withheld(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendResult | None:
+    """Return why the task's budgets withhold this entry's intent or side call, if they do."""
     models = [event.model_called.model for event in entry.intent if event.HasField("model_called")]
     if entry.side_call:
         models.append(entry.side_call)

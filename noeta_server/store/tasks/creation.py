@@ -28,7 +28,7 @@ PlannedChild = tuple[pb.NewChild, pb.TaskCreated]
 
 
 def task_id_for(caller: Caller, request: pb.CreateRequest) -> str:
-    """Deriving the id from the key lets one lookup, and one index, serve both."""
+    """Choose a new task's id. It is derived from the dedupe key, so a lookup by id also finds a repeat."""
     key = request.dedupe_key or request.request_id
     if not key:
         return secrets.token_hex(16)
@@ -70,7 +70,7 @@ def create(
 def plan_children(
     batch: Batch, parent: TaskRow, children: Sequence[pb.NewChild], results: int
 ) -> list[PlannedChild]:
-    """Raises the NoetaError that says why they cannot all be created.
+    """Check and describe the children without creating them. Raises a NoetaError if any cannot be created.
 
     `results` counts the events that this append puts ahead of its intent.
     """

@@ -17,7 +17,7 @@ from noeta_server.store.txn.rows import TaskRow
 
 BY_DEADLINE = "deadline"
 _TITLE_CHARS = 100
-# A tag and a length around each item.
+# Protobuf adds at most this much to each item, for its tag and its length.
 _FRAME_BYTES = 8
 
 _INSERT = insert_into(inbox)
@@ -54,7 +54,10 @@ def digest_of(*messages: Message) -> bytes:
 
 
 def deliver(batch: Batch, task: TaskRow | None, body: pb.InboxBody, key: str) -> None:
-    """A post by the store or a runner. It passes every limit, and is dropped if it comes too late."""
+    """Post on behalf of the store or a runner.
+
+    No limit applies, and a repeat or a post to an ended task is dropped.
+    """
     key, by = key_for(body, key), ""
     if task is None or task.ended or find_key(batch, task, key) is not None:
         return
@@ -114,7 +117,7 @@ def has_unread_task_cancel(batch: Batch, task: TaskRow) -> bool:
 
 
 def take(batch: Batch, task: TaskRow, through: int) -> None:
-    """The log has these items now, so only their keys are worth keeping."""
+    """Mark items as taken. The log has them now, so the inbox keeps only their dedupe keys and digests."""
     batch.db.defer(_DROP, (task.key, task.inbox_taken, through))
     task.inbox_taken = through
     batch.outbox.took_input.add(task.key)
@@ -137,7 +140,7 @@ class Allowance:
         unread.last_seq = task.inbox_seq
         db, after = batch.db, task.inbox_taken
         if task.unread == 1 and self._left > ITEM_BYTES // 2:
-            # The usual case needs no separate look at sizes.
+            # One unread item is the usual case, and it can be fetched without measuring it first.
             rows = [row for row in _PAYLOADS.rows(db, task.key, after, after + 1) if self.spend(len(row[0]))]
         else:
             through = after

@@ -1,6 +1,7 @@
-"""The caps and the spending on the row of each task that has a budget. Both follow from logs and inboxes.
+"""Ledgers: the caps and the spending of a task that has a budget, kept on its row.
 
-Spending is kept in tokens by model, so it does not depend on the prices of the day.
+A ledger can be rebuilt from logs and inboxes. Spending is kept in tokens by model, so it does not depend on
+the current prices.
 """
 
 import msgspec
@@ -29,7 +30,7 @@ class Ledger(msgspec.Struct):
 
 
 _decode = msgspec.msgpack.Decoder(Ledger).decode
-# Sorted, so that the bytes do not depend on the order in which tasks were charged.
+# Keys are sorted, so that the bytes do not depend on the order in which tasks were charged.
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
@@ -58,14 +59,14 @@ def hand_over(task: TaskRow, created: pb.TaskCreated) -> str | None:
 
 def owners(batch: Batch, task: TaskRow) -> list[TaskRow]:
     """The tasks whose budgets cover this one, outermost first. Their rows are locked from here on."""
-    # A replay has no rows but the task's own.
+    # An owner may be missing, as it is in a replay, which has only the task's own row.
     return list(
         filter(None, (batch.tasks.find(task.namespace, owner) for owner in ids_in(task.budgets or "")))
     )
 
 
 def change_caps(task: TaskRow, seq: int, change: pb.BudgetSet) -> None:
-    """Follow an item of the task's inbox. One that has been followed before changes nothing."""
+    """Apply a BudgetSet from the task's inbox. Applying the same item again changes nothing."""
     if change.task_id == task.id and seq > (ledger := read(task)).set_at:
         ledger.set_caps(change.budget)
         ledger.set_at = seq

@@ -20,7 +20,7 @@ def make_ready(batch: Batch, task: TaskRow) -> None:
 
 
 def resume(task: TaskRow) -> None:
-    """The holder of its claim has work to do."""
+    """Mark a claimed task as running, because its runner has work to do."""
     _stop_waiting(task, pb.TASK_STATUS_RUNNING)
 
 
@@ -49,7 +49,9 @@ def unblock(batch: Batch, task: TaskRow) -> None:
 
 
 def wake(batch: Batch, task: TaskRow) -> None:
-    """Its inbox has something new."""
+    """React to a new inbox item: tell the task's runner, or make the task ready if it has none and is
+    waiting.
+    """
     if task.runner_id is not None:
         resume(task)
         batch.outbox.posted[task.key] = task
@@ -100,6 +102,6 @@ def _drop_claim(task: TaskRow) -> None:
 
 
 def void_claim(batch: Batch, task: TaskRow) -> None:
-    """Its runner has died, or has stopped working on it without giving it back."""
+    """Take back the claim of a runner that has died, or has dropped the task without releasing it."""
     suspects.count_lost_claim(batch, task)
     make_ready(batch, task)

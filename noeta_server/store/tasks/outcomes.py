@@ -15,7 +15,7 @@ _NEEDS_ANSWERS = ~tasks.c.cancelled | ((tasks.c.status == pb.TASK_STATUS_WAITING
 
 
 def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
-    """The outcome, less any requests, of a task whose log ends with this event."""
+    """Return the outcome, without any open requests, of a task whose log ends with this event."""
     if last.HasField("task_ended"):
         ended = last.task_ended
         status, answer, error = ended.status, ended.answer, ended.error

@@ -1,4 +1,7 @@
-"""Requests for approvals and answers. A closed one keeps its row, to tell a late answer from a stray."""
+"""Requests for approvals and answers.
+
+A closed request keeps its row, so that a late answer can be told from an answer to an unknown request.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -84,12 +87,12 @@ def open_in(namespace: str, task: TaskRow | None, *, own_only: bool = False) -> 
 
 
 def waited_for(query: Select[int]) -> Select[int]:
-    """Only the requests whose task has stopped for them."""
+    """Narrow a query to the requests whose task has stopped to wait for them."""
     return query.where(tasks.c.status == pb.TASK_STATUS_WAITING)
 
 
 def waiting_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[str]:
-    """Those of the trees in which some task has stopped for a request."""
+    """Return the ids of those trees in which some task has stopped for a request."""
     query = waited_for(open_in(namespace, None)).with_only_columns(requests.c.root_id).distinct()
     found: set[str] = set()
     ids = list(root_ids)

@@ -12,7 +12,7 @@ from noeta_client.errors import (
     TaskEnded,
 )
 from noeta_server.kernel.task.waits import check_answer
-from noeta_server.store.tasks import blocks, effects, inbox, lifecycle, pending
+from noeta_server.store.tasks import applying, blocks, inbox, lifecycle, pending
 from noeta_server.store.tasks.records import blobs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
@@ -27,7 +27,8 @@ def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
     # Two tasks of a line may use one request id. An answer that names the one which asked is only for it.
     own_request = asked is not None and task.id == request.task_id
     earlier = (inbox.find_key if own_request else inbox.find_key_in_line)(batch, task, key)
-    # A denial by a deadline takes an answer's key too, but nobody may claim it as their own.
+    # A deadline's denial is stored under the answer's key too, but a client's answer never counts as its
+    # repeat.
     if earlier is not None and (asked is None or asked.answered or earlier.task_id != task.id):
         if earlier.digest == inbox.digest_of(body):
             taker = batch.tasks.find(task.namespace, earlier.task_id) or task
@@ -39,7 +40,7 @@ def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
         if kind == "cancel":
             if body.cancel.force and task.children:
                 # Its children may still be cleaning up after a plain cancel.
-                effects.cancel_children(batch, task, force=True)
+                applying.cancel_children(batch, task, force=True)
             return accepted
         raise TaskEnded(f"Task {task.id} has ended; to go on from it, create a task with history_from")
     if task.unread >= UNREAD_ITEMS and kind not in ("cancel", "resume"):

@@ -32,7 +32,7 @@ def why_stalled(db: AnyConnection, top: TaskRow) -> str:
 
 
 def stalled_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[str]:
-    """Those of the trees in which some descendant waits on a budget."""
+    """Return the ids of those trees in which some descendant waits on a budget."""
     query = select(tasks.c.root_id).where(tasks.c.namespace == namespace, tasks.c.stalled.is_not(None))
     return root_ids.intersection(db.scalars(query.distinct())) if root_ids else set()
 

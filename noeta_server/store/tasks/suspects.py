@@ -1,7 +1,8 @@
 """Finding the task that kills its runners, by counting the claims that each task loses.
 
-A crash takes many innocent tasks with it. So a task is first only kept apart from healthy ones, then given a
-process to itself, and is given up on only when it goes on losing claims there. Any new result clears it.
+A crash takes many innocent tasks with it. So a suspect is first only kept apart from healthy tasks, and then
+given a process to itself. It is given up on only if it goes on losing claims there. Any new result resets its
+count.
 """
 
 from noeta_client import v1 as pb
@@ -10,7 +11,7 @@ from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
-# Each is a number of claims lost with no new result.
+# Each threshold is a number of claims lost with no new result.
 SUSPECT = 2
 ALONE = 4
 # Some crashes, such as a container running out of memory, take a runner's other processes too.
@@ -22,7 +23,7 @@ _EXCUSED_MODEL_ATTEMPTS = 5
 
 
 def count_lost_claim(batch: Batch, task: TaskRow, at_least: int = 0) -> None:
-    """Call this before the task is granted again or made ready."""
+    """Count a lost claim against a task. Call this before the task is granted again or made ready."""
     if at_least or not _was_waiting_for_a_model(batch, task):
         task.takeovers = max(task.takeovers + 1, at_least)
     if task.takeovers >= FATAL - 1:

@@ -12,7 +12,7 @@ from noeta_server.store.db.tables import CLAIMABLE_AT, runners, tasks
 from noeta_server.store.db.visibility import NOT_YET
 from noeta_server.store.txn.batch import Batch
 
-# A smaller step passes by itself.
+# A step back that is smaller than this is ignored, since it delays tasks only briefly.
 NOTICED_S = 1.0
 
 # An import holds back its tasks with NOT_YET, which is not a time and must stay as it is.
@@ -32,7 +32,7 @@ _CAP_SEEN = Statement(update(runners).values(seen_at=arg(0)).where(runners.c.see
 
 
 def move_back(batch: Batch) -> None:
-    """Call this before the batch has loaded any task."""
+    """Move stored times back to match the clock. Call this before the batch has loaded any task."""
     db, now = batch.db, batch.now
     (last,) = _LAST_IN_QUEUE.first(db, now + NOTICED_S)
     if last is not None:

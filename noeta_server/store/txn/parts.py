@@ -15,7 +15,9 @@ PART_ROWS, PART_BYTES, PART_TASKS = 2048, 4 * MIB, 256
 
 
 class Parts:
-    """However many large operations are under way, a transaction takes one part of one of them."""
+    """Submits parts one at a time, so that a transaction has at most one however many operations are under
+    way.
+    """
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
@@ -37,7 +39,7 @@ class Room:
         return self._rows <= 0 or self._bytes <= 0
 
     def take(self, size: int, rows: int = 1) -> bool:
-        """Returns whether there was any room."""
+        """Use up room for a row. Returns False, and uses none, if the part is already full."""
         if self.full:
             return False
         self._rows -= rows

@@ -21,9 +21,13 @@ Name = tuple[str, str]
 
 
 class TaskRow(msgspec.Struct, gc=False):
-    """The fields fall in three groups, so that an update names no more indexed columns than it must."""
+    """A row of `tasks`.
 
-    # Fixed at creation.
+    The fields are in three groups by how often they change, so that an update writes as few indexed columns
+    as it can.
+    """
+
+    # These fields are fixed at creation.
     key: int
     namespace: str
     id: str
@@ -35,15 +39,15 @@ class TaskRow(msgspec.Struct, gc=False):
     root_id: str | None = None
     # The ancestors' ids from the root down, each percent-encoded and followed by a slash.
     lineage: str = ""
-    # Of the request that created it, when that had a key.
+    # The digest of the request that created the task, if that request had a dedupe key.
     digest: bytes | None = None
-    # The ids of the tasks whose budgets cover it, written as `lineage` is. Its own may be the last.
+    # The ids of the tasks whose budgets cover this one, written as `lineage` is. The last may be its own.
     budgets: str | None = None
     # On a successor: the id of the first task in its line, and the count that its own id ends with.
     first_id: str | None = None
     generation: int | None = None
 
-    # Changed by claims, posts and hand-backs.
+    # These fields change when the task is claimed, posted to or released.
     status: pb.TaskStatus.ValueType = pb.TASK_STATUS_WAITING
     waiting_on: pb.WaitOn.ValueType = pb.WAIT_ON_INPUT
     title: bytes | None = None
@@ -55,31 +59,32 @@ class TaskRow(msgspec.Struct, gc=False):
     ready_at: float | None = None
     # When the lease of a claimed task runs out.
     lease_until: float | None = None
-    # When the janitor should ask whether any runner will end it.
+    # When the janitor should next check whether the store must end the task itself.
     review_at: float | None = None
-    # When a runner first said that it cannot run it, unless another has run it since.
+    # When a runner first refused the task. It is cleared when a runner appends to the log.
     refused_at: float | None = None
     runner_id: str | None = None
     claim_number: int = 0
     epoch: int = 0
-    # Claims lost since its last new result.
+    # The number of claims that the task has lost since its last new result.
     takeovers: int = 0
-    # It has been posted a cancel of the whole task.
+    # A cancel of the whole task has been posted.
     cancelled: bool = False
     inbox_seq: int = 0
     cancel_seq: int = 0
     children: int = 0
-    # On a root: the tasks that models have spawned in its tree.
+    # For a root, the number of tasks that models have spawned in its tree.
     spawns: int = 0
     open_requests: int = 0
-    # On a task that has a budget: a Ledger.
+    # For a task that has a budget, its encoded Ledger.
     ledger: bytes | None = None
-    # Under a budget: the model of its newest ModelCalled, and why it waits if that is for the budget.
+    # For a task under a budget, `called` is the model of its newest ModelCalled, and `stalled` is the message
+    # of the budget that it is waiting on, if any.
     called: bytes | None = None
     stalled: bytes | None = None
     # How many of its calls have an unknown outcome, if any has.
     unknown_outcomes: int | None = None
-    # The one model that it has called; empty once it has called a second.
+    # The only model that the task has called. It becomes empty once the task calls a second.
     sole_model: bytes | None = None
     # True once it has been posted a forced cancel, or has ended on one.
     forced: bool | None = None
@@ -88,15 +93,16 @@ class TaskRow(msgspec.Struct, gc=False):
     block_version: bytes | None = None
     block_message: bytes | None = None
 
-    # Changed by an ordinary step. None is indexed.
+    # These fields change with every append. None of them is indexed.
     updated_at: float = 0.0
     last_seq: int = 0
     inbox_taken: int = 0
-    # The number of this claim's newest entry, and an AppendResult saying why its intent was withheld.
+    # `entry` is the number of the current claim's newest append entry. If that entry's intent was withheld,
+    # `withheld` is a serialized AppendResult that says why.
     entry: int = 0
     withheld: bytes | None = None
     tool_calls: int = 0
-    # Usage messages: the total, and the newest reply's.
+    # Serialized Usage messages: the task's total, and that of its newest reply.
     usage: bytes | None = None
     last_usage: bytes | None = None
 
@@ -110,7 +116,9 @@ class TaskRow(msgspec.Struct, gc=False):
 
     @property
     def may_need_person(self) -> bool:
-        """Whoever waits on one of its ancestors may have an outcome because of it."""
+        """Whether the task has stopped for a person, which gives an outcome to anyone who waits on an
+        ancestor.
+        """
         return bool(self.open_requests or self.stalled) or self.blocked
 
     @property
@@ -129,13 +137,13 @@ class TaskRow(msgspec.Struct, gc=False):
 
     @property
     def turn_closed(self) -> bool:
-        """An interactive task has nothing to do until a person speaks."""
+        """Whether this is an interactive task that has nothing to do until a person speaks."""
         waits = self.status == pb.TASK_STATUS_WAITING and self.waiting_on == pb.WAIT_ON_INPUT
         return waits and not self.one_shot and not self.unread
 
     @property
     def version(self) -> int:
-        """Grows with every event and post."""
+        """A number that grows with every event and every post."""
         return self.last_seq + self.inbox_seq
 
     @property
@@ -158,7 +166,7 @@ class TaskRow(msgspec.Struct, gc=False):
     def held_by(self, runner: pb.RunnerIdentity, lease: pb.Lease) -> bool:
         return self.runner_id == runner.id and self.epoch == lease.epoch
 
-    def word(self) -> pb.InboxWord:
+    def inbox_notice(self) -> pb.InboxWord:
         return pb.InboxWord(task_id=self.id, last_seq=self.inbox_seq, cancel_seq=self.cancel_seq)
 
 
@@ -179,7 +187,7 @@ def descends_from(top: TaskRow) -> ColumnElement[bool]:
 
 
 def below(top: TaskRow) -> Select[*tuple[Any, ...]]:
-    """The rows of a task's descendants."""
+    """Make the condition that selects a task's descendants."""
     return select(tasks).where(
         tasks.c.root_id == top.tree_id, tasks.c.namespace == top.namespace, descends_from(top)
     )
@@ -209,11 +217,16 @@ def select_tasks(
 
 
 def _without_hidden(db: AnyConnection, rows: list[Any]) -> Iterator[Any]:
-    """Only a task that has ended or awaits publishing can be hidden, so a step needs no second query."""
-    doubtful = [row[0] for row in rows if row[_STATUS] >= pb.TASK_STATUS_DONE or row[_REVIEW_AT] == NOT_YET]
-    if not doubtful:
+    """Drop the hidden rows.
+
+    Only an ended or unpublished task can be hidden, so an append needs no second query.
+    """
+    maybe_hidden = [
+        row[0] for row in rows if row[_STATUS] >= pb.TASK_STATUS_DONE or row[_REVIEW_AT] == NOT_YET
+    ]
+    if not maybe_hidden:
         return iter(rows)
-    hidden = {key for (key,) in _HIDDEN.rows(db, doubtful)}
+    hidden = {key for (key,) in _HIDDEN.rows(db, maybe_hidden)}
     return (row for row in rows if row[0] not in hidden)
 
 

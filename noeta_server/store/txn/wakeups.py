@@ -1,4 +1,4 @@
-"""In-process word of commits, for whoever waits on a task or on a runner's inboxes."""
+"""Telling this process's waiters of commits: followers of a task, and runners that watch their inboxes."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterator
@@ -15,41 +15,48 @@ _Listener = TypeVar("_Listener")
 
 @dataclass(eq=False)
 class Follower:
-    """Clear `changed`, call `Store.outcome(..., follower)` or `Store.read_page`, wait on it, and repeat."""
+    """Someone who waits on a task.
 
-    # Stir for every new event, and not only when there may be an outcome.
+    To use it, clear `changed`, call `Store.outcome(..., follower)` or `Store.read_page`, wait on `changed`,
+    and repeat.
+    """
+
+    # Whether to set `changed` for every new event, and not only when there may be an outcome.
     events: bool
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     name: Name | None = None
     # The first outcome that a commit handed over.
     outcome: pb.Outcome | None = None
-    # Only a read can tell whether there is an outcome.
-    in_doubt: bool = False
+    # The task may have an outcome that no commit handed over, so the database must be read.
+    needs_read: bool = False
     # The task's `version` when it was last heard of.
     version: int = 0
 
-    def doubt(self) -> None:
-        self.in_doubt = True
+    def request_read(self) -> None:
+        self.needs_read = True
         self.changed.set()
 
 
 @dataclass(eq=False)
-class Words:
-    """Wait on `changed`, then `take()`. Only the newest word about each task is kept."""
+class InboxNotices:
+    """News of posts to the tasks that one runner holds.
+
+    Wait on `changed`, then call `take`. Only the newest notice for each task is kept.
+    """
 
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     newest: dict[str, pb.InboxWord] = field(default_factory=dict)
 
     def take(self) -> list[pb.InboxWord]:
         self.changed.clear()
-        words, self.newest = self.newest, {}
-        return list(words.values())
+        notices, self.newest = self.newest, {}
+        return list(notices.values())
 
 
 class Wakeups:
     def __init__(self) -> None:
         self.followers: dict[Name, set[Follower]] = {}
-        self.runners: dict[Name, set[Words]] = {}
+        self.runners: dict[Name, set[InboxNotices]] = {}
         # Tells other stores of the tasks that a commit changed and posted to, and whether any became ready.
         self.relay: Callable[[Collection[TaskRow], Collection[TaskRow], bool], None] | None = None
 
@@ -58,25 +65,25 @@ class Wakeups:
         """Follow a task. Without `task_id`, pass the follower to `Store.create` or `Store.post`."""
         follower = Follower(events)
         if task_id:
-            follower.in_doubt = True
+            follower.needs_read = True
             self.attach(follower, (caller.namespace, task_id))
         try:
             yield follower
         finally:
             if follower.name is not None:
                 _leave(self.followers, follower.name, follower)
-            # A commit that is still under way must not attach it.
+            # Giving it a name stops a commit that is still under way from attaching it.
             follower.name = ("", "")
 
     @contextmanager
-    def words(self, caller: Caller, runner: pb.RunnerIdentity) -> Iterator[Words]:
-        """Hear of posts to the tasks that a runner holds."""
-        name, words = (caller.namespace, runner.id), Words()
-        self.runners.setdefault(name, set()).add(words)
+    def inbox_notices(self, caller: Caller, runner: pb.RunnerIdentity) -> Iterator[InboxNotices]:
+        """Collect notices of posts to the tasks that a runner holds."""
+        name, notices = (caller.namespace, runner.id), InboxNotices()
+        self.runners.setdefault(name, set()).add(notices)
         try:
-            yield words
+            yield notices
         finally:
-            _leave(self.runners, name, words)
+            _leave(self.runners, name, notices)
 
     def attach(self, follower: Follower, name: Name) -> None:
         if follower.name is None:
@@ -84,21 +91,24 @@ class Wakeups:
             self.followers.setdefault(name, set()).add(follower)
 
     def tell_holder(self, task: TaskRow) -> None:
-        for words in self.runners.get((task.namespace, task.runner_id or ""), ()):
-            words.newest[task.id] = task.word()
-            words.changed.set()
+        for notices in self.runners.get((task.namespace, task.runner_id or ""), ()):
+            notices.newest[task.id] = task.inbox_notice()
+            notices.changed.set()
 
     def tell_followers(self, task: TaskRow, closing: pb.Outcome | None, took_input: bool) -> None:
-        """`closing` is what the task's last event says, if this commit wrote it and it ends a turn."""
+        """Wake the followers that a task's change concerns.
+
+        `closing` is the outcome in the task's last event, if this commit wrote that event and it ends a turn.
+        """
         if task.may_need_person and task.status == pb.TASK_STATUS_WAITING:
             for ancestor in task.ancestors():
                 for follower in self.followers.get((task.namespace, ancestor), ()):
-                    follower.doubt()
+                    follower.request_read()
         for follower in self.followers.get((task.namespace, task.id), ()):
             first, follower.version = not follower.version, task.version
             if task.ended or (task.turn_closed and not task.children and not task.open_requests):
                 follower.outcome = follower.outcome or closing
-                follower.doubt()
+                follower.request_read()
             elif task.blocked or (
                 not task.unread
                 and (
@@ -109,7 +119,7 @@ class Wakeups:
                     or (task.children and (took_input or first))
                 )
             ):
-                follower.doubt()
+                follower.request_read()
             elif follower.events:
                 follower.changed.set()
 

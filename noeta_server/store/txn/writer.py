@@ -26,7 +26,7 @@ _Reply = tuple["asyncio.Future[Any]", object]
 ServeClaim = Callable[[Batch, str, pb.ClaimRequest, bool], pb.ClaimResponse | None]
 
 _BATCH_OPERATIONS = 1000
-# For this long after writes have had to queue, the writer looks for more before it begins.
+# For this long after writes have had to queue, the writer gathers more before it begins a transaction.
 _CROWDED_S = 0.01
 _GATHER_TURNS, _GATHER_OPERATIONS = 5, 50
 _REPLY_TURNS = 3
@@ -48,7 +48,7 @@ class _WaitingClaim:
     request: pb.ClaimRequest
     future: "asyncio.Future[pb.ClaimResponse]"
     new: bool = True
-    # Its next try is its last.
+    # The claim has waited as long as it asked to, so its next try is its last.
     expired: bool = False
 
 
@@ -67,7 +67,7 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._operations: list[_Operation] = []
         self._claims: list[_WaitingClaim] = []
-        self._stirred = asyncio.Event()
+        self._work_waiting = asyncio.Event()
         self._poll_due = False
         self._crowded_until = 0.0
         self._last_ids: Sequence[str] = ()
@@ -77,7 +77,8 @@ class Writer:
         self._failing = False
         self._awake_at = database.now()
         self._takeovers_from = clock() + settings.lease_s
-        # The time of the last commit. The clock may also have been set back while the store was down.
+        # The time of the last commit. It starts as infinity so that the first commit checks whether the clock
+        # was set back while the store was down.
         self._committed_at = math.inf
 
     async def __aenter__(self) -> Self:
@@ -88,7 +89,7 @@ class Writer:
     async def __aexit__(self, *_: object) -> None:
         self._closed = True
         self._timer.cancel()
-        self._stirred.set()
+        self._work_waiting.set()
         await asyncio.shield(self._running)
 
     def submit(
@@ -116,7 +117,8 @@ class Writer:
                 and other.namespace == namespace
                 and not other.future.done()
             ):
-                # Nobody is left to hear the answer to a lower number, or to the first sending of a repeat.
+                # A runner waits on one request at a time. It has abandoned the one with the lower number, or
+                # the first copy of a resent one, so that one is answered with no tasks.
                 unheard = other if other.request.number <= request.number else claim
                 _reply(unheard.future, pb.ClaimResponse(now=self.clock()))
         self._claims.append(claim)
@@ -130,17 +132,17 @@ class Writer:
     def _enqueued(self) -> "asyncio.Future[Any]":
         if self._closed:
             raise _stopping()
-        self._stirred.set()
+        self._work_waiting.set()
         return self._loop.create_future()
 
     def _expire(self, claim: _WaitingClaim) -> None:
         claim.expired = True
-        self._stirred.set()
+        self._work_waiting.set()
 
     def look_for_work(self) -> None:
         """Have waiting claims try again."""
         self._poll_due = True
-        self._stirred.set()
+        self._work_waiting.set()
 
     def _poll(self) -> None:
         # While the database hangs, abandoned writes must not pile up.
@@ -151,10 +153,10 @@ class Writer:
     async def _run(self) -> None:
         while self._operations or not self._closed:
             if not self._operations:
-                await self._stirred.wait()
+                await self._work_waiting.wait()
             if time.monotonic() < self._crowded_until:
                 await self._gather()
-            self._stirred.clear()
+            self._work_waiting.clear()
             operations = self._operations[:_BATCH_OPERATIONS]
             del self._operations[:_BATCH_OPERATIONS]
             self._claims = [claim for claim in self._claims if not claim.future.done()]
@@ -164,23 +166,28 @@ class Writer:
                 await self._commit(operations, self._claims[:], poll)
                 if self._operations:
                     self._crowded_until = time.monotonic() + _CROWDED_S
-                    # The next transaction would hold up the replies, and with them the work that they start.
+                    # Yield so that the replies go out first. The next transaction would delay them and the
+                    # work that they start.
                     for _ in range(_REPLY_TURNS):
                         await asyncio.sleep(0)
         for claim in self._claims:
             _reply(claim.future, _stopping())
 
     async def _gather(self) -> None:
-        """Let in calls that have already arrived. gRPC hands over one every few turns of the loop."""
+        """Yield to the event loop while calls keep arriving.
+
+        gRPC delivers only one call every few turns of the loop.
+        """
         idle = 0
         while idle < _GATHER_TURNS and 0 < (count := len(self._operations)) < _GATHER_OPERATIONS:
             await asyncio.sleep(0)
             idle = idle + 1 if len(self._operations) == count else 0
 
     def _notice_outage(self) -> None:
-        """Runners could not renew while the database was down or this process was frozen.
+        """Pause takeovers for one lease if the database was down or this process was frozen.
 
-        A clock that jumps makes leases look as old as they would be after such an outage.
+        Runners could not renew during that time. A jump of the clock makes leases look just as old, so it
+        counts too.
         """
         before, self._awake_at = self._awake_at, self._database.now()
         if self._failing or abs(self._awake_at - before) > self.settings.lease_s / 2:
@@ -191,7 +198,9 @@ class Writer:
         wanted: dict[str, set[str]] = {}
         for operation in operations:
             wanted.setdefault(operation.namespace, set()).update(operation.task_ids)
-        # One task is taking step after step with no other in between, or a write has come out of the blue.
+        # The commit may block the event loop if the store has nothing else to do. That is likely when one
+        # task appends repeatedly with no other in between, or when a single write arrives after an idle
+        # spell.
         ids, began = operations[0].task_ids if len(operations) == 1 else (), time.perf_counter()
         alone = len(ids) == 1 and (ids == self._last_ids or began - self._wrote_at > _IDLE_S)
         try:
@@ -216,7 +225,8 @@ class Writer:
                 batch.outbox.measure(time.perf_counter() - began)
                 batch.outbox.announce(self._wakeups)
             except Exception:
-                # The commit stands, and followers also poll. Ending here would hang every later write.
+                # The commit stands, and followers also poll. Raising here would stop the writer and hang
+                # every later write.
                 log.exception("A commit could not be announced")
         if operations:
             self._last_ids, self._wrote_at = ids, time.perf_counter()
@@ -225,7 +235,7 @@ class Writer:
         return None
 
     async def _commit_apart(self, operations: list[_Operation], waiting: list[_WaitingClaim]) -> None:
-        """Find the one that broke a shared transaction, so that it alone fails."""
+        """Run each operation of a failed transaction on its own, so that only the faulty one fails."""
         for operation in operations:
             await self._commit([operation], [], False)
         for claim in waiting:

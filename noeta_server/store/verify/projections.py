@@ -1,4 +1,4 @@
-"""Comparing a task's stored rows with those that its log gives, and putting them right."""
+"""Comparing a task's stored rows with those that its log gives, and repairing them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,18 +14,20 @@ from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Args, Lookup, Statement, arg, insert_into
 from noeta_server.store.db.tables import inbox, refusals, requests
 from noeta_server.store.db.visibility import NOT_YET
-from noeta_server.store.tasks import broadcasts, effects, lifecycle
+from noeta_server.store.tasks import applying, broadcasts, lifecycle
 from noeta_server.store.tasks.records import origins, snapshots
 from noeta_server.store.tasks.records.stepping import Window
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow, select_tasks
 from noeta_server.store.verify.replay import Replay
 
-# A lost row may have granted claims that never wrote. No task is claimed this often between two appends.
+# A rebuilt row's epoch jumps by this much, to pass any claim that the lost row granted and that never
+# appended. No task is claimed this often between two appends.
 _EPOCH_LEAP = 2**32
 _SHOWN_CHARS = 80
 _SHOWN_REQUESTS = 5
-# What only the row knows. Without it the task is as after a crash of its runner.
+# These fields cannot be derived from the log. If they are lost, the task goes on as after a crash of its
+# runner.
 _HISTORY_OF_CLAIMS = ("claim_number", "takeovers", "entry", "withheld", "refused_at", "review_at")
 _CLAIM = ("status", "waiting_on", "wake_at", "ready_at", "lease_until", "runner_id")
 
@@ -45,7 +47,7 @@ _POSTED = Lookup(
     lambda keys: select(inbox.c.dedupe_key).where(inbox.c.task_key == arg(0), inbox.c.dedupe_key.in_(keys)), 1
 )
 _OWN, _BELOW = tables.origins.c, tables.origins.alias("below").c
-# A task's children, and the tasks that models have spawned in the tree of which it is the root.
+# These count a task's children, and the tasks that models have spawned in the tree of which it is the root.
 _COUNTS = [
     select(func.count()).where(_BELOW.namespace == _OWN.namespace, link == _OWN.id).scalar_subquery()
     for link in (_BELOW.parent_id, _BELOW.spawned_in)
@@ -54,9 +56,9 @@ _OFFSPRING = Lookup(lambda keys: select(_OWN.key, *_COUNTS).where(_OWN.key.in_(k
 
 
 class Comparison:
-    """The rows that a task has and those that it should have. `replay` has read to the window's end.
+    """The rows that a task has and those that it should have.
 
-    `find_unposted` completes it.
+    `replay` must have read to the end of the window. Call `find_unposted` to fill in `unposted`.
     """
 
     def __init__(self, window: Window, replay: Replay) -> None:
@@ -65,7 +67,7 @@ class Comparison:
         self.wanted = _wanted(window, replay, self.stored)
         derived = _REQUESTS.rows(replay.batch.db, [key])
         have, want = ({row[1]: row for row in rows} for rows in (window.rows(_REQUESTS, key), derived))
-        # By request id: the row that it should have, if any.
+        # For each request that differs: the row that it should have, or None if it should have no row.
         self.requests: dict[bytes, Args | None] = {
             name: want.get(name) for name in want | have if want.get(name) != have.get(name)
         }
@@ -99,13 +101,15 @@ class Comparison:
     def post_missing(self, batch: Batch) -> None:
         task = self.wanted
         if self.unposted and self._ending is not None:
-            effects.tell_parent(batch, task, self._ending)
+            applying.tell_parent(batch, task, self._ending)
         elif self.unposted:
-            effects.cancel_orphan(batch, batch.tasks.get(task.namespace, task.id))
+            applying.cancel_orphan(batch, batch.tasks.get(task.namespace, task.id))
 
 
 def find_unposted(db: AnyConnection, namespace: str, comparisons: Sequence[Comparison]) -> None:
-    """The end of a task is not posted to a relative whose row is missing at the time."""
+    """Find the parents and children that were not told of a task's end, because their row was missing at the
+    time.
+    """
     families: dict[str, list[Comparison]] = {}
     for each in comparisons:
         if each.wanted.parent_id:
@@ -120,7 +124,7 @@ def find_unposted(db: AnyConnection, namespace: str, comparisons: Sequence[Compa
                     child.unposted = "its parent has ended, but it has not been cancelled"
             continue
         ended = {
-            effects.report_key(each.wanted).encode(): each for each in children if each.reports_to_parent
+            applying.report_key(each.wanted).encode(): each for each in children if each.reports_to_parent
         }
         for key in ended.keys() - {key for (key,) in _POSTED.rows(db, list(ended), parent.key)}:
             ended[key].unposted = "it has ended, but its parent has not been told"
@@ -138,7 +142,9 @@ def _shown(value: object) -> str:
 
 
 def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
-    """The derived row, with as much of the stored claim as agrees with the log."""
+    """Return the row that the task should have: the derived one, keeping the stored claim if it agrees with
+    the log.
+    """
     task, origin = replace(replay.task), replay.origin
     # The task may have been deleted since its origin was read.
     for _, children, spawns in window.rows(_OFFSPRING, task.key):
@@ -159,7 +165,8 @@ def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
         task.epoch += _EPOCH_LEAP
         if task.status == pb.TASK_STATUS_READY and window.rows(_REFUSED, task.key):
             task.refused_at = task.review_at = task.updated_at
-    # The clock may have been set back between the two.
+    # Either time is accepted, since the clock may have been set back between the last event and the last
+    # post.
     if stored is not None and stored.updated_at in (replay.logged_at, replay.posted_at or None):
         task.updated_at = stored.updated_at
     if task.cancelled and not task.ended and task.review_at is None:
@@ -168,7 +175,10 @@ def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
 
 
 def _claim_fits(stored: TaskRow, derived: TaskRow) -> bool:
-    """Claims leave no event, so a live task may be ready or running whatever its log ends with."""
+    """Return whether the stored status, claim and timer are possible after the task's log.
+
+    Claims leave no event, so a live task may be ready or running whatever its log ends with.
+    """
     held, wait = stored.runner_id is not None, (stored.waiting_on, stored.wake_at)
     if derived.ended or held != (stored.lease_until is not None):
         return False

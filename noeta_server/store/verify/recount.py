@@ -15,19 +15,22 @@ _LOG_END = select(func.max(events.c.last_seq)).where(events.c.task_key == origin
 _COVERED = Statement(
     select(origins.c.key, func.coalesce(_LOG_END, 1))
     .where(origins.c.namespace == arg(0), origins.c.key != arg(1))
-    # The range lets the index be used.
+    # A prefix is tested as a range, so that the index can be used.
     .where(origins.c.budgets.between(arg(2), arg(3)), func.substr(origins.c.budgets, 1, arg(4)) == arg(2))
 )
 
 
 class Recount:
-    """Keeps a place in each descendant's log, so that the last step reads only what is new."""
+    """Adds up the descendants' spending.
+
+    It remembers how far it has read each log, so no step reads an event twice.
+    """
 
     def __init__(self, owner: TaskRow) -> None:
         self._owner = owner
         self._places: dict[int, tuple[int, Meter]] = {}
         self._ends: dict[int, int] | None = None
-        # The logs that are not read to those ends yet, the next one last.
+        # The keys of the logs that still have events to read. The next one to read is last.
         self._backlog: list[int] = []
 
     def step(self, db: AnyConnection) -> bool:

@@ -1,4 +1,4 @@
-"""Deriving a task's rows from its log and inbox, by running the store's own effects on a scratch database."""
+"""Deriving a task's rows from its log and inbox, by running the store's append code on a scratch database."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, UnreadableLog
 from noeta_server.kernel.task.check import LogChecker, Violation
-from noeta_server.store.tasks import creation, effects, inbox, ledgers, lifecycle, pending
+from noeta_server.store.tasks import applying, creation, inbox, ledgers, lifecycle, pending
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import INBOX, LOG, Window
@@ -19,7 +19,7 @@ from noeta_server.store.txn.rows import TaskRow
 from noeta_server.store.verify.recount import Recount
 
 _MOST_VIOLATIONS = 90
-# Past a break of one of these, the log cannot say what the rows should be.
+# Once a log breaks one of these rules, it cannot say what the rows should be.
 _FATAL_RULES = ("gap", "created_first", "after_end", "inbox_order")
 
 
@@ -40,7 +40,7 @@ class Replay:
         self.origin = origin
         self.batch = scratch_batch(scratch)
         self.batch.tasks = _Alone(self.batch.db)
-        # Stands in until TaskCreated has been read.
+        # This placeholder is replaced once TaskCreated has been read.
         self.task = TaskRow(origin.key, origin.namespace, origin.id, "", "", False, 0.0)
         self.violations: list[Violation] = []
         # False once the log is too damaged to say what the rows should be.
@@ -76,7 +76,7 @@ class Replay:
             except UnreadableLog:
                 self._fail(0, "unreadable", "its budget counts a descendant whose log is damaged")
         if not done:
-            # Only to bound memory: whoever reads a scratch table has the batch write it first.
+            # This flush only bounds the memory that a long replay uses.
             self.batch.db.flush()
         return done
 
@@ -121,14 +121,14 @@ class Replay:
         if kind == "task_created":
             return self._create(event.task_created)
         try:
-            facts = effects.survey(task, [event], may_end=True)
+            checked = applying.check(task, [event], may_end=True)
         except InvalidRequest as error:
             return self._fail(recorded.seq, "invalid_event", str(error))
-        effects.record(batch, task, facts)
+        applying.record(batch, task, checked)
         task.last_seq = recorded.seq
         lifecycle.make_ready(batch, task)
         if closes:
-            effects.settle(batch, task, facts[0])
+            applying.settle(batch, task, checked[0])
         if task.ended:
             self.ending = event.task_ended
         return None

@@ -34,7 +34,7 @@ _Listed = tuple[int, str, Origin | None]
 
 
 def _listings(table: Table, visible: ColumnElement[bool], *columns: str) -> tuple[Statement, Statement]:
-    """The next tasks after a key: any, and the one with an id."""
+    """Make two queries for the next tasks after a key: one for all tasks, and one for a given id."""
     c = table.c
     query = (
         select(*c[columns])
@@ -75,7 +75,7 @@ async def verify(
 
 
 def _next_tasks(db: Connection, namespace: str, task_id: str, after: int) -> list[_Listed]:
-    """Oldest first, so that a parent is rebuilt before its children."""
+    """List the next tasks to check, oldest first, so that a parent is rebuilt before its children."""
     which, args = (1, (namespace, after, task_id)) if task_id else (0, (namespace, after))
     found: dict[int, _Listed] = {row[0]: (row[0], row[1], None) for row in _ROWS[which].rows(db, *args)}
     for origin in map(Origin._make, _ORIGINS[which].rows(db, *args)):
@@ -84,13 +84,19 @@ def _next_tasks(db: Connection, namespace: str, task_id: str, after: int) -> lis
 
 
 def _exists(db: AnyConnection, origin: Origin) -> bool:
-    """A task that is deleted during its check only looks damaged."""
+    """Return whether the task still exists.
+
+    One that is deleted during its check would otherwise look damaged.
+    """
     found = origins.find(db, origin.namespace, origin.id)
     return found is not None and found.key == origin.key
 
 
 class _Checks:
-    """Short logs share a read. One that needs more, or a repair, is finished before the next is begun."""
+    """Runs the checks.
+
+    Short logs share one read. A long log or a repair is finished before the next check begins.
+    """
 
     def __init__(self, database: Database, writer: Writer | None, scratch: Connection) -> None:
         self._database, self._writer, self._scratch = database, writer, scratch
@@ -110,7 +116,8 @@ class _Checks:
                 if check is not None and check.sent_for_repair:
                     # A repair uses the scratch database, and may change what is right for later tasks.
                     break
-            # Where most tasks need more, little is read ahead in vain.
+            # The read-ahead follows how much of the last one was used, so little is wasted when most logs are
+            # long.
             self._reach = min(2 * (done - start), WINDOW_TASKS)
 
     def _begin(self, db: Connection, run: Sequence[Origin]) -> list["_Check"]:
@@ -141,7 +148,7 @@ class _Check:
         return not (self._differences or self._replay.violations)
 
     def step(self, window: Window) -> bool:
-        """The rows are compared in the snapshot that shows the log's end."""
+        """Replay a little more. At the log's end, compare the rows within the same snapshot."""
         self._done = self._replay.step(window)
         if self._done and self._replay.derivable:
             self.rows = projections.Comparison(window, self._replay)
@@ -169,7 +176,7 @@ class _Check:
             return []
         if not self.resumable:
             self._replay = Replay(self._scratch, origin)
-        # This try may read events that are then rolled back.
+        # This transaction may read events that are then rolled back, so a retry must start a new replay.
         self.resumable = False
         return projections.rebuild(batch, self._replay)
 

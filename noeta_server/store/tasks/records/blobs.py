@@ -21,7 +21,7 @@ from noeta_server.store.txn.parts import PART_TASKS, Parts, Room, in_parts
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.store.txn.writer import Writer
 
-# Part of the stored format.
+# The chunk size is part of the stored format, so it must not change.
 _CHUNK_BYTES = MIB
 
 _ARRIVING, _DISCARDED = "arriving", "discarded"
@@ -41,7 +41,7 @@ _HOLD = Lookup(
     fixed=1,
 )
 _RENEW = Statement(update(blobs).values(created_at=arg(2)).where(*_NAMED))
-# A log's key, and the id of a blob that it uses.
+# Each row is a log's key and the id of a blob that the log uses.
 USES = Lookup(lambda keys: select(blob_uses).where(blob_uses.c.task_key.in_(keys)).order_by(*blob_uses.c))
 _SET_STATE = Statement(update(blobs).values(state=arg(2), created_at=arg(3)).where(*_NAMED))
 _DROP = Statement(delete(blobs).where(*_NAMED))
@@ -95,13 +95,13 @@ async def upload(
         return await writer.submit(whole)
 
     def add(batch: Batch, pieces: list[Piece]) -> bool:
-        """Returns whether the blob is complete."""
+        """Store some pieces. Returns whether the blob is complete."""
         receive(batch, namespace, pieces, batch.now)
         if complete := bool(hold(batch, namespace, [blob_id])):
             whole(batch)
         return complete
 
-    # It starts again if the blob was discarded on the way.
+    # The pieces are cycled through, so that the upload starts again if the blob is discarded partway.
     for pieces in cycle(in_parts(_pieces(blob_id, data), lambda piece: len(piece.data))):
         if await parts.submit(partial(add, pieces=pieces)):
             break
@@ -109,7 +109,10 @@ async def upload(
 
 
 def receive(batch: Batch, namespace: str, pieces: Sequence[Piece], at: float) -> bool:
-    """Add what the store lacks of these. Returns whether each blob whose last piece is here is complete."""
+    """Store the pieces that are missing.
+
+    Returns whether each blob whose last piece is among them is complete.
+    """
     db, sizes = batch.db, {piece.blob_id: piece.size for piece in pieces}
     _INSERT_NEW.run(db, [(namespace, blob_id, sizes[blob_id], at, _ARRIVING) for blob_id in sorted(sizes)])
     rows = _lock(db, namespace, sizes)
@@ -138,13 +141,18 @@ def _lock(db: AnyConnection, namespace: str, ids: Collection[str]) -> Sequence[A
 
 
 def hold(batch: Batch, namespace: str, ids: Iterable[str]) -> set[str]:
-    """Those that exist. Nobody else can discard them during this transaction."""
+    """Return the ids of those blobs that exist, and lock them so that nobody discards them during this
+    transaction.
+    """
     rows = _HOLD.rows(batch.db, sorted(ids), namespace)
     return {blob_id for blob_id, state in rows if state is None}
 
 
 def named_in(batch: Batch, namespace: str, say: pb.Say) -> set[str]:
-    """The blobs of a message's images. A missing one would fail every later turn, so it is refused."""
+    """Return the blobs of a message's images.
+
+    Raises if one is missing, since it would fail every later turn.
+    """
     ids = {block.image.blob_id for block in say.message.content if block.HasField("image")} - {""}
     if ids and (missing := ids - hold(batch, namespace, ids)):
         raise _missing(min(missing))
@@ -169,7 +177,7 @@ def size_of(db: AnyConnection, namespace: str, blob_id: str) -> int:
 
 
 def spans(request: pb.GetBlobRequest, size: int) -> Iterator[tuple[int, int]]:
-    """The range, cut where chunks meet. An empty range is one empty span."""
+    """Split the requested range at chunk boundaries. An empty range gives one empty span."""
     start = min(request.offset, size)
     end = min(start + request.length, size) if request.HasField("length") else size
     while (boundary := start - start % _CHUNK_BYTES + _CHUNK_BYTES) < end:
@@ -203,10 +211,10 @@ def unused(db: AnyConnection, uploaded_by: float) -> dict[str, list[str]]:
 
 
 def discard_unused(batch: Batch, namespace: str, uploaded_by: Mapping[str, float]) -> None:
-    """Discard each of these blobs, unless a log uses it or it was uploaded after its time."""
+    """Discard each of these blobs, unless a log uses it or it was uploaded after the time given for it."""
     if not uploaded_by:
         return
-    # Locked first, so that the next statement sees the uses of whoever held them.
+    # The blobs are locked first, so that the next statement sees any use that their last lock holder added.
     old = [row.id for row in _lock(batch.db, namespace, uploaded_by) if row.created_at <= uploaded_by[row.id]]
     batch.db.execute(update(blobs).values(state=_DISCARDED).where(*_among(namespace, old), _is_unused()))
 
@@ -218,7 +226,7 @@ def any_discarded(db: AnyConnection) -> bool:
 def drop_discarded(batch: Batch, room: Room) -> bool:
     """Delete some of what is left of discarded blobs. Returns whether that was all."""
     query = select(blobs.c.namespace, blobs.c.id).where(blobs.c.state == _DISCARDED).limit(_DROPS_AT_ONCE)
-    # Whoever holds one of these is either deleting it or uploading it again.
+    # A locked blob is skipped, because another store is either deleting it or uploading it again.
     names = batch.db.execute(query.with_for_update(skip_locked=True)).all()
     for name in names:
         for start, size in _CHUNK_SIZES.rows(batch.db, *name):
@@ -230,7 +238,7 @@ def drop_discarded(batch: Batch, room: Room) -> bool:
 
 
 def _is_unused() -> ColumnElement[bool]:
-    # Namespaces may each have a blob of the same id.
+    # Two namespaces may each have a blob with the same id, so only uses in the blob's own namespace count.
     uses = [
         exists().where(
             blob_uses.c.blob_id == blobs.c.id,

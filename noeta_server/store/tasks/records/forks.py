@@ -37,17 +37,19 @@ def hide(batch: Batch, log: TaskRow) -> None:
 
 
 def sources_of(db: AnyConnection, keys: Sequence[int]) -> dict[int, tuple[int, int]]:
-    """For each of these logs that continues another: that one's key, and the last event of it that counts."""
+    """Map each of these logs that is a fork to its source's key and the last event of the source that it
+    uses.
+    """
     return {key: (source_key, through) for key, source_key, through in _LINKS.rows(db, keys)}
 
 
 def stand_in(key: int, namespace: str, task_id: str, last_seq: int) -> TaskRow:
-    """As much of a row as reading a log needs."""
+    """Make a partial TaskRow that has just the fields that reading a log needs."""
     return TaskRow(key, namespace, task_id, "", "", False, 0.0, last_seq=last_seq)
 
 
 def hidden_behind(db: AnyConnection, namespace: str, task_id: str, key: int) -> TaskRow | None:
-    """The hidden log of that id, if it is the log with this key or one that it continues."""
+    """Find a hidden log with this id in the history of the log with this key, which includes that log itself."""
     lengths = {row[0]: row[1] for row in _HIDDEN.rows(db, namespace, task_id)}
     while lengths and key not in lengths:
         if (source := sources_of(db, [key]).get(key)) is None:
@@ -57,7 +59,10 @@ def hidden_behind(db: AnyConnection, namespace: str, task_id: str, key: int) -> 
 
 
 def read_for(db: AnyConnection, namespace: str, task_id: str, fork_id: str) -> TaskRow:
-    """The task that an id means to a fork."""
+    """Find the log that `task_id` names in a fork's history.
+
+    It may be a deleted task's log, whose id was reused.
+    """
     if fork_id not in ("", task_id):
         fork = read_task(db, namespace, fork_id)
         if hidden := hidden_behind(db, namespace, task_id, fork.key):
@@ -66,6 +71,9 @@ def read_for(db: AnyConnection, namespace: str, task_id: str, fork_id: str) -> T
 
 
 def check_distinct(batch: Batch, namespace: str, task_id: str, source_key: int) -> None:
-    """Logs name their sources by id, so one history cannot hold an id twice."""
+    """Refuse a fork whose history already has its id.
+
+    Logs name their sources by id, so it would be ambiguous.
+    """
     if hidden_behind(batch.db, namespace, task_id, source_key):
         raise InvalidRequest(f"That history includes a deleted task with the id {task_id}; use a new key")

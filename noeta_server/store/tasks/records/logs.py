@@ -19,7 +19,10 @@ _INSERT = insert_into(events)
 def write(
     batch: Batch, task: TaskRow, new: Iterable[pb.Event], entry: int = 0, withheld: bytes | None = None
 ) -> None:
-    """Add events to the end of a log. `entry` and `withheld` let a repeat be given the first result."""
+    """Add events to the end of a log.
+
+    `entry` and `withheld` are kept so that a resent append gets the same result.
+    """
     page, seq, now = packed.EventPage(), task.last_seq, batch.now
     add = page.events.add
     for event in new:

@@ -1,4 +1,7 @@
-"""What a task's log does not say about it, kept outside the rows that can be rebuilt."""
+"""Origins: the facts about a task that its log lacks, such as its id and ancestors.
+
+They have their own table so that the task's row can be rebuilt if it is lost.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,11 +37,11 @@ class Origin(NamedTuple):
     digest: bytes | None = None
     parent_id: str | None = None
     lineage: str = ""
-    # The root whose allowance it counts against, if a model spawned it.
+    # If a model spawned the task, the root whose limit on spawns it counts against.
     spawned_in: str | None = None
-    # As on its row.
+    # The same as `TaskRow.budgets`.
     budgets: str | None = None
-    # The epoch that it started from, or that a repair last gave it.
+    # The epoch that the task started from, or that a repair last gave it.
     epoch_floor: int = 0
 
 
@@ -61,14 +64,15 @@ def find(db: AnyConnection, namespace: str, task_id: str) -> Origin | None:
 
 
 def taken(db: AnyConnection, namespace: str, ids: Sequence[str]) -> dict[str, bool]:
-    """Those of the ids that have a log, and for each whether it has a row too."""
+    """Map each of the ids that has a log to whether it also has a row in `tasks`."""
     return {task_id: key is not None for task_id, key, _ in _TAKEN.rows(db, ids, namespace)}
 
 
 def check_unused(batch: Batch, namespace: str, task_id: str) -> None:
-    """An id that has no visible row may still have a log."""
+    """Refuse an id that has no visible row but does have a log."""
     if (namespace, task_id) in batch.tasks.rowless:
-        # If another store has just made both, the duplicate row fails this transaction, and it starts again.
+        # Another store may have just created the task. Then our duplicate row fails this transaction, which
+        # is retried.
         for _, key, in_a_job in _TAKEN.rows(batch.db, [task_id], namespace):
             if key is None:
                 raise row_missing(task_id)

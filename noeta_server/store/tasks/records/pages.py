@@ -21,7 +21,7 @@ _ROW_BYTES = 1024
 
 _other = events.alias()
 _holder = select(func.min(_other.c.last_seq)).where(_other.c.task_key == arg(0), _other.c.last_seq >= arg(2))
-# Takes a key, the seqs to read after and through, and the most rows.
+# The arguments are a task's key, the seq to read after, the seq to read through, and the most rows.
 _ROWS = (
     select(events.c.last_seq)
     .where(events.c.task_key == arg(0), events.c.last_seq > arg(1))
@@ -85,7 +85,7 @@ def read_all(db: AnyConnection, task: TaskRow) -> Iterator[pb.Recorded]:
 
 
 def decode(task: TaskRow, rows: Sequence[tuple[int, bytes]]) -> pb.EventPage:
-    """The events of rows, each given as its format and its payload."""
+    """Decode stored rows, each given as its format and its payload, into one page of events."""
     return _parsed(task, _joined(task, rows))
 
 

@@ -1,6 +1,7 @@
 """The highest key and epoch that deleted tasks had. New tasks start above them.
 
-An id can come back through its dedupe key, and no claim of the old task may pass for one of the new.
+A dedupe key can bring a deleted task's id back, and a claim on the old task must not be valid for the new
+one.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ def first_epoch(batch: Batch, namespace: str) -> int:
 
 
 def lock(batch: Batch, namespace: str) -> tuple[int, int]:
-    """Makes the parts of a namespace's jobs take turns. Returns the key and the epoch."""
+    """Lock the namespace's row, so that its jobs take turns. Returns the retired key and epoch."""
     insert = sqlite.insert if batch.db.dialect.name == "sqlite" else postgresql.insert
     batch.db.execute(insert(retired).values(namespace=namespace, key=0, epoch=0).on_conflict_do_nothing())
     query = select(retired.c.key, retired.c.epoch).where(retired.c.namespace == namespace)

@@ -16,7 +16,7 @@ from noeta_server.store.tasks.records import pages
 from noeta_server.store.tasks.records.logs import PAGE_BYTES
 from noeta_server.store.txn.rows import TaskRow
 
-# These keep one step, which runs on the event loop, short.
+# A step runs on the event loop, so these limits keep it short.
 _STEP_ROWS = 256
 WINDOW_TASKS = 64
 
@@ -35,14 +35,14 @@ class _Rows:
         self._rows_of_many = Lookup(lambda keys: rows.where(c.task_key.in_(keys)))
 
     def read(self, db: AnyConnection, key: int, after: int) -> tuple[list[Args], bool]:
-        """The next rows, about a page of payloads, and whether they are known to be the last."""
+        """Return about a page of a task's next rows, and whether they are known to be its last."""
         sizes = self._sizes.rows(db, key, after)
         count = _fitting(sizes)
         rows = list(self._rows.rows(db, key, after, sizes[count - 1][0])) if count else []
         return rows, count == len(sizes) < _STEP_ROWS
 
     def read_whole(self, db: AnyConnection, keys: Sequence[int]) -> dict[int, list[Args]]:
-        """All the rows of as many of these tasks, from the first, as one step can take."""
+        """Return all the rows of the first few of these tasks, taking as many tasks as fit in one step."""
         sizes = list(self._sizes_of_many.rows(db, keys))
         count = _fitting(sizes)
         if not count == len(sizes) < _STEP_ROWS:
@@ -67,9 +67,9 @@ POSTS = _Rows(inbox, "seq", "dedupe_key", "digest", "payload")
 
 
 class Window:
-    """A few tasks in one snapshot. What is asked about one of them is read for all, and kept.
+    """A few tasks in one snapshot. A read for one of them fetches and caches the rows of them all.
 
-    It takes as many of the keys as have short logs, and at least the first.
+    The window covers the leading keys whose logs fit in one step together, and always the first key.
     """
 
     def __init__(self, db: AnyConnection, keys: Sequence[int]) -> None:
@@ -84,14 +84,14 @@ class Window:
         return self._whole[table]
 
     def read(self, table: _Rows, key: int, after: int) -> tuple[list[Args], bool]:
-        """The next rows, and whether they are known to be the last."""
+        """Return a task's next rows, and whether they are known to be its last."""
         rows = self._all_of(table).get(key)
         if rows is None:
             return table.read(self.db, key, after)
         return [row for row in rows if row[0] > after], True
 
     def rows(self, lookup: Lookup, key: int) -> list[Args]:
-        """One task's share of a lookup by keys, whose first column is the key."""
+        """Return one task's rows from a lookup by keys. The lookup's first column must be the key."""
         if lookup not in self._found:
             found = self._found[lookup] = {each: [] for each in self.keys}
             for row in lookup.rows(self.db, self.keys):
@@ -103,7 +103,10 @@ class Window:
         return TaskRow(*rows[0]) if rows else None
 
     def events(self, task: TaskRow) -> Iterable[pb.Recorded]:
-        """As `pages.read_all`, which is left to judge any log that is not just as long as its task says."""
+        """Return a task's events.
+
+        A log that is not cached or has the wrong length goes through `pages.read_all`.
+        """
         rows = self._all_of(LOG).get(task.key)
         if rows and rows[-1][0] == task.last_seq:
             page = events_in(task, rows)
@@ -113,7 +116,7 @@ class Window:
 
 
 def windows(db: AnyConnection, keys: Sequence[int]) -> Iterator[Window]:
-    """Windows that have each key once, in order."""
+    """Split the keys into windows, keeping their order."""
     done = 0
     while done < len(keys):
         window = Window(db, keys[done : done + WINDOW_TASKS])

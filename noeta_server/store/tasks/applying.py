@@ -1,4 +1,4 @@
-"""What events do beyond the log: to the task's row, its inbox, its requests and its relatives."""
+"""Applying a task's new events to its row, its inbox, its requests, its parent and its children."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,13 +26,13 @@ _ENDINGS = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED
 
 _FORGET_REFUSALS = Statement(delete(refusals).where(refusals.c.task_key == arg(0)))
 
-# An event's type, the event, and the requests that it lists.
-Fact = tuple[Any, pb.Event, Sequence[pb.PendingRequest]]
+# An event that `check` has accepted: its type, the event, and the requests that it opens.
+CheckedEvent = tuple[Any, pb.Event, Sequence[pb.PendingRequest]]
 
 
-def survey(task: TaskRow, new: Sequence[pb.Event], *, may_end: bool) -> list[Fact]:
-    """Look at events before anything is changed, and raise if they cannot follow the task's log."""
-    facts: list[Fact] = []
+def check(task: TaskRow, new: Sequence[pb.Event], *, may_end: bool) -> list[CheckedEvent]:
+    """Raise if these events cannot follow the task's log. This changes nothing."""
+    checked: list[CheckedEvent] = []
     taken = task.inbox_taken
     for event in new:
         kind = event.WhichOneof("type")
@@ -46,14 +46,14 @@ def survey(task: TaskRow, new: Sequence[pb.Event], *, may_end: bool) -> list[Fac
                 raise InvalidRequest("Waiting.blocked goes only with WAIT_ON_EXTERNAL")
             listed = _listed_by(task, event)
         elif kind == "task_ended":
-            if not may_end or len(facts) + 1 < len(new) or event.task_ended.status not in _ENDINGS:
+            if not may_end or len(checked) + 1 < len(new) or event.task_ended.status not in _ENDINGS:
                 raise InvalidRequest("TaskEnded must end the intent, as done, failed or cancelled")
             if event.task_ended.continued_as and event.task_ended.status != pb.TASK_STATUS_DONE:
                 raise InvalidRequest("TaskEnded.continued_as goes only with the status done")
         elif kind == "task_created":
             raise InvalidRequest("Only the store writes TaskCreated")
-        facts.append((kind, event, listed))
-    return facts
+        checked.append((kind, event, listed))
+    return checked
 
 
 def _check_taken(task: TaskRow, taken: pb.InputTaken, before: int) -> int:
@@ -69,15 +69,15 @@ def _check_taken(task: TaskRow, taken: pb.InputTaken, before: int) -> int:
 
 def _listed_by(task: TaskRow, event: pb.Event) -> list[pb.PendingRequest]:
     try:
-        # Followers will read a turn's result from it, so that must be readable too.
+        # Followers will read the turn's outcome from this event, so check now that it can be read.
         outcomes.stated_by(task, event)
         return requests_opened(event)
     except (ValueError, TypeError, AttributeError, msgspec.DecodeError) as error:
         raise InvalidRequest(f"detail_json does not fit what the task waits on: {error}") from None
 
 
-def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
-    for kind, event, listed in facts:
+def record(batch: Batch, task: TaskRow, checked: Sequence[CheckedEvent]) -> None:
+    for kind, event, listed in checked:
         if kind == "model_called":
             _note_model(task, event.model_called.model)
         elif kind == "model_replied":
@@ -89,7 +89,8 @@ def record(batch: Batch, task: TaskRow, facts: Sequence[Fact]) -> None:
             if task.open_requests:
                 pending.close_call(batch, task, event.tool_finished.result.call_id)
         elif kind == "tool_started" and task.open_requests:
-            # An `always` given for one call lets its listed siblings start undecided.
+            # An `always` answer for one call lets other calls start without answers, so their requests are
+            # closed here.
             pending.close_call(batch, task, event.tool_started.call.id)
         elif kind == "input_taken":
             inbox.take(batch, task, event.input_taken.through)
@@ -131,8 +132,8 @@ def _count_usage(task: TaskRow, event: pb.Event) -> bytes | None:
     return data
 
 
-def settle(batch: Batch, task: TaskRow, last: Fact, keep_claim: bool = False) -> None:
-    """Follow the last event of an append, which is already in the log."""
+def settle(batch: Batch, task: TaskRow, last: CheckedEvent, keep_claim: bool = False) -> None:
+    """Make the task wait or end if an append's last event says so. That event is already in the log."""
     kind, event, _ = last
     if kind not in ("waiting", "task_ended"):
         return
@@ -187,7 +188,7 @@ def tell_parent(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
 def _report(task: TaskRow, ended: pb.TaskEnded) -> pb.ChildEnded:
     answer, error = ended.answer, ended.error
     if ended.ByteSize() > ITEM_BYTES:
-        # The parent must be able to take it as one item. A character is at most four bytes.
+        # The report must fit in one inbox item of the parent. A character takes at most four bytes.
         answer, error = clip(answer, ITEM_BYTES // 5), clip(error, _SUMMARY_CHARS)
     return pb.ChildEnded(
         child_id=task.line_id,

@@ -20,21 +20,23 @@ _LIVE = Statement(
 )
 
 
-def live(db: AnyConnection, namespace: str, seen_after: float) -> list[pb.RegisterRequest]:
+def live_runners(db: AnyConnection, namespace: str, seen_after: float) -> list[pb.RegisterRequest]:
     return [pb.RegisterRequest.FromString(each) for (each,) in _LIVE.rows(db, namespace, seen_after)]
 
 
-def takers(db: AnyConnection, task: TaskRow, among: Iterable[pb.RegisterRequest]) -> list[pb.RegisterRequest]:
+def eligible_runners(
+    db: AnyConnection, task: TaskRow, among: Iterable[pb.RegisterRequest]
+) -> list[pb.RegisterRequest]:
     refused = {(row[0], row[1]) for row in _REFUSALS.rows(db, task.key)}
     return [
-        host
-        for host in among
-        if task.queue in host.queues
-        and any(agent.name == task.agent for agent in host.agents)
-        and (host.runner.id, host.runner.incarnation) not in refused
+        registered
+        for registered in among
+        if task.queue in registered.queues
+        and any(agent.name == task.agent for agent in registered.agents)
+        and (registered.runner.id, registered.runner.incarnation) not in refused
     ]
 
 
 def refusal(db: AnyConnection, task: TaskRow) -> str:
-    """Why some runner said that it cannot run the task."""
+    """Return the reason that some runner gave for refusing the task."""
     return next((row[2].decode() for row in _REFUSALS.rows(db, task.key)), "")
