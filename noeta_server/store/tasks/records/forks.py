@@ -49,7 +49,7 @@ def stand_in(key: int, namespace: str, task_id: str, last_seq: int) -> TaskRow:
 
 
 def hidden_behind(db: AnyConnection, namespace: str, task_id: str, key: int) -> TaskRow | None:
-    """Find a hidden log with this id in the history of the log with this key, which includes that log itself."""
+    """Find a hidden log with this id: either the log with this key, or one of its sources at any depth."""
     lengths = {row[0]: row[1] for row in _HIDDEN.rows(db, namespace, task_id)}
     while lengths and key not in lengths:
         if (source := sources_of(db, [key]).get(key)) is None:
