@@ -5,18 +5,21 @@ from typing import TYPE_CHECKING
 from noeta_server.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from noeta_server.kernel.task.effects import Retry
     from noeta_server.process.runner import Runner
     from noeta_server.runner.settings import RunnerSettings
     from noeta_server.sdk.agent import Agent
     from noeta_server.sdk.context import TaskView, ToolContext
     from noeta_server.sdk.tool import ToolError, ToolOutput, tool
-    from noeta_server.sdk.workflow import StepFailed, WaveFailed, WorkflowContext, workflow
+    from noeta_server.sdk.workflow import StepFailed, TaskFailed, WaveFailed, WorkflowContext, workflow
 
 __all__ = [
     "Agent",
+    "Retry",
     "Runner",
     "RunnerSettings",
     "StepFailed",
+    "TaskFailed",
     "TaskView",
     "ToolContext",
     "ToolError",
@@ -38,6 +41,8 @@ _MODULES = {
     "ToolOutput": "sdk.tool",
     "tool": "sdk.tool",
     "StepFailed": "sdk.workflow",
+    "Retry": "kernel.task.effects",
+    "TaskFailed": "sdk.workflow",
     "WaveFailed": "sdk.workflow",
     "WorkflowContext": "sdk.workflow",
     "workflow": "sdk.workflow",

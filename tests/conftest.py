@@ -101,3 +101,19 @@ def noeta(server):
         return process.returncode, output.decode()
 
     return run
+
+
+@pytest.fixture
+def deploy(host):
+    """`await deploy(*agents)` kills the runner that it started last, if any, and starts another."""
+    from tests.support.agents import crash
+
+    runners = []
+
+    async def replace(*agents):
+        if runners:
+            await crash(runners.pop())
+        runners.append(await host(*agents))
+        return runners[0]
+
+    return replace

@@ -24,21 +24,21 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16noeta/v1/blocked.proto\x12\x08noeta.v1\"\x88\x01\n\x07\x42locked\x12#\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x14.noeta.v1.BlockCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\tconflicts\x18\x03 \x03(\x0b\x32\x12.noeta.v1.Conflict\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x0f\n\x07task_id\x18\x05 \x01(\t\"F\n\x08\x43onflict\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0c\n\x04\x63\x61ll\x18\x03 \x01(\r\x12\x0e\n\x06\x61gents\x18\x04 \x03(\t\"0\n\x06Resume\x12&\n\x06\x63hoice\x18\x01 \x01(\x0e\x32\x16.noeta.v1.ResumeChoice*\xc8\x01\n\nBlockCause\x12\x1b\n\x17\x42LOCK_CAUSE_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x42LOCK_CAUSE_REPLAY_CONFLICT\x10\x01\x12\x1c\n\x18\x42LOCK_CAUSE_REPLAY_ERROR\x10\x02\x12 \n\x1c\x42LOCK_CAUSE_NONDETERMINISTIC\x10\x03\x12\x1c\n\x18\x42LOCK_CAUSE_PLUGIN_ERROR\x10\x04\x12\x1e\n\x1a\x42LOCK_CAUSE_INTERNAL_ERROR\x10\x05*_\n\x0cResumeChoice\x12\x1d\n\x19RESUME_CHOICE_UNSPECIFIED\x10\x00\x12\x17\n\x13RESUME_CHOICE_REUSE\x10\x01\x12\x17\n\x13RESUME_CHOICE_RERUN\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16noeta/v1/blocked.proto\x12\x08noeta.v1\"\x88\x01\n\x07\x42locked\x12#\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x14.noeta.v1.BlockCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\tconflicts\x18\x03 \x03(\x0b\x32\x12.noeta.v1.Conflict\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x0f\n\x07task_id\x18\x05 \x01(\t\"U\n\x08\x43onflict\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0c\n\x04\x63\x61ll\x18\x03 \x01(\r\x12\x0e\n\x06\x61gents\x18\x04 \x03(\t\x12\r\n\x05waves\x18\x05 \x03(\r\"0\n\x06Resume\x12&\n\x06\x63hoice\x18\x01 \x01(\x0e\x32\x16.noeta.v1.ResumeChoice*\xc0\x02\n\nBlockCause\x12\x1b\n\x17\x42LOCK_CAUSE_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x42LOCK_CAUSE_REPLAY_CONFLICT\x10\x01\x12\x1c\n\x18\x42LOCK_CAUSE_REPLAY_ERROR\x10\x02\x12 \n\x1c\x42LOCK_CAUSE_NONDETERMINISTIC\x10\x03\x12\x1c\n\x18\x42LOCK_CAUSE_PLUGIN_ERROR\x10\x04\x12\x1e\n\x1a\x42LOCK_CAUSE_INTERNAL_ERROR\x10\x05\x12\x1c\n\x18\x42LOCK_CAUSE_TOOL_MISSING\x10\x06\x12\x1e\n\x1a\x42LOCK_CAUSE_PLUGIN_MISSING\x10\x07\x12\x1d\n\x19\x42LOCK_CAUSE_RESTART_LIMIT\x10\x08\x12\x19\n\x15\x42LOCK_CAUSE_NEWER_LOG\x10\t*_\n\x0cResumeChoice\x12\x1d\n\x19RESUME_CHOICE_UNSPECIFIED\x10\x00\x12\x17\n\x13RESUME_CHOICE_REUSE\x10\x01\x12\x17\n\x13RESUME_CHOICE_RERUN\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'noeta_client.v1.blocked_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_BLOCKCAUSE']._serialized_start=298
-  _globals['_BLOCKCAUSE']._serialized_end=498
-  _globals['_RESUMECHOICE']._serialized_start=500
-  _globals['_RESUMECHOICE']._serialized_end=595
+  _globals['_BLOCKCAUSE']._serialized_start=313
+  _globals['_BLOCKCAUSE']._serialized_end=633
+  _globals['_RESUMECHOICE']._serialized_start=635
+  _globals['_RESUMECHOICE']._serialized_end=730
   _globals['_BLOCKED']._serialized_start=37
   _globals['_BLOCKED']._serialized_end=173
   _globals['_CONFLICT']._serialized_start=175
-  _globals['_CONFLICT']._serialized_end=245
-  _globals['_RESUME']._serialized_start=247
-  _globals['_RESUME']._serialized_end=295
+  _globals['_CONFLICT']._serialized_end=260
+  _globals['_RESUME']._serialized_start=262
+  _globals['_RESUME']._serialized_end=310
 # @@protoc_insertion_point(module_scope)

@@ -36,6 +36,14 @@ class _BlockCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BlockCause
     """A plugin's `reduce` or `initial` raised."""
     BLOCK_CAUSE_INTERNAL_ERROR: _BlockCause.ValueType  # 5
     """A fault in Noeta itself."""
+    BLOCK_CAUSE_TOOL_MISSING: _BlockCause.ValueType  # 6
+    """An open call's tool is gone."""
+    BLOCK_CAUSE_PLUGIN_MISSING: _BlockCause.ValueType  # 7
+    """The task has relied on a plugin that is gone."""
+    BLOCK_CAUSE_RESTART_LIMIT: _BlockCause.ValueType  # 8
+    """The task keeps killing its runner."""
+    BLOCK_CAUSE_NEWER_LOG: _BlockCause.ValueType  # 9
+    """Its log was written by a later release of Noeta than any live runner has."""
 
 class BlockCause(_BlockCause, metaclass=_BlockCauseEnumTypeWrapper):
     """The kinds of trouble that block a task."""
@@ -51,6 +59,14 @@ BLOCK_CAUSE_PLUGIN_ERROR: BlockCause.ValueType  # 4
 """A plugin's `reduce` or `initial` raised."""
 BLOCK_CAUSE_INTERNAL_ERROR: BlockCause.ValueType  # 5
 """A fault in Noeta itself."""
+BLOCK_CAUSE_TOOL_MISSING: BlockCause.ValueType  # 6
+"""An open call's tool is gone."""
+BLOCK_CAUSE_PLUGIN_MISSING: BlockCause.ValueType  # 7
+"""The task has relied on a plugin that is gone."""
+BLOCK_CAUSE_RESTART_LIMIT: BlockCause.ValueType  # 8
+"""The task keeps killing its runner."""
+BLOCK_CAUSE_NEWER_LOG: BlockCause.ValueType  # 9
+"""Its log was written by a later release of Noeta than any live runner has."""
 Global___BlockCause: _TypeAlias = BlockCause  # noqa: Y015
 
 class _ResumeChoice:
@@ -126,6 +142,7 @@ class Conflict(_message.Message):
     DIGEST_FIELD_NUMBER: _builtins.int
     CALL_FIELD_NUMBER: _builtins.int
     AGENTS_FIELD_NUMBER: _builtins.int
+    WAVES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name of the step or wave that is asked for."""
     digest: _builtins.str
@@ -136,6 +153,10 @@ class Conflict(_message.Message):
     def agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a wave: the agents whose recorded tasks had other input."""
 
+    @_builtins.property
+    def waves(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For a wave: the numbers of the recorded waves that hold those tasks."""
+
     def __init__(
         self,
         *,
@@ -143,10 +164,11 @@ class Conflict(_message.Message):
         digest: _builtins.str = ...,
         call: _builtins.int = ...,
         agents: _abc.Iterable[_builtins.str] | None = ...,
+        waves: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "call", b"call", "digest", b"digest", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "call", b"call", "digest", b"digest", "name", b"name", "waves", b"waves"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -285,7 +285,7 @@ class StepStarted(_message.Message):
     """Of its arguments, bound to the function's parameters."""
     idempotency_key: _builtins.str
     attempt: _builtins.int
-    """From 1. A higher one is a start after a crash or a failed try, and has only `name` and `call` too."""
+    """From 1. A higher one is a start after a crash or a failed try, and leaves out the arguments."""
     reused: _builtins.bool
     """Only in records with no number: the step is taken over from before an invalidation, and does not run."""
     call: _builtins.int
@@ -297,7 +297,7 @@ class StepStarted(_message.Message):
     """Its author's own name for this effect. A replay matches it by this alone."""
     @_builtins.property
     def arguments(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """A short digest of each argument, by the parameter's name, when there are several."""
+        """A short digest of each argument, by the parameter's name."""
 
     def __init__(
         self,

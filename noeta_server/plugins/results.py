@@ -3,7 +3,7 @@
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_client.contract.limits import PAGE_CHARS
-from noeta_server.sdk.context import ToolContext
+from noeta_server.sdk.context import ToolContext, backend_of
 from noeta_server.sdk.plugin import Plugin
 from noeta_server.sdk.tool import ToolError, tool
 
@@ -42,8 +42,8 @@ def reader() -> pb.Block:
 
 async def _find(ctx: ToolContext, call_id: str) -> pb.ToolResult:
     """Search back from the end of the log, and on through the logs that it continues."""
-    task_id, through = ctx.task_id, ctx.task.seq
-    while task_id and call_id in ctx.task.history.call_ids:
+    task_id, through = ctx.task_id, backend_of(ctx).state.seq
+    while task_id and call_id in backend_of(ctx).state.history.call_ids:
         after = max(through - _EVENTS_AT_ONCE, 0)
         created = pb.TaskCreated()
         async for recorded in ctx.events(task_id, after=after, through=through):

@@ -3,7 +3,7 @@
 import re
 
 from noeta_server.schemas import problem_with
-from noeta_server.sdk.context import TaskView
+from noeta_server.sdk.context import TaskView, backend_of
 from noeta_server.sdk.plugin import Plugin
 
 _FENCED = re.compile(r"```\w*\s*\n(.*)\n\s*```", re.DOTALL)
@@ -16,7 +16,7 @@ class StructuredOutput(Plugin):
         self._retries = retries
 
     def on_answer(self, view: TaskView, answer: str) -> None:
-        schema, turn = view.config.output_schema_json, view.task.turn
+        schema, turn = view.config.output_schema_json, backend_of(view).state.turn
         # A person who declines a call, or asks for compaction, closes a turn that owes no answer.
         if not schema or not (answer or view.config.one_shot):
             return

@@ -8,9 +8,9 @@ import msgspec
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import status_word
 from noeta_server.kernel.agent.reducers import Record
-from noeta_server.kernel.agent.state import TaskState
 from noeta_server.sdk.context import Park, ToolContext
 from noeta_server.sdk.plugin import Plugin
+from noeta_server.sdk.task_info import TaskInfo
 from noeta_server.sdk.tool import FunctionTool, ToolError, ToolOutput, tool
 
 
@@ -108,5 +108,5 @@ class HandBack(Plugin):
     name = "hand_back"
     tools = (hand_back,)
 
-    def offered(self, task: TaskState) -> Iterable[str]:
-        return (hand_back.name,) if task.created.parent_id else ()
+    def offered(self, task: TaskInfo) -> Iterable[str]:
+        return (hand_back.name,) if task.parent_id else ()

@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 from types import ModuleType
 
-from noeta_server import user_code
+from noeta_server.kernel.task.errors import describe
 from noeta_server.sdk.agent import Agent
 from noeta_server.sdk.workflow import Workflow
 from noeta_server.startup import StartupError
@@ -80,4 +80,4 @@ def _import_from_package(path: Path, depth: int) -> ModuleType | None:
 def _describe(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return user_code.describe(error) + where
+    return describe(error) + where

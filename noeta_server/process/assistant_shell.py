@@ -2,7 +2,7 @@
 
 import os
 
-from noeta_server.tools.sandbox import why_unavailable
+from noeta_server.tools.shell.sandbox import why_unavailable
 
 
 def is_confined() -> bool:

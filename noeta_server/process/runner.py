@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from functools import partial
 
-# The workflow modules import each other, and load only when this one comes first.
-import noeta_server.sdk.workflow  # noqa: F401
 from noeta_server.programs.loading import load_programs
 from noeta_server.runner.runner import ProgramRunner
 from noeta_server.runner.settings import RunnerSettings

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_server.background import cancel_and_wait
@@ -21,7 +22,7 @@ from noeta_server.sdk.agent import Agent
 from noeta_server.sdk.workflow import Workflow
 
 
-class _AloneLog(ClaimedLog):
+class _AloneLog(ClaimedLog[Any]):
     """Stops at the task's first new result, which shows that the task does not kill its runner."""
 
     def stage(self, results: Iterable[pb.Event]) -> None:

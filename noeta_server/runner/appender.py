@@ -21,7 +21,7 @@ _BATCH_BYTES = 2 * MIB
 _MIN_SPLIT = 16
 
 
-class Entry(msgspec.Struct, gc=False):
+class Append(msgspec.Struct, gc=False):
     """An AppendEntry, with its events encoded."""
 
     task_id: str
@@ -54,11 +54,11 @@ class Appender:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._loop = asyncio.get_running_loop()
-        self._waiting: deque[tuple[Entry, asyncio.Future[pb.AppendResult]]] = deque()
+        self._waiting: deque[tuple[Append, asyncio.Future[pb.AppendResult]]] = deque()
         self._sent = 0
         self._ready = asyncio.Event()
 
-    def submit(self, entry: Entry) -> asyncio.Future[pb.AppendResult]:
+    def submit(self, entry: Append) -> asyncio.Future[pb.AppendResult]:
         future: asyncio.Future[pb.AppendResult] = self._loop.create_future()
         if not self._waiting:
             self._ready.set()

@@ -4,26 +4,28 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
+from typing import Any
 
 import grpc
 
 from noeta_client import v1 as pb
+from noeta_client.codec.enums import enum_word
 from noeta_client.connection import Target
 from noeta_client.connection.home import home as default_home
 from noeta_client.errors import ClaimLost, Internal, NoetaError, SeqConflict, TaskNotFound, UnreadableLog
 from noeta_client.transport.failures import backoff
-from noeta_server import user_code
 from noeta_server.background import cancel_and_wait
-from noeta_server.kernel.agent.endings import force_end, task_ended
-from noeta_server.kernel.agent.state import DamagedLog, NewerLog
+from noeta_server.kernel.task import events
+from noeta_server.kernel.task.errors import describe
+from noeta_server.kernel.task.state import DamagedLog, NewerLog
 from noeta_server.runner.appender import Appender
-from noeta_server.runner.host import Host, LoadPrograms, Program
 from noeta_server.runner.link import Link
 from noeta_server.runner.live import Publisher
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.pickup import Pickup
+from noeta_server.runner.program import Environment, LoadPrograms, Program
 from noeta_server.runner.settings import RunnerSettings
-from noeta_server.runner.stops import CannotRun, NeedsOwnProcess
+from noeta_server.runner.stops import Blocked, CannotRun, NeedsOwnProcess
 from noeta_server.telemetry import metrics, tracing
 from noeta_server.telemetry.logs import current_task, discreet_logger
 
@@ -36,14 +38,14 @@ async def open_claims(
     settings: RunnerSettings,
     target: Target,
     identity: pb.RunnerIdentity,
-    log_type: type[ClaimedLog] = ClaimedLog,
+    log_type: type[ClaimedLog[Any]] = ClaimedLog,
 ) -> "Claims":
     """Connect to the store and to the agents' plugins, until `stack` is closed."""
     link = Link(target)
     stack.push_async_callback(link.channel.close)
     home = (settings.home or default_home()).resolve()
-    host = Host(settings, home, settings.workspace.resolve(), Publisher(link))
-    return Claims(identity, link, host, await load(stack), log_type)
+    environment = Environment(settings, home, settings.workspace.resolve(), Publisher(link))
+    return Claims(identity, link, environment, await load(stack), log_type)
 
 
 class Claims:
@@ -51,15 +53,15 @@ class Claims:
         self,
         identity: pb.RunnerIdentity,
         link: Link,
-        host: Host,
-        programs: Mapping[str, Program],
-        log_type: type[ClaimedLog],
+        environment: Environment,
+        programs: Mapping[str, Program[Any]],
+        log_type: type[ClaimedLog[Any]],
     ) -> None:
-        self.identity, self.link, self.host, self.programs = identity, link, host, programs
+        self.identity, self.link, self.environment, self.programs = identity, link, environment, programs
         self._log_type = log_type
         self._appender = Appender(link)
         self._pickup = Pickup(link)
-        self.held: dict[str, ClaimedLog] = {}
+        self.held: dict[str, ClaimedLog[Any]] = {}
         # The epochs of claims whose tasks run in other processes, by task id.
         self._elsewhere: dict[str, int] = {}
         # The number of the newest Claim whose tasks have all been started.
@@ -74,7 +76,7 @@ class Claims:
 
     def background(self) -> list[Coroutine[None, None, None]]:
         """What must be running for claims to make progress."""
-        return [self._listen(), self._appender.run(), self.host.publisher.run()]
+        return [self._listen(), self._appender.run(), self.environment.publisher.run()]
 
     async def wait_for_room(self, limit: int) -> int:
         """Wait until fewer than `limit` claims are held, and return how many fewer."""
@@ -115,7 +117,7 @@ class Claims:
             del self._elsewhere[claim.task_id]
             self._freed.set()
 
-    def _forget(self, log: ClaimedLog, driver: asyncio.Task[None]) -> None:
+    def _forget(self, log: ClaimedLog[Any], driver: asyncio.Task[None]) -> None:
         self._drivers.discard(driver)
         if metrics.meters:
             metrics.meters.held.dec()
@@ -141,7 +143,7 @@ class Claims:
     def _hear(self, words: Iterable[pb.InboxWord]) -> None:
         for word in words:
             if log := self.held.get(word.task_id):
-                log.hear(word)
+                log.note_inbox(word)
 
     def renewal(self) -> pb.RenewRequest:
         """Safe on any thread. The number is read first, so the list holds every claim that it covers."""
@@ -162,7 +164,7 @@ class Claims:
         self.draining = True
         for log in self.held.values():
             log.draining = True
-            log.stirred.set()
+            log.changed.set()
 
     async def stop(self) -> None:
         await cancel_and_wait([*self._drivers, *self._pickup.snapshots.uploads])
@@ -174,7 +176,9 @@ class Claims:
         )
         await self.link.call(self.link.claims.Release, request)
 
-    async def _hold(self, log: ClaimedLog, claimed: pb.ClaimedTask, earlier: ClaimedLog | None) -> None:
+    async def _hold(
+        self, log: ClaimedLog[Any], claimed: pb.ClaimedTask, earlier: ClaimedLog[Any] | None
+    ) -> None:
         if earlier is not None and (driver := earlier.driver) is not None:
             _abandon(earlier)
             await asyncio.wait([driver])
@@ -191,16 +195,16 @@ class Claims:
         except NoetaError as error:
             _log.error("task %s is left for another claim: %s", log.task_id, error)
 
-    async def _advance(self, log: ClaimedLog, claimed: pb.ClaimedTask, span: ExitStack) -> None:
-        program, folded = self.programs[claimed.agent], None
+    async def _advance(self, log: ClaimedLog[Any], claimed: pb.ClaimedTask, span: ExitStack) -> None:
+        program, loaded = self.programs[claimed.agent], None
         try:
-            folded = await self._pickup.load(claimed, program.folding)
-            log.state, log.folding = folded.state, program.folding
-            log.after_commit = partial(self._pickup.after_commit, log, folded)
+            loaded = await self._pickup.load(claimed, program)
+            log.load(loaded.state, program.apply)
+            log.after_commit = partial(self._pickup.after_commit, log, program, loaded)
             current_task.set((log.task_id, log.state.created.traceparent))
             if tracing.spans:
                 span.enter_context(tracing.spans.claim(log.state, program.info))
-            await program.drive(self.host, log, folded)
+            await program.drive(self.environment, log, loaded)
             log.check()
         except (ClaimLost, SeqConflict):
             raise
@@ -211,23 +215,43 @@ class Claims:
             await log.commit()
             await self.release([log.lease()], isolate=True)
         except (DamagedLog, UnreadableLog, TaskNotFound) as error:
-            await _fail(log, f"unreadable_log: {error}")
+            failed = events.task_ended(pb.TASK_STATUS_FAILED, error=f"unreadable_log: {error}")
+            await _end(log, program, "the task failed", failed)
+        except Blocked as blocked:
+            await self._block(log, program, blocked.why)
         except Exception as error:
-            _log.exception("task %s failed on a fault in the runner or a plugin", log.task_id)
-            await _fail(log, f"internal_error: {user_code.describe(error)}")
+            log.check()
+            _log.exception("task %s met a fault in the runner", log.task_id)
+            await self._block(log, program, Blocked(pb.BLOCK_CAUSE_INTERNAL_ERROR, describe(error)).why)
         else:
             if log.held:
                 await log.commit()
                 await self.release([log.lease()])
             elif log.state.ended is None:
-                self._pickup.keep(folded)
-                folded = None
+                self._pickup.keep(loaded)
+                loaded = None
         finally:
-            if folded is not None:
-                folded.close()
+            if loaded is not None:
+                loaded.close()
+
+    async def _block(self, log: ClaimedLog[Any], program: Program[Any], why: pb.Blocked) -> None:
+        """Park the task, unless it is cancelled. Its inbox is left for code that can deal with it."""
+        await log.settle()
+        why.version = program.info.version
+        while not (log.is_folded and log.state.cancel):
+            if not (await log.commit([events.blocked(why)])).withheld:
+                _log.warning("task %s is blocked: %s", log.task_id, enum_word(pb.BlockCause, why.cause))
+                return
+            if not log.is_folded:
+                # The store ends a cancelled task that no runner can run.
+                await self.release([log.lease()], why.message)
+                return
+            await log.catch_up()
+        log.stage([events.notice(f"It was cancelled while it could not go on: {why.message}", "blocked")])
+        await _end(log, program, "the task was cancelled", events.cancelled(log.state.cancel))
 
 
-def _abandon(log: ClaimedLog) -> None:
+def _abandon(log: ClaimedLog[Any]) -> None:
     # A commit in flight learns of the loss from its own result.
     if log.held and not log.committing and log.driver is not None:
         log.driver.cancel()
@@ -239,9 +263,7 @@ def _count_loss() -> None:
         metrics.meters.lease_losses.inc()
 
 
-async def _fail(log: ClaimedLog, error: str) -> None:
+async def _end(log: ClaimedLog[Any], program: Program[Any], cause: str, ending: pb.Event) -> None:
     await log.settle()
-    if log.state.seq == log.committed + len(log.staged):
-        await log.commit(force_end(log.state, (), pb.TASK_STATUS_FAILED, error))
-    else:  # The state is not the log's, so nothing can be said about open calls.
-        await log.commit([task_ended(pb.TASK_STATUS_FAILED, error=error)])
+    # With no state to trust, nothing can be said about the effects that are open.
+    await log.commit([*(program.close_effects(log.state, cause) if log.is_folded else ()), ending])

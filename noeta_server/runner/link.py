@@ -1,7 +1,6 @@
 """A runner's connection to the store: calls that outlast an outage, and the store's clock."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
@@ -12,14 +11,12 @@ import grpc
 
 from noeta_client import v1 as pb
 from noeta_client.connection import Target, aio_channel
-from noeta_client.errors import NoetaError
 from noeta_client.operations.requests import upload
 from noeta_client.transport.failures import RETRYABLE, backoff, translate
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.claim_service_pb2_grpc import ClaimServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
 from noeta_server import packed
-from noeta_server.kernel.agent.waiting import WAKE
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
@@ -107,11 +104,6 @@ class Link:
                 await self.pause_after(failure, delays)
             finally:
                 call.cancel()
-
-    async def wake(self, task_id: str) -> None:
-        request = pb.PostRequest(task_id=task_id, body=WAKE)
-        with contextlib.suppress(NoetaError):
-            await self.resend(lambda: self._store.Post(request, metadata=self.target.metadata).read())
 
     async def put_blob(self, task_id: str, data: bytes) -> str:
         async with self._uploads:

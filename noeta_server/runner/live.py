@@ -18,9 +18,10 @@ class LiveReply:
 
     __slots__ = ("_publisher", "pieces", "sent", "seq", "task_id")
 
-    def __init__(self, publisher: "Publisher", task_id: str, seq: int) -> None:
+    def __init__(self, publisher: "Publisher", task_id: str) -> None:
         self._publisher = publisher
-        self.task_id, self.seq = task_id, seq
+        # The seq is that of the event that began the try, once that has committed.
+        self.task_id, self.seq = task_id, 0
         self.pieces: tuple[list[str], list[str]] = ([], [])
         # For each of the two: how many pieces, and how many code points, have been published.
         self.sent = [(0, 0), (0, 0)]

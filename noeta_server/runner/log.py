@@ -3,39 +3,42 @@
 import asyncio
 import contextlib
 import inspect
+import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from types import TracebackType
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from noeta_client import v1 as pb
 from noeta_client.contract.tracing import current_traceparent
 from noeta_client.errors import ClaimLost, Forbidden, InvalidRequest, NoetaError, TooLarge, from_failure
-from noeta_server.kernel.agent.reducers import Folding
-from noeta_server.kernel.agent.state import TaskState
-from noeta_server.kernel.task.events import input_taken, notice
-from noeta_server.runner.appender import Appender, Entry
+from noeta_server.kernel.task.events import Results, input_taken, notice
+from noeta_server.kernel.task.state import TaskState
+from noeta_server.runner.appender import Append, Appender
 from noeta_server.runner.link import Link
 from noeta_server.runner.stops import Interrupted
 from noeta_server.telemetry import tracing
 
 _T = TypeVar("_T")
+_State = TypeVar("_State", bound=TaskState)
 # Work that takes longer than this stops sharing its append with the previous step's result.
 _PROMPT_S = 0.02
 _encode = pb.Event.SerializeToString
 
 
-class ClaimedLog:
+class ClaimedLog(Generic[_State]):
     """`state` is the fold of everything committed or staged.
 
     An intent is folded only once it commits, because the store may withhold it. So nothing may be
     staged while one is in flight: code that runs beside other code of the same task takes `lock`.
     """
 
+    # Set by `load`.
+    state: _State
+    _apply: Callable[[_State, pb.Event], None] | None = None
+
     def __init__(self, claimed: pb.ClaimedTask, link: Link, appender: Appender) -> None:
         self.task_id, self.epoch = claimed.task_id, claimed.epoch
         self.link = link
-        self.state = TaskState(self.task_id)
-        self.folding = Folding()
         self.committed = claimed.last_seq
         self.held = True
         self.draining = False
@@ -47,24 +50,41 @@ class ClaimedLog:
         self.inbox_last = claimed.unread.last_seq
         self.lock = asyncio.Lock()
         # Set when something may have changed for a task that waits on its claim.
-        self.stirred = asyncio.Event()
+        self.changed = asyncio.Event()
         self.after_commit: Callable[[], None] | None = None
         self.driver: asyncio.Task[None] | None = None
         self._appender = appender
         self._number = 0
         self._cancel_seq = 0
-        self._in_effect = False
-        self._interrupted = False
+        self.interruptible = _Interruptible(self)
         self._failure: NoetaError | None = None
+
+    def load(self, state: _State, apply: Callable[[_State, pb.Event], None]) -> None:
+        self.state, self._apply = state, apply
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether `state` can be trusted."""
+        return self._apply is not None
 
     def lease(self) -> pb.Lease:
         return pb.Lease(task_id=self.task_id, epoch=self.epoch)
 
     def stage(self, results: Iterable[pb.Event]) -> None:
-        apply, state = self.folding.apply, self.state
         for event in results:
-            apply(state, event)
             self.staged.append(event.SerializeToString())
+            self._fold(event)
+
+    def stage_results(self, results: Results) -> None:
+        self.stage(results.events)
+        self.posts += results.posts
+
+    def _fold(self, event: pb.Event) -> None:
+        if apply := self._apply:
+            # If the fold raises, the state is half changed, and nothing more can be folded into it.
+            self._apply = None
+            apply(self.state, event)
+            self._apply = apply
 
     async def commit(
         self,
@@ -73,13 +93,20 @@ class ClaimedLog:
         children: Sequence[pb.NewChild] = (),
         keep_claim: bool = False,
         side_call: str = "",
+        successor: pb.NewSuccessor | None = None,
     ) -> pb.AppendResult:
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
         self.check()
         results, posts, self.staged, self.posts = self.staged, self.posts, [], []
         rest = None
-        if children or keep_claim or side_call or posts:
-            rest = pb.AppendEntry(children=children, keep_claim=keep_claim, posts=posts, side_call=side_call)
+        if children or keep_claim or side_call or posts or successor:
+            rest = pb.AppendEntry(
+                children=children,
+                keep_claim=keep_claim,
+                posts=posts,
+                side_call=side_call,
+                successor=successor,
+            )
             if tracing.spans:
                 for child in rest.children:
                     child.traceparent = current_traceparent()
@@ -101,7 +128,7 @@ class ClaimedLog:
         self, results: list[bytes], intent: Sequence[pb.Event], rest: pb.AppendEntry | None
     ) -> Awaitable[pb.AppendResult]:
         self._number += 1
-        entry = Entry(
+        entry = Append(
             self.task_id, self.epoch, self._number, self.committed, results, [*map(_encode, intent)]
         )
         if rest is not None:
@@ -124,11 +151,11 @@ class ClaimedLog:
         self.committed, self.held = result.last_seq, result.held
         if not result.withheld:
             for event in intent:
-                self.folding.apply(self.state, event)
+                self._fold(event)
         if result.HasField("unread"):
             self.unread = result.unread.items[:]
             cancels = (item.seq for item in self.unread if item.body.HasField("cancel"))
-            self.hear(pb.InboxWord(last_seq=result.unread.last_seq, cancel_seq=max(cancels, default=0)))
+            self.note_inbox(pb.InboxWord(last_seq=result.unread.last_seq, cancel_seq=max(cancels, default=0)))
         if not self.held and not (intent and not result.withheld and _gives_back(intent[-1])):
             self._failure = ClaimLost(f"task {self.task_id} was claimed by another runner")
             raise self._failure
@@ -162,15 +189,15 @@ class ClaimedLog:
 
         return await asyncio.shield(locked())
 
-    async def ahead_of_a_step(self, work: Awaitable[_T]) -> _T:
-        """Await work for the next step, which a cancel may interrupt and a result must not wait for."""
+    async def while_preparing(self, work: Awaitable[_T]) -> _T:
+        """Await work for the next step. A cancel interrupts it. If it is slow, staged results go first."""
         flushes: list[asyncio.Future[pb.AppendResult]] = []
         timer = asyncio.get_running_loop().call_later(
             _PROMPT_S,
             lambda: flushes.append(asyncio.ensure_future(self.commit_aside())) if self.staged else None,
         )
         try:
-            with self:
+            with self.interruptible:
                 return await work
         finally:
             timer.cancel()
@@ -199,36 +226,52 @@ class ClaimedLog:
             self.check()
 
     async def wait_until(self, ready: Callable[[], object], timeout_s: float | None = None) -> None:
-        """Wait until `ready()`, the timeout or a drain. `ready` is asked whenever `stirred` is set."""
+        """Wait until `ready()` or the timeout. `ready` is asked whenever `changed` is set."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                while not (self.draining or ready()):
-                    self.stirred.clear()
-                    await self.stirred.wait()
+            async with asyncio.timeout(timeout_s) if timeout_s is not None else contextlib.nullcontext():
+                while not ready():
+                    self.changed.clear()
+                    await self.changed.wait()
+
+    @property
+    def has_input(self) -> bool:
+        return self.inbox_last > self.state.inbox_through
 
     @property
     def cancel_unread(self) -> bool:
-        return self._cancel_seq > self.state.inbox_through
+        return self.is_folded and self._cancel_seq > self.state.inbox_through
 
-    def hear(self, word: pb.InboxWord) -> None:
+    def note_inbox(self, word: pb.InboxWord) -> None:
         self.inbox_last = max(self.inbox_last, word.last_seq)
         self._cancel_seq = max(self._cancel_seq, word.cancel_seq)
-        self.stirred.set()
-        if self._in_effect and not self._interrupted and self.cancel_unread and self.driver is not None:
+        self.changed.set()
+        if self.cancel_unread:
+            self.interruptible.interrupt()
+
+
+class _Interruptible:
+    """`with log.interruptible:` marks code that a cancel of the task ends, by raising Interrupted."""
+
+    def __init__(self, log: ClaimedLog[Any]) -> None:
+        # A cycle would keep every finished task's log until the next full collection.
+        self._log = weakref.proxy(log)
+        self._inside = self._interrupted = False
+
+    def interrupt(self) -> None:
+        if self._inside and not self._interrupted and (driver := self._log.driver) is not None:
             self._interrupted = True
-            self.driver.cancel()
+            driver.cancel()
 
     def __enter__(self) -> None:
-        """`with log:` marks an effect, which a cancel ends by raising Interrupted."""
-        if self.cancel_unread:
+        if self._log.cancel_unread:
             raise Interrupted
-        self._in_effect = True
+        self._inside = True
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._in_effect = False
-        if (driver := self.driver) is None or not driver.cancelling():
+        self._inside = False
+        if (driver := self._log.driver) is None or not driver.cancelling():
             return
         interrupted, self._interrupted = self._interrupted, False
         if not interrupted or driver.uncancel():

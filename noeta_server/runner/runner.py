@@ -13,9 +13,9 @@ from noeta_client.errors import Internal, Unavailable
 from noeta_client.transport.failures import backoff
 from noeta_server.runner.claims import open_claims
 from noeta_server.runner.exchange import Exchange
-from noeta_server.runner.host import LoadPrograms
 from noeta_server.runner.leases import renewing
 from noeta_server.runner.leases.identity import new_identity, take_slot
+from noeta_server.runner.program import LoadPrograms
 from noeta_server.runner.service import serve_runner
 from noeta_server.runner.settings import RunnerSettings
 from noeta_server.runner.suspects import Job, Suspects
@@ -76,7 +76,7 @@ class ProgramRunner:
         self._claims = claims = await open_claims(stack, self._load, settings, target, identity)
         self._link = link = claims.link
         self._suspects = Suspects(claims, lambda tasks: Job(target, identity, settings, tasks, link.now()))
-        slot = stack.enter_context(take_slot(claims.host.home))
+        slot = stack.enter_context(take_slot(claims.environment.home))
         self._registration = pb.RegisterRequest(
             runner=identity,
             agents=[program.info for program in claims.programs.values()],

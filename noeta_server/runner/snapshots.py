@@ -6,22 +6,21 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import BLOB_BYTES
 from noeta_client.contract.sizes import chunks
 from noeta_client.errors import ClaimLost, NoetaError
 from noeta_server import kernel
-from noeta_server.kernel.agent.reducers import Folding
-from noeta_server.kernel.agent.state import TaskState
 from noeta_server.kernel.task import snapshot
+from noeta_server.kernel.task.state import TaskState
 from noeta_server.runner.link import Link
+from noeta_server.runner.program import Program
 
 _log = logging.getLogger(__name__)
 # A shorter log folds about as quickly as a snapshot is fetched.
 MIN_EVENTS = 100
-# A snapshot costs as much as its conversation, so this many events for each message pay for it.
-_EVENTS_PER_MESSAGE = 3
 # Read now: after an upgrade in place, the files are no longer the code that is running.
 _KERNEL = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(kernel.__file__).parent.rglob("*.py")))
@@ -29,14 +28,14 @@ _KERNEL = hashlib.sha256(
 
 
 @cache
-def _version(folding: Folding) -> str:
+def _version(fold_version: str) -> str:
     digest = _KERNEL.copy()
-    digest.update(repr([(each.name, each.folds, each.version) for each in folding.reducers]).encode())
+    digest.update(fold_version.encode())
     return digest.hexdigest()[:32]
 
 
 def is_due(state: TaskState, saved_seq: int) -> bool:
-    return state.seq - saved_seq > MIN_EVENTS + _EVENTS_PER_MESSAGE * len(state.history.conversation.messages)
+    return state.seq - saved_seq > MIN_EVENTS + state.snapshot_cost()
 
 
 class Snapshots:
@@ -44,18 +43,18 @@ class Snapshots:
         self._link = link
         self.uploads: set[asyncio.Task[None]] = set()
 
-    async def fetch(self, task_id: str, folding: Folding) -> TaskState | None:
-        request = pb.GetSnapshotRequest(task_id=task_id, version=_version(folding))
+    async def fetch(self, task_id: str, program: Program[Any]) -> TaskState | None:
+        request = pb.GetSnapshotRequest(task_id=task_id, version=_version(program.fold_version))
         data = await self._link.download(self._link.claims.GetSnapshot, request)
-        return snapshot.load(data) if data else None
+        return snapshot.load(data, program.state_type) if data else None
 
     def save(
-        self, lease: pb.Lease, state: TaskState, folding: Folding, overtaken: Callable[[], None]
+        self, lease: pb.Lease, state: TaskState, program: Program[Any], overtaken: Callable[[], None]
     ) -> None:
         """`state` must hold only committed events. A new claim may overtake the upload."""
         data = snapshot.dump(state)
         if data is not None and len(data) <= BLOB_BYTES:
-            first = pb.PutSnapshotRequest(lease=lease, version=_version(folding), seq=state.seq)
+            first = pb.PutSnapshotRequest(lease=lease, version=_version(program.fold_version), seq=state.seq)
             upload = asyncio.create_task(self._upload(first, data, overtaken))
             self.uploads.add(upload)
             upload.add_done_callback(self.uploads.discard)

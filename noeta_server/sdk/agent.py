@@ -1,26 +1,17 @@
 """An agent's definition."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal
 
-from noeta_client.contract.limits import NAME_BYTES
-from noeta_server.models import Model, resolve_model
+from noeta_server.kernel.task.config import split_model
+from noeta_server.kernel.task.effects import Retry, check_retry
+from noeta_server.sdk.model import Model
+from noeta_server.sdk.names import Named, check_name
 from noeta_server.sdk.plugin import Plugin
 from noeta_server.sdk.tool import Tool
-
-if TYPE_CHECKING:
-    from noeta_server.sdk.workflow import Workflow
-
-
-@runtime_checkable
-class _Named(Protocol):
-    name: str
-    description: str
 
 
 @dataclass(eq=False)
@@ -35,25 +26,28 @@ class Agent:
     tools: Sequence[Tool] = ()
     plugins: Sequence[Plugin] = ()
     # Agents that this one may delegate to: hosted along with it or, given by name, by any runner.
-    subagents: Sequence[Agent | Workflow | str] = ()
+    subagents: Sequence[Named | str] = ()
     # Tells other agents and people what this one is for.
     description: str = ""
     # A folder of NAME.md files that override prompts, read as each task starts. `prompt` is named "system".
     prompt_dir: str | Path | None = None
     # After a change of prompt or tools, a task in flight goes on as it was ("keep") or redoes its steps.
     on_edit: Literal["keep", "rerun"] = "keep"
+    # For model calls that fail for a passing cause.
+    retry: Retry | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        check_retry(self.retry, f"agent {self.name!r}")
         if isinstance(self.model, str):
-            resolve_model(self.model)
+            split_model(self.model)
         elif not isinstance(self.model, Model):
             raise TypeError(f"the model of agent {self.name!r} must be a name or a Model, not {self.model!r}")
         for name in ("prompt", "description"):
             if not isinstance(value := getattr(self, name), str):
                 raise TypeError(f"the {name} of agent {self.name!r} must be text, not {type(value).__name__}")
         self._check_members("plugins", Plugin, "a Plugin, such as MyPlugin()")
-        self._check_members("subagents", _Named | str, "an Agent, a workflow or a name")
+        self._check_members("subagents", Named | str, "an Agent, a workflow or a name")
         self._check_members("tools", object, "")
         if not isinstance(self.prompt_dir, str | PathLike | None):
             raise TypeError(f"the prompt_dir of agent {self.name!r} must be a path, not {self.prompt_dir!r}")
@@ -78,8 +72,3 @@ class Agent:
         return dict(
             (each, "") if isinstance(each, str) else (each.name, each.description) for each in self.subagents
         )
-
-
-def check_name(name: str) -> None:
-    if not (isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= NAME_BYTES):
-        raise ValueError(f"a name must be printable text of 1 to {NAME_BYTES} bytes, not {name!r}")

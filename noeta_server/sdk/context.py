@@ -1,11 +1,10 @@
 """What a hook or a tool may see of its task and do to it."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from noeta_client import codec
 from noeta_client import v1 as pb
@@ -13,14 +12,13 @@ from noeta_client.content import text_message
 from noeta_client.contract import keys
 from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, to_exact_json, to_json
+from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.events import Results
 from noeta_server.kernel.task.questions import read_questions
-
-if TYPE_CHECKING:
-    from noeta_server.kernel.agent.request import ModelRequest
-    from noeta_server.kernel.agent.state import TaskState
-    from noeta_server.models import Model
-    from noeta_server.programs.agent.run import AgentRun
+from noeta_server.sdk.backend import Backend
+from noeta_server.sdk.model import Model
+from noeta_server.sdk.task_info import TaskInfo
 
 _USE_A_BLOB = "store it with put_blob"
 
@@ -38,73 +36,64 @@ class Park:
     detail_json: str = ""
 
 
-class TaskView:
-    """What it records is held, then appended together with the event that the hook or call leads to."""
+class TaskContext:
+    """What hooks and tools share. What they record is appended with the event that they lead to."""
 
-    __slots__ = ("_run", "held_events", "held_posts", "owner")
+    __slots__ = ("_backend", "_events", "_owner", "_posts")
 
-    def __init__(self, run: AgentRun, owner: str) -> None:
-        self._run = run
+    def __init__(self, backend: Backend, owner: str) -> None:
+        self._backend = backend
         # The plugin that records are written for; "tools" for an agent's own tools.
-        self.owner = owner
-        self.held_events: list[pb.Event] = []
-        self.held_posts: list[pb.NewPost] = []
+        self._owner = owner
+        self._events: list[pb.Event] = []
+        self._posts: list[pb.NewPost] = []
 
     @property
-    def task(self) -> TaskState:
-        """The folded log. Read it, never change it."""
-        return self._run.log.state
+    def task(self) -> TaskInfo:
+        return TaskInfo.of(self._backend.state)
 
     @property
     def task_id(self) -> str:
-        return self.task.task_id
+        return self._backend.state.task_id
 
     @property
     def config(self) -> pb.TaskConfig:
-        return self.task.config
+        return self._backend.state.config
 
     @property
     def messages(self) -> Sequence[pb.Message]:
-        return self.task.history.conversation.messages
+        return self._backend.state.history.conversation.messages
 
     @property
     def state(self) -> Any:
         """What this plugin's `reduce` has made of the log."""
-        return self.task.history.plugins.get(self.owner)
+        return self._backend.state.history.plugins.get(self._owner)
 
     @property
     def now(self) -> float:
         """The store's clock."""
-        return self._run.log.link.now()
+        return self._backend.now()
 
     @property
     def workspace(self) -> Path:
-        return self._run.host.workspace
+        return self._backend.workspace
 
     @property
     def home(self) -> Path:
-        return self._run.host.home
+        return self._backend.home
 
     @property
     def cwd(self) -> Path:
-        return self._run.cwd
-
-    @property
-    def model(self) -> Model:
-        return self._run.model()
+        return self._backend.cwd
 
     @property
     def jobs(self) -> Collection[str]:
         """The names given to `keep_claim` whose work this process has not yet recorded."""
-        return self._run.jobs.names
+        return self._backend.job_names
 
     def prompt(self, name: str) -> str:
         """The text that the task pinned under a name from Plugin.prompts."""
-        return self.task.history.prompts.get(name) or self._run.agent.prompts[name]
-
-    def request(self) -> ModelRequest:
-        """The request that the model would be sent now."""
-        return self._run.request()
+        return self._backend.state.history.prompts.get(name) or self._backend.default_prompt(name)
 
     def record(
         self,
@@ -118,7 +107,7 @@ class TaskView:
         if isinstance(message, str):
             message = text_message(message, pb.ORIGIN_SYSTEM)
         data_json = "" if data is None else checked_json(to_exact_json(data))
-        record = pb.PluginRecord(extension=self.owner, kind=kind, data_json=data_json)
+        record = pb.PluginRecord(extension=self._owner, kind=kind, data_json=data_json)
         self._hold(
             pb.Event(extension_recorded=pb.ExtensionRecorded(plugin=record, message=message, replace=replace))
         )
@@ -138,43 +127,20 @@ class TaskView:
     def clear_timer(self, name: str) -> None:
         self._hold(events.core(timer_cleared=pb.TimerCleared(name=name)))
 
-    def post(self, body: pb.InboxBody, task_id: str = "") -> None:
-        """Post to this task, or to another of its tree."""
-        check_bytes(body.ByteSize(), "the post", _USE_A_BLOB)
-        self.held_posts.append(pb.NewPost(task_id=task_id or self.task_id, body=body))
-
     def send(self, text: str, task_id: str = "", *, now: bool = True) -> None:
         """Post a message to this task, or to another of its tree."""
         message = text_message(text, pb.ORIGIN_AGENT if task_id else pb.ORIGIN_SYSTEM)
-        self.post(
-            pb.InboxBody(message=pb.Say(message=message, when=pb.WHEN_NOW if now else pb.WHEN_NEXT_TURN)),
-            task_id,
-        )
+        say = pb.Say(message=message, when=pb.WHEN_NOW if now else pb.WHEN_NEXT_TURN)
+        check_bytes(say.ByteSize(), "the message", _USE_A_BLOB)
+        self._posts.append(pb.NewPost(task_id=task_id or self.task_id, body=pb.InboxBody(message=say)))
 
-    def go_on(self, text: str) -> None:
-        """From on_answer: keep the turn open, and tell the model this."""
-        self._hold_between_calls(
-            events.core(text_message(text, pb.ORIGIN_SYSTEM), continued=pb.Continued(reason=self.owner))
-        )
-
-    def end_turn(self, answer: str | None = None) -> None:
-        """From before_model or on_answer: finish the turn without another model call."""
-        self._hold_between_calls(events.core(turn_done=pb.TurnDone(answer=answer and clean(answer))))
-
-    def fail_turn(self, reason: str, detail: str) -> None:
-        """From before_model or on_answer."""
-        self._hold_between_calls(events.turn_failed(reason, detail))
-
-    def compact(self, compacted: pb.Compacted) -> None:
-        """Replace the conversation through `compacted.through` with a summary."""
-        self._hold_between_calls(pb.Event(compacted=compacted))
-
-    def keep_claim(self, name: str, job: Callable[[TaskView], Awaitable[None]]) -> None:
+    def keep_claim(self, name: str, job: Callable[["TaskView"], Awaitable[None]]) -> None:
         """Run work that is bound to this process, and keep the task here until it returns.
 
         The job records through the view it is given. It is cancelled when the task ends or moves.
         """
-        self._run.jobs.start(name, job, TaskView(self._run, self.owner))
+        view = TaskView(self._backend, self._owner)
+        self._backend.start_job(name, partial(job, view), partial(take_recorded, view))
 
     async def spawn(
         self,
@@ -195,48 +161,80 @@ class TaskView:
             by_model=True,
         )
         check_bytes(child.ByteSize(), "the child", _USE_A_BLOB)
-        await self._run.spawn(child, self._call_id(), background=background)
+        await self._backend.spawn(child, self._call_id(), background=background)
         return child.task_id
 
     async def complete(self, request: ModelRequest) -> pb.ModelResponse:
         """Ask the task's model outside the conversation. The cost is recorded under `request.purpose`."""
-        return await self._run.complete(request)
+        return await self._backend.complete(request)
 
     async def put_blob(self, data: bytes) -> str:
-        return await self._run.log.link.put_blob(self.task_id, data)
+        return await self._backend.put_blob(data)
 
     async def get_blob(self, blob_id: str) -> bytes:
-        return await self._run.log.link.get_blob(blob_id)
+        return await self._backend.get_blob(blob_id)
 
     def events(
         self, task_id: str = "", *, after: int = 0, through: int | None = None
     ) -> AsyncIterator[pb.Recorded]:
         """Read what is committed of this task's log, or of another's."""
-        return self._run.log.link.events(task_id or self.task_id, after, through, self.task_id)
+        return self._backend.events(task_id or self.task_id, after, through)
 
     def _call_id(self) -> str:
         return ""
 
     def _child_id(self) -> str:
-        return keys.derive(self.task_id, "hook", str(self.task.spawns))
+        return keys.derive(self.task_id, "hook", str(self._backend.state.spawns))
 
     def _hold(self, event: pb.Event) -> None:
         check_bytes(event.ByteSize(), "the record", _USE_A_BLOB)
-        self.held_events.append(event)
+        self._events.append(event)
+
+
+class TaskView(TaskContext):
+    """A hook's first parameter."""
+
+    __slots__ = ()
+
+    @property
+    def model(self) -> Model:
+        return self._backend.model()
+
+    def request(self) -> ModelRequest:
+        """The request that the model would be sent now."""
+        return self._backend.request()
+
+    def go_on(self, text: str) -> None:
+        """From on_answer: keep the turn open, and tell the model this."""
+        self._hold_between_calls(
+            events.core(text_message(text, pb.ORIGIN_SYSTEM), continued=pb.Continued(reason=self._owner))
+        )
+
+    def end_turn(self, answer: str | None = None) -> None:
+        """From before_model or on_answer: finish the turn without another model call."""
+        self._hold_between_calls(events.core(turn_done=pb.TurnDone(answer=answer and clean(answer))))
+
+    def fail_turn(self, reason: str, detail: str) -> None:
+        """From before_model or on_answer."""
+        self._hold_between_calls(events.turn_failed(reason, detail))
+
+    def compact(self, compacted: pb.Compacted) -> None:
+        """Replace the conversation through `compacted.through` with a summary."""
+        self._hold_between_calls(pb.Event(compacted=compacted))
 
     def _hold_between_calls(self, event: pb.Event) -> None:
-        if self.task.history.calls:
+        if self._backend.state.history.calls:
             raise RuntimeError("this cannot be done while tool calls are open")
         self._hold(event)
 
 
-class ToolContext(TaskView):
+class ToolContext(TaskContext):
     """A tool's optional first parameter."""
 
     __slots__ = ("_spawned", "call_id")
 
-    def __init__(self, run: AgentRun, owner: str, call_id: str) -> None:
-        TaskView.__init__(self, run, owner)
+    def __init__(self, backend: Backend, owner: str, call_id: str) -> None:
+        TaskContext.__init__(self, backend, owner)
         self.call_id = call_id
         self._spawned = 0
 
@@ -251,18 +249,12 @@ class ToolContext(TaskView):
         ids = [question.id for question in read_questions(detail)]
         if not ids or len(set(ids)) < len(ids):
             raise ValueError("ask at least one question, and give each its own id")
-        call = self.task.history.calls[self.call_id]
+        call = self._backend.state.history.calls[self.call_id]
         return Park(pb.WAIT_ON_QUESTION, [call.next_request_id()], detail)
 
     def wait_for(self, *child_ids: str) -> Park:
         """Return this from the tool to wait for children that it spawned."""
         return Park(pb.WAIT_ON_CHILDREN, child_ids)
-
-    def settled(self) -> pb.Answer | list[pb.ChildEnded]:
-        """What this parked call waited for."""
-        call, children = self.task.history.calls[self.call_id], self.task.children
-        keys = call.parked.keys if call.parked else ()
-        return call.answer or [ended for key in keys if key in children and (ended := children[key].ended)]
 
     def _call_id(self) -> str:
         return self.call_id
@@ -270,5 +262,17 @@ class ToolContext(TaskView):
     def _child_id(self) -> str:
         # Derived, so that a call that starts again finds the children of its first start.
         self._spawned += 1
-        parks = self.task.history.calls[self.call_id].parks
+        parks = self._backend.state.history.calls[self.call_id].parks
         return keys.derive(self.task_id, self.call_id, str(parks), str(self._spawned))
+
+
+def take_recorded(context: TaskContext) -> Results:
+    """For the runner: what has been recorded through the context since this was last called."""
+    results = Results(context._events, context._posts)
+    context._events, context._posts = [], []
+    return results
+
+
+def backend_of(context: TaskContext) -> Backend:
+    """For the built-in plugins and tools, which need more of a task than is promised to users."""
+    return context._backend

@@ -1,21 +1,28 @@
 """The interface that every plugin implements, built in or not."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent.reducers import Record
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.sdk.context import TaskView
+from noeta_server.sdk.task_info import TaskInfo
+from noeta_server.sdk.tool import Tool, ToolOutput
 
-if TYPE_CHECKING:
-    from noeta_server.sdk.context import TaskView
-    from noeta_server.sdk.tool import Tool, ToolOutput
-
+HOOKS = (
+    "offered",
+    "on_start",
+    "on_pickup",
+    "on_input",
+    "before_model",
+    "before_tool",
+    "after_tool",
+    "on_answer",
+)
 _T = TypeVar("_T")
 # A hook may be a def or an async def.
 Hook: TypeAlias = _T | Awaitable[_T | None] | None
@@ -71,6 +78,13 @@ class Plugin:
     # Default texts by name, which files in Agent.prompt_dir override; see TaskView.prompt.
     prompts: Mapping[str, str] = MappingProxyType({})
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A misspelt hook would never be called, and it may have been meant to deny something."""
+        super().__init_subclass__(**options)
+        for name, value in vars(cls).items():
+            if name not in HOOKS and callable(value) and (near := get_close_matches(name, HOOKS, 1, 0.93)):
+                raise TypeError(f"{cls.__name__}.{name} is not a hook; did you mean {near[0]}?")
+
     def connect(self) -> AbstractAsyncContextManager[object]:
         """Entered when a runner starts, before it reads `tools`, and left when it stops."""
         return nullcontext()
@@ -83,7 +97,7 @@ class Plugin:
         """Return the state after a record. It runs again at every recovery, so it must be pure."""
         return state
 
-    def offered(self, task: TaskState) -> Iterable[str]:
+    def offered(self, task: TaskInfo) -> Iterable[str]:
         """Deferred tools that this task gets without loading them. The answer must not change in its life."""
         return ()
 

@@ -5,20 +5,18 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clean, to_json
 from noeta_server.kernel.agent.request import ToolSpec
-from noeta_server.kernel.task.events import unknown_text
+from noeta_server.kernel.task.effects import Retry, check_retry, unknown_text
 from noeta_server.kernel.task.waits import added_words
+from noeta_server.sdk.context import ToolContext
 from noeta_server.sdk.signature import read_signature
 from noeta_server.threads import in_thread
-
-if TYPE_CHECKING:
-    from noeta_server.sdk.context import ToolContext
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,7 +46,7 @@ class ToolOutput(msgspec.Struct):
 
 
 def unknown_outcome(cause: str) -> ToolOutput:
-    return ToolOutput(unknown_text(cause), is_error=True, meta={"outcome": "unknown"})
+    return ToolOutput(unknown_text("This call's", cause), is_error=True, meta={"outcome": "unknown"})
 
 
 class Options(TypedDict, total=False):
@@ -58,6 +56,7 @@ class Options(TypedDict, total=False):
     retry_safe: bool
     read_only: bool
     timeout: float | None
+    retry: Retry | None
     deferred: bool
 
 
@@ -69,6 +68,7 @@ class Tool(ABC):
         retry_safe: A call cut short by a crash may be started again, with the same idempotency key.
         read_only: It changes nothing, so calls may run together and be started again.
         timeout: Seconds after which a call gets an error result.
+        retry: When to try again after the tool has raised.
         deferred: The model is sent its schema only after asking for it.
     """
 
@@ -80,6 +80,7 @@ class Tool(ABC):
         retry_safe: bool = False,
         read_only: bool = False,
         timeout: float | None = None,
+        retry: Retry | None = None,
         deferred: bool = False,
     ) -> None:
         if not _NAME.fullmatch(spec.name):
@@ -89,12 +90,14 @@ class Tool(ABC):
             )
         if timeout is not None and not timeout > 0:
             raise ValueError(f"tool {spec.name!r}: timeout must be above 0 seconds, not {timeout}")
+        check_retry(retry, f"tool {spec.name!r}")
         self.name = spec.name
         self.spec = spec
         self.approval = approval
         self.retry_safe = retry_safe
         self.read_only = read_only
         self.timeout = timeout
+        self.retry = retry
         self.deferred = deferred
 
     def __repr__(self) -> str:
@@ -105,18 +108,18 @@ class Tool(ABC):
         return self._decode(_OBJECT, input_json)
 
     @abstractmethod
-    async def run(self, ctx: "ToolContext", arguments: Any) -> object:
+    async def run(self, ctx: ToolContext, arguments: Any) -> object:
         """Do the work, and return a ToolOutput or anything that `to_blocks` takes."""
 
-    def approval_prompt(self, ctx: "ToolContext", arguments: Any) -> str:
+    def approval_prompt(self, ctx: ToolContext, arguments: Any) -> str:
         """What to ask a person before this call, or "" to run it unasked. It must not block."""
         return f"Allow {self.name}?" if self.approval else ""
 
-    async def preview(self, ctx: "ToolContext", arguments: Any) -> dict[str, Any]:
+    async def preview(self, ctx: ToolContext, arguments: Any) -> dict[str, Any]:
         """More for the person who is asked to approve a call, such as a diff."""
         return {}
 
-    async def resume(self, ctx: "ToolContext", settled: pb.Answer | list[pb.ChildEnded]) -> object:
+    async def resume(self, ctx: ToolContext, settled: pb.Answer | list[pb.ChildEnded]) -> object:
         """The result of a call whose `run` returned a Park. It may run again after a crash."""
         if isinstance(settled, pb.Answer):
             if settled.decision == pb.DECISION_DENY:
@@ -157,7 +160,7 @@ class FunctionTool(Tool, Generic[P, R]):
     def parse(self, input_json: str) -> dict[str, Any]:
         return msgspec.structs.asdict(self._decode(self._decoder, input_json))
 
-    async def run(self, ctx: "ToolContext", arguments: dict[str, Any]) -> object:
+    async def run(self, ctx: ToolContext, arguments: dict[str, Any]) -> object:
         first = (ctx,) if self._takes_context else ()
         try:
             if self._is_async:

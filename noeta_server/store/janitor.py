@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from noeta_client.errors import NoetaError, UnreadableLog
 from noeta_server.background import cancel_and_wait
 from noeta_server.kernel.agent.fold import apply
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.agent.state import AgentState
 from noeta_server.store.archive import deletion
 from noeta_server.store.archive.jobs import Jobs
 from noeta_server.store.db.database import Database
@@ -79,13 +79,13 @@ class Janitor:
         except NoetaError as error:
             log.warning("Task %s could not be ended yet: %s", task.id, error, extra={"task_id": task.id})
 
-    async def _fold(self, task: TaskRow) -> TaskState:
-        state, seq = TaskState(task.id), 0
+    async def _fold(self, task: TaskRow) -> AgentState:
+        state, seq = AgentState(task.id), 0
         while seq < task.last_seq:
             try:
                 page = await self._read(pages.read_events, task, seq)
             except UnreadableLog:
-                return TaskState(task.id)
+                return AgentState(task.id)
             try:
                 for recorded in page.events:
                     apply(state, recorded.event)
@@ -94,7 +94,7 @@ class Janitor:
                 log.warning(
                     "The log of task %s cannot be folded", task.id, exc_info=True, extra={"task_id": task.id}
                 )
-                return TaskState(task.id)
+                return AgentState(task.id)
             seq = page.events[-1].seq
         return state
 

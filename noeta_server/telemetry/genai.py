@@ -3,7 +3,7 @@
 The attribute names are spelled out because the package that defines them keeps them in a private module.
 """
 
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -16,9 +16,8 @@ from noeta_client import v1 as pb
 from noeta_client.codec.enums import enum_word, status_word
 from noeta_client.contract.keys import derive
 from noeta_client.contract.usage import input_tokens
-from noeta_server.kernel.agent.state import TaskState
-from noeta_server.sdk.tool import ToolOutput
-from noeta_server.user_code import Failed
+from noeta_server.kernel.task.errors import Failed
+from noeta_server.kernel.task.state import TaskState
 
 _T = TypeVar("_T")
 _PROVIDERS = {"openai-chat": "openai"}
@@ -54,24 +53,16 @@ class Spans:
             _describe_reply(span, response)
             return response
 
-    async def tool(self, name: str, call_id: str, work: Awaitable[_T]) -> _T:
-        attributes = {
-            "gen_ai.tool.name": name,
-            "gen_ai.tool.call.id": call_id,
-            "gen_ai.tool.type": "function",
-        }
+    async def tool(self, name: str, call_id: str, work: Awaitable[_T], is_error: Callable[[_T], bool]) -> _T:
+        """A workflow's step is shown as a tool call with no id."""
+        attributes = {"gen_ai.tool.name": name}
+        if call_id:
+            attributes |= {"gen_ai.tool.call.id": call_id, "gen_ai.tool.type": "function"}
         with self._span("execute_tool", name, attributes) as span:
             value = await work
-            if isinstance(value, ToolOutput) and value.is_error:
+            if is_error(value):
                 _fail(span, "tool_error")
             return value
-
-    async def step(self, name: str, work: Awaitable[pb.StepFinished]) -> pb.StepFinished:
-        with self._span("execute_tool", name, {"gen_ai.tool.name": name}) as span:
-            finished = await work
-            if finished.error:
-                _fail(span, "step_failed")
-            return finished
 
     @contextmanager
     def _span(

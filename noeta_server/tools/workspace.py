@@ -5,13 +5,10 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from noeta_server.sdk.context import ToolContext
 from noeta_server.sdk.tool import ToolError
 from noeta_server.tools.private import has_key_name, key_paths, noeta_paths
-
-if TYPE_CHECKING:
-    from noeta_server.sdk.context import ToolContext
 
 _GENERATED = {"node_modules", "__pycache__"}
 # O_PATH, which only Linux has, needs no right to list the folder.
@@ -21,7 +18,7 @@ _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOL
 class Workspace:
     """The files that one call may touch."""
 
-    def __init__(self, ctx: "ToolContext") -> None:
+    def __init__(self, ctx: ToolContext) -> None:
         self._cwd = ctx.cwd.resolve()
         self._root = ctx.workspace.resolve()
         self._closed = _Places(noeta_paths(ctx.home))

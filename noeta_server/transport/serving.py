@@ -29,7 +29,6 @@ from noeta_client.errors import (
     Overloaded,
     Unavailable,
 )
-from noeta_server.telemetry.incoming import call_metadata
 from noeta_server.transport.admission import Admission, Limits, MethodLimits, Permit
 from noeta_server.transport.buffers import SMALL_BYTES, Reservation
 from noeta_server.transport.guards import Authenticate, authorizer_for
@@ -43,6 +42,7 @@ from noeta_server.transport.receiving import (
     read_upload,
 )
 from noeta_server.transport.sockets import connection_limit, disconnect
+from noeta_server.transport.trace_context import call_metadata
 from noeta_server.transport.traffic import Kind, Traffic, plain_traffic
 
 log = logging.getLogger(__name__)

@@ -39,9 +39,9 @@ def payloads(stream, name):
     return [entry["payload"] for entry in stream if entry["type"] == name]
 
 
-def pointed_at(stream, name, key):
-    """The entry whose seq the last payload of that type gives."""
-    return stream[payloads(stream, name)[-1][key] - 1]
+def pointed_at(stream, name, key, which=-1):
+    """The entry whose seq one payload of that type gives."""
+    return stream[payloads(stream, name)[which][key] - 1]
 
 
 async def allow(client, task_id):
@@ -132,7 +132,7 @@ async def an_edited_and_cancelled_run(client, host):
     await client.cancel(run_id)
     assert (await client.wait(run_id)).status == "cancelled"
     streams = await streams_of(client, run_id)
-    void = pointed_at(streams["run"], "StreamInvalidated", "fromSeq")
+    void = pointed_at(streams["run"], "StreamInvalidated", "fromSeq", 0)
     assert (void["type"], void["payload"]["tasks"][0]["input"]) == ("WavePlanned", "Old")
     return streams
 

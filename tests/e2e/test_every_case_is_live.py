@@ -3,6 +3,9 @@
 from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
+from noeta_server import Agent
+from noeta_server.models import ScriptedModel
+from noeta_server.plugins import Plugin
 from tests.support.scenarios import SCENARIOS, World
 
 ONEOFS = {pb.Event: "type", pb.InboxBody: "kind", pb.CoreRecord: "kind"}
@@ -17,11 +20,30 @@ def cases_in(message):
                 yield from cases_in(each)
 
 
+async def resume_a_blocked_task(client, host):
+    faults = [KeyError]
+
+    class Fickle(Plugin):
+        name = "fickle"
+
+        def initial(self):
+            if faults:
+                raise faults.pop()
+
+        def reduce(self, state, record):
+            return state
+
+    await host(Agent("fickle", ScriptedModel(["Hi."]), plugins=[Fickle()]))
+    await client.resume(task_id := (await client.run("fickle", "Go")).task_id)
+    assert (await client.wait(task_id)).answer == "Hi."
+
+
 async def test_real_scenarios_produce_every_case(client, host):
     world = World()
     await host(*world.agents, retry_delay_s=0.001)
     for scenario, expected in SCENARIOS.items():
         assert await scenario(client, world) == expected
+    await resume_a_blocked_task(client, host)
 
     logs = [await client.events(task.id) for task in await client.tasks()]
     produced = {case for log in logs for recorded in log for case in cases_in(recorded)}

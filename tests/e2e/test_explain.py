@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from noeta_client import v1 as pb
@@ -45,17 +47,18 @@ async def test_it_says_who_holds_a_task_and_what_it_is_doing(client, host):
         Agent("model", model),
         Agent("retry", ScriptedModel(down)),
     )
-    runner = await host(*agents, concurrency=3)
-    ids = [await client.create(agent.name, "Go") for agent in agents]
+    runner = await host(*agents, concurrency=2)
+    retrying = await client.create("retry", "Go")
+    await until(client, retrying, "Waiting")
+    ids = [await client.create("tool", "Go"), await client.create("model", "Go"), retrying]
     await gate.entered.wait()
     await model.entered.wait()
-    await until(client, ids[2], "core/retry")
     [[tool], [waiting], [retry], [queued]] = [
         await told(client, id) for id in (*ids, await client.create("tool", "Go"))
     ]
     assert runner.describe().runner.id in tool and "running hold" in tool
     assert "for the model stalling" in waiting
-    assert "tries again in 10 min" in retry and "overloaded" in retry
+    assert re.search(r"tries again in 1\d min, at \d\d:", retry) and "overloaded" in retry
     assert queued.startswith("QUEUED")
 
 

@@ -14,8 +14,9 @@ from noeta_client import v1 as pb
 from noeta_client.connection import find_target
 from noeta_client.errors import InvalidRequest, TaskNotFound
 from noeta_server import Agent, Runner, RunnerSettings, tool
-from noeta_server.kernel.agent.reducers import Folding
 from noeta_server.models import ScriptedModel, call
+from noeta_server.programs.agent.definition import LoadedAgent
+from noeta_server.programs.agent.program import AgentProgram
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.runner.link import Link
 from noeta_server.runner.pickup import Pickup
@@ -137,14 +138,14 @@ async def test_a_runners_cache_is_not_taken_for_a_new_task_of_the_same_id(client
     claimed = pb.ClaimedTask(task_id=task_id, last_seq=len(await client.events(task_id)), log_id="first")
     link = Link(find_target(server.address, server.token))
     async with link.channel:
-        pickup, folding = Pickup(link), Folding(())
-        pickup.keep(await pickup.load(claimed, folding))
+        pickup, program = Pickup(link), AgentProgram(LoadedAgent(ECHO, []))
+        pickup.keep(await pickup.load(claimed, program))
         await client.cancel(task_id)
         await client.wait(task_id)
         await client.delete(task_id)
         await answered(client, "new", dedupe_key="k")
         claimed.log_id = "second"
-        state = (await pickup.load(claimed, folding)).state
+        state = (await pickup.load(claimed, program)).state
     assert state.history.conversation.messages[0].content[0].text == "new"
 
 

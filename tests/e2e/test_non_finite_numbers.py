@@ -92,7 +92,7 @@ async def test_what_a_program_would_read_back_fails_with_its_place(client, host)
 async def test_editing_a_steps_argument_from_one_to_another_runs_it_again(client, host):
     def flow(limit):
         async def flow(ctx):
-            return await ctx.step("show", str, limit) + await ctx.signal("go")
+            return await ctx.step("show", str, limit, read_only=True) + await ctx.signal("go")
 
         return workflow(flow, version=str(limit))
 

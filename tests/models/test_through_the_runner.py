@@ -40,7 +40,7 @@ async def test_failed_tries_are_recorded_and_retry_after_is_obeyed(provider, cli
     outcome = await client.run("a", "Pay")
     assert (outcome.answer, paid, provider.refusals) == ("Done.", [9007199254740993], [])
     recorded = await retries(client, outcome.task_id)
-    assert [retry.attempt for retry in recorded] == [1, 2, 3] and recorded[0].delay == 0.05
+    assert [retry.attempt for retry in recorded] == [1, 2, 3] and 0.05 <= recorded[0].delay <= 0.0625
     assert "Paid 9007199254740993." in provider.requests[-1].text and "Hm." in provider.requests[-1].text
 
 

@@ -80,7 +80,7 @@ def fail(*_):
         ([lambda v, use: Deny("not today")], "denied: not today"),
         ([fail], "oops"),
         ([lambda v, use: asyncio.Event().wait()], "TimeoutError"),
-        ([lambda v, use: "yes"], "no valid ruling"),
+        ([lambda v, use: "yes"], "it must return Allow"),
         ([lambda v, use: Rewrite({"text": "changed"})], "changed"),
         ([lambda v, use: Rewrite({"wrong": 1})], "Invalid arguments"),
         ([lambda v, use: Rewrite({"text": object()})], "not JSON"),
@@ -149,7 +149,7 @@ async def test_a_result_is_committed_while_the_next_steps_hook_is_slow(client, h
     release = asyncio.Event()
 
     async def slow(view):
-        if view.task.history.replies:
+        if view.task.replies:
             await release.wait()
 
     await host(

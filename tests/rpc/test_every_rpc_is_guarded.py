@@ -42,7 +42,7 @@ def may_call(role, method):
     if service == "SessionService":
         return name == "GetCaller" or (name != "SignIn" and role != "runner")
     if role == "runner":
-        return name in ("Events", "Post", "PutBlob", "GetBlob")
+        return name in ("Events", "PutBlob", "GetBlob")
     return role != "read" or name.startswith(("Get", "List", "Watch", "Events", "Explain"))
 
 

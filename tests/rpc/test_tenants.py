@@ -51,15 +51,14 @@ async def test_a_tenant_runs_on_its_own_runner_and_the_log_names_who_approved(be
     assert (ours.made, theirs.made) == ([5], [])
 
 
-async def test_a_runner_may_wake_a_task_but_not_answer_for_it(bearer, channel):
+async def test_a_runner_may_not_answer_for_a_task(bearer, channel):
     (alice, _), (_, secret) = await bearer("alice", "client"), await bearer("pool", "runner")
     runner = Wire(channel, secret)
     await runner.register()
     task_id = await alice.create("desk", "Pay")
-    await runner.post(task_id, body={"external": {"name": "wake"}})
     allow = {"answer": {"request_id": "r", "decision": pb.DECISION_ALLOW}}
     for body in (allow, {"cancel": {}}, {"external": {"name": "config", "data_json": "{}"}}):
-        with refused("FORBIDDEN", "wake"):
+        with refused("FORBIDDEN"):
             await runner.post(task_id, body=body)
     task = await runner.claim()
     for body in (allow, {"budget_set": {"budget": {"tokens": 9}}}):

@@ -1,7 +1,8 @@
-from contextlib import ExitStack
+from types import SimpleNamespace
 
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.task.state import TaskState
 from noeta_server.runner import pickup
+from noeta_server.runner.program import LoadedTask
 from noeta_server.runner.snapshots import MIN_EVENTS
 
 
@@ -10,10 +11,8 @@ def test_a_runner_forgets_a_short_log_that_never_came_back_and_keeps_a_long_one(
 
     def keep(task_id, events, at):
         monkeypatch.setattr(pickup, "monotonic", lambda: at)
-        folded = pickup.Folded(TaskState(task_id), kept=ExitStack())
-        folded.state.seq = events
-        folded.kept.callback(forgotten.append, task_id)
-        cache.keep(folded)
+        memory = SimpleNamespace(size=0, close=lambda: forgotten.append(task_id))
+        cache.keep(LoadedTask(TaskState(task_id, seq=events), memory=memory))
 
     keep("long", MIN_EVENTS + 1, at=0)
     keep("short", MIN_EVENTS, at=0)

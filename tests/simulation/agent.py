@@ -5,10 +5,11 @@ from noeta_client.content import text_message
 from noeta_client.contract.keys import derive
 from noeta_server import packed
 from noeta_server.kernel.agent.decide import decide
-from noeta_server.kernel.agent.fold import fold
+from noeta_server.kernel.agent.fold import apply, fold
 from noeta_server.kernel.agent.replies import reply_events
-from noeta_server.kernel.agent.steps import CallModel, Post, Record, Resume, StartTools, Verdict, Vet, Yield
+from noeta_server.kernel.agent.steps import CallModel, Post, Resume, StartTools, Verdict, Vet, Yield
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.events import Results
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.store.tasks import appends
 from noeta_server.store.tasks.records import pages
@@ -43,13 +44,14 @@ class AgentRun:
                 pages.read_events(batch.db, batch.tasks.get(NAMESPACE, log.task_id), 0, log.committed).events
             )
         )
-        log.state, verdicts = fold(log.task_id, recorded), {}
+        log.load(fold(log.task_id, recorded), apply)
+        verdicts = {}
         while log.held and not log.draining:
             await log.catch_up()
             match step := decide(log.state, verdicts, self.world.now):
                 case Vet(call):
                     verdicts[call.id] = _verdict(call.use)
-                case Record():
+                case Results():
                     log.stage(step.events)
                     log.posts += step.posts
                 case Post():
@@ -69,7 +71,7 @@ class AgentRun:
     async def _call_model(self):
         log, random = self.log, self.world.random
         state = log.state
-        called = pb.Event(model_called=pb.ModelCalled(attempt=state.turn.attempts + 1))
+        called = pb.Event(model_called=pb.ModelCalled(attempt=state.turn.model_call.starts + 1))
         if (await log.commit([called])).withheld:
             return
         await self.world.pause(1)

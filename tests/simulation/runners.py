@@ -152,4 +152,4 @@ class Runner:
             for word in (await self.store.call(self._operation(runners.renew, request))).words:
                 for log in held:
                     if log.task_id == word.task_id:
-                        log.hear(word)
+                        log.note_inbox(word)

@@ -103,5 +103,6 @@ async def until(client, task_id, name, after=0):
 
 async def until_handed_back(client, task_id):
     """A hand-back writes no event, so this asks again and again."""
-    while not any("handed back" in each.text for each in await client.explain(task_id)):
-        pass
+    async with asyncio.timeout(60):
+        while not any("handed back" in each.text for each in await client.explain(task_id)):
+            pass

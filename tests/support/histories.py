@@ -7,9 +7,10 @@ from noeta_client.content import text_message
 from noeta_server.kernel.agent.decide import decide
 from noeta_server.kernel.agent.reducers import Folding
 from noeta_server.kernel.agent.replies import reply_events
-from noeta_server.kernel.agent.state import TaskState
-from noeta_server.kernel.agent.steps import CallModel, Record, StartTools, Verdict, Vet, Yield
+from noeta_server.kernel.agent.state import AgentState
+from noeta_server.kernel.agent.steps import CallModel, StartTools, Verdict, Vet, Yield
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.events import Results
 from tests.support.agents import reply
 
 _INPUT = ["say", "steer", "stop", "allow", "deny", "timer", "spawn", "signal"]
@@ -20,7 +21,7 @@ MOVES = st.lists(st.sampled_from(_INPUT + _EFFECT) | _CALLS, max_size=40)
 
 class Task:
     def __init__(self, folding):
-        self.folding, self.state = folding, TaskState("t")
+        self.folding, self.state = folding, AgentState("t")
         self.log, self.requests, self.said, self.allowed = [], [], [], set()
         self.add(pb.Event(task_created=pb.TaskCreated(agent="a")))
 
@@ -40,7 +41,7 @@ class Task:
             match step := decide(self.state, verdicts, 0):
                 case Vet(call):
                     verdicts[call.id] = _verdict(call.use)
-                case Record():
+                case Results():
                     self.add(*step.events)
                 case Yield():
                     self.add(step.event)
@@ -79,7 +80,7 @@ class Task:
             self.add(*(events.tool_failed(each.use.id, "result") for each in reversed(finishing)))
         elif isinstance(step, CallModel):
             self.requests.append(list(self.state.history.conversation.messages))
-            self.add(pb.Event(model_called=pb.ModelCalled(attempt=self.state.turn.attempts + 1)))
+            self.add(pb.Event(model_called=pb.ModelCalled(attempt=self.state.turn.model_call.starts + 1)))
             if move == "fail":
                 self.add(events.turn_failed("llm_error", "down"))
             elif move != "crash":

@@ -14,7 +14,7 @@ from noeta_client.content import text_of
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel, call
 from noeta_server.tools import Shell
-from noeta_server.tools.sandbox import landlock, support
+from noeta_server.tools.shell.sandbox import landlock, support
 from tests.support.agents import results, until
 from tests.support.shells import Trusting
 

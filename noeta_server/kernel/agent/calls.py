@@ -5,26 +5,31 @@ from collections.abc import Mapping
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent import waiting
 from noeta_server.kernel.agent.endings import cancel_foreground, close_calls
-from noeta_server.kernel.agent.state import Approval, Call, TaskState
-from noeta_server.kernel.agent.steps import Record, Resume, StartTools, Step, Verdict, Vet, Yield
+from noeta_server.kernel.agent.state import AgentState, ToolCall
+from noeta_server.kernel.agent.steps import AwaitRetry, Resume, StartTools, Step, Verdict, Vet, Yield
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.approvals import Approval, deadline_for
+from noeta_server.kernel.task.effects import why_not_restart
+from noeta_server.kernel.task.events import Results
 from noeta_server.kernel.task.waits import added_words
 
-MAX_RESTARTS = 3
 
-
-def next_call_step(state: TaskState, verdicts: Mapping[str, Verdict], now: float) -> Step:
+def next_call_step(state: AgentState, verdicts: Mapping[str, Verdict], now: float) -> Step:
     batch: list[Verdict] = []
-    asking: list[tuple[Call, Verdict]] = []
+    asking: list[tuple[ToolCall, Verdict]] = []
     for call in state.history.calls.values():
         if call.finished is not None:
             continue
         if call.inherited:
-            return Record(close_calls(state, "this task was forked from the one that made the call"))
+            return Results(close_calls(state, "this task was forked from the one that made the call"))
         if call.parked is not None:
             if _is_settled(state, call, call.parked) and not batch:
                 return Resume(call)
             continue
+        if call.retry_at is not None and call.retry_at > now:
+            if batch or asking:
+                break
+            return AwaitRetry(call.retry_at)
         verdict = verdicts.get(call.id)
         if verdict is None:
             return Vet(call)
@@ -33,7 +38,7 @@ def next_call_step(state: TaskState, verdicts: Mapping[str, Verdict], now: float
         if batch and (refusal or asks or not verdict.read_only):
             break
         if refusal is not None:
-            return Record([refusal])
+            return Results([refusal])
         if asks:
             asking.append((call, verdict))
         elif not asking:
@@ -43,31 +48,27 @@ def next_call_step(state: TaskState, verdicts: Mapping[str, Verdict], now: float
     return StartTools(batch) if batch else _wait(state, asking, now)
 
 
-def _is_settled(state: TaskState, call: Call, parked: pb.Parked) -> bool:
+def _is_settled(state: AgentState, call: ToolCall, parked: pb.Parked) -> bool:
     if parked.on == pb.WAIT_ON_QUESTION:
         return call.answer is not None
     return not waiting.live_children(state, parked)
 
 
-def _refusal(state: TaskState, call: Call, verdict: Verdict) -> pb.Event | None:
+def _refusal(state: AgentState, call: ToolCall, verdict: Verdict) -> pb.Event | None:
     """The result of a call that must not run, or not again."""
     if call.starts:
-        if verdict.refusal or not verdict.retry_safe:
-            return events.outcome_unknown(
-                call.id, "its runner stopped while it ran, and it is not safe to repeat"
-            )
-        if call.starts > MAX_RESTARTS:
-            return events.outcome_unknown(call.id, f"its runner stopped during each of {call.starts} tries")
-        return None
+        if cause := why_not_restart(call, verdict.retry_safe and not verdict.refusal):
+            return events.outcome_unknown(call.id, cause)
+        return events.tool_failed(call.id, verdict.refusal) if verdict.refusal else None
     if verdict.refusal:
         return events.not_started(call.id, verdict.refusal)
     for approval in call.approvals:
-        if approval.item is not None and approval.item.body.answer.decision != pb.DECISION_ALLOW:
+        if approval.item is not None and not approval.allowed:
             return _declined(state, call, approval.item)
     return None
 
 
-def _declined(state: TaskState, call: Call, item: pb.InboxItem) -> pb.Event:
+def _declined(state: AgentState, call: ToolCall, item: pb.InboxItem) -> pb.Event:
     why = "nobody approved it before its deadline" if item.by == "deadline" else "the user declined it"
     event = events.not_started(call.id, f"This call did not run: {why}.")
     words = added_words(item.body.answer)
@@ -77,13 +78,13 @@ def _declined(state: TaskState, call: Call, item: pb.InboxItem) -> pb.Event:
     return event
 
 
-def _matching(call: Call, verdict: Verdict) -> Approval | None:
+def _matching(call: ToolCall, verdict: Verdict) -> Approval | None:
     """An approval covers only the arguments that the person saw. A replaced request stays closed."""
     standing = [each for each in call.approvals if each.item is not None or each is call.approvals[-1]]
     return next((each for each in standing if each.input_json == verdict.use.input_json), None)
 
 
-def _needs_person(state: TaskState, call: Call, verdict: Verdict) -> bool:
+def _needs_person(state: AgentState, call: ToolCall, verdict: Verdict) -> bool:
     if call.starts or not (verdict.ask or call.approvals):
         return False
     approval = _matching(call, verdict)
@@ -93,29 +94,28 @@ def _needs_person(state: TaskState, call: Call, verdict: Verdict) -> bool:
     return call.use.name not in state.always
 
 
-def approval_note(call: Call) -> str:
+def approval_note(call: ToolCall) -> str:
     """The words that people added when they allowed the call."""
     answers = [approval.item.body.answer for approval in call.approvals if approval.item is not None]
     return "\n".join(filter(None, map(added_words, answers)))
 
 
-def _wait(state: TaskState, asking: list[tuple[Call, Verdict]], now: float) -> Step:
+def _wait(state: AgentState, asking: list[tuple[ToolCall, Verdict]], now: float) -> Step:
     questions = waiting.parked_on(state, pb.WAIT_ON_QUESTION)
     if state.config.unattended and (asking or questions):
         name = (asking[0][0] if asking else questions[0][0]).use.name
         cause = "the task is unattended and needed a person"
         failure = events.turn_failed("needs_human", f"{name} needs a person, and the task is unattended")
-        return Record([*close_calls(state, cause), failure], cancel_foreground(state, cause))
+        return Results([*close_calls(state, cause), failure], cancel_foreground(state, cause))
     if asking:
         return Yield(waiting.for_approvals(state, [(v, _request(state, call, v, now)) for call, v in asking]))
     return Yield(waiting.for_parked(state, pb.WAIT_ON_QUESTION if questions else pb.WAIT_ON_CHILDREN))
 
 
-def _request(state: TaskState, call: Call, verdict: Verdict, now: float) -> Approval:
-    timeout = state.config.approval_timeout
+def _request(state: AgentState, call: ToolCall, verdict: Verdict, now: float) -> Approval:
     return _matching(call, verdict) or Approval(
         call.next_request_id(),
         verdict.ask or f"Allow {call.use.name}?",
         verdict.use.input_json,
-        now + timeout if timeout else None,
+        deadline_for(state.config, now),
     )

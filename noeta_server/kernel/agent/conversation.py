@@ -11,7 +11,9 @@ _SUMMARY_HEAD = "The conversation so far was summarized to make room:\n\n"
 _ERASABLE = (pb.ORIGIN_HUMAN, pb.ORIGIN_INLINE)
 
 
-class Entry(msgspec.Struct, array_like=True):
+class Utterance(msgspec.Struct, array_like=True):
+    """A message on its way into the conversation."""
+
     message: pb.Message
     # The seq of the InputTaken that brought it, which is how an erasure names it.
     source: int = 0
@@ -47,7 +49,7 @@ class Conversation(msgspec.Struct):
         gone = [
             i
             for i, pair in enumerate(zip(self.messages, self.sources, strict=True))
-            if Entry(*pair).erased_by(seqs)
+            if Utterance(*pair).erased_by(seqs)
         ]
         for index in reversed(gone):
             del self.messages[index], self.seqs[index], self.sources[index]

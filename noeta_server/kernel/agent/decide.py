@@ -7,11 +7,12 @@ from noeta_client.contract.limits import ITEM_BYTES
 from noeta_client.contract.text import clip
 from noeta_server.kernel.agent import waiting
 from noeta_server.kernel.agent.calls import next_call_step
-from noeta_server.kernel.agent.endings import cancel_foreground, close_calls, task_ended
-from noeta_server.kernel.agent.state import Phase, TaskState
-from noeta_server.kernel.agent.steps import CallModel, Post, Record, Step, Verdict, Yield
+from noeta_server.kernel.agent.endings import cancel_foreground, close_calls
+from noeta_server.kernel.agent.state import AgentState, Phase
+from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, Post, Step, Verdict, Yield
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.config import DEFAULT_MAX_TURNS
+from noeta_server.kernel.task.events import Results, task_ended
 from noeta_server.kernel.task.waits import turn_detail
 
 STOP_MARKER = "[The user stopped the previous turn before it was complete.]"
@@ -19,14 +20,14 @@ _CALL_MODEL = CallModel()
 
 
 def decide(
-    state: TaskState, verdicts: Mapping[str, Verdict], now: float, partial: pb.TurnStopped | None = None
+    state: AgentState, verdicts: Mapping[str, Verdict], now: float, partial: pb.TurnStopped | None = None
 ) -> Step:
     """`partial` is what an interrupted model call had streamed."""
     turn = state.turn
     if state.cancel is not None:
         if results := close_calls(state, "the task was cancelled"):
-            return Record(results)
-        return Yield(task_ended(pb.TASK_STATUS_CANCELLED, error=state.cancel.reason))
+            return Results(results)
+        return Yield(events.cancelled(state.cancel))
     if turn.stopping and turn.phase is Phase.OPEN:
         return _stop(state, partial or pb.TurnStopped())
     if (state.timers or state.config.approval_timeout) and (due := waiting.due_posts(state, now)):
@@ -36,20 +37,22 @@ def decide(
     if turn.phase is not Phase.OPEN:
         return _between_turns(state)
     limit = state.config.max_turns or DEFAULT_MAX_TURNS
-    if turn.model_calls >= limit and not turn.attempts:
-        return Record([events.turn_failed("max_turns", f"the turn used all {limit} of its model calls")])
+    if (retry_at := turn.model_call.retry_at) is not None and retry_at > now:
+        return AwaitRetry(retry_at)
+    if turn.model_calls >= limit and not turn.model_call.starts:
+        return Results([events.turn_failed("max_turns", f"the turn used all {limit} of its model calls")])
     return _CALL_MODEL
 
 
-def _stop(state: TaskState, partial: pb.TurnStopped) -> Record:
+def _stop(state: AgentState, partial: pb.TurnStopped) -> Results:
     cause = "the turn was stopped"
     stopped = pb.TurnStopped(partial=partial.partial, thinking=partial.thinking, marker=STOP_MARKER)
-    return Record(
+    return Results(
         [*close_calls(state, cause), events.core(turn_stopped=stopped)], cancel_foreground(state, cause)
     )
 
 
-def _between_turns(state: TaskState) -> Step:
+def _between_turns(state: AgentState) -> Step:
     turn = state.turn if state.turn.phase is Phase.FINISHED else state.closed
     answer = _fitted(turn.answer)
     if state.config.one_shot and turn.phase is Phase.FINISHED:
@@ -75,7 +78,7 @@ def _between_turns(state: TaskState) -> Step:
         )
     event = waiting.for_input(state, answer, turn.failure)
     # With a message queued, the event only closes this turn: the task keeps its claim for the next.
-    return Record([event]) if state.queued else Yield(event)
+    return Results([event]) if state.queued else Yield(event)
 
 
 def _fitted(answer: str) -> str:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import clean, clip
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task import events
 
 
-def close_calls(state: TaskState, cause: str) -> list[pb.Event]:
+def close_calls(state: AgentState, cause: str) -> list[pb.Event]:
     results = []
     for call in state.history.calls.values():
         if call.finished is not None:
@@ -17,6 +16,10 @@ def close_calls(state: TaskState, cause: str) -> list[pb.Event]:
             results.append(
                 events.tool_failed(call.id, f"This call started, and was still waiting when {cause}.")
             )
+        elif call.retry_at is not None:
+            results.append(
+                events.tool_failed(call.id, f"This call failed, and was to be tried again when {cause}.")
+            )
         elif call.starts:
             results.append(events.outcome_unknown(call.id, f"it had started when {cause}"))
         else:
@@ -24,7 +27,7 @@ def close_calls(state: TaskState, cause: str) -> list[pb.Event]:
     return results
 
 
-def cancel_foreground(state: TaskState, cause: str) -> list[pb.NewPost]:
+def cancel_foreground(state: AgentState, cause: str) -> list[pb.NewPost]:
     """Children that a call waits for have nobody to report to once it is closed."""
     body = pb.InboxBody(cancel=pb.Cancel(reason=cause))
     return [
@@ -34,16 +37,10 @@ def cancel_foreground(state: TaskState, cause: str) -> list[pb.NewPost]:
     ]
 
 
-def task_ended(status: pb.TaskStatus.ValueType, answer: str = "", error: str = "") -> pb.Event:
-    return pb.Event(
-        task_ended=pb.TaskEnded(status=status, answer=answer, error=clip(clean(error), events.ERROR_CHARS))
-    )
-
-
 def force_end(
-    state: TaskState, unread: Sequence[pb.InboxItem], status: pb.TaskStatus.ValueType, error: str = ""
+    state: AgentState, unread: Sequence[pb.InboxItem], status: pb.TaskStatus.ValueType, error: str = ""
 ) -> list[pb.Event]:
     """The events that end a task from any state, with no need of its agent."""
     cause = "the task was cancelled" if status == pb.TASK_STATUS_CANCELLED else "the task failed"
     taken = [events.input_taken(unread)] if unread else []
-    return [*taken, *close_calls(state, cause), task_ended(status, error=error)]
+    return [*taken, *close_calls(state, cause), events.task_ended(status, error=error)]

@@ -1,57 +1,47 @@
-"""From events to state. Live runs, recovery and forks all go through `apply`."""
+"""From an agent's events to its state. Live runs, recovery and forks all go through `apply`."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import msgspec
-
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent import inbox, records, turns
 from noeta_server.kernel.agent.replies import EMPTY_REPLY
-from noeta_server.kernel.agent.state import Call, DamagedLog, NewerLog, Phase, TaskState
+from noeta_server.kernel.agent.state import AgentState, Phase, ToolCall
+from noeta_server.kernel.task import fold as task
+from noeta_server.kernel.task.effects import Progress
+from noeta_server.kernel.task.state import DamagedLog
 from noeta_server.kernel.task.waits import approvals_in, budget_message, call_id_of
 
 
-def fold(task_id: str, log: Iterable[pb.Recorded]) -> TaskState:
+def fold(task_id: str, log: Iterable[pb.Recorded]) -> AgentState:
     """Fold a log. A fork's is given after those of its sources, oldest first."""
-    state = TaskState(task_id)
+    state = AgentState(task_id)
     for recorded in log:
-        check_seq(state, recorded)
+        task.check_seq(state, recorded)
         apply(state, recorded.event)
     return state
 
 
-def check_seq(state: TaskState, recorded: pb.Recorded) -> None:
-    first = recorded.event.HasField("task_created")
-    if recorded.seq != (1 if first else state.seq + 1) or not (first or state.seq):
-        raise DamagedLog(f"event {recorded.seq} follows event {state.seq}")
-
-
-def apply(state: TaskState, event: pb.Event) -> None:
+def apply(state: AgentState, event: pb.Event) -> None:
     """Fold the next event into `state`, in place and at a cost that does not grow with the log."""
-    kind = event.WhichOneof("type")
-    if kind is None:
-        raise NewerLog(f"event {state.seq + 1} is of an unknown type")
-    state.seq += 1
+    kind = task.next_event(state, event)
     _HANDLERS[kind](state, getattr(event, kind))
 
 
-def _created(state: TaskState, created: pb.TaskCreated) -> None:
+def _created(state: AgentState, created: pb.TaskCreated) -> None:
     if state.seq > 1:
         _fork(state, created)
-    state.created, state.config = created, created.config
+    task.create(state, created)
 
 
-def _fork(state: TaskState, created: pb.TaskCreated) -> None:
+def _fork(state: AgentState, created: pb.TaskCreated) -> None:
     """Keep only the history. A turn that the source did not complete goes on."""
     history = state.history
     last = state.closed if state.turn.phase is Phase.IDLE else state.turn
     if state.config.model != created.config.model:
         history.conversation.changed_from(0)
     overtaken = state.cancel is not None and last.phase is Phase.FINISHED
-    fresh = TaskState(state.task_id, history, seq=1)
-    for field in msgspec.structs.fields(TaskState):
-        setattr(state, field.name, getattr(fresh, field.name))
+    task.reset(state, AgentState(state.task_id, seq=1, history=history))
     history.conversation.inherit()
     for call in history.calls.values():
         call.inherited = True
@@ -62,14 +52,14 @@ def _fork(state: TaskState, created: pb.TaskCreated) -> None:
         state.turn = last
 
 
-def _model_called(state: TaskState, called: pb.ModelCalled) -> None:
+def _model_called(state: AgentState, called: pb.ModelCalled) -> None:
     turn = state.turn
-    if not turn.attempts:
+    if not turn.model_call.starts:
         turn.model_calls += 1
-    turn.attempts += 1
+    turn.model_call.note_start()
 
 
-def _model_replied(state: TaskState, replied: pb.ModelReplied) -> None:
+def _model_replied(state: AgentState, replied: pb.ModelReplied) -> None:
     history, turn, response = state.history, state.turn, replied.response
     message, conversation, calls = response.message, history.conversation, history.calls
     if calls:
@@ -78,12 +68,12 @@ def _model_replied(state: TaskState, replied: pb.ModelReplied) -> None:
     conversation.measured = len(conversation.messages)
     history.replies += 1
     history.last_usage = response.usage
-    turn.attempts = turn.retries = turn.overflows = 0
+    turn.model_call, turn.overflows = Progress(), 0
     blocks = message.content[:]
     for block in blocks:
         if block.HasField("tool_use"):
             use = block.tool_use
-            call = Call(use.id, use)
+            call = ToolCall(use.id, use)
             calls[call.id] = call
             history.call_ids.add(call.id)
     if calls and turn.continues:
@@ -96,21 +86,21 @@ def _model_replied(state: TaskState, replied: pb.ModelReplied) -> None:
     turn.joining = turn.repaired_thinking = False
 
 
-def _open_call(state: TaskState, call_id: str) -> Call:
+def _open_call(state: AgentState, call_id: str) -> ToolCall:
     call = state.history.calls.get(call_id)
     if call is None or call.finished is not None:
         raise DamagedLog(f"event {state.seq} is about call {call_id!r}, which is not open")
     return call
 
 
-def _tool_started(state: TaskState, started: pb.ToolStarted) -> None:
+def _tool_started(state: AgentState, started: pb.ToolStarted) -> None:
     use = started.call
     call = _open_call(state, use.id)
     call.use = use
-    call.starts += 1
+    call.note_start()
 
 
-def _tool_finished(state: TaskState, finished: pb.ToolFinished) -> None:
+def _tool_finished(state: AgentState, finished: pb.ToolFinished) -> None:
     history, result = state.history, finished.result
     if not history.replies and state.created.history_from:
         return  # A fork, folded without its source, closing a call that it inherited.
@@ -126,7 +116,7 @@ def _tool_finished(state: TaskState, finished: pb.ToolFinished) -> None:
         _land(state, results, inherited=call.inherited)
 
 
-def _land(state: TaskState, results: list[pb.ToolFinished], *, inherited: bool) -> None:
+def _land(state: AgentState, results: list[pb.ToolFinished], *, inherited: bool) -> None:
     """All of a reply's results join the conversation together, in call order."""
     history = state.history
     message = pb.Message(role=pb.ROLE_USER)
@@ -151,12 +141,13 @@ def _land(state: TaskState, results: list[pb.ToolFinished], *, inherited: bool) 
         turns.finish(state, answer=ending)
 
 
-def _compacted(state: TaskState, compacted: pb.Compacted) -> None:
+def _compacted(state: AgentState, compacted: pb.Compacted) -> None:
     state.history.conversation.compact(compacted, state.seq)
 
 
-def _waiting(state: TaskState, waiting: pb.Waiting) -> None:
-    if state.turn.phase is Phase.FINISHED and not budget_message(waiting):
+def _waiting(state: AgentState, waiting: pb.Waiting) -> None:
+    task.wait(state, waiting)
+    if state.turn.phase is Phase.FINISHED and not (state.blocked or budget_message(waiting)):
         turns.close(state)
     for approval in approvals_in(waiting):
         call = state.history.calls.get(call_id_of(approval.request_id))
@@ -164,11 +155,7 @@ def _waiting(state: TaskState, waiting: pb.Waiting) -> None:
             call.approvals.append(approval)
 
 
-def _ended(state: TaskState, ended: pb.TaskEnded) -> None:
-    state.ended = ended
-
-
-_HANDLERS: dict[str, Callable[[TaskState, Any], None]] = {
+_HANDLERS: dict[str, Callable[[AgentState, Any], None]] = {
     "task_created": _created,
     "input_taken": inbox.take,
     "model_called": _model_called,
@@ -177,6 +164,6 @@ _HANDLERS: dict[str, Callable[[TaskState, Any], None]] = {
     "tool_finished": _tool_finished,
     "compacted": _compacted,
     "waiting": _waiting,
-    "task_ended": _ended,
+    "task_ended": task.end,
     "extension_recorded": records.record,
 }

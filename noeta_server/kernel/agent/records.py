@@ -6,73 +6,72 @@ from typing import Any
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_server.kernel.agent import turns
-from noeta_server.kernel.agent.conversation import Entry
-from noeta_server.kernel.agent.state import Child, NewerLog, Phase, TaskState, Timer, Turn
+from noeta_server.kernel.agent.conversation import Utterance
+from noeta_server.kernel.agent.state import AgentState, Phase, Turn
+from noeta_server.kernel.task import fold as task
+from noeta_server.kernel.task.effects import Progress
 
 
-def record(state: TaskState, recorded: pb.ExtensionRecorded) -> None:
-    owner = recorded.WhichOneof("record")
-    if owner == "core":
-        kind = recorded.core.WhichOneof("kind")
-        if kind is None:
-            raise NewerLog(f"event {state.seq} is a core record of an unknown kind")
-        if handler := _HANDLERS.get(kind):
-            handler(state, getattr(recorded.core, kind))
-    elif owner == "workflow" and recorded.workflow.HasField("steps_voided"):
-        _steps_voided(state, recorded.workflow.steps_voided)
-    elif owner is None or (owner == "workflow" and recorded.workflow.WhichOneof("kind") is None):
-        raise NewerLog(f"event {state.seq} is a record of an unknown kind")
+def record(state: AgentState, recorded: pb.ExtensionRecorded) -> None:
+    owner, kind, message = task.record(state, recorded)
+    if owner == "core" and (handler := _HANDLERS.get(kind)):
+        handler(state, message)
+    elif owner == "workflow" and kind == "steps_voided":
+        _steps_voided(state, message)
     if recorded.replace:
         state.history.conversation.replace_results(recorded.replace)
         state.history.take_note_of(block for result in recorded.replace for block in result.content)
     if recorded.HasField("message"):
         state.history.take_note_of(recorded.message.content)
         inline = recorded.message.origin == pb.ORIGIN_INLINE
-        turns.add_message(state, Entry(recorded.message, state.input_seq if inline else 0))
+        turns.add_message(state, Utterance(recorded.message, state.input_seq if inline else 0))
 
 
-def _steps_voided(state: TaskState, voided: pb.StepsVoided) -> None:
+def _steps_voided(state: AgentState, voided: pb.StepsVoided) -> None:
     state.history.replies -= state.history.conversation.void_steps(voided.from_seq)
     state.turn = Turn(Phase.OPEN, inputs=1)
     turns.deliver(state)
 
 
-def _retry(state: TaskState, retry: pb.Retry) -> None:
+def _retry(state: AgentState, retry: pb.Retry) -> None:
     turn = state.turn
-    if retry.drop_thinking:
+    if retry.call_id:
+        if call := state.history.calls.get(retry.call_id):
+            call.note_failure(retry)
+    elif retry.drop_thinking:
         turn.repaired_thinking = True
         state.history.conversation.changed_from(0)
     elif retry.overflow:
         turn.overflows += 1
     else:
-        turn.retries += 1
+        turn.model_call.note_failure(retry)
 
 
-def _continued(state: TaskState, continued: pb.Continued) -> None:
+def _continued(state: AgentState, continued: pb.Continued) -> None:
     turn = state.turn
     turn.continues[continued.reason] = turn.continues.get(continued.reason, 0) + 1
     turn.joining = turn.joining or not continued.reason
-    turn.phase, turn.attempts = Phase.OPEN, 0
+    turn.phase, turn.model_call = Phase.OPEN, Progress()
 
 
-def _turn_stopped(state: TaskState, stopped: pb.TurnStopped) -> None:
+def _turn_stopped(state: AgentState, stopped: pb.TurnStopped) -> None:
     if stopped.partial.strip():
-        turns.add_message(state, Entry(text_message(stopped.partial, role=pb.ROLE_ASSISTANT)))
+        turns.add_message(state, Utterance(text_message(stopped.partial, role=pb.ROLE_ASSISTANT)))
     state.history.marker = stopped.marker
     state.turn.stopped = True
     turns.finish(state, answer=stopped.partial)
 
 
-def _turn_failed(state: TaskState, failed: pb.TurnFailed) -> None:
+def _turn_failed(state: AgentState, failed: pb.TurnFailed) -> None:
     turns.finish(state, failure=f"{failed.reason}: {failed.detail}")
 
 
-def _turn_done(state: TaskState, done: pb.TurnDone) -> None:
+def _turn_done(state: AgentState, done: pb.TurnDone) -> None:
     so_far = state.turn.answer if state.turn.joining else ""
     turns.finish(state, answer=done.answer if done.HasField("answer") else so_far)
 
 
-def _erased(state: TaskState, erased: pb.Erased) -> None:
+def _erased(state: AgentState, erased: pb.Erased) -> None:
     seqs, history, turn = set(erased.seqs), state.history, state.turn
     for entries in (state.steering, state.queued, history.held):
         entries[:] = [entry for entry in entries if not entry.erased_by(seqs)]
@@ -83,34 +82,20 @@ def _erased(state: TaskState, erased: pb.Erased) -> None:
             turns.finish(state, failure="blocked: a plugin refused the message")
 
 
-def _parked(state: TaskState, parked: pb.Parked) -> None:
+def _parked(state: AgentState, parked: pb.Parked) -> None:
     if call := state.history.calls.get(parked.call_id):
         call.parked, call.answer = parked, None
         call.parks += 1
 
 
-def _spawned(state: TaskState, spawned: pb.Spawned) -> None:
-    state.spawns += len(spawned.children)
-    for child in spawned.children:
-        state.children[child.id] = Child(child.call_id, child.background)
-
-
-def _timer(state: TaskState, timer: pb.Timer) -> None:
-    state.timers[timer.name] = Timer(timer.at, timer.text, state.seq)
-
-
-def _timer_cleared(state: TaskState, cleared: pb.TimerCleared) -> None:
-    state.timers.pop(cleared.name, None)
-
-
-def _prompts(state: TaskState, prompts: pb.Prompts) -> None:
+def _prompts(state: AgentState, prompts: pb.Prompts) -> None:
     history, texts = state.history, dict(prompts.texts)
     if history.replies and texts != history.prompts:
         history.conversation.changed_from(0)
     history.prompts, state.started = texts, True
 
 
-def _plugins(state: TaskState, pins: pb.Plugins) -> None:
+def _plugins(state: AgentState, pins: pb.Plugins) -> None:
     history = state.history
     if history.replies and pins != history.pins:
         history.conversation.changed_from(0)
@@ -118,7 +103,7 @@ def _plugins(state: TaskState, pins: pb.Plugins) -> None:
 
 
 # A notice and a spent record change nothing here: front ends and the store read them.
-_HANDLERS: dict[str, Callable[[TaskState, Any], None]] = {
+_HANDLERS: dict[str, Callable[[AgentState, Any], None]] = {
     "retry": _retry,
     "continued": _continued,
     "turn_stopped": _turn_stopped,
@@ -126,9 +111,6 @@ _HANDLERS: dict[str, Callable[[TaskState, Any], None]] = {
     "turn_done": _turn_done,
     "erased": _erased,
     "parked": _parked,
-    "spawned": _spawned,
-    "timer": _timer,
-    "timer_cleared": _timer_cleared,
     "prompts": _prompts,
     "plugins": _plugins,
 }

@@ -8,7 +8,8 @@ import msgspec
 from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json
 from noeta_server.kernel.agent.fold import apply
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.agent.state import AgentState
+from noeta_server.kernel.task.errors import describe
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -46,7 +47,7 @@ class Folding:
                 self._by_extension.setdefault(extension, []).append(reducer)
         self.apply = self._apply if self.reducers else apply
 
-    def _apply(self, state: TaskState, event: pb.Event) -> None:
+    def _apply(self, state: AgentState, event: pb.Event) -> None:
         apply(state, event)
         kind = event.WhichOneof("type")
         if kind == "extension_recorded":
@@ -57,9 +58,9 @@ class Folding:
         elif kind == "task_created":
             for reducer in self.reducers:
                 if reducer.name not in state.history.plugins:
-                    state.history.plugins[reducer.name] = reducer.initial()
+                    _store(state, reducer, "initial", reducer.initial)
 
-    def _reduce_record(self, state: TaskState, recorded: pb.ExtensionRecorded) -> None:
+    def _reduce_record(self, state: AgentState, recorded: pb.ExtensionRecorded) -> None:
         owner = recorded.WhichOneof("record") or ""
         if owner == "plugin":
             plugin = recorded.plugin
@@ -83,7 +84,18 @@ def _inbox_records(taken: pb.InputTaken, seq: int) -> Iterator[Record]:
         yield Record("inbox", kind, getattr(item.body, kind), seq, item.by)
 
 
-def _reduce(state: TaskState, reducers: Iterable[Reducer], record: Record) -> None:
-    states = state.history.plugins
+def _reduce(state: AgentState, reducers: Iterable[Reducer], record: Record) -> None:
     for reducer in reducers:
-        states[reducer.name] = reducer.reduce(states[reducer.name], record)
+        _store(state, reducer, "reduce", reducer.reduce, state.history.plugins.get(reducer.name), record)
+
+
+def _store(
+    state: AgentState, reducer: Reducer, method: str, function: Callable[..., Any], *args: Any
+) -> None:
+    """A failure is only noted, so that the event is folded whole and can still be committed."""
+    history = state.history
+    if not history.plugin_error:
+        try:
+            history.plugins[reducer.name] = function(*args)
+        except BaseException as error:
+            history.plugin_error = f"{reducer.name}.{method} failed at event {state.seq}: {describe(error)}"

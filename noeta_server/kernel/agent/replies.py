@@ -4,7 +4,7 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.contract.limits import ITEM_BYTES, MIB
 from noeta_client.contract.text import checked_json, clip
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.usage import DROPPED_REPLY
 
@@ -15,7 +15,7 @@ _GO_ON = "Your reply was cut off at the output limit. Go on from exactly where i
 _NUDGE = "Your reply was empty. Answer, or call a tool."
 
 
-def reply_events(state: TaskState, response: pb.ModelResponse) -> list[pb.Event]:
+def reply_events(state: AgentState, response: pb.ModelResponse) -> list[pb.Event]:
     """The reply, repaired, and whatever its stop reason calls for."""
     event = pb.Event()
     reply = event.model_replied.response
@@ -52,7 +52,7 @@ def _refused(event: pb.Event, reply: pb.ModelResponse) -> list[pb.Event]:
     return [event if _has_text(reply) else _spent(reply), events.turn_failed("llm_error", detail)]
 
 
-def _after_limit(state: TaskState, dropped: pb.ModelResponse | None) -> list[pb.Event]:
+def _after_limit(state: AgentState, dropped: pb.ModelResponse | None) -> list[pb.Event]:
     if state.turn.continues.get("", 0) < MAX_CONTINUES:
         record = pb.Continued(model=dropped.model, usage=dropped.usage) if dropped else pb.Continued()
         return [events.core(text_message(_GO_ON, pb.ORIGIN_SYSTEM), continued=record)]
@@ -60,21 +60,21 @@ def _after_limit(state: TaskState, dropped: pb.ModelResponse | None) -> list[pb.
     return [cut] if dropped is None else [cut, *_give_up(state, dropped)]
 
 
-def _after_empty(state: TaskState, dropped: pb.ModelResponse) -> list[pb.Event]:
+def _after_empty(state: AgentState, dropped: pb.ModelResponse) -> list[pb.Event]:
     if EMPTY_REPLY in state.turn.continues or state.turn.joining:
         return _give_up(state, dropped)
     record = pb.Continued(reason=EMPTY_REPLY, model=dropped.model, usage=dropped.usage)
     return [events.core(text_message(_NUDGE, pb.ORIGIN_SYSTEM), continued=record)]
 
 
-def _give_up(state: TaskState, dropped: pb.ModelResponse) -> list[pb.Event]:
+def _give_up(state: AgentState, dropped: pb.ModelResponse) -> list[pb.Event]:
     done = events.core(turn_done=pb.TurnDone(reason=EMPTY_REPLY, model=dropped.model, usage=dropped.usage))
     if state.config.one_shot and not (state.turn.joining and state.turn.answer):
         return [done, events.turn_failed("llm_error", "the model's replies were empty")]
     return [done]
 
 
-def _repair_calls(state: TaskState, message: pb.Message, *, cut: bool) -> bool:
+def _repair_calls(state: AgentState, message: pb.Message, *, cut: bool) -> bool:
     """Give each call a unique id and an object as its input. Return whether there are any."""
     used = state.history.call_ids
     fresh: set[str] = set()

@@ -4,10 +4,10 @@ from collections.abc import Container
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent.endings import close_calls
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.agent.state import AgentState
 
 
-def void_steps(state: TaskState, read_only: Container[str], reason: str) -> list[pb.Event]:
+def void_steps(state: AgentState, read_only: Container[str], reason: str) -> list[pb.Event]:
     """Every request held the prompt and the tools, so all steps go, back to the last that had an effect."""
     conversation, calls = state.history.conversation, state.history.calls
     if any(call.starts and call.use.name not in read_only for call in calls.values()):

@@ -1,4 +1,4 @@
-"""What a log folds to. Only kernel.fold and the modules it calls change these."""
+"""What an agent's log folds to. Only fold.py and the modules that it calls change these."""
 
 import enum
 from collections.abc import Iterable
@@ -7,15 +7,10 @@ from typing import Any
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.agent.conversation import Conversation, Entry
-
-
-class DamagedLog(Exception):
-    """The log breaks a rule that every writer keeps."""
-
-
-class NewerLog(Exception):
-    """The log holds something that only a later release understands."""
+from noeta_server.kernel.agent.conversation import Conversation, Utterance
+from noeta_server.kernel.task.approvals import Approval
+from noeta_server.kernel.task.effects import Progress
+from noeta_server.kernel.task.state import TaskState
 
 
 class Phase(enum.IntEnum):
@@ -29,9 +24,8 @@ class Turn(msgspec.Struct):
     phase: Phase = Phase.IDLE
     inputs: int = 0
     model_calls: int = 0
-    # ModelCalled events in a row with no reply, and what went wrong among them.
-    attempts: int = 0
-    retries: int = 0
+    # The model call that has no reply yet, and what has gone wrong with it.
+    model_call: Progress = msgspec.field(default_factory=Progress)
     overflows: int = 0
     repaired_thinking: bool = False
     # Times that the model was asked to go on, by reason; "" is the output limit.
@@ -44,21 +38,11 @@ class Turn(msgspec.Struct):
     stopped: bool = False
 
 
-class Approval(msgspec.Struct):
-    request_id: str
-    prompt: str
-    input_json: str
-    deadline: float | None = None
-    # Set once it is settled.
-    item: pb.InboxItem | None = None
-
-
-class Call(msgspec.Struct):
+class ToolCall(Progress):
     """One tool call of the newest reply."""
 
     id: str
     use: pb.ToolUse
-    starts: int = 0
     approvals: list[Approval] = []
     parked: pb.Parked | None = None
     # The reply to a parked question.
@@ -73,26 +57,14 @@ class Call(msgspec.Struct):
         return self.id if number == 1 else f"{self.id}#{number}"
 
 
-class Child(msgspec.Struct):
-    call_id: str
-    background: bool
-    ended: pb.ChildEnded | None = None
-
-
-class Timer(msgspec.Struct):
-    at: float
-    text: str
-    seq: int
-
-
 class History(msgspec.Struct):
     """The part of a task's state that a fork carries over."""
 
     conversation: Conversation = msgspec.field(default_factory=Conversation)
     # Empty, or every call of the newest reply until the last has its result.
-    calls: dict[str, Call] = {}
+    calls: dict[str, ToolCall] = {}
     # Messages that join the conversation after those results.
-    held: list[Entry] = []
+    held: list[Utterance] = []
     call_ids: set[str] = set()
     replies: int = 0
     last_usage: pb.Usage | None = None
@@ -104,6 +76,8 @@ class History(msgspec.Struct):
     prompts: dict[str, str] = {}
     pins: pb.Plugins | None = None
     plugins: dict[str, Any] = {}
+    # Set once a plugin's `initial` or `reduce` has raised, after which the plugins' states are wrong.
+    plugin_error: str = ""
 
     def take_note_of(self, blocks: Iterable[pb.Block]) -> None:
         """For blocks that are to join the conversation."""
@@ -116,13 +90,8 @@ class History(msgspec.Struct):
                 self.has_image_blobs = True
 
 
-class TaskState(msgspec.Struct):
-    task_id: str
+class AgentState(TaskState):
     history: History = msgspec.field(default_factory=History)
-    created: pb.TaskCreated = msgspec.field(default_factory=pb.TaskCreated)
-    config: pb.TaskConfig = msgspec.field(default_factory=pb.TaskConfig)
-    seq: int = 0
-    inbox_through: int = 0
     # The seq of the newest InputTaken.
     input_seq: int = 0
     # A runner has recorded the prompts of this task, as opposed to those of its history.
@@ -131,11 +100,14 @@ class TaskState(msgspec.Struct):
     # The turn before, whose result stands until another opens.
     closed: Turn = msgspec.field(default_factory=Turn)
     # Messages for the running turn's next step, and for the next turn.
-    steering: list[Entry] = []
-    queued: list[Entry] = []
+    steering: list[Utterance] = []
+    queued: list[Utterance] = []
+    # Tools that a person has allowed for the rest of the task.
     always: set[str] = set()
-    children: dict[str, Child] = {}
-    spawns: int = 0
-    timers: dict[str, Timer] = {}
-    cancel: pb.Cancel | None = None
-    ended: pb.TaskEnded | None = None
+
+    def snapshot_cost(self) -> int:
+        return 3 * len(self.history.conversation.messages)
+
+    def untyped_part(self) -> object:
+        # A state that failed to fold is of no use to save, so it is passed off as one that cannot be saved.
+        return object() if self.history.plugin_error else self.history.plugins

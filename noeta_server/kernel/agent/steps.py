@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.agent.state import Call
+from noeta_server.kernel.agent.state import ToolCall
+from noeta_server.kernel.task.events import Results
 
 
 class Verdict(msgspec.Struct):
@@ -25,13 +26,6 @@ class Verdict(msgspec.Struct):
     arguments: Any = None
 
 
-class Record(msgspec.Struct):
-    """Add these to the next append, then decide again."""
-
-    events: Sequence[pb.Event]
-    posts: Sequence[pb.NewPost] = ()
-
-
 class Post(msgspec.Struct):
     """Commit these now. They go through the inbox so that the store settles any race with a person."""
 
@@ -41,7 +35,7 @@ class Post(msgspec.Struct):
 class Vet(msgspec.Struct):
     """Find a verdict for this call, then decide again."""
 
-    call: Call
+    call: ToolCall
 
 
 class StartTools(msgspec.Struct):
@@ -53,7 +47,13 @@ class StartTools(msgspec.Struct):
 class Resume(msgspec.Struct):
     """What a parked call waited for has come; make its result."""
 
-    call: Call
+    call: ToolCall
+
+
+class AwaitRetry(msgspec.Struct):
+    """A model call or a tool call has failed, and its next try is not due yet."""
+
+    until: float
 
 
 class CallModel(msgspec.Struct):
@@ -66,4 +66,5 @@ class Yield(msgspec.Struct):
     event: pb.Event
 
 
-Step = Record | Post | Vet | StartTools | Resume | CallModel | Yield
+# Results are added to the next append, and then the runner decides again.
+Step = Results | AwaitRetry | Post | Vet | StartTools | Resume | CallModel | Yield

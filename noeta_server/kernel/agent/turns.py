@@ -2,11 +2,11 @@
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_server.kernel.agent.conversation import Entry
-from noeta_server.kernel.agent.state import Phase, TaskState, Turn
+from noeta_server.kernel.agent.conversation import Utterance
+from noeta_server.kernel.agent.state import AgentState, Phase, Turn
 
 
-def receive(state: TaskState, entry: Entry, *, now: bool) -> None:
+def receive(state: AgentState, entry: Utterance, *, now: bool) -> None:
     turn = state.turn
     joins = turn.phase is Phase.OPEN and not turn.stopping and (now or not turn.model_calls)
     (state.steering if joins else state.queued).append(entry)
@@ -14,7 +14,7 @@ def receive(state: TaskState, entry: Entry, *, now: bool) -> None:
         _open(state)
 
 
-def deliver(state: TaskState) -> None:
+def deliver(state: AgentState) -> None:
     """Let steering messages join, if the model is the next to speak."""
     turn = state.turn
     if state.steering and turn.phase is Phase.OPEN and not turn.stopping and not state.history.calls:
@@ -24,7 +24,7 @@ def deliver(state: TaskState) -> None:
         state.steering = []
 
 
-def add_message(state: TaskState, entry: Entry) -> None:
+def add_message(state: AgentState, entry: Utterance) -> None:
     """Add a message that neither opens a turn nor waits for one."""
     history = state.history
     if history.calls:
@@ -33,23 +33,23 @@ def add_message(state: TaskState, entry: Entry) -> None:
         history.conversation.append(entry.message, state.seq, entry.source)
 
 
-def finish(state: TaskState, *, answer: str = "", failure: str = "") -> None:
+def finish(state: AgentState, *, answer: str = "", failure: str = "") -> None:
     turn = state.turn
     turn.phase, turn.answer, turn.failure = Phase.FINISHED, answer, failure
     if state.steering:
         state.queued[:0], state.steering = state.steering, []
 
 
-def close(state: TaskState) -> None:
+def close(state: AgentState) -> None:
     state.closed, state.turn = state.turn, Turn()
     if state.queued:
         _open(state)
         deliver(state)
 
 
-def _open(state: TaskState) -> None:
+def _open(state: AgentState) -> None:
     state.turn.phase = Phase.OPEN
     state.steering, state.queued = state.queued, []
     if marker := state.history.marker:
-        add_message(state, Entry(text_message(marker, pb.ORIGIN_SYSTEM)))
+        add_message(state, Utterance(text_message(marker, pb.ORIGIN_SYSTEM)))
         state.history.marker = ""

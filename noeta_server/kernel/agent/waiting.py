@@ -4,20 +4,22 @@ from collections.abc import Iterable, Sequence
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json, to_json
-from noeta_server.kernel.agent.state import Approval, Call, TaskState
+from noeta_server.kernel.agent.state import AgentState, ToolCall
 from noeta_server.kernel.agent.steps import Verdict
+from noeta_server.kernel.task.approvals import Approval, expiry
 from noeta_server.kernel.task.waits import approval_detail, budget_detail, turn_detail
 
-# A signal that nothing waits for. Posting it has a task claimed.
-WAKE = pb.InboxBody(external=pb.External(name="wake"))
 
-
-def for_input(state: TaskState, answer: str, failure: str) -> pb.Event:
+def for_input(state: AgentState, answer: str, failure: str) -> pb.Event:
     return _waiting(state, pb.WAIT_ON_INPUT, (), turn_detail(answer, failure))
 
 
-def for_children(state: TaskState) -> pb.Event:
+def for_children(state: AgentState) -> pb.Event:
     return _waiting(state, pb.WAIT_ON_CHILDREN, state.children, "")
+
+
+def for_retry(state: AgentState, until: float) -> pb.Event:
+    return _waiting(state, pb.WAIT_ON_TIMER, (), "", [until])
 
 
 def for_budget(message: str) -> pb.Event:
@@ -25,14 +27,14 @@ def for_budget(message: str) -> pb.Event:
     return pb.Event(waiting=pb.Waiting(on=pb.WAIT_ON_EXTERNAL, detail_json=budget_detail(message)))
 
 
-def for_approvals(state: TaskState, asked: Sequence[tuple[Verdict, Approval]]) -> pb.Event:
+def for_approvals(state: AgentState, asked: Sequence[tuple[Verdict, Approval]]) -> pb.Event:
     detail = {v.use.id: approval_detail(v.use.name, approval, v.show) for v, approval in asked}
     ids = [approval.request_id for _, approval in asked]
     deadlines = [approval.deadline for _, approval in asked if approval.deadline is not None]
     return _waiting(state, pb.WAIT_ON_APPROVAL, ids, to_json(detail), deadlines)
 
 
-def for_parked(state: TaskState, on: pb.WaitOn.ValueType) -> pb.Event:
+def for_parked(state: AgentState, on: pb.WaitOn.ValueType) -> pb.Event:
     calls = parked_on(state, on)
     question = on == pb.WAIT_ON_QUESTION
     ids = [key for _, parked in calls for key in (parked.keys if question else live_children(state, parked))]
@@ -41,19 +43,19 @@ def for_parked(state: TaskState, on: pb.WaitOn.ValueType) -> pb.Event:
     return _waiting(state, on, ids, to_json(detail))
 
 
-def parked_on(state: TaskState, on: pb.WaitOn.ValueType) -> list[tuple[Call, pb.Parked]]:
+def parked_on(state: AgentState, on: pb.WaitOn.ValueType) -> list[tuple[ToolCall, pb.Parked]]:
     calls = state.history.calls.values()
     return [
         (call, call.parked) for call in calls if not call.finished and call.parked and call.parked.on == on
     ]
 
 
-def live_children(state: TaskState, parked: pb.Parked) -> list[str]:
+def live_children(state: AgentState, parked: pb.Parked) -> list[str]:
     return [id for id in parked.keys if (child := state.children.get(id)) and child.ended is None]
 
 
 def _waiting(
-    state: TaskState,
+    state: AgentState,
     on: pb.WaitOn.ValueType,
     ids: Iterable[str],
     detail: str,
@@ -63,7 +65,7 @@ def _waiting(
     return pb.Event(waiting=pb.Waiting(on=on, ids=ids, until=until, detail_json=detail))
 
 
-def due_posts(state: TaskState, now: float) -> list[pb.NewPost]:
+def due_posts(state: AgentState, now: float) -> list[pb.NewPost]:
     """Firings of due timers, and denials of approvals whose deadline has passed."""
     posts = [
         pb.NewPost(
@@ -76,12 +78,6 @@ def due_posts(state: TaskState, now: float) -> list[pb.NewPost]:
     ]
     for call in state.history.calls.values():
         for approval in () if call.finished or call.inherited or call.starts else call.approvals[-1:]:
-            if approval.item is None and approval.deadline is not None and approval.deadline <= now:
+            if approval.is_overdue(now):
                 posts.append(expiry(state.task_id, approval.request_id))
     return posts
-
-
-def expiry(task_id: str, request_id: str) -> pb.NewPost:
-    """It takes the key of a person's answer, so whichever reaches the store first stands."""
-    denial = pb.Answer(request_id=request_id, decision=pb.DECISION_DENY)
-    return pb.NewPost(task_id=task_id, body=pb.InboxBody(answer=denial), dedupe_key=f"answer:{request_id}")

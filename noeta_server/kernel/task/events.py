@@ -1,13 +1,23 @@
 """Shorthand for the events that more than one place writes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import msgspec
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clean, clip, from_json, to_json
+from noeta_server.kernel.task.effects import unknown_text
 
 ERROR_CHARS = 4_000
 _RESULTS = ("model_replied", "tool_finished", "waiting", "compacted")
+
+
+class Results(msgspec.Struct):
+    """Events for the next append, and the posts that must commit with them."""
+
+    events: Sequence[pb.Event]
+    posts: Sequence[pb.NewPost] = ()
 
 
 def core(message: pb.Message | None = None, **record: Any) -> pb.Event:
@@ -16,12 +26,27 @@ def core(message: pb.Message | None = None, **record: Any) -> pb.Event:
 
 def notice(text: str, kind: str | None = None, data: object = None) -> pb.Event:
     return core(
-        notice=pb.Notice(text=clean(text), kind=kind, data_json="" if data is None else to_json(data))
+        notice=pb.Notice(text=clean(str(text)), kind=kind, data_json="" if data is None else to_json(data))
     )
 
 
 def turn_failed(reason: str, detail: str) -> pb.Event:
     return core(turn_failed=pb.TurnFailed(reason=reason, detail=clip(clean(detail), ERROR_CHARS)))
+
+
+def task_ended(status: pb.TaskStatus.ValueType, answer: str = "", error: str = "") -> pb.Event:
+    ended = pb.TaskEnded(status=status, answer=answer, error=clip(clean(error), ERROR_CHARS))
+    return pb.Event(task_ended=ended)
+
+
+def cancelled(cancel: pb.Cancel) -> pb.Event:
+    event = task_ended(pb.TASK_STATUS_CANCELLED, error=cancel.reason)
+    event.task_ended.forced = cancel.force
+    return event
+
+
+def blocked(why: pb.Blocked) -> pb.Event:
+    return pb.Event(waiting=pb.Waiting(on=pb.WAIT_ON_EXTERNAL, blocked=why))
 
 
 def input_taken(items: Iterable[pb.InboxItem]) -> pb.Event:
@@ -41,12 +66,8 @@ def not_started(call_id: str, text: str) -> pb.Event:
     return tool_failed(call_id, text, {"outcome": "not_started"})
 
 
-def unknown_text(cause: str) -> str:
-    return f"This call's outcome is unknown: {cause}. It may have taken effect; check before repeating it."
-
-
 def outcome_unknown(call_id: str, cause: str) -> pb.Event:
-    return tool_failed(call_id, unknown_text(cause), {"outcome": "unknown"})
+    return tool_failed(call_id, unknown_text("This call's", cause), {"outcome": "unknown"})
 
 
 def is_result(event: pb.Event) -> bool:

@@ -10,7 +10,7 @@ from noeta_client.contract.text import from_json, to_json
 from noeta_client.contract.waits import budget_message as budget_message
 from noeta_client.contract.waits import call_id_of as call_id_of
 from noeta_client.contract.waits import last_turn, open_requests
-from noeta_server.kernel.agent.state import Approval
+from noeta_server.kernel.task.approvals import Approval
 from noeta_server.kernel.task.questions import check_answers, read_questions
 
 

@@ -1,41 +1,150 @@
-"""What a run's log folds to: the entries that replay checks against. Pure, like the kernel."""
+"""What a workflow run's log folds to: the calls that it made, and the order in which things happened."""
 
-from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
+import enum
 from typing import Any
 
-from noeta_client import v1 as pb
-from noeta_client.content import text_of
-from noeta_client.contract.text import to_json
-from noeta_server.kernel.agent.reducers import Record, Reducer
-from noeta_server.kernel.agent.state import NewerLog
-from noeta_server.kernel.workflow.waves import Executions, Wave
+import msgspec
 
-# The kind of call, its name, and a digest of its input.
+from noeta_client import v1 as pb
+from noeta_server.kernel.task.approvals import Approval
+from noeta_server.kernel.task.effects import Progress
+from noeta_server.kernel.task.state import TaskState
+from noeta_server.kernel.workflow.waves import Standing, Wave, WaveTasks
+
+# The kind of a call, its name, and a digest of its input. A replay matches calls by this.
 Key = tuple[str, str, str]
-NAME = "workflow"
 # Later messages to a run arrive as signals of this name.
 MESSAGE_SIGNAL = "message"
+# The kind of the notices that `ctx.notify` writes.
+NOTICE_KIND = "workflow"
 
 
-@dataclass
-class Entry:
+class Mark(enum.IntEnum):
+    """What happened at one point of a run's timeline."""
+
+    OPENED = 0
+    FINISHED = 1
+    # A person chose to give this call's result to a call with other arguments.
+    REUSED = 2
+    CANCELLED = 3
+
+
+class RecordedCall(Progress):
+    number: int
     key: Key
+    # The record that opened it, the seq of that record, and its log if that is a fork's source.
+    record: pb.WorkflowRecord
     seq: int
-    # The record that opened it; for a step, its newest start.
-    opened: Any
-    # None until it has one. A wave's is there from the start.
-    result: Any = None
+    origin: str = ""
+    # Where its result stands in the timeline.
+    finished_at: int | None = None
+    # The code no longer makes this call, so it does not stand in the way of one with other arguments.
+    void: bool = False
+    # It cannot even be given to a replay that makes it again.
+    discarded: bool = False
+    # The digest of the call that a person chose to reuse it for.
+    reused_for: str = ""
+    # These hold the result, by the kind of call. A signal's is None if it timed out.
+    step: pb.StepFinished | None = None
+    signal_json: str | None = None
+    approval: Approval | None = None
+    wave: Wave | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.key[0]
+
+    @property
+    def opened(self) -> Any:
+        return getattr(self.record, self.record.WhichOneof("kind") or "")
+
+    @property
+    def deadline(self) -> float | None:
+        """When a sleep ends, or a signal, an approval or a wave stops waiting."""
+        opened = self.opened
+        if self.kind == "sleep":
+            return float(opened.until)
+        return opened.deadline if self.kind != "step" and opened.HasField("deadline") else None
+
+
+class Signal(msgspec.Struct, array_like=True):
+    at: float
+    data_json: str
+
+
+class RunState(TaskState):
+    input: str | None = None
+    # The newest InputDecoded. Records have no call numbers until there is one.
+    decoded: pb.InputDecoded | None = None
+    # Each call is at the index one below its number.
+    calls: list[RecordedCall] = []
+    # What a replay goes through, in order: each is a mark and the number of its call.
+    timeline: list[tuple[Mark, int]] = []
+    # The places in the timeline of the newest opening, of the cancel, and of the newest wait.
+    opened_at: int = -1
+    cancelled_at: int | None = None
+    parked_at: int = 0
+    tasks: WaveTasks = msgspec.field(default_factory=WaveTasks)
+    # The calls whose waves have an attempt that has ended and is not yet taken in, as an ordered set.
+    waves_with_news: dict[int, None] = {}
+    # Signals that no call has taken, by name.
+    signals: dict[str, list[Signal]] = {}
+    # The number of the call that made each request, until it has an answer.
+    requests: dict[str, int] = {}
+    notices: int = 0
+    # For each name, how many new steps a person has allowed despite a conflict.
+    reruns: dict[str, int] = {}
+    # The versions that have shaped the run, the present one last.
+    versions: list[str] = []
+    # How often each version has differed from the log after the same number of calls.
+    divergences: dict[str, int] = {}
+    invalidations: int = 0
+    # For records with no numbers: the calls that stand, in order.
+    sequence: list[int] = []
+
+    def snapshot_cost(self) -> int:
+        return len(self.calls) + len(self.tasks.by_id)
+
+    def call(self, number: int) -> RecordedCall:
+        return self.calls[number - 1]
+
+    def mark(self, mark: Mark, number: int = 0) -> int:
+        self.timeline.append((mark, number))
+        return len(self.timeline) - 1
+
+    def open(self, record: pb.WorkflowRecord, key: Key) -> RecordedCall:
+        call = RecordedCall(len(self.calls) + 1, key, record, self.seq)
+        self.calls.append(call)
+        self.opened_at = self.mark(Mark.OPENED, call.number)
+        return call
+
+    def finish(self, call: RecordedCall) -> None:
+        call.finished_at = self.mark(Mark.FINISHED, call.number)
+
+    def void(self, call: RecordedCall, standing: Standing = Standing.UNCHECKED) -> None:
+        """A wave is taken apart, so that a new plan can adopt its tasks one by one."""
+        if call.wave is not None and not call.discarded:
+            self.tasks.set_aside(call.wave, standing)
+            self.waves_with_news.pop(call.number, None)
+            call.discarded = True
+        call.void = True
+        self.invalidations += 1
+
+    def withdraw(self, call: RecordedCall) -> None:
+        """An open request is about to be closed, and its denial is nobody's answer."""
+        if call.approval is not None and call.approval.item is None:
+            call.discarded = True
+            self.requests.pop(call.approval.request_id, None)
 
 
 def key_of(opened: Any) -> Key:
     match opened:
+        case pb.StepStarted():
+            return ("step", "", opened.step_key) if opened.step_key else ("step", opened.name, opened.digest)
         case pb.SideEffectRecorded():
             return opened.name, "", ""
         case pb.SleepStarted():
-            return "sleep", f"{opened.seconds:g} s", repr(opened.seconds)
-        case pb.StepStarted():
-            return "step", opened.name, opened.digest
+            return "sleep", "", repr(opened.seconds)
         case pb.SignalAwaited():
             return "signal", opened.name, ""
         case pb.ApprovalAsked():
@@ -44,146 +153,6 @@ def key_of(opened: Any) -> Key:
             return "wave", opened.name, opened.digest
 
 
-class Journal:
-    def __init__(self) -> None:
-        self.input: str | None = None
-        self.entries: list[Entry] = []
-        # Void entries, oldest first, for the same call to take over when it is made again.
-        self.spare: defaultdict[Key, deque[Entry]] = defaultdict(deque)
-        self.executions = Executions()
-        self.signals: defaultdict[str, deque[str]] = defaultdict(deque)
-        self.answers: dict[str, tuple[pb.Answer, str]] = {}
-        # The versions that have shaped the run, the present one last.
-        self.versions: list[str] = []
-        # How often each version has diverged at each entry.
-        self.divergences: Counter[tuple[str, int]] = Counter()
-        self.invalidations = 0
-        # Something void may still be running or waiting for a person.
-        self.has_leftovers = False
-
-    def fold(self, record: Record) -> "Journal":
-        handler = getattr(self, f"_on_{record.kind}", None)
-        if handler is not None:
-            handler(record)
-        elif record.extension == NAME:
-            raise NewerLog(f"event {record.seq} is a workflow record of an unknown kind")
-        return self
-
-    def open_requests(self) -> list[Entry]:
-        """Void approvals that nobody has answered."""
-        return [
-            entry
-            for key, entries in self.spare.items()
-            if key[0] == "approval"
-            for entry in entries
-            if self._is_open(entry)
-        ]
-
-    def _is_open(self, entry: Entry) -> bool:
-        return entry.key[0] == "approval" and entry.opened.request_id not in self.answers
-
-    @property
-    def _wave(self) -> Wave:
-        wave: Wave = self.entries[-1].result
-        return wave
-
-    def _open(self, record: Record) -> None:
-        key = key_of(record.data)
-        earlier = self.spare[key].popleft() if self.spare.get(key) else None
-        self.entries.append(Entry(key, record.seq, record.data, earlier and earlier.result))
-
-    _on_side_effect_recorded = _on_sleep_started = _on_signal_awaited = _on_approval_asked = _open
-
-    def _on_step_started(self, record: Record) -> None:
-        if record.data.attempt == 1 or record.data.reused:
-            self._open(record)
-        else:
-            self.entries[-1].opened = record.data
-
-    def _on_step_finished(self, record: Record) -> None:
-        self.entries[-1].result = record.data
-
-    _on_sleep_ended = _on_step_finished
-
-    def _on_signal_taken(self, record: Record) -> None:
-        entry = self.entries[-1]
-        entry.result = record.data if record.data.timed_out else self.signals[entry.opened.name].popleft()
-
-    def _on_wave_planned(self, record: Record) -> None:
-        if not record.data.offset:
-            self.entries.append(Entry(key_of(record.data), record.seq, record.data, Wave(self.executions)))
-        self._wave.plan(record.data.tasks)
-
-    def _on_wave_dispatched(self, record: Record) -> None:
-        for attempt in record.data.attempts:
-            self._wave.dispatch(attempt)
-
-    def _on_wave_task_settled(self, record: Record) -> None:
-        self._wave.absorb(record.data)
-
-    def _on_wave_settled(self, record: Record) -> None:
-        self._wave.settle(record.data)
-
-    def _on_stream_invalidated(self, record: Record) -> None:
-        self.divergences[record.data.version, record.data.entry] += 1
-        self.versions.append(record.data.version)
-        self._void(record.data.entry)
-
-    def _void(self, start: int) -> None:
-        self.invalidations += 1
-        self.has_leftovers = True
-        for entry in reversed(self.entries[start:]):
-            if isinstance(entry.result, Wave):
-                self.executions.set_aside(entry.result.tasks)
-            else:
-                self.spare[entry.key].appendleft(entry)
-        del self.entries[start:]
-
-    def _on_tasks_dropped(self, record: Record) -> None:
-        for task_id in record.data.task_ids:
-            self.executions.by_id[task_id].dropped = True
-        self._forget_open_requests()
-        self.has_leftovers = False
-
-    def _forget_open_requests(self) -> None:
-        for entry in self.open_requests():
-            self.spare[entry.key].remove(entry)
-
-    def _on_run_started(self, record: Record) -> None:
-        if self.versions:
-            self._inherit()
-        self.versions = [record.data.version]
-
-    def _inherit(self) -> None:
-        """This run is a fork or a retry. The source's children and requests do not report here."""
-        self.executions.orphan()
-        self.divergences.clear()
-        for entry in self.entries:
-            entry.seq = 1
-        last = self.entries[-1] if self.entries else None
-        if last is not None and isinstance(last.result, pb.StepFinished) and last.result.error:
-            last.result = None  # As after a crash: it runs again only if that is safe.
-        elif last is not None and (
-            self._is_open(last) or (isinstance(last.result, Wave) and not last.result.succeeded)
-        ):
-            self._void(len(self.entries) - 1)
-        self._forget_open_requests()
-
-    def _on_message(self, record: Record) -> None:
-        text = text_of(record.data.message.content)
-        if self.input is None:
-            self.input = text
-        else:
-            self.signals[MESSAGE_SIGNAL].append(to_json(text))
-
-    def _on_external(self, record: Record) -> None:
-        self.signals[record.data.name].append(record.data.data_json)
-
-    def _on_answer(self, record: Record) -> None:
-        self.answers[record.data.request_id] = record.data, record.by
-
-    def _on_child_ended(self, record: Record) -> None:
-        self.executions.end(record.data)
-
-
-REDUCER = Reducer(NAME, ("inbox",), Journal, Journal.fold, "1")
+def divergence(version: str, calls_made: int) -> str:
+    """A key of `RunState.divergences`."""
+    return f"{calls_made} {version}"

@@ -1,139 +1,159 @@
 """What a run's log says of its waves and their tasks. Each change costs the same in a wave of any size."""
 
-from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+import enum
+import hashlib
+from collections.abc import Iterable, Iterator
+
+import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.codec.enums import status_word
-from noeta_server.sdk.workflow.results import TaskResult
-
-# What makes two tasks the same work.
-Work = tuple[str, str, bytes]
 
 
-def work_of(task: pb.PlannedTask) -> Work:
-    return task.agent, task.input, task.config.SerializeToString(deterministic=True)
+class Standing(enum.IntEnum):
+    """What a replay may do about a task whose wave is void, when it plans other input for the same agent."""
+
+    # Nothing, until it is known whether the task changed anything.
+    UNCHECKED = 0
+    # Start a new task. The old one changed nothing, or a person said so.
+    REPLACEABLE = 1
+    # Use this task in place of the new one, as a person chose.
+    STAND_IN = 2
 
 
-@dataclass(eq=False)
-class Execution:
+class WaveTask(msgspec.Struct, array_like=True):
     """One task through all its attempts. It outlives a void wave, so that a later plan can adopt it."""
 
     planned: pb.PlannedTask
+    # The number of the call whose wave it is in, and its place there. The number is 0 once that is void.
+    call: int = 0
+    index: int = 0
     child_id: str = ""
     attempt: int = 0
     failures: int = 0
     ended: pb.ChildEnded | None = None
     # The run itself stopped this attempt, so going on with it uses up no retry.
     dropped: bool = False
-    wave: "Wave | None" = None
-    index: int = 0
+    standing: Standing = Standing.UNCHECKED
 
     @property
     def live(self) -> bool:
         return bool(self.child_id) and self.ended is None
 
+    @property
+    def last_log_id(self) -> str:
+        """The newest log of its present attempt, which differs from the child's if that continued as new."""
+        return (self.ended.last_id if self.ended is not None else "") or self.child_id
 
-class Executions:
-    def __init__(self) -> None:
-        self.by_id: dict[str, Execution] = {}
-        self.by_child: dict[str, Execution] = {}
-        # Those of void waves, by id, in plan order.
-        self.spare: defaultdict[Work, dict[str, Execution]] = defaultdict(dict)
 
-    def adopt(self, planned: pb.PlannedTask) -> Execution:
-        if known := self.by_id.get(planned.task_id):
-            del self.spare[work_of(planned)][planned.task_id]
-        return known or self.by_id.setdefault(planned.task_id, Execution(planned))
+class Wave(msgspec.Struct):
+    """Until it settles, each task with no status is in one of `queue`, `running` and `ended`, by index."""
 
-    def set_aside(self, tasks: Iterable[Execution]) -> None:
-        """Called for the newest void wave first, so each goes ahead of those already here."""
-        started: defaultdict[Work, dict[str, Execution]] = defaultdict(dict)
-        for task in tasks:
-            task.wave = None
-            if task.child_id:
-                started[work_of(task.planned)][task.planned.task_id] = task
-        for work, found in started.items():
-            self.spare[work] = found | self.spare[work]
+    task_ids: list[str] = []
+    # Tasks wait here for their next attempt. Those ahead of `dispatched` have had it.
+    queue: list[int] = []
+    dispatched: int = 0
+    # These two are ordered sets.
+    running: dict[int, None] = {}
+    ended: dict[int, None] = {}
+    statuses: dict[int, int] = {}
+    done: int = 0
+    failed: int = 0
+    first_loss: int | None = None
+    settled: pb.WaveSettled | None = None
 
-    def leftovers(self) -> list[Execution]:
-        return [
-            task for found in self.spare.values() for task in found.values() if task.live and not task.dropped
-        ]
+    def place(self, task: WaveTask) -> None:
+        if task.live:
+            self.running[task.index] = None
+        elif task.child_id:
+            self.running.pop(task.index, None)
+            self.ended[task.index] = None
+        else:
+            self.queue.append(task.index)
 
-    def end(self, ended: pb.ChildEnded) -> None:
-        if task := self.by_child.pop(ended.child_id, None):
+    def absorb(self, settled: pb.WaveTaskSettled) -> None:
+        index, status = settled.attempt.index, settled.status
+        del self.ended[index]
+        if settled.will_retry:
+            self.queue.append(index)
+            return
+        self.statuses[index] = status
+        self.done += status == pb.TASK_STATUS_DONE
+        self.failed += status == pb.TASK_STATUS_FAILED
+        if status != pb.TASK_STATUS_DONE and self.first_loss is None:
+            self.first_loss = index
+
+
+class WaveTasks(msgspec.Struct):
+    """Every task that a run has planned."""
+
+    by_id: dict[str, WaveTask] = {}
+    # The id of the task that each live child is an attempt of.
+    by_child: dict[str, str] = {}
+    # The ids of the started tasks of void waves, by their work, as ordered sets.
+    spare: dict[bytes, dict[str, None]] = {}
+
+    def of(self, wave: Wave, indexes: Iterable[int] | None = None) -> Iterator[WaveTask]:
+        ids = wave.task_ids if indexes is None else (wave.task_ids[index] for index in indexes)
+        return (self.by_id[task_id] for task_id in ids)
+
+    def spares(self) -> Iterator[WaveTask]:
+        return (self.by_id[task_id] for ids in self.spare.values() for task_id in ids)
+
+    def plan(self, call: int, wave: Wave, planned: Iterable[pb.PlannedTask]) -> None:
+        for each in planned:
+            if task := self.by_id.get(each.task_id):
+                same_work = self.spare[work := work_of(task.planned)]
+                del same_work[each.task_id]
+                if not same_work:
+                    del self.spare[work]
+                task.planned, task.standing = each, Standing.UNCHECKED
+            else:
+                task = self.by_id[each.task_id] = WaveTask(each)
+            task.call, task.index = call, len(wave.task_ids)
+            wave.task_ids.append(each.task_id)
+            wave.place(task)
+
+    def dispatch(self, wave: Wave, attempt: pb.TaskAttempt) -> None:
+        task = self.by_id[task_id := wave.task_ids[attempt.index]]
+        task.child_id, task.attempt, task.ended, task.dropped = attempt.child_id, attempt.attempt, None, False
+        self.by_child[task.child_id] = task_id
+        wave.dispatched += 1
+        wave.place(task)
+
+    def end(self, ended: pb.ChildEnded) -> WaveTask | None:
+        if task := self.by_id.get(self.by_child.pop(ended.child_id, "")):
             task.ended = ended
             task.failures += ended.status == pb.TASK_STATUS_FAILED
-            if task.wave is not None and task.index in task.wave.running:
-                task.wave.place(task)
+        return task
+
+    def settle(self, wave: Wave, settled: pb.WaveSettled) -> None:
+        for task in self.of(wave, wave.running):
+            task.dropped = True
+        wave.settled, wave.queue, wave.dispatched, wave.running, wave.ended = settled, [], 0, {}, {}
+
+    def set_aside(self, wave: Wave, standing: Standing) -> None:
+        for task in self.of(wave):
+            task.call, task.standing = 0, standing
+            if task.child_id:
+                self.spare.setdefault(work_of(task.planned), {})[task.planned.task_id] = None
+
+    def rule_on(self, agents: Iterable[str], standing: Standing) -> None:
+        names = set(agents)
+        for task in self.spares() if names else ():
+            if task.planned.agent in names and task.standing is Standing.UNCHECKED:
+                task.standing = standing
 
     def orphan(self) -> None:
+        """The run is a fork, to which the children of its source do not report."""
         self.by_child.clear()
         for task in self.by_id.values():
-            if task.child_id and (task.ended is None or task.ended.status != pb.TASK_STATUS_DONE):
+            if task.live:
                 task.ended = pb.ChildEnded(child_id=task.child_id, status=pb.TASK_STATUS_CANCELLED)
+            if task.ended is not None and task.ended.status != pb.TASK_STATUS_DONE:
                 task.dropped, task.failures = True, 0
 
 
-class Wave:
-    """Until it settles, each task with no result is in one of `waiting`, `running` and `ended`, by index."""
-
-    def __init__(self, executions: Executions) -> None:
-        self._executions = executions
-        self.tasks: list[Execution] = []
-        self.waiting: OrderedDict[int, Execution] = OrderedDict()
-        self.running: OrderedDict[int, Execution] = OrderedDict()
-        self.ended: OrderedDict[int, Execution] = OrderedDict()
-        self.results: dict[int, TaskResult] = {}
-        self.counts: Counter[str] = Counter()
-        self.first_loss: TaskResult | None = None
-        self.settled: pb.WaveSettled | None = None
-
-    @property
-    def succeeded(self) -> bool:
-        return self.settled is not None and not self.settled.shortfall
-
-    def plan(self, planned: Iterable[pb.PlannedTask]) -> None:
-        for each in planned:
-            task = self._executions.adopt(each)
-            task.wave, task.index = self, len(self.tasks)
-            self.tasks.append(task)
-            self.place(task)
-
-    def place(self, task: Execution) -> None:
-        self.running.pop(task.index, None)
-        (self.running if task.live else self.ended if task.child_id else self.waiting)[task.index] = task
-
-    def dispatch(self, attempt: pb.TaskAttempt) -> None:
-        task = self.waiting.pop(attempt.index)
-        task.child_id, task.attempt, task.ended, task.dropped = attempt.child_id, attempt.attempt, None, False
-        self._executions.by_child[task.child_id] = task
-        self.place(task)
-
-    def absorb(self, settled: pb.WaveTaskSettled) -> None:
-        task = self.ended.pop(settled.attempt.index)
-        if settled.will_retry:
-            self.waiting[task.index] = task
-            return
-        ended = task.ended or pb.ChildEnded()
-        result = TaskResult(
-            task.child_id, status_word(settled.status), ended.answer, ended.error, task.attempt
-        )
-        self.results[task.index] = result
-        self.counts[result.status] += 1
-        if result.status != "done":
-            self.first_loss = self.first_loss or result
-
-    def settle(self, settled: pb.WaveSettled) -> None:
-        self.settled = settled
-        for task in self.running.values():
-            task.dropped = True
-        for task in self.tasks:
-            if task.index not in self.results:
-                self.results[task.index] = TaskResult(
-                    task.child_id, "cancelled", "", "the wave settled without it", task.attempt
-                )
-        for unfinished in (self.waiting, self.running, self.ended):
-            unfinished.clear()
+def work_of(task: pb.PlannedTask) -> bytes:
+    """Equal for two tasks that are the same work: the same agent, input and config."""
+    work = pb.PlannedTask(agent=task.agent, input=task.input, config=task.config)
+    return hashlib.sha256(work.SerializeToString(deterministic=True)).digest()[:16]

@@ -7,7 +7,7 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_server.plugins.compaction import sizes, summary
 from noeta_server.plugins.results import read_result, reader
-from noeta_server.sdk.context import TaskView
+from noeta_server.sdk.context import TaskView, backend_of
 from noeta_server.sdk.model import ModelError
 from noeta_server.sdk.plugin import Plugin
 
@@ -34,7 +34,7 @@ class Compaction(Plugin):
         self._window, self._elide_at, self._summarize_at = window, elide_at, summarize_at
 
     def before_model(self, view: TaskView) -> Awaitable[None] | None:
-        turn, window = view.task.turn, self._window or view.model.context_window
+        turn, window = backend_of(view).state.turn, self._window or view.model.context_window
         if not turn.model_calls and (focus := _requested(view.messages)) is not None:
             return self._summarize(view, window or _ASSUMED_WINDOW, len(view.messages), focus)
         if turn.overflows:
@@ -59,13 +59,16 @@ class Compaction(Plugin):
         """The estimate was too low, so trust only the refusal: first summarize, then shorten every result."""
         window = min(window, sizes.request_tokens(view))
         cut = sizes.tail_start(view.messages, int(window * _RECENT))
-        if view.task.turn.overflows == 1 and sizes.tokens(view.messages[:cut]) > window * _WORTH_SAVING:
+        if (
+            backend_of(view).state.turn.overflows == 1
+            and sizes.tokens(view.messages[:cut]) > window * _WORTH_SAVING
+        ):
             await self._summarize(view, window, cut)
         elif stubs := _stubs(view.messages)[0]:
             _elide(view, stubs)
 
     async def _summarize(self, view: TaskView, window: int, cut: int, focus: str = "") -> None:
-        conversation = view.task.history.conversation
+        conversation = backend_of(view).state.history.conversation
         head = conversation.messages[:cut]
         try:
             text, cost = await summary.summarize(
@@ -139,6 +142,6 @@ def _stubs(messages: Sequence[pb.Message]) -> tuple[list[pb.ToolResult], int]:
 
 
 def _elide(view: TaskView, stubs: list[pb.ToolResult]) -> None:
-    if read_result.name not in view.task.history.loaded:
+    if read_result.name not in backend_of(view).state.history.loaded:
         stubs[0].content.append(reader())
     view.record("elided", {"call_ids": [stub.call_id for stub in stubs]}, replace=stubs)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
 from noeta_client.contract.usage import input_tokens
-from noeta_server.sdk.context import TaskView
+from noeta_server.sdk.context import TaskView, backend_of
 
 BYTES_PER_TOKEN = 4
 _IMAGE_TOKENS = 1_600
@@ -30,7 +30,7 @@ def tokens(messages: Iterable[pb.Message]) -> int:
 
 def request_tokens(view: TaskView) -> int:
     """The provider's own count as far as it goes, and an estimate of the rest."""
-    history = view.task.history
+    history = backend_of(view).state.history
     usage, measured = history.last_usage, history.conversation.measured
     if usage is not None and measured and (read := input_tokens(usage)):
         return read + usage.output + tokens(view.messages[measured:])

@@ -7,46 +7,59 @@ from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clip
-from noeta_server import user_code
 from noeta_server.kernel.agent.state import Phase
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.errors import Failed
+from noeta_server.kernel.task.events import Results
 from noeta_server.programs.agent.budgets import OverBudget
 from noeta_server.programs.agent.run import AgentRun
-from noeta_server.sdk.context import TaskView
-from noeta_server.sdk.plugin import Deny, Plugin
+from noeta_server.runner import user_code
+from noeta_server.sdk.context import TaskView, take_recorded
+from noeta_server.sdk.plugin import Allow, Ask, Deny, Plugin, Rewrite
+from noeta_server.sdk.tool import ToolOutput
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
 # The loop calls these again after a wait, so a spent budget only puts them off.
 _REPEATABLE = ("before_model", "before_tool", "on_answer")
+_RETURNS: dict[str, tuple[type, ...]] = {
+    "on_input": (Deny,),
+    "before_tool": (Allow, Deny, Ask, Rewrite),
+    "after_tool": (ToolOutput,),
+}
 
 
 class HookFailed(Exception):
     """A hook raised or ran out of time. What it had recorded is dropped."""
 
 
-async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object) -> tuple[Any, TaskView]:
+async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object) -> tuple[Any, Results]:
+    """Return what the hook returned, and what it recorded."""
     view = TaskView(run, plugin.name)
     try:
         result = user_code.call(getattr(plugin, hook), view, *arguments)
         if result is not None and inspect.isawaitable(result):
             result = await _finish(run, hook, result)
-    except user_code.Failed as failure:
+        if result is not None and not isinstance(result, kinds := _RETURNS.get(hook, (object,))):
+            # Ignoring it could let through what the hook meant to stop or to redact.
+            wanted = ", ".join(f"{kind.__name__}(...)" for kind in kinds)
+            raise Failed(TypeError(f"it must return {wanted} or None, not a {type(result).__name__}"))
+    except Failed as failure:
         if isinstance(failure.error, OverBudget) and hook in _REPEATABLE:
             raise failure.error from None
         _log.warning("%s.%s failed in task %s", plugin.name, hook, view.task_id, exc_info=failure.error)
         raise HookFailed(clip(f"{plugin.name}.{hook} failed: {failure}", events.ERROR_CHARS)) from failure
-    return result, view
+    return result, take_recorded(view)
 
 
 async def _finish(run: AgentRun, hook: str, awaitable: Awaitable[object]) -> object:
-    limit_s = None if hook == "before_model" else run.host.settings.hook_timeout_s
+    limit_s = None if hook == "before_model" else run.environment.settings.hook_timeout_s
     try:
         async with asyncio.timeout(limit_s):
             work = user_code.run(lambda: awaitable)
-            return await (run.log.ahead_of_a_step(work) if hook.startswith("before_") else work)
+            return await (run.log.while_preparing(work) if hook.startswith("before_") else work)
     except TimeoutError:
-        raise user_code.Failed(TimeoutError(f"it took over {limit_s:g} s")) from None
+        raise Failed(TimeoutError(f"it took over {limit_s:g} s")) from None
     finally:
         # An unread cancel keeps a hook from starting at all.
         if inspect.iscoroutine(awaitable) and inspect.getcoroutinestate(awaitable) == inspect.CORO_CREATED:
@@ -61,7 +74,7 @@ async def run_turn_hooks(run: AgentRun, hook: str) -> bool:
         # Each sees the answer as those before it have left it.
         arguments = (state.turn.answer,) if phase is Phase.FINISHED else ()
         try:
-            run.stage_view((await call_hook(run, plugin, hook, *arguments))[1])
+            run.log.stage_results((await call_hook(run, plugin, hook, *arguments))[1])
         except HookFailed as failure:
             run.log.stage([events.turn_failed("internal_error", str(failure))])
         if state.turn.phase is not phase or state.turn.failure:
@@ -72,7 +85,7 @@ async def run_turn_hooks(run: AgentRun, hook: str) -> bool:
 async def run_start_hooks(run: AgentRun, hook: str) -> None:
     for plugin in run.agent.hooks[hook]:
         try:
-            run.stage_view((await call_hook(run, plugin, hook))[1])
+            run.log.stage_results((await call_hook(run, plugin, hook))[1])
         except HookFailed as failure:
             run.log.stage([events.notice(str(failure), "hook_failed")])
 
@@ -88,36 +101,31 @@ async def take_input(run: AgentRun, items: list[pb.InboxItem]) -> None:
     log = run.log
     batch: list[pb.InboxItem] = []
     for item in items:
-        views, denial = await _on_input(run, item)
-        if denial is None and not views:
+        recorded, denial = await _on_input(run, item)
+        if denial is None and not recorded:
             batch.append(item)
             continue
         # An erasure names a whole InputTaken, so an item that a hook acted on has one to itself.
         log.stage(map(events.input_taken, filter(None, (batch, [item]))))
         batch = []
         seq = log.state.seq
-        for view in views:
-            run.stage_view(view)
+        for results in recorded:
+            log.stage_results(results)
         if denial is not None:
-            log.stage(
-                [
-                    events.core(erased=pb.Erased(seqs=[seq])),
-                    events.notice(clip(denial.reason, events.ERROR_CHARS), "input_blocked"),
-                ]
-            )
+            reason = clip(denial.reason, events.ERROR_CHARS)
+            log.stage([events.core(erased=pb.Erased(seqs=[seq])), events.notice(reason, "input_blocked")])
     log.stage([events.input_taken(batch)] if batch else ())
 
 
-async def _on_input(run: AgentRun, item: pb.InboxItem) -> tuple[list[TaskView], Deny | None]:
-    views = []
+async def _on_input(run: AgentRun, item: pb.InboxItem) -> tuple[list[Results], Deny | None]:
+    recorded = []
     for plugin in run.agent.hooks["on_input"]:
         try:
-            result, view = await call_hook(run, plugin, "on_input", item)
+            result, results = await call_hook(run, plugin, "on_input", item)
         except HookFailed as failure:
-            result, view = Deny(str(failure)), TaskView(run, plugin.name)
-            view.notify(str(failure), kind="hook_failed")
-        if view.held_events or view.held_posts:
-            views.append(view)
-        if isinstance(result, Deny) and item.body.message.message.origin == pb.ORIGIN_HUMAN:
-            return views, result
-    return views, None
+            result, results = Deny(str(failure)), Results([events.notice(str(failure), "hook_failed")])
+        if results.events or results.posts:
+            recorded.append(results)
+        if result is not None and item.body.message.message.origin == pb.ORIGIN_HUMAN:
+            return recorded, result
+    return recorded, None

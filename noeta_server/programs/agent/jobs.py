@@ -1,49 +1,41 @@
 """Work that is bound to this process, and for which a waiting task keeps its claim."""
 
-from __future__ import annotations
-
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 from noeta_client.contract.text import clip
-from noeta_server import user_code
 from noeta_server.background import cancel_and_wait
-from noeta_server.kernel.task.events import ERROR_CHARS
-
-if TYPE_CHECKING:
-    from noeta_server.sdk.context import TaskView
+from noeta_server.kernel.task.errors import Failed
+from noeta_server.kernel.task.events import ERROR_CHARS, Results, notice
+from noeta_server.runner import user_code
 
 
 class Jobs:
-    def __init__(self, stirred: asyncio.Event) -> None:
-        self._stirred = stirred
-        self.running: dict[str, tuple[asyncio.Task[None], TaskView]] = {}
+    def __init__(self, changed: asyncio.Event) -> None:
+        self._changed = changed
+        self.running: dict[str, asyncio.Task[Results]] = {}
 
-    @property
-    def names(self) -> Collection[str]:
-        return self.running.keys()
-
-    def start(self, name: str, job: Callable[[TaskView], Awaitable[None]], view: TaskView) -> None:
+    def start(self, name: str, job: Callable[[], Awaitable[None]], recorded: Callable[[], Results]) -> None:
         if name in self.running:
             raise ValueError(f"a job named {name!r} is already running")
 
-        async def run() -> None:
+        async def run() -> Results:
             try:
-                await user_code.run(job, view)
-            except user_code.Failed as failure:
-                view.notify(clip(f"The job {name} failed: {failure}", ERROR_CHARS), kind="job_failed")
+                await user_code.run(job)
+            except Failed as failure:
+                results, text = recorded(), clip(f"The job {name} failed: {failure}", ERROR_CHARS)
+                return Results([*results.events, notice(text, "job_failed")], results.posts)
+            return recorded()
 
-        task = asyncio.create_task(run())
-        task.add_done_callback(lambda _: self._stirred.set())
-        self.running[name] = task, view
+        task = self.running[name] = asyncio.create_task(run())
+        task.add_done_callback(lambda _: self._changed.set())
 
     def any_finished(self) -> bool:
-        return any(task.done() for task, _ in self.running.values())
+        return any(task.done() for task in self.running.values())
 
-    def collect(self) -> list[TaskView]:
-        """The views of the jobs that have finished, with what they recorded."""
-        return [self.running.pop(name)[1] for name, (task, _) in list(self.running.items()) if task.done()]
+    def collect(self) -> list[Results]:
+        """What the jobs that have finished recorded."""
+        return [self.running.pop(name).result() for name, task in list(self.running.items()) if task.done()]
 
     async def cancel(self) -> None:
-        await cancel_and_wait(task for task, _ in self.running.values())
+        await cancel_and_wait(self.running.values())

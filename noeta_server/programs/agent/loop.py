@@ -9,15 +9,15 @@ from noeta_server.kernel.agent.decide import decide
 from noeta_server.kernel.agent.endings import force_end
 from noeta_server.kernel.agent.rerun import void_steps
 from noeta_server.kernel.agent.state import Phase
-from noeta_server.kernel.agent.steps import CallModel, Post, Record, Resume, StartTools, Step, Vet, Yield
+from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, Post, Resume, StartTools, Step, Vet, Yield
 from noeta_server.kernel.agent.waiting import for_budget
+from noeta_server.kernel.task.events import Results
 from noeta_server.programs.agent.budgets import OverBudget
 from noeta_server.programs.agent.hooks import review_answer, run_start_hooks, take_input
-from noeta_server.programs.agent.model_step import call_model
 from noeta_server.programs.agent.run import AgentRun
-from noeta_server.programs.agent.tool_step import resume_tool, run_tools
+from noeta_server.programs.agent.steps import await_retry, call_model, park, resume_tool, run_tools
 from noeta_server.programs.agent.vetting import vet
-from noeta_server.runner.stops import CannotRun, Interrupted
+from noeta_server.runner.stops import Blocked, CannotRun, Interrupted
 
 _FINISHED = Phase.FINISHED
 
@@ -26,15 +26,18 @@ async def drive(run: AgentRun) -> None:
     log = run.log
     state, now = log.state, log.link.now
     try:
+        _check_plugins(run)
         await _begin(run)
         while log.held and not log.draining:
             try:
+                _check_plugins(run)
                 if state.turn.phase is _FINISHED:
                     await _review(run)
-                if run.jobs.running or log.posts or log.inbox_last > state.inbox_through:
+                if run.jobs.running or log.posts or log.has_input:
                     await _catch_up(run)
                     await _review(run)
-                step = decide(state, run.verdicts, now(), run.partial)
+                _check_plugins(run)
+                step = decide(state, run.verdicts, max(now(), run.waited_until), run.partial)
                 await _PERFORM[type(step)](run, step)
             except Interrupted:
                 await log.settle()
@@ -45,11 +48,17 @@ async def drive(run: AgentRun) -> None:
             await run.jobs.cancel()
 
 
+def _check_plugins(run: AgentRun) -> None:
+    """No hook may judge anything by a state that its plugin failed to fold."""
+    if error := run.state.history.plugin_error:
+        raise Blocked(pb.BLOCK_CAUSE_PLUGIN_ERROR, error)
+
+
 async def _begin(run: AgentRun) -> None:
     log, agent = run.log, run.agent
     state = log.state
     try:
-        if run.cwd is not run.host.workspace and not run.cwd.is_relative_to(run.host.workspace):
+        if run.cwd is not run.environment.workspace and not run.cwd.is_relative_to(run.environment.workspace):
             raise ValueError(f"cwd {state.config.cwd!r} is outside the runner's workspace")
         prompts = agent.prompts_event() if agent.reruns or not state.started else None
     except ValueError as error:
@@ -95,45 +104,32 @@ async def _review(run: AgentRun) -> None:
 
 async def _catch_up(run: AgentRun) -> None:
     """Bring in what happened outside the loop: finished jobs, and the inbox."""
-    for view in run.jobs.collect():
-        run.stage_view(view)
+    for results in run.jobs.collect():
+        run.log.stage_results(results)
     await run.log.catch_up(partial(take_input, run) if run.agent.hooks["on_input"] else None)
 
 
-async def _record(run: AgentRun, step: Record) -> None:
+async def _record(run: AgentRun, step: Results) -> None:
     run.partial = None
-    run.log.stage(step.events)
-    run.log.posts += step.posts
+    run.log.stage_results(step)
 
 
 async def _post(run: AgentRun, step: Post) -> None:
     run.log.posts += step.posts
 
 
-async def _yield(run: AgentRun, step: Yield) -> None:
-    log = run.log
-    keep = bool(run.jobs.running) and step.event.HasField("waiting")
-    result = await log.commit((step.event,), keep_claim=keep)
-    if log.held and not result.withheld:
-        await _wait_on_claim(run, step.event.waiting)
+def _yield(run: AgentRun, step: Yield) -> Awaitable[None]:
+    return park(run, step.event)
 
 
 async def _wait_for_budget(run: AgentRun, why: str) -> None:
     log = run.log
     await log.settle()
     run.reviewed = None
-    if log.inbox_last > log.state.inbox_through or run.jobs.any_finished():
+    if log.has_input or run.jobs.any_finished():
         await _catch_up(run)
     else:
-        await _yield(run, Yield(for_budget(why)))
-
-
-async def _wait_on_claim(run: AgentRun, waiting: pb.Waiting) -> None:
-    log = run.log
-    timeout_s = waiting.until - log.link.now() if waiting.HasField("until") else None
-    await log.wait_until(
-        lambda: log.inbox_last > log.state.inbox_through or run.jobs.any_finished(), timeout_s
-    )
+        await park(run, for_budget(why))
 
 
 _PERFORM: dict[type[Step], Callable[[AgentRun, Any], Awaitable[None]]] = {
@@ -141,7 +137,8 @@ _PERFORM: dict[type[Step], Callable[[AgentRun, Any], Awaitable[None]]] = {
     Vet: vet,
     StartTools: run_tools,
     Resume: resume_tool,
-    Record: _record,
+    AwaitRetry: await_retry,
+    Results: _record,
     Post: _post,
     Yield: _yield,
 }

@@ -1,17 +1,21 @@
 """From a tool's output to a ToolFinished that fits an event and a model's window."""
 
+from typing import Any
+
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES, MIB, PAGE_CHARS, RESULT_CHARS
 from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, to_json
-from noeta_server import user_code
 from noeta_server.kernel.agent.calls import approval_note
-from noeta_server.kernel.agent.state import Call
+from noeta_server.kernel.agent.state import ToolCall
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.errors import Failed, message_of
 from noeta_server.kernel.task.waits import requests_opened
 from noeta_server.plugins.results import more, reader
-from noeta_server.sdk.context import Park, ToolContext
+from noeta_server.runner import user_code
+from noeta_server.runner.effects import Effect
+from noeta_server.sdk.context import Park
 from noeta_server.sdk.tool import ToolOutput, to_blocks
 
 _INLINE_IMAGE_BYTES = MIB // 4
@@ -42,7 +46,7 @@ def parked_event(call_id: str, park: Park) -> pb.Event:
     return event
 
 
-async def finished_event(context: ToolContext, call: Call, output: ToolOutput) -> pb.Event:
+async def finished_event(effect: Effect[Any], call: ToolCall, output: ToolOutput) -> pb.Event:
     event = pb.Event()
     finished = event.tool_finished
     result = finished.result
@@ -56,7 +60,7 @@ async def finished_event(context: ToolContext, call: Call, output: ToolOutput) -
         result.content.extend(output.content)
         size = result.ByteSize()
     if size > PAGE_CHARS:
-        await _move_to_blobs(context, result)
+        await _move_to_blobs(effect, result)
         if result.ByteSize() > ITEM_BYTES // 2:
             return events.tool_failed(call.id, "The tool ran, but its result has too many blocks to be kept.")
     if output.meta is not None:
@@ -72,26 +76,25 @@ def _meta_json(meta: object) -> str:
     """Meta is for display, so a fault in it must not cost the result."""
     try:
         text = user_code.call(lambda: checked_json(to_json(meta)) if meta else "")
-    except user_code.Failed as failure:
-        return to_json({"dropped": clip(user_code.message_of(failure.error), events.ERROR_CHARS)})
+    except Failed as failure:
+        return to_json({"dropped": clip(message_of(failure.error), events.ERROR_CHARS)})
     return text if len(text) <= _SIDE_CHARS else to_json({"dropped": f"over {_SIDE_CHARS} characters"})
 
 
-async def _move_to_blobs(context: ToolContext, result: pb.ToolResult) -> None:
+async def _move_to_blobs(effect: Effect[Any], result: pb.ToolResult) -> None:
     inline = 0
     for block in result.content:
         size = len(block.image.data)
         if size > BLOB_BYTES:
             block.text = f"[An image of {size} bytes was left out: the limit is {BLOB_BYTES // MIB} MiB.]"
         elif size and (inline := inline + size) > _INLINE_IMAGE_BYTES:
-            block.image.blob_id = await context.put_blob(block.image.data)
+            block.image.blob_id = await effect.log.link.put_blob(effect.log.task_id, block.image.data)
             block.image.data = b""
     text = text_of(result.content)
     if len(text) <= RESULT_CHARS:
         return
-    data = text.encode()
-    result.blob_id = await context.put_blob(data[:BLOB_BYTES].decode(errors="ignore").encode())
-    cut = f" [Only the first {BLOB_BYTES // MIB} MiB were kept.]" if len(data) > BLOB_BYTES else ""
+    result.blob_id, whole = await effect.store(text)
+    cut = "" if whole else f" [Only the first {BLOB_BYTES // MIB} MiB were kept.]"
     footer = more(result.call_id, PAGE_CHARS, len(text)) + cut
     others = [block for block in result.content if not block.HasField("text")]
     blocks = [

@@ -1,42 +1,65 @@
 """One agent task while a runner holds it: what its steps, hooks and tools share."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from functools import cache
+from pathlib import Path
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent.request import ModelRequest, RequestHasher
+from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.agent.steps import Verdict
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.effects import Policy, Retry
+from noeta_server.kernel.task.events import Results
 from noeta_server.models import Model, resolve_model
+from noeta_server.programs.agent.definition import LoadedAgent
+from noeta_server.programs.agent.images import Images
 from noeta_server.programs.agent.jobs import Jobs
-from noeta_server.programs.agent.model_calls import complete_aside
-from noeta_server.runner.host import Host
+from noeta_server.programs.agent.side_calls import complete_aside
 from noeta_server.runner.log import ClaimedLog
-from noeta_server.sdk.context import SpawnRefused, TaskView
+from noeta_server.runner.program import Environment
+from noeta_server.sdk.context import SpawnRefused
 
-if TYPE_CHECKING:
-    from noeta_server.programs.agent.hosted import HostedAgent
+_MODEL_ATTEMPTS = 9
 
 
 class AgentRun:
-    def __init__(self, host: Host, agent: HostedAgent, log: ClaimedLog, hasher: RequestHasher) -> None:
-        self.host, self.agent, self.log, self.hasher = host, agent, log, hasher
+    """It is the Backend of the task's contexts."""
+
+    def __init__(
+        self, environment: Environment, agent: LoadedAgent, log: ClaimedLog[AgentState], hasher: RequestHasher
+    ) -> None:
+        self.environment, self.agent, self.log, self.hasher = environment, agent, log, hasher
+        self.state = log.state
+        self.home, self.workspace = environment.home, environment.workspace
         cwd = log.state.config.cwd
-        self.cwd = (host.workspace / cwd).resolve() if cwd else host.workspace
-        self.jobs = Jobs(log.stirred)
+        self.cwd: Path = (self.workspace / cwd).resolve() if cwd else self.workspace
+        self.jobs = Jobs(log.changed)
+        self.images = Images(log)
         self.verdicts: dict[str, Verdict] = {}
         # What an interrupted model call had streamed.
         self.partial: pb.TurnStopped | None = None
+        # The answer that plugins have last been shown.
         self.reviewed: object = None
-        self.images: dict[str, bytes] = {}
+        # The seq of the record of this claim's newest failed model try.
+        self.retry_seq = 0
+        # The end of a wait that this claim has sat out, which holds even if the store's clock lags.
+        self.waited_until = 0.0
+        self.model_policy = _model_policy(agent.retry, environment.settings.retry_delay_s)
+
+    @property
+    def job_names(self) -> Collection[str]:
+        return self.jobs.running.keys()
+
+    def now(self) -> float:
+        return self.log.link.now()
 
     def model(self) -> Model:
-        name = self.log.state.config.model
+        name = self.state.config.model
         return resolve_model(name) if name and name != self.agent.model.name else self.agent.model
 
     def request(self) -> ModelRequest:
-        state = self.log.state
+        state = self.state
         history, config = state.history, state.config
         return ModelRequest(
             messages=history.conversation.messages,
@@ -48,18 +71,30 @@ class AgentRun:
             replies=history.replies,
         )
 
-    def stage_view(self, view: TaskView) -> None:
-        """Move what a hook, tool or job recorded into the next append."""
-        if view.held_events or view.held_posts:
-            self.log.stage(view.held_events)
-            self.log.posts += view.held_posts
-            view.held_events, view.held_posts = [], []
+    def default_prompt(self, name: str) -> str:
+        return self.agent.prompts[name]
+
+    def start_job(
+        self, name: str, job: Callable[[], Awaitable[None]], recorded: Callable[[], Results]
+    ) -> None:
+        self.jobs.start(name, job, recorded)
+
+    def events(self, task_id: str, after: int, through: int | None) -> AsyncIterator[pb.Recorded]:
+        return self.log.link.events(task_id, after, through, self.log.task_id)
+
+    async def put_blob(self, data: bytes) -> str:
+        return await self.log.link.put_blob(self.log.task_id, data)
+
+    async def get_blob(self, blob_id: str) -> bytes:
+        return await self.log.link.get_blob(blob_id)
 
     async def complete(self, request: ModelRequest) -> pb.ModelResponse:
-        return await complete_aside(self, request)
+        return await complete_aside(
+            self.log, self.model_policy, self.model(), await self.images.fill(request)
+        )
 
     async def spawn(self, child: pb.NewChild, call_id: str, *, background: bool) -> None:
-        if child.task_id in self.log.state.children:
+        if child.task_id in self.state.children:
             return
         spawned = pb.Spawned(
             children=[pb.SpawnedChild(id=child.task_id, call_id=call_id, background=background)]
@@ -67,3 +102,8 @@ class AgentRun:
         result = await self.log.commit_aside(intent=[events.core(spawned=spawned)], children=[child])
         if result.withheld:
             raise SpawnRefused(result.detail or "the task is being cancelled")
+
+
+@cache
+def _model_policy(retry: Retry | None, first_delay_s: float) -> Policy:
+    return Policy(retry_safe=True, retry=retry or Retry(_MODEL_ATTEMPTS, first_delay=first_delay_s))

@@ -8,11 +8,12 @@ from noeta_client import v1 as pb
 from noeta_client.contract.limits import RESULT_CHARS
 from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, to_json
-from noeta_server import user_code
-from noeta_server.kernel.agent.state import Call
+from noeta_server.kernel.agent.state import ToolCall
 from noeta_server.kernel.agent.steps import Verdict, Vet
+from noeta_server.kernel.task.errors import Failed, message_of
 from noeta_server.programs.agent.hooks import HookFailed, call_hook
 from noeta_server.programs.agent.run import AgentRun
+from noeta_server.runner import user_code
 from noeta_server.sdk.context import ToolContext
 from noeta_server.sdk.plugin import Allow, Ask, Deny, Rewrite
 from noeta_server.sdk.tool import BadArguments, Tool, ToolError
@@ -47,17 +48,13 @@ async def vet(run: AgentRun, step: Vet) -> None:
 def _read_arguments(tool: Tool, context: ToolContext, verdict: Verdict) -> None:
     try:
         verdict.arguments = user_code.call(tool.parse, verdict.use.input_json)
-    except user_code.Failed as failure:
+    except Failed as failure:
         refused = isinstance(failure.error, BadArguments | ToolError)
-        why = (
-            user_code.message_of(failure.error)
-            if refused
-            else f"Invalid arguments for {tool.name}: {failure}"
-        )
+        why = message_of(failure.error) if refused else f"Invalid arguments for {tool.name}: {failure}"
         raise BadArguments(clip(why, RESULT_CHARS)) from None
     try:
         verdict.ask = user_code.call(_approval_prompt, tool, context, verdict.arguments)
-    except user_code.Failed:
+    except Failed:
         # A tool that cannot say whether a call is safe leaves the decision to a person.
         verdict.ask = f"Allow {tool.name}?"
 
@@ -73,7 +70,7 @@ def _unusable(run: AgentRun, use: pb.ToolUse, tool: Tool | None) -> str:
     return f"There is no tool named {clip(use.name, 100)!r}. The tools are: {known}."
 
 
-def _undecided(run: AgentRun, call: Call) -> bool:
+def _undecided(run: AgentRun, call: ToolCall) -> bool:
     answered = bool(call.approvals) and call.approvals[-1].item is not None
     return not (call.starts or answered or call.use.name in run.log.state.always)
 
@@ -85,15 +82,15 @@ async def _pass_gates(run: AgentRun, tool: Tool, context: ToolContext, verdict: 
     while len(rulings) < len(gates):
         plugin = gates[len(rulings)]
         try:
-            ruling, view = await call_hook(run, plugin, "before_tool", verdict.use)
-            run.stage_view(view)
+            ruling, recorded = await call_hook(run, plugin, "before_tool", verdict.use)
+            run.log.stage_results(recorded)
         except HookFailed as failure:
             ruling = Deny(str(failure))
         if isinstance(ruling, Rewrite):
             try:
                 input_json = user_code.call(_arguments_json, ruling.arguments)
-            except user_code.Failed as failure:
-                why = clip(user_code.message_of(failure.error), _PROMPT_CHARS)
+            except Failed as failure:
+                why = clip(message_of(failure.error), _PROMPT_CHARS)
                 verdict.refusal = (
                     f"This call was denied: {plugin.name} gave arguments that are not JSON ({why})"
                 )
@@ -102,12 +99,11 @@ async def _pass_gates(run: AgentRun, tool: Tool, context: ToolContext, verdict: 
             _read_arguments(tool, context, verdict)
             del gates[len(rulings)]
             rulings = []
-        elif ruling is None or isinstance(ruling, Allow | Ask):
-            rulings.append(ruling)
-        else:
-            reason = ruling.reason if isinstance(ruling, Deny) else f"{plugin.name} gave no valid ruling"
-            verdict.refusal = f"This call was denied: {clip(reason, _PROMPT_CHARS)}"
+        elif isinstance(ruling, Deny):
+            verdict.refusal = f"This call was denied: {clip(ruling.reason, _PROMPT_CHARS)}"
             return
+        else:
+            rulings.append(ruling)
     if asks := [ruling for ruling in rulings if isinstance(ruling, Ask)]:
         verdict.ask = (
             clip(clean(" ".join(ask.prompt for ask in asks)), _PROMPT_CHARS) or f"Allow {tool.name}?"
@@ -128,12 +124,10 @@ async def _preview(run: AgentRun, tool: Tool, context: ToolContext, verdict: Ver
         return _displayable({**await tool.preview(context, verdict.arguments), **verdict.show})
 
     try:
-        verdict.show = await run.log.ahead_of_a_step(user_code.run(preview))
-    except user_code.Failed as failure:
+        verdict.show = await run.log.while_preparing(user_code.run(preview))
+    except Failed as failure:
         # An earlier call of the same reply may yet make this one possible, so the person still decides.
-        warning = (
-            user_code.message_of(failure.error) if isinstance(failure.error, ToolError) else str(failure)
-        )
+        warning = message_of(failure.error) if isinstance(failure.error, ToolError) else str(failure)
         verdict.show = _displayable({"warning": warning, **verdict.show})
 
 
@@ -144,8 +138,8 @@ def _displayable(shown: Mapping[str, object]) -> dict[str, object]:
     for key, value in shown.items():
         try:
             name, text = user_code.call(_texts_of, key, value)
-        except user_code.Failed as failure:
-            value = text = clip(f"[cannot be shown: {user_code.message_of(failure.error)}]", _PROMPT_CHARS)
+        except Failed as failure:
+            value = text = clip(f"[cannot be shown: {message_of(failure.error)}]", _PROMPT_CHARS)
             name = clean(key) if isinstance(key, str) else "?"
         if (limit := min(room, _SHOW_CHARS)) <= len(name):
             break

@@ -1,98 +1,174 @@
-"""`ctx.step`: plain I/O, under a tool's crash rules."""
+"""A workflow's steps: each as an effect, and which of them start, restart or stop."""
 
-import asyncio
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Awaitable
+from itertools import islice
+from typing import TYPE_CHECKING, Any, cast
 
 from noeta_client import v1 as pb
 from noeta_client.contract.keys import derive
-from noeta_client.contract.limits import ITEM_BYTES, MIB
-from noeta_client.contract.text import checked_json, clean, clip, from_json, to_exact_json
-from noeta_server import user_code
-from noeta_server.kernel.agent.calls import MAX_RESTARTS
-from noeta_server.kernel.task.events import ERROR_CHARS
-from noeta_server.kernel.workflow.state import key_of
-from noeta_server.programs.workflow.run import Reply, Run, record
-from noeta_server.runner.stops import Interrupted
-from noeta_server.sdk.workflow.results import StepFailed
-from noeta_server.telemetry import tracing
+from noeta_client.contract.limits import BLOB_BYTES, MIB
+from noeta_client.contract.text import clean, clip
+from noeta_server.kernel.task.effects import Progress, unknown_text, why_not_restart
+from noeta_server.kernel.task.errors import Failed, message_of
+from noeta_server.kernel.task.events import ERROR_CHARS, Results
+from noeta_server.kernel.workflow.state import RecordedCall
+from noeta_server.programs.workflow.pending import PendingCall
+from noeta_server.programs.workflow.run import Run, record
+from noeta_server.runner import effects
+from noeta_server.runner.log import ClaimedLog
+from noeta_server.sdk import values
+from noeta_server.sdk.workflow import requests
 from noeta_server.threads import in_thread
 
+if TYPE_CHECKING:
+    from noeta_server.telemetry.genai import Spans
 
-@dataclass
-class Step:
-    name: str
-    digest: str
-    function: Callable[[], Any]
-    retry_safe: bool
-    timeout: float | None
-    idempotency_key: str = ""
+MOST_RUNNING = 2_000
+_STARTS_AT_ONCE = 500
+_INLINE_CHARS = MIB // 4
+# How long a run that is failing waits for an unsafe step, so that its outcome can be known.
+_GRACE_S = 5.0
 
-    async def advance(self, run: Run) -> Reply | None:
-        start = pb.StepStarted(name=self.name, digest=self.digest, attempt=1)
-        entry = run.entry(key := key_of(start))
-        if entry is None and (spare := run.spare(key)):
-            start.MergeFrom(spare.opened)
-            start.reused = True
-            entry = run.open(step_started=start)
-        if entry is None:
-            start.idempotency_key = derive(run.log.task_id, "step", str(run.log.state.seq + 1))
-        elif (finished := entry.result) is not None:
-            if finished.error:
-                return Reply(
-                    error=StepFailed(f"step {self.name!r}: {finished.error}", unknown=finished.unknown)
-                )
-            return Reply(from_json(finished.result_json))
-        elif self.retry_safe and entry.opened.attempt <= MAX_RESTARTS:
-            start.idempotency_key, start.attempt, start.reused = (
-                entry.opened.idempotency_key,
-                entry.opened.attempt + 1,
-                False,
+
+class StepRun(effects.Effect[pb.StepFinished | str]):
+    """Its work returns the result's JSON, or else the record that says why it has none."""
+
+    def __init__(self, log: ClaimedLog[Any], pending: PendingCall, start: pb.StepStarted, key: str) -> None:
+        self.log, self.pending, self._start, self._key = log, pending, start, key
+        self._step = cast(requests.Step, pending.request)
+        self.policy, self.call_id = self._step.policy, str(start.call)
+
+    @property
+    def progress(self) -> Progress:
+        return self.pending.call
+
+    def intent(self) -> pb.Event:
+        return record(step_started=self._start)
+
+    async def work(self) -> pb.StepFinished | str:
+        for variable, held in self._step.context.items():
+            variable.set(held)
+        requests.idempotency_key.set(self._key)
+        function = self._step.function
+        value = function() if inspect.iscoroutinefunction(function) else await in_thread(function)
+        value = await value if inspect.isawaitable(value) else value
+        # From here on the step has had its effect, so a fault must not look like a try to repeat.
+        try:
+            return values.encode(value)
+        except Exception as error:
+            return _failure(f"it ran, but its result cannot be written as JSON: {message_of(error)}")
+
+    def traced(
+        self, spans: "Spans", work: Awaitable[pb.StepFinished | str]
+    ) -> Awaitable[pb.StepFinished | str]:
+        return spans.tool(self._start.name, "", work, lambda value: not isinstance(value, str))
+
+    async def succeeded(self, value: pb.StepFinished | str) -> Results:
+        if not isinstance(value, str):
+            return self._finish(value)
+        if len(value) <= _INLINE_CHARS:
+            return self._finish(pb.StepFinished(result_json=value))
+        blob_id, whole = await self.store(value)
+        too_large = f"it ran, but its result is over {BLOB_BYTES // MIB} MiB"
+        return self._finish(pb.StepFinished(blob_id=blob_id) if whole else _failure(too_large))
+
+    async def failed(self, failure: Failed) -> Results:
+        return self._finish(_failure(str(failure)))
+
+    async def cut_short(self, cause: str) -> Results:
+        return Results([unfinished(self.pending.call, cause)])
+
+    def _finish(self, finished: pb.StepFinished) -> Results:
+        finished.call = self._start.call
+        return Results([record(step_finished=finished)])
+
+
+def _failure(text: str) -> pb.StepFinished:
+    return pb.StepFinished(error=clip(clean(text), ERROR_CHARS))
+
+
+def unfinished(call: RecordedCall, cause: str) -> pb.Event:
+    """The result of a step that has started, and is not going to finish."""
+    if call.step is not None:
+        # The run is a fork, and this is the result that the step had in its source.
+        finished = pb.StepFinished(error=call.step.error, unknown=call.step.unknown)
+    elif not call.in_flight:
+        finished = _failure(f"it failed, and was to be tried again when {cause}")
+    elif call.opened.read_only:
+        finished = _failure(f"it did not finish: {cause}")
+    else:
+        finished = pb.StepFinished(error=unknown_text("its", cause), unknown=True)
+    finished.call = call.number
+    return record(step_finished=finished)
+
+
+class Steps:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.running = effects.Running(run.log)
+        self._by_number: dict[int, StepRun] = {}
+
+    def stage_finished(self) -> None:
+        run = self._run
+        for effect in self.running.stage_finished():
+            pending = cast(StepRun, effect).pending
+            del self._by_number[(call := pending.call).number]
+            if call.finished_at is not None:
+                continue
+            if call.number in run.outstanding.by_number:
+                run.outstanding.idle_steps[call.number] = pending
+            else:
+                run.log.stage([unfinished(call, "it was cancelled")])
+
+    def abandon(self, call: RecordedCall, *, failing: bool) -> None:
+        if effect := self._by_number.get(call.number):
+            self.running.stop(
+                effect, "it was cancelled", _GRACE_S if failing and not effect.policy.retry_safe else 0
             )
         else:
-            run.stage(step_finished=_unknown("it started and did not complete, and may not run again"))
-            return None
-        if not self.retry_safe:
-            run.log.before_unsafe_effect()
-        if not (await run.log.commit([record(step_started=start)])).withheld:
-            self.idempotency_key = start.idempotency_key
-            try:
-                with run.log:
-                    work = self._perform()
-                    finished = await (tracing.spans.step(self.name, work) if tracing.spans else work)
-            except Interrupted:
-                finished = _unknown("a cancel interrupted it")
-            run.stage(step_finished=finished)
-        return None
+            self._run.log.stage([unfinished(call, "it was cancelled")])
 
-    async def _perform(self) -> pb.StepFinished:
-        try:
-            async with asyncio.timeout(self.timeout):
-                return await user_code.run(self._call)
-        except TimeoutError:
-            return _unknown(f"it timed out after {self.timeout:g} s")
-        except user_code.Failed as failure:
-            return pb.StepFinished(error=clip(str(failure), ERROR_CHARS))
+    def stop_all(self, cause: str) -> None:
+        for effect in self._by_number.values():
+            self.running.stop(effect, cause)
 
-    async def _call(self) -> pb.StepFinished:
-        value = (
-            self.function() if inspect.iscoroutinefunction(self.function) else await in_thread(self.function)
-        )
-        return _finished(await value if inspect.isawaitable(value) else value)
+    async def start_next(self) -> bool:
+        """Start the steps that can start, with one append. Return whether anything was done."""
+        run = self._run
+        room = min(MOST_RUNNING - len(self.running), _STARTS_AT_ONCE)
+        staged, batch = len(run.log.staged), self._restarts(room)
+        # The results that were staged must reach the function before anything new starts.
+        if not batch and len(run.log.staged) == staged:
+            new = (each for each in run.replay.new if isinstance(each.request, requests.Step))
+            batch = [self._first_start(each, place) for place, each in enumerate(islice(new, room))]
+        if batch and not (await effects.start(run.log, batch)).withheld:
+            run.replay.match_opened()
+            for effect in batch:
+                self._by_number[number := int(effect.call_id)] = effect
+                del run.outstanding.idle_steps[number]
+                self.running.add(effect)
+        return bool(batch) or len(run.log.staged) != staged
 
+    def _first_start(self, pending: PendingCall, place: int) -> StepRun:
+        run, start = self._run, pending.request.opening
+        start.call, start.attempt = run.next_number + place, 1
+        start.idempotency_key = derive(run.log.task_id, "step", str(run.state.seq + 1 + place))
+        return StepRun(run.log, pending, start, start.idempotency_key)
 
-def _finished(value: object) -> pb.StepFinished:
-    try:
-        text = checked_json(to_exact_json(value))
-    except Exception as error:
-        fault = f"it ran, but its result cannot be written as JSON: {error}"
-        return pb.StepFinished(error=clip(clean(fault), ERROR_CHARS))
-    if len(text.encode()) > ITEM_BYTES:
-        return pb.StepFinished(error=f"it ran, but its result is over {ITEM_BYTES // MIB} MiB")
-    return pb.StepFinished(result_json=text)
-
-
-def _unknown(cause: str) -> pb.StepFinished:
-    return pb.StepFinished(error=f"its outcome is unknown: {cause}", unknown=True)
+    def _restarts(self, room: int) -> list[StepRun]:
+        run, batch = self._run, []
+        for pending in list(islice(run.outstanding.idle_steps.values(), room)):
+            call, policy = pending.call, cast(requests.Step, pending.request).policy
+            if call.retry_at is not None and call.retry_at > run.now():
+                del run.outstanding.idle_steps[call.number]
+                run.outstanding.set_deadline(pending, call.retry_at)
+            elif cause := why_not_restart(call, policy.retry_safe):
+                run.log.stage([unfinished(call, cause)])
+            else:
+                key = call.opened.idempotency_key
+                start = pb.StepStarted(
+                    name=call.opened.name, idempotency_key=key, call=call.number, attempt=call.starts + 1
+                )
+                batch.append(StepRun(run.log, pending, start, key))
+        return batch

@@ -1,92 +1,126 @@
 """The calls that record a value or wait: now, random, sleep, signal and approval."""
 
 import random
-from dataclasses import dataclass
+from itertools import islice
+from typing import cast
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import from_json
-from noeta_server.kernel.agent.state import Approval as Request
-from noeta_server.kernel.agent.waiting import expiry
-from noeta_server.kernel.task.waits import added_words, approval_detail
-from noeta_server.kernel.workflow.state import key_of
-from noeta_server.programs.workflow.run import Reply, Run, deadline_of, waiting
-from noeta_server.sdk.workflow.results import Approval, NeedsHuman
+from noeta_client.contract.keys import derive
+from noeta_client.contract.limits import MIB
+from noeta_client.contract.text import to_json
+from noeta_server.kernel.task.approvals import deadline_for, expiry
+from noeta_server.kernel.task.waits import approval_detail
+from noeta_server.programs.workflow.pending import PendingCall
+from noeta_server.programs.workflow.run import Run
+from noeta_server.sdk.workflow.requests import Wait
+from noeta_server.sdk.workflow.results import NeedsHuman
+
+# A Waiting is written at every wake, so it names only the oldest of the things that it waits for.
+_IDS_SHOWN = 20
 
 
-@dataclass
-class SideEffect:
-    name: str
-
-    async def advance(self, run: Run) -> Reply:
-        opening = pb.SideEffectRecorded(name=self.name)
-        if (entry := run.entry(key := key_of(opening))) is None:
-            spare = run.spare(key)
-            opening.value = (
-                spare.opened.value if spare else run.now() if self.name == "now" else random.random()
-            )
-            entry = run.open(side_effect_recorded=opening)
-        return Reply(entry.opened.value)
-
-
-@dataclass
-class Sleep:
-    seconds: float
-
-    async def advance(self, run: Run) -> Reply | pb.Waiting:
-        opening = pb.SleepStarted(seconds=self.seconds, until=run.now() + self.seconds)
-        if (entry := run.entry(key := key_of(opening))) is None:
-            entry = run.open(sleep_started=spare.opened if (spare := run.spare(key)) else opening)
-        if entry.result is None:
-            if not run.is_past(entry.opened.until):
-                return waiting(pb.WAIT_ON_TIMER, entry.opened.until, {"sleep": self.seconds})
-            run.stage(sleep_ended=pb.SleepEnded())
-        return Reply()
+def open_call(run: Run, pending: PendingCall) -> None:
+    opening, state = pending.request.opening, run.state
+    opening.call = run.next_number
+    if isinstance(opening, pb.SideEffectRecorded):
+        opening.value = run.now() if opening.name == "now" else random.random()
+        return run.stage(side_effect_recorded=opening)
+    if isinstance(opening, pb.SleepStarted):
+        opening.until = run.now() + opening.seconds
+        return run.stage(sleep_started=opening)
+    timeout = cast(Wait, pending.request).timeout
+    is_signal = isinstance(opening, pb.SignalAwaited)
+    if (
+        deadline := run.after(timeout) if is_signal else deadline_for(state.config, run.now(), timeout)
+    ) is not None:
+        opening.deadline = deadline
+    if is_signal:
+        return run.stage(signal_awaited=opening)
+    # It depends on the task's id, so that no request of a fork or a successor has the id of an earlier one.
+    opening.request_id = f"approval_{derive(state.task_id)[:6]}_{state.seq + 1}"
+    return run.stage(approval_asked=opening)
 
 
-@dataclass
-class Signal:
-    name: str
-    timeout: float | None
-
-    async def advance(self, run: Run) -> Reply | pb.Waiting:
-        opening = pb.SignalAwaited(name=self.name, deadline=run.after(self.timeout))
-        entry = run.entry(key_of(opening)) or run.open(signal_awaited=opening)
-        if entry.result is None:
-            arrived, deadline = run.journal.signals.get(self.name), deadline_of(entry.opened)
-            if not arrived and not run.is_past(deadline):
-                return waiting(pb.WAIT_ON_EXTERNAL, deadline, {"signal": self.name})
-            run.stage(signal_taken=pb.SignalTaken(timed_out=not arrived))
-        if isinstance(entry.result, str):
-            return Reply(from_json(entry.result))
-        return Reply(error=TimeoutError(f"the signal {self.name!r} did not come in time"))
+def take_signal(run: Run, before: float) -> bool:
+    """Give the oldest signal that came before that time to the call that has waited longest for its name."""
+    arrived, waiting = run.state.signals, run.outstanding.signals
+    names = arrived.keys() & waiting.keys()
+    if not names or arrived[name := min(names, key=lambda each: (arrived[each][0].at, each))][0].at > before:
+        return False
+    run.stage(signal_taken=pb.SignalTaken(call=next(iter(waiting[name]))))
+    return True
 
 
-@dataclass
-class Approve:
-    prompt: str
-    input_json: str
-    timeout: float | None
+def time_out(run: Run, pending: PendingCall) -> None:
+    """The deadline of a sleep, a signal or an approval has passed."""
+    call = pending.call
+    if call.kind == "sleep":
+        run.stage(sleep_ended=pb.SleepEnded(call=call.number))
+    elif call.kind == "signal":
+        run.stage(signal_taken=pb.SignalTaken(call=call.number, timed_out=True))
+    else:
+        close_request(run, pending)
 
-    async def advance(self, run: Run) -> Reply | pb.Waiting | None:
-        state = run.log.state
-        timeout = (state.config.approval_timeout or None) if self.timeout is None else self.timeout
-        opening = pb.ApprovalAsked(
-            # With the task's id, since a fork inherits answers to its source's requests.
-            request_id=f"approval_{state.task_id[:6]}_{state.seq + 1}",
-            prompt=self.prompt,
-            input_json=self.input_json,
-            deadline=run.after(timeout),
-        )
-        if (entry := run.entry(key := key_of(opening))) is None:
-            entry = run.open(approval_asked=spare.opened if (spare := run.spare(key)) else opening)
-        id, deadline = entry.opened.request_id, deadline_of(entry.opened)
-        if id in run.journal.answers:
-            answer, by = run.journal.answers[id]
-            return Reply(Approval(answer.decision == pb.DECISION_ALLOW, by, added_words(answer)))
-        if state.config.unattended:
-            return Reply(error=NeedsHuman(f"the run is unattended, and nobody can answer {self.prompt!r}"))
-        if run.is_past(deadline):
-            run.log.posts.append(expiry(state.task_id, id))
-            return None
-        detail = approval_detail(state.created.agent, Request(id, self.prompt, self.input_json, deadline), {})
-        return waiting(pb.WAIT_ON_APPROVAL, deadline, {id: detail}, [id])
+
+def close_request(run: Run, pending: PendingCall) -> None:
+    run.log.posts.append(expiry(run.log.task_id, pending.call.opened.request_id))
+
+
+def refuse_if_unattended(run: Run) -> bool:
+    if not (run.outstanding.approvals and run.state.config.unattended):
+        return False
+    pending = next(iter(run.outstanding.approvals.values()))
+    prompt = pending.call.opened.prompt
+    run.replay.reject(pending, NeedsHuman(f"the run is unattended, and nobody can answer {prompt!r}"))
+    return True
+
+
+def waiting_events(run: Run) -> list[pb.Event]:
+    """What the run waits for. There are several events only if its new requests do not fit in one."""
+    outstanding, due = run.outstanding, run.outstanding.next_deadline()
+
+    def waiting(on: pb.WaitOn.ValueType, detail: object, ids: list[str]) -> pb.Event:
+        until = due[0] if due else None
+        return pb.Event(waiting=pb.Waiting(on=on, ids=ids, until=until, detail_json=to_json(detail)))
+
+    if outstanding.approvals:
+        return [waiting(pb.WAIT_ON_APPROVAL, detail, list(detail)) for detail in _approval_details(run)]
+    if outstanding.waves:
+        call = next(iter(outstanding.waves.values())).call
+        assert call.wave is not None
+        ids = [task.child_id for task in run.state.tasks.of(call.wave, islice(call.wave.running, _IDS_SHOWN))]
+        counts = {"planned": len(call.wave.task_ids), "settled": len(call.wave.statuses)}
+        return [waiting(pb.WAIT_ON_CHILDREN, {"wave": call.opened.name} | counts, ids)]
+    if outstanding.signals:
+        return [waiting(pb.WAIT_ON_EXTERNAL, {"signal": next(iter(outstanding.signals))}, [])]
+    slept = due and due[1].call.kind == "sleep" and {"sleep": due[1].call.opened.seconds}
+    return [waiting(pb.WAIT_ON_TIMER, slept or {}, [])]
+
+
+def _approval_details(run: Run) -> list[dict[str, object]]:
+    approvals = run.outstanding.approvals.values()
+    unlisted = []
+    for pending in reversed(approvals):
+        if pending.listed:
+            break
+        unlisted.append(pending)
+    details: list[dict[str, object]] = [{}]
+    # The store closes any request that a cancelled run does not list.
+    room, shown = MIB, None if run.state.cancel else _IDS_SHOWN
+    for pending in dict.fromkeys([*islice(approvals, shown), *reversed(unlisted)]):
+        approval = pending.call.approval
+        assert approval is not None
+        size = len(approval.input_json) + len(approval.prompt) + 200
+        if (room := room - size) < 0 and details[-1]:
+            details.append({})
+            room = MIB - size
+        details[-1][approval.request_id] = approval_detail(run.state.created.agent, approval, {})
+    return details
+
+
+def note_listed(run: Run) -> None:
+    """The events from `waiting_events` have committed."""
+    for pending in reversed(run.outstanding.approvals.values()):
+        if pending.listed:
+            break
+        pending.listed = True

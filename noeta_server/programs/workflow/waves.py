@@ -1,149 +1,211 @@
-"""`ctx.wave`: record the plan, create children in windows, take in their ends, and settle."""
+"""A workflow's waves: record the plan, create children in windows, take in their ends, and settle."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.contract.keys import derive
 from noeta_client.contract.limits import MIB
-from noeta_client.contract.text import clip
-from noeta_server.kernel.workflow.state import key_of
-from noeta_server.kernel.workflow.waves import Execution, Wave, Work, work_of
-from noeta_server.programs.workflow.run import Reply, Run, deadline_of, record, waiting
-from noeta_server.sdk.workflow.results import WaveFailed, WaveResults
+from noeta_server.kernel.workflow.state import RecordedCall
+from noeta_server.kernel.workflow.waves import Standing, Wave, WaveTask, work_of
+from noeta_server.programs.workflow.pending import PendingCall
+from noeta_server.programs.workflow.results import describe_loss, task_result
+from noeta_server.programs.workflow.run import Run, record
+from noeta_server.sdk.workflow.requests import WavePlan
 
 _T = TypeVar("_T")
 # What one append carries, so that no wave holds up the store's other writes.
 _WINDOW_TASKS = 256
 _WINDOW_BYTES = MIB
-# A Waiting is written at every wake, so it names only the oldest children.
-_IDS_SHOWN = 20
+_IDS_AT_ONCE = 10_000
 
 
-class RunWave:
-    def __init__(self, name: str, tasks: Sequence[pb.PlannedTask], policy: pb.WavePolicy) -> None:
-        self._tasks, self._policy = tasks, policy
-        digest = hashlib.sha256()
-        for part in (policy, *tasks):
-            data = part.SerializeToString(deterministic=True)
-            digest.update(len(data).to_bytes(4) + data)
-        self._plan = pb.WavePlanned(name=name, digest=digest.hexdigest()[:32], size=len(tasks), policy=policy)
-
-    async def advance(self, run: Run) -> Reply | pb.Waiting | None:
-        entry = run.entry(key_of(self._plan))
-        if entry is None or len(entry.result.tasks) < len(self._tasks):
-            await self._record_plan(run, len(entry.result.tasks) if entry else 0)
-            return None
-        wave: Wave = entry.result
-        if wave.settled is not None:
-            return self._reply(wave, wave.settled)
-        while (shortfall := self._verdict(wave)) is None and wave.ended:
-            self._absorb(run, next(iter(wave.ended.values())))
-        deadline = deadline_of(entry.opened)
-        if shortfall is None and run.is_past(deadline):
-            shortfall = f"its deadline of {self._policy.deadline_seconds:g} s passed"
-        if shortfall is not None:
-            await self._settle(run, wave, shortfall)
-        elif (
-            wave.waiting and (room := (self._policy.concurrency or len(self._tasks)) - len(wave.running)) > 0
-        ):
-            await self._dispatch(run, wave, room)
-        else:
-            ids = [task.child_id for task in islice(wave.running.values(), _IDS_SHOWN)]
-            detail = {"wave": self._plan.name, "planned": len(wave.tasks), "settled": len(wave.results)}
-            return waiting(pb.WAIT_ON_CHILDREN, deadline, detail, ids)
-        return None
-
-    async def _record_plan(self, run: Run, offset: int) -> None:
-        chunk = pb.WavePlanned(offset=offset, deadline=run.after(self._policy.deadline_seconds or None))
-        chunk.MergeFrom(self._plan)
-        spare: dict[Work, Iterator[str]] = {}
+async def record_plan(run: Run, pending: PendingCall) -> None:
+    """Record the plan, or the rest of one that a crash cut short. It adopts the spare tasks that it can."""
+    plan, tasks = cast(WavePlan, pending.request), run.state.tasks
+    number, offset = (
+        (pending.call.number, len(_wave(pending.call).task_ids)) if pending.recorded else (run.next_number, 0)
+    )
+    adopted = _adoptions(run, plan.tasks[offset:]) if tasks.spare else iter(())
+    deadline = run.after(plan.opening.policy.deadline_seconds or None)
+    while True:
+        chunk = pb.WavePlanned(call=number, offset=offset, deadline=deadline)
+        chunk.MergeFrom(plan.opening)
         sized = (
-            (self._tasks[index], self._tasks[index].ByteSize()) for index in range(offset, len(self._tasks))
+            (plan.tasks[index], plan.tasks[index].ByteSize()) for index in range(offset, len(plan.tasks))
         )
         for index, task in enumerate(_window(sized), offset):
-            work = work_of(task)
-            reusable = spare.setdefault(work, iter(run.journal.executions.spare.get(work, ())))
             chunk.tasks.append(task)
-            chunk.tasks[-1].task_id = next(reusable, "") or derive(
-                run.log.task_id, str(run.log.state.seq), str(index)
+            chunk.tasks[-1].task_id = next(adopted, "") or derive(
+                run.log.task_id, str(run.state.seq), str(index)
             )
         run.stage(wave_planned=chunk)
-        if offset + len(chunk.tasks) < len(self._tasks):
-            await run.log.commit()
+        offset += len(chunk.tasks)
+        if offset >= len(plan.tasks):
+            return
+        await run.log.commit()
 
-    def _verdict(self, wave: Wave) -> str | None:
-        """None while it is open; then why it fell short, if it did."""
-        size, quorum, done = len(self._tasks), self._policy.quorum, wave.counts["done"]
-        lost, loss = len(wave.results) - done, wave.first_loss
-        if quorum and done >= quorum:
-            return ""
-        if loss is not None and (size - lost < quorum if quorum else not self._policy.collect):
-            first = f"task {loss.task_id} ended {loss.status}: {clip(loss.error, 1_000)}"
-            return f"{lost} of {size} did not succeed, and it needs {quorum}; {first}" if quorum else first
-        return "" if len(wave.results) == size else None
 
-    def _absorb(self, run: Run, task: Execution) -> None:
-        status = (task.ended or pb.ChildEnded()).status
-        if status == pb.TASK_STATUS_FAILED:
-            again = task.failures <= self._policy.retries
-        else:
-            again = status == pb.TASK_STATUS_CANCELLED and task.dropped
-        attempt = pb.TaskAttempt(
-            index=task.index, task_id=task.planned.task_id, child_id=task.child_id, attempt=task.attempt
+def _adoptions(run: Run, planned: Sequence[pb.PlannedTask]) -> Iterator[str]:
+    """For each task, the id of the spare one that takes its place, or "" for a new one."""
+    tasks = run.state.tasks
+    same_work = {work: iter(ids) for work, ids in tasks.spare.items()}
+    ids = [next(same_work.get(work_of(each), iter(())), "") for each in planned]
+    taken = set(ids)
+    stand_ins = (
+        task.planned.task_id
+        for task in tasks.spares()
+        if task.standing is Standing.STAND_IN and task.planned.task_id not in taken
+    )
+    return iter([task_id or next(stand_ins, "") for task_id in ids])
+
+
+async def take_in_ends(run: Run) -> bool:
+    """Deal with the ended tasks of one wave. Return whether there were any."""
+    pending = next(filter(None, map(run.outstanding.waves.get, run.state.waves_with_news)), None)
+    if pending is None or not _is_planned(pending.call):
+        return False
+    call, wave = pending.call, _wave(pending.call)
+    for task in list(run.state.tasks.of(wave, wave.ended)):
+        _absorb(run, call, task)
+        if (shortfall := _verdict(run, call)) is not None:
+            await settle(run, call, shortfall)
+            return True
+    run.outstanding.waves_to_feed[call.number] = pending
+    return True
+
+
+async def feed(run: Run) -> bool:
+    """Create the next window of children, from any number of waves. Return whether anything was done."""
+    feeding, room = run.outstanding.waves_to_feed, _WINDOW_TASKS
+    windows: list[tuple[RecordedCall, list[WaveTask]]] = []
+    size = 0
+    for pending in list(islice(feeding.values(), _WINDOW_TASKS)):
+        call, wave = pending.call, _wave(pending.call)
+        if not _is_planned(call):
+            await record_plan(run, pending)
+            return True
+        if (shortfall := _verdict(run, call)) is not None:
+            await settle(run, call, shortfall)
+            return True
+        free = (call.opened.policy.concurrency or len(wave.task_ids)) - len(wave.running)
+        queued = run.state.tasks.of(
+            wave, wave.queue[wave.dispatched : wave.dispatched + max(min(free, room), 0)]
         )
-        run.stage(wave_task_settled=pb.WaveTaskSettled(attempt=attempt, status=status, will_retry=again))
+        if not (window := list(_window((task, task.planned.ByteSize()) for task in queued))):
+            del feeding[call.number]
+            continue
+        windows.append((call, window))
+        room -= len(window)
+        if room <= 0 or (size := size + sum(task.planned.ByteSize() for task in window)) >= _WINDOW_BYTES:
+            break
+    if windows and await _dispatch(run, windows):
+        # The store does not say whose child it refused, so each wave is tried alone.
+        for each in windows:
+            if refusal := await _dispatch(run, [each]):
+                await settle(run, each[0], refusal, refused=True)
+    return bool(windows or feeding)
 
-    async def _dispatch(self, run: Run, wave: Wave, room: int) -> None:
-        dispatched, children = pb.WaveDispatched(), []
-        for task in _window((task, task.planned.ByteSize()) for task in islice(wave.waiting.values(), room)):
-            planned, attempt = task.planned, task.attempt + 1
-            child = pb.NewChild(task_id=planned.task_id, agent=planned.agent, config=planned.config)
-            if task.child_id:
-                child.task_id, child.history_from = (
-                    derive(run.log.task_id, planned.task_id, str(attempt)),
-                    task.child_id,
-                )
-            else:
-                child.say.CopyFrom(
-                    pb.Say(message=text_message(planned.input, pb.ORIGIN_AGENT), when=pb.WHEN_NEXT_TURN)
-                )
-            children.append(child)
+
+async def _dispatch(run: Run, windows: Sequence[tuple[RecordedCall, list[WaveTask]]]) -> str:
+    """Returns the store's reason if it refuses a child."""
+    intent, children = [], []
+    for call, tasks in windows:
+        dispatched = pb.WaveDispatched(call=call.number)
+        for task in tasks:
+            children.append(child := _next_attempt(run, task))
             dispatched.attempts.add(
-                index=task.index, task_id=planned.task_id, child_id=child.task_id, attempt=attempt
+                index=task.index,
+                task_id=task.planned.task_id,
+                child_id=child.task_id,
+                attempt=task.attempt + 1,
             )
-        result = await run.log.commit([record(wave_dispatched=dispatched)], children=children)
-        if result.withheld == pb.WITHHELD_CHILD_REFUSED:
-            await self._settle(run, wave, result.detail, refused=True)
+        intent.append(record(wave_dispatched=dispatched))
+    result = await run.log.commit(intent, children=children)
+    return result.detail if result.withheld == pb.WITHHELD_CHILD_REFUSED else ""
 
-    async def _settle(self, run: Run, wave: Wave, shortfall: str, *, refused: bool = False) -> None:
-        # If a crash comes between the cancels and the record, the wave settles the same way again.
-        await cancel_all(run, list(wave.running.values()), "its wave settled without it")
-        size, done, failed = len(self._tasks), wave.counts["done"], wave.counts["failed"]
-        coverage = pb.Coverage(planned=size, done=done, failed=failed, cancelled=size - done - failed)
-        run.stage(
-            wave_settled=pb.WaveSettled(
-                name=self._plan.name, coverage=coverage, shortfall=shortfall, refused=refused
-            )
+
+def _next_attempt(run: Run, task: WaveTask) -> pb.NewChild:
+    planned = task.planned
+    child = pb.NewChild(task_id=planned.task_id, agent=planned.agent, config=planned.config)
+    if task.child_id:
+        child.task_id = derive(run.log.task_id, planned.task_id, str(task.attempt + 1))
+        child.history_from = task.last_log_id
+    else:
+        child.say.CopyFrom(
+            pb.Say(message=text_message(planned.input, pb.ORIGIN_AGENT), when=pb.WHEN_NEXT_TURN)
         )
-
-    def _reply(self, wave: Wave, settled: pb.WaveSettled) -> Reply:
-        results = WaveResults((wave.results[index] for index in range(len(self._tasks))), settled.coverage)
-        if settled.refused or (settled.shortfall and not self._policy.collect):
-            return Reply(error=WaveFailed(f"wave {settled.name!r}: {settled.shortfall}", results))
-        return Reply(results)
+    return child
 
 
-async def cancel_all(run: Run, tasks: Sequence[Execution], reason: str) -> None:
+def _verdict(run: Run, call: RecordedCall) -> str | None:
+    """None while the wave is open; then why it fell short, if it did."""
+    wave, policy = _wave(call), call.opened.policy
+    size, quorum, lost = len(wave.task_ids), policy.quorum, len(wave.statuses) - wave.done
+    if quorum and wave.done >= quorum:
+        return ""
+    if wave.first_loss is not None and (size - lost < quorum if quorum else not policy.collect):
+        first = describe_loss(task_result(run.state, wave, wave.first_loss))
+        return f"{lost} of {size} did not succeed, and it needs {quorum}; {first}" if quorum else first
+    return "" if len(wave.statuses) == size else None
+
+
+def _absorb(run: Run, call: RecordedCall, task: WaveTask) -> None:
+    status = (task.ended or pb.ChildEnded()).status
+    if status == pb.TASK_STATUS_FAILED:
+        again = task.failures <= call.opened.policy.retries
+    else:
+        again = status == pb.TASK_STATUS_CANCELLED and task.dropped
+    attempt = pb.TaskAttempt(
+        index=task.index, task_id=task.planned.task_id, child_id=task.child_id, attempt=task.attempt
+    )
+    run.stage(
+        wave_task_settled=pb.WaveTaskSettled(
+            call=call.number, attempt=attempt, status=status, will_retry=again
+        )
+    )
+
+
+async def settle(run: Run, call: RecordedCall, shortfall: str, *, refused: bool = False) -> None:
+    wave = _wave(call)
+    # If a crash comes between the cancels and the record, the wave settles the same way again.
+    await _cancel(run, list(run.state.tasks.of(wave, wave.running)), "its wave settled without it")
+    size = len(wave.task_ids)
+    coverage = pb.Coverage(
+        planned=size, done=wave.done, failed=wave.failed, cancelled=size - wave.done - wave.failed
+    )
+    settled = pb.WaveSettled(
+        call=call.number, name=call.opened.name, coverage=coverage, shortfall=shortfall, refused=refused
+    )
+    run.stage(wave_settled=settled)
+
+
+async def drop(run: Run, tasks: Sequence[WaveTask]) -> None:
+    """Stop tasks that the code no longer plans. One that is planned again later goes on from its log."""
+    for start in range(0, len(tasks), _IDS_AT_ONCE):
+        some = tasks[start : start + _IDS_AT_ONCE]
+        await _cancel(run, some, "its workflow no longer plans it")
+        run.stage(tasks_dropped=pb.TasksDropped(task_ids=[task.planned.task_id for task in some]))
+
+
+async def _cancel(run: Run, tasks: Sequence[WaveTask], reason: str) -> None:
     """The last window of cancels is left to share the next append."""
     body = pb.InboxBody(cancel=pb.Cancel(reason=reason))
     for task in tasks:
         if len(run.log.posts) >= _WINDOW_TASKS:
             await run.log.commit()
         run.log.posts.append(pb.NewPost(task_id=task.child_id, body=body, dedupe_key="child:dropped"))
+
+
+def _wave(call: RecordedCall) -> Wave:
+    assert call.wave is not None
+    return call.wave
+
+
+def _is_planned(call: RecordedCall) -> bool:
+    return bool(len(_wave(call).task_ids) == call.opened.size)
 
 
 def _window(sized: Iterable[tuple[_T, int]]) -> Iterator[_T]:

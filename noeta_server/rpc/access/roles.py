@@ -48,7 +48,7 @@ _RULES = {
         _CLIENTS, Traffic(Kind.WRITE, traced=True, follows=batches.follows, answers=batches.answers)
     ),
     "StoreService.Fork": Rule(_CLIENTS, Traffic(Kind.WRITE, traced=True)),
-    "StoreService.Post": Rule(_CLIENTS | _RUNNERS, Traffic(Kind.WRITE, follows=_follows)),
+    "StoreService.Post": Rule(_CLIENTS, Traffic(Kind.WRITE, follows=_follows)),
     "StoreService.SetBudget": Rule(_CLIENTS, _WRITE),
     "StoreService.Events": Rule(_READERS | _RUNNERS, _READ),
     "StoreService.Watch": Rule(_READERS, _STREAM),

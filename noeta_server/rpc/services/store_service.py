@@ -9,11 +9,10 @@ from noeta_server import packed
 from noeta_server.rpc.services import forks
 from noeta_server.rpc.streaming.batches import check_batch, merged
 from noeta_server.rpc.streaming.cursor import Following
-from noeta_server.rpc.validation.entries import check_wake
 from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_page
 from noeta_server.rpc.validation.inputs import check_set_budget, prepare_create, prepare_post
-from noeta_server.store import Caller, Follower, Role, Store
-from noeta_server.telemetry.incoming import callers_traceparent
+from noeta_server.store import Caller, Follower, Store
+from noeta_server.transport.trace_context import callers_traceparent
 
 # Events reads larger pages than Watch does, because watches are many and may stall for a long time.
 _READ_BYTES = 2 * MIB
@@ -49,9 +48,6 @@ class StoreService:
         return await self._store.create(caller, request, follower, traceparent)
 
     def Post(self, request: pb.PostRequest, caller: Caller) -> AsyncIterator[pb.PostResponse]:
-        if caller.role is Role.RUNNER:
-            check_wake(request)
-
         async def write(follower: Follower | None) -> pb.Accepted:
             for image in prepare_post(request):
                 await self._store.put_blob(caller, image)

@@ -3,7 +3,7 @@
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTES
 from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
-from noeta_server.kernel.agent.waiting import WAKE, expiry
+from noeta_server.kernel.task.approvals import expiry
 from noeta_server.rpc.validation.fields import check_count, check_name, check_size
 from noeta_server.rpc.validation.inputs import check_history, prepare_config, prepare_signal
 
@@ -29,11 +29,6 @@ def refuse_entries(request: pb.AppendRequest) -> dict[int, pb.AppendResult]:
 def check_runner(runner: pb.RunnerIdentity) -> None:
     check_name(runner.id, "runner.id", required=True)
     check_count(runner.incarnation, "runner.incarnation")
-
-
-def check_wake(request: pb.PostRequest) -> None:
-    if request != pb.PostRequest(task_id=request.task_id, body=WAKE):
-        raise Forbidden("A runner's token may post only the bare signal \"wake\"; use a client's token")
 
 
 def check_lease(lease: pb.Lease) -> None:

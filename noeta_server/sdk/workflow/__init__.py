@@ -2,11 +2,19 @@
 
 from noeta_server.sdk.workflow.context import WorkflowContext
 from noeta_server.sdk.workflow.definition import Workflow, workflow
-from noeta_server.sdk.workflow.results import Approval, StepFailed, TaskResult, WaveFailed, WaveResults
+from noeta_server.sdk.workflow.results import (
+    Approval,
+    StepFailed,
+    TaskFailed,
+    TaskResult,
+    WaveFailed,
+    WaveResults,
+)
 
 __all__ = [
     "Approval",
     "StepFailed",
+    "TaskFailed",
     "TaskResult",
     "WaveFailed",
     "WaveResults",

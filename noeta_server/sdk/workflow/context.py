@@ -1,71 +1,87 @@
 """What a workflow calls. Each call is checked here, and carried out by the runner."""
 
+import contextvars
 import functools
 import hashlib
 import math
-from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
-from typing import Any, Literal
-
-import msgspec
+from typing import Any, Literal, NoReturn
 
 from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_client.contract import non_finite
 from noeta_client.contract.limits import WAVE_TASKS
 from noeta_client.contract.sizes import check_bytes
-from noeta_client.contract.text import checked_json, clean, clip, to_json
-from noeta_server.programs.workflow.run import Command
-from noeta_server.programs.workflow.steps import Step
-from noeta_server.programs.workflow.waits import Approve, SideEffect, Signal, Sleep
-from noeta_server.programs.workflow.waves import RunWave
-from noeta_server.sdk.agent import Agent, check_name
+from noeta_client.contract.text import checked_json, clean, clip, from_json, to_json
+from noeta_server.kernel.task import events
+from noeta_server.kernel.task.effects import Policy, Retry, check_retry
+from noeta_server.kernel.workflow.state import NOTICE_KIND
+from noeta_server.sdk import values
+from noeta_server.sdk.names import Named, check_name
+from noeta_server.sdk.workflow import arguments, requests
+from noeta_server.sdk.workflow.requests import Engine, Request, Wait
 from noeta_server.sdk.workflow.results import Approval, TaskResult, WaveResults
 
 _PROMPT_CHARS = 2_000
+_STEP_OPTIONS = ("read_only", "retry_safe", "retry", "step_key", "timeout")
 
 
-class Task:
-    """A task to put in a wave. Awaiting it runs it alone, and returns its result however it ends."""
+class Task(Coroutine[Any, Any, TaskResult]):
+    """A task to put in a wave. It is also a coroutine, which runs the task alone and gives its result."""
 
-    def __init__(self, context: "WorkflowContext", planned: pb.PlannedTask) -> None:
-        self._context, self.planned = context, planned
+    def __init__(self, engine: Engine, planned: pb.PlannedTask, must_succeed: bool) -> None:
+        self._engine, self.planned, self._must_succeed = engine, planned, must_succeed
 
-    def __await__(self) -> Generator[Any, None, TaskResult]:
-        results = yield from self._context.wave(self.planned.agent, [self], on_failure="collect").__await__()
+    @functools.cached_property
+    def _alone(self) -> Generator[Any, Any, TaskResult]:
+        return self.__await__()
+
+    def __await__(self) -> Generator[Any, Any, TaskResult]:
+        plan = _plan(self.planned.agent, [self.planned], pb.WavePolicy(collect=True))
+        plan.opening.must_succeed = self._must_succeed
+        results: WaveResults = yield from self._engine.call(plan).__await__()
         return results[0]
+
+    def send(self, value: Any, /) -> Any:
+        return self._alone.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._alone.throw(*error)
+
+    def close(self) -> None:
+        self._alone.close()
 
 
 class WorkflowContext:
-    """Await one call at a time, from the workflow's own code. Times are in seconds."""
+    """Its calls may be gathered, raced and cancelled like any other awaitables. Times are in seconds."""
 
-    def __init__(self, task_id: str, call: Callable[[Command], Awaitable[Any]]) -> None:
+    def __init__(self, task_id: str, engine: Engine) -> None:
         self.task_id = task_id
-        self._call = call
-        self._step: Step | None = None
+        self._engine = engine
 
     @property
     def idempotency_key(self) -> str:
         """Inside a step's function: the same on every start of that step, and on no other."""
-        if self._step is None or not self._step.idempotency_key:
-            raise RuntimeError("ctx.idempotency_key is only known inside the function of a ctx.step")
-        return self._step.idempotency_key
+        if key := requests.idempotency_key.get(None):
+            return key
+        raise RuntimeError("ctx.idempotency_key is only known inside the function of a ctx.step")
 
     async def now(self) -> float:
         """The store's clock, read once and the same on every replay."""
-        return float(await self._call(SideEffect("now")))
+        return float(await self._engine.call(Request(pb.SideEffectRecorded(name="now"))))
 
     async def random(self) -> float:
         """From 0 up to 1, drawn once and the same on every replay."""
-        return float(await self._call(SideEffect("random")))
+        return float(await self._engine.call(Request(pb.SideEffectRecorded(name="random"))))
 
     async def sleep(self, seconds: float) -> None:
-        await self._call(Sleep(_seconds(max(seconds, 0), "sleep")))
+        await self._engine.call(sleep_request(seconds))
 
     async def signal(self, name: str, *, timeout: float | None = None) -> Any:
         """The data of the oldest unused signal of this name. Raises TimeoutError."""
         check_name(name)
-        return await self._call(Signal(name, _timeout(timeout)))
+        return await self._engine.call(Wait(pb.SignalAwaited(name=name), _timeout(timeout)))
 
     async def approval(
         self, prompt: str, data: Mapping[str, Any] | None = None, *, timeout: float | None = None
@@ -73,48 +89,84 @@ class WorkflowContext:
         """Wait for a person to allow or deny. They are shown `data`; a timeout denies."""
         shown = checked_json(to_json(data or {}))
         check_bytes(len(shown.encode()), "the approval's data")
-        request = Approve(clip(clean(prompt), _PROMPT_CHARS), shown, _timeout(timeout))
-        approval: Approval = await self._call(request)
+        asked = pb.ApprovalAsked(prompt=clip(clean(prompt), _PROMPT_CHARS), input_json=shown)
+        approval: Approval = await self._engine.call(Wait(asked, _timeout(timeout)))
         return approval
 
-    async def step(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        /,
-        *args: Any,
-        retry_safe: bool = False,
-        timeout: float | None = None,
-        **kwargs: Any,
-    ) -> Any:
-        """Call a def or async def once, and return its result as JSON gives it back. Raises StepFailed."""
-        check_name(name)
-        step = Step(
-            name,
-            _digest([args, kwargs]),
-            functools.partial(function, *args, **kwargs),
-            retry_safe,
-            _timeout(timeout),
-        )
-        outer, self._step = self._step, step
-        try:
-            return await self._call(step)
-        finally:
-            self._step = outer
+    def notify(self, text: str, *, data: object = None) -> None:
+        """Tell whoever watches the run. A replay does not tell them again."""
+        notice = events.notice(text, NOTICE_KIND, data)
+        check_bytes(notice.ByteSize(), "the notice")
+        self._engine.notify(notice)
 
-    def task(self, agent: "str | Agent | Any", text: str, *, config: Mapping[str, Any] | None = None) -> Task:
-        """Describe a task for an agent or a workflow, given by name or as itself."""
+    async def continue_as_new(self, input: object = None) -> NoReturn:
+        """End this run, and start the workflow again with a new log. Unused signals go with it."""
+        text = values.as_text(input)
+        check_bytes(len(text.encode()), "the input of continue_as_new")
+        raise requests.ContinueAsNew(text)
+
+    async def step(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a def or async def once, and return its result as the type it declares. Raises StepFailed.
+
+        These keywords are the step's own, unless the function has a parameter of that name that is not given:
+            read_only: It changes nothing, so it may run again, even with other arguments.
+            retry_safe: After a crash it may start again, with the same `ctx.idempotency_key`.
+            retry: A Retry, for when it raises.
+            timeout: Seconds after which its outcome is unknown.
+            step_key: A replay matches the step by this text alone, and not by its name and arguments.
+        """
+        check_name(name)
+        if not callable(function):
+            raise TypeError(
+                f"step {name!r} needs the function itself and then its arguments, not {function!r}"
+            )
+        inner, all_args, held = arguments.unwrap(function, args, {})
+        info = arguments.info_of(inner)
+        plain = {key: value for key, value in kwargs.items() if key not in _STEP_OPTIONS}
+        options = _take_options(info, len(all_args), held, kwargs) if len(plain) < len(kwargs) else {}
+        bound = arguments.bind(info, all_args, held | kwargs)
+        digest, each = arguments.digests(bound)
+        start = pb.StepStarted(
+            name=name, digest=digest, arguments=each, function=clip(info.name, _PROMPT_CHARS)
+        )
+        policy = _policy(name, start, **options)
+
+        def unbound_digests() -> list[str | None]:
+            forms = [(args, plain), (args, kwargs), ((*args, *kwargs.values()), {})]
+            return [arguments.unbound_digest(*form) for form in forms]
+
+        call = functools.partial(function, *args, **kwargs)
+        text = await self._engine.call(
+            requests.Step(start, call, policy, contextvars.copy_context(), unbound_digests)
+        )
+        if info.returns is not Any:
+            # A wrong annotation must not cost the result of an effect that has happened.
+            with suppress(Exception):
+                return values.decode(text, info.returns)
+        return from_json(text)
+
+    def task(
+        self,
+        agent: Named | str,
+        input: object,
+        *,
+        config: Mapping[str, Any] | None = None,
+        on_failure: Literal["fail", "collect"] = "fail",
+    ) -> Task:
+        """Describe a task for an agent or a workflow. An input that is not text is sent as JSON.
+
+        Awaited, it raises TaskFailed if it does not end `done`, unless `on_failure` is "collect".
+        """
         name = agent if isinstance(agent, str) else agent.name
         check_name(name)
-        if not isinstance(text, str) or not text.strip():
-            raise ValueError(f"a task for {name} needs some text as its input, not {text!r}")
+        _check_on_failure(on_failure)
+        if not (text := values.as_text(input)).strip():
+            raise ValueError(f"a task for {name} needs some input, not {input!r}")
         planned = pb.PlannedTask(
-            agent=name,
-            input=clean(text),
-            config=codec.from_builtins(config, pb.TaskConfig) if config else None,
+            agent=name, input=text, config=codec.from_builtins(config, pb.TaskConfig) if config else None
         )
         check_bytes(planned.ByteSize(), f"the task for {name}")
-        return Task(self, planned)
+        return Task(self._engine, planned, on_failure == "fail")
 
     async def wave(
         self,
@@ -140,8 +192,7 @@ class WorkflowContext:
         planned = [task.planned for task in islice(tasks, WAVE_TASKS + 1)]
         if len(planned) > WAVE_TASKS:
             raise ValueError(f"wave {name!r} has over {WAVE_TASKS:,} tasks, which is the limit; split it")
-        if on_failure not in ("fail", "collect"):
-            raise ValueError(f'on_failure must be "fail" or "collect", not {on_failure!r}')
+        _check_on_failure(on_failure)
         if (
             retries < 0
             or (concurrency is not None and concurrency < 1)
@@ -155,18 +206,63 @@ class WorkflowContext:
             retries=retries,
             deadline_seconds=deadline and _seconds(deadline, "deadline"),
         )
-        results: WaveResults = await self._call(RunWave(name, planned, policy))
+        results: WaveResults = await self._engine.call(_plan(name, planned, policy))
         return results
 
 
-def _digest(arguments: object) -> str:
-    text = msgspec.json.encode(arguments, order="deterministic")
-    if b"null" in text and non_finite.may_hold(arguments):
-        # Otherwise an edit from None to an infinity, or between two of them, would reuse the old result.
-        names: list[str] = []
-        non_finite.replaced(arguments, lambda name, path: names.append(f"{path}={name}"), "deterministic")
-        text += " ".join(names).encode()
-    return hashlib.sha256(text).hexdigest()[:32]
+def sleep_request(seconds: float) -> Request:
+    return Request(pb.SleepStarted(seconds=_seconds(max(seconds, 0), "sleep")))
+
+
+def _take_options(
+    info: arguments.FunctionInfo, positional: int, held: Mapping[str, Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Remove the step's own keywords from `kwargs`, and return them."""
+    parameters = list(info.signature.parameters.values()) if info.signature else []
+    open_names = {
+        each.name
+        for position, each in enumerate(parameters)
+        if each.kind is each.KEYWORD_ONLY
+        or (each.kind is each.POSITIONAL_OR_KEYWORD and position >= positional)
+    } - held.keys()
+    return {
+        key: kwargs.pop(key)
+        for key in _STEP_OPTIONS
+        if key in kwargs and (key not in open_names or isinstance(kwargs[key], Retry))
+    }
+
+
+def _policy(
+    name: str,
+    start: pb.StepStarted,
+    *,
+    read_only: bool = False,
+    retry_safe: bool = False,
+    retry: Retry | None = None,
+    timeout: float | None = None,
+    step_key: object = None,
+) -> Policy:
+    """Also note in `start` the options that a later replay needs."""
+    check_retry(retry, f"step {name!r}")
+    start.read_only = bool(read_only)
+    if step_key is not None:
+        check_name(key := str(step_key))
+        start.step_key = key
+    return Policy(bool(read_only or retry_safe), _timeout(timeout), retry)
+
+
+def _plan(name: str, tasks: Sequence[pb.PlannedTask], policy: pb.WavePolicy) -> requests.WavePlan:
+    digest = hashlib.sha256()
+    for part in (policy, *tasks):
+        data = part.SerializeToString(deterministic=True)
+        digest.update(len(data).to_bytes(4) + data)
+    opening = pb.WavePlanned(name=name, digest=digest.hexdigest()[:32], size=len(tasks), policy=policy)
+    return requests.WavePlan(opening, tasks)
+
+
+def _check_on_failure(on_failure: str) -> None:
+    if on_failure not in ("fail", "collect"):
+        raise ValueError(f'on_failure must be "fail" or "collect", not {on_failure!r}')
 
 
 def _successes(quorum: int | float, size: int) -> int:

@@ -7,10 +7,10 @@ import typing
 from collections.abc import Awaitable, Callable
 from typing import Any, overload
 
-import msgspec
-
-from noeta_client.contract.text import clean, to_exact_json
-from noeta_server.sdk.agent import check_name
+from noeta_client.codec.form import parse_exactly
+from noeta_client.contract.text import to_json
+from noeta_server.sdk import values
+from noeta_server.sdk.names import check_name
 from noeta_server.sdk.workflow.context import WorkflowContext
 
 Function = Callable[..., Awaitable[Any]]
@@ -36,11 +36,34 @@ class Workflow:
         source = "".join(linecache.getlines(code.co_filename))
         self.version = version or hashlib.sha256(f"{code.co_firstlineno} {source}".encode()).hexdigest()[:12]
 
-    async def run(self, context: WorkflowContext, text: str) -> str:
-        """An input that is not typed `str` is read as JSON, and such an answer is written as JSON."""
-        given = text if self._input_type is str else msgspec.json.decode(text, type=self._input_type)
-        answer = await (self._function(context, given) if self.takes_input else self._function(context))
-        return clean(answer) if isinstance(answer, str) else "" if answer is None else to_exact_json(answer)
+    def decode_input(self, text: str, earlier_json: str) -> tuple[Any, str]:
+        """The input as its declared type, and the JSON to record so that later replays get the same one.
+
+        `earlier_json` is what was recorded before. It supplies the defaults that the text leaves out, which
+        may be drawn afresh each time, as a UUID is.
+        """
+        if self._input_type is str:
+            return text, ""
+        earlier_json = earlier_json or to_json(values.decode(text, self._input_type))
+        given = values.decode(
+            to_json(_filled(parse_exactly(text), parse_exactly(earlier_json))), self._input_type
+        )
+        # Later code may have added a field, whose default must then be kept too.
+        return given, to_json(_filled(parse_exactly(earlier_json), parse_exactly(to_json(given))))
+
+    async def run(self, context: WorkflowContext, given: Any) -> str:
+        return values.as_text(
+            await (self._function(context, given) if self.takes_input else self._function(context))
+        )
+
+
+def _filled(value: Any, defaults: Any) -> Any:
+    """A JSON value, with whatever it lacks taken from `defaults`."""
+    if isinstance(value, dict) and isinstance(defaults, dict):
+        return value | {key: _filled(value.get(key), each) for key, each in defaults.items()}
+    if isinstance(value, list) and isinstance(defaults, list) and len(value) == len(defaults):
+        return list(map(_filled, value, defaults))
+    return defaults if value is None else value
 
 
 @overload

@@ -46,6 +46,14 @@ class WaveFailed(Exception):
         self.results = results
 
 
+class TaskFailed(Exception):
+    """An awaited task did not end `done`."""
+
+    def __init__(self, message: str, result: TaskResult) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 class StepFailed(Exception):
     """A step raised or was cut short. If `unknown`, it may have had its effect."""
 

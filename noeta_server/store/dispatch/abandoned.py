@@ -12,7 +12,7 @@ from sqlalchemy import Connection, select
 from noeta_client import v1 as pb
 from noeta_client.errors import UnreadableLog
 from noeta_server.kernel.agent.endings import force_end
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task.events import input_taken
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import tasks
@@ -58,7 +58,7 @@ def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
     return doomed
 
 
-def end(batch: Batch, name: Name, state: TaskState, after_seq: int) -> int | None:
+def end(batch: Batch, name: Name, state: AgentState, after_seq: int) -> int | None:
     """End a task whose log folds to `state`.
 
     If its unread items do not fit in one append, this takes some and returns the seq to call again with.

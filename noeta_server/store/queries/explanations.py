@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from sqlalchemy import Connection, func, select
 
@@ -133,16 +134,11 @@ class _Explainer:
         return pb.FINDING_KIND_QUEUED, text, "Add runners, or raise their --concurrency"
 
     def _running(self, task: TaskRow) -> _Said:
-        holder, tail = f"Runner {task.runner_id} holds it", self._tail(task)
+        holder, tail = f"Runner {task.runner_id} holds it", self._tail(task, _TAIL_EVENTS)
         cancel = " A cancel is on its way." if task.cancelled else ""
         last, since = tail[-1].event, _span(self._now - tail[-1].at)
         if last.extension_recorded.core.HasField("retry"):
-            retry = last.extension_recorded.core.retry
-            left = tail[-1].at + retry.delay - self._now
-            then = f"tries again in {_span(left)}" if left > 0 else "is trying again"
-            cause = clip(retry.error, _QUOTE_CHARS)
-            text = f"{holder}, and {then}. Try {retry.attempt} of the model call failed: {cause}"
-            return pb.FINDING_KIND_RETRY, text + cancel, ""
+            return pb.FINDING_KIND_RETRY, f"{holder}, and {self._retrying(tail[-1])}{cancel}", ""
         finished = {each.event.tool_finished.result.call_id for each in tail}
         started = (each.event.tool_started.call for each in tail if each.event.HasField("tool_started"))
         if last.HasField("model_called"):
@@ -157,7 +153,7 @@ class _Explainer:
 
     def _waiting(self, task: TaskRow) -> Iterator[_Said]:
         """Describe a waiting task. Its open requests get findings of their own elsewhere."""
-        waiting = self._tail(task)[-1].event.waiting
+        waiting = self._tail(task, 1)[-1].event.waiting
         on = task.waiting_on
         wakes = "" if task.wake_at is None else f" It wakes by itself in {_span(task.wake_at - self._now)}."
         if task.stalled:
@@ -172,6 +168,8 @@ class _Explainer:
             )
         elif on == pb.WAIT_ON_CHILDREN:
             yield pb.FINDING_KIND_CHILDREN, f"It waits for {self._children(task, waiting)}.{wakes}", ""
+        elif on == pb.WAIT_ON_TIMER and (failed_try := self._awaited_retry(task)):
+            yield pb.FINDING_KIND_RETRY, f"It holds no runner, and {self._retrying(failed_try)}", ""
         elif on == pb.WAIT_ON_TIMER or (on == pb.WAIT_ON_INPUT and task.one_shot and wakes):
             yield pb.FINDING_KIND_TIMER, f"It waits for a timer.{wakes}", ""
         elif on == pb.WAIT_ON_INPUT:
@@ -186,6 +184,21 @@ class _Explainer:
         elif task.wake_at is not None and task.wake_at <= self._now:
             yield from filter(None, [self._unclaimed(task)])
 
+    def _awaited_retry(self, task: TaskRow) -> pb.Recorded | None:
+        """The record of the failed try whose wait ends when the task wakes."""
+        tail = reversed(self._tail(task, _TAIL_EVENTS))
+        return next(
+            (each for each in tail if each.event.extension_recorded.core.retry.until == task.wake_at), None
+        )
+
+    def _retrying(self, failed_try: pb.Recorded) -> str:
+        retry = failed_try.event.extension_recorded.core.retry
+        due = retry.until or failed_try.at + retry.delay
+        at = datetime.fromtimestamp(due, UTC).strftime("%H:%M:%S UTC")
+        then = f"tries again in {_span(due - self._now)}, at {at}" if due > self._now else "is trying again"
+        what = f"call {retry.call_id}" if retry.call_id else "the model call"
+        return f"{then}. Try {retry.attempt} of {what} failed: {clip(retry.error, _QUOTE_CHARS)}"
+
     def _children(self, task: TaskRow, waiting: pb.Waiting) -> str:
         if wave := awaited_wave(waiting):
             return f"the wave {wave.name!r}, with {wave.settled} of {wave.planned} tasks settled"
@@ -196,9 +209,9 @@ class _Explainer:
         )
         return f"{self._db.scalar(live)} of its children"
 
-    def _tail(self, task: TaskRow) -> list[pb.Recorded]:
+    def _tail(self, task: TaskRow, count: int) -> list[pb.Recorded]:
         found: list[pb.Recorded] = []
-        after = max(task.last_seq - (1 if task.status == pb.TASK_STATUS_WAITING else _TAIL_EVENTS), 0)
+        after = max(task.last_seq - count, 0)
         try:
             while page := pages.read_events(self._db, task, after).events:
                 found += page

@@ -7,17 +7,14 @@ import signal
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from noeta_client.contract.limits import BLOB_BYTES, MIB
+from noeta_server.sdk.context import ToolContext
 from noeta_server.sdk.tool import ToolError
 from noeta_server.threads import in_thread
-from noeta_server.tools.sandbox import Launch, Sandbox
 from noeta_server.tools.shell.environment import Environment
+from noeta_server.tools.shell.sandbox import Launch, Sandbox
 from noeta_server.tools.shell.temporary import temporary_folder
-
-if TYPE_CHECKING:
-    from noeta_server.sdk.context import ToolContext
 
 # Leaves room in a blob for the line that says how the command ended.
 OUTPUT_BYTES = BLOB_BYTES - 1024
@@ -35,7 +32,7 @@ class Command:
     """One run of a command, with standard output and error as one stream."""
 
     def __init__(
-        self, line: str, ctx: "ToolContext", environment: Environment, sandbox: Sandbox | None
+        self, line: str, ctx: ToolContext, environment: Environment, sandbox: Sandbox | None
     ) -> None:
         self._line, self._environment, self._sandbox = line, environment, sandbox
         self._cwd, self._workspace, self._home = ctx.cwd, ctx.workspace, ctx.home

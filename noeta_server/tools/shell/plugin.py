@@ -13,9 +13,9 @@ from noeta_server.kernel.agent.reducers import Record
 from noeta_server.sdk.context import TaskView, ToolContext
 from noeta_server.sdk.plugin import Plugin
 from noeta_server.sdk.tool import ToolError, ToolOutput, tool
-from noeta_server.tools.sandbox import Sandbox, why_unavailable
 from noeta_server.tools.shell.commands import Command
 from noeta_server.tools.shell.environment import Environment
+from noeta_server.tools.shell.sandbox import Sandbox, why_unavailable
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e7)]
 Offset = Annotated[int, msgspec.Meta(ge=0)]

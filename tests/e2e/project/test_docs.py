@@ -4,6 +4,7 @@ How to write a page's examples:
 
 - Each page gets an empty working folder and a live store, which `Client()` finds through NOETA_HOME.
 - A ```python block whose first line starts with a file name, as in `# app.py`, is saved under that name.
+  Later blocks of the same name are added to it.
 - A runner hosts the page's app.py, or else the README's. There are no provider keys, so an agent that an
   example runs needs a ScriptedModel; others need only be defined.
 - The other ```python blocks run in order, as one script that may use `await` at the top level.
@@ -48,7 +49,11 @@ def blocks(page, *languages):
 
 def files(page):
     named = [(FILE_NAME.match(block.content), block.content) for block in blocks(page, "python")]
-    return {name[1]: content for name, content in named if name}
+    return {
+        name[1]: "".join(text for each, text in named if each and each[1] == name[1])
+        for name, _ in named
+        if name
+    }
 
 
 def script(page):

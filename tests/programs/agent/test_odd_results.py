@@ -84,13 +84,15 @@ async def test_a_fault_beside_a_result_does_not_cost_it(converse, make):
 async def test_a_post_to_another_tree_is_refused_alone(client, converse):
     async def act(ctx: ToolContext):
         ctx.send("Hello", await client.create("a"))
-        ctx.post(pb.InboxBody(external={"name": "kept"}))
+        ctx.send("Kept")
         return "ok"
 
     result, log = await converse(act)
     assert text_of(result.content) == "ok"
     assert any("not in the tree" in each.event.extension_recorded.core.notice.text for each in log)
-    assert "kept" in [item.body.external.name for each in log for item in each.event.input_taken.items]
+    assert "Kept" in [
+        text_of(item.body.message.message.content) for each in log for item in each.event.input_taken.items
+    ]
 
 
 async def test_a_tool_that_cancels_its_own_task_harms_nothing_else(converse):
@@ -121,6 +123,7 @@ async def test_a_timeout_holds_although_the_tool_ignores_it(converse):
     [
         ({"after_tool": lambda view, call, output: ToolOutput({"n": 1})}, "withheld"),
         ({"after_tool": lambda view, call, output: setattr(output, "content", 5)}, "withheld"),
+        ({"after_tool": lambda view, call, output: "redacted"}, "must return ToolOutput(...) or None"),
         ({"before_tool": lambda view, call: Deny(None)}, "denied"),
         ({"before_tool": lambda view, call: Ask(5)}, "denied"),
         ({"before_tool": lambda view, call: Ask("May I?", show=["a list"])}, "denied"),
@@ -174,3 +177,37 @@ async def test_a_model_that_breaks_its_interface_fails_only_the_turn(client, hos
 def test_an_agent_refuses_an_argument_of_the_wrong_kind(arguments, words):
     with pytest.raises(TypeError, match=words):
         Agent("a", ScriptedModel([]), **arguments)
+
+
+def test_a_misspelt_hook_is_refused():
+    with pytest.raises(TypeError, match="did you mean before_tool"):
+        type("Gate", (Plugin,), {"before_tools": lambda self, view, call: Deny("no")})
+
+
+@pytest.mark.parametrize("then", ["resume", "cancel"])
+async def test_a_reduce_that_raises_blocks_the_task_and_costs_no_result(client, deploy, then):
+    seen = []
+
+    def agent(reduce):
+        hooks = {
+            "after_tool": lambda _, view, *rest: view.record("sent"),
+            "on_input": lambda _, view, item: seen.append(item.seq),
+        }
+        counter = type("Counter", (Plugin,), {"name": "counter", "reduce": reduce, **hooks})
+        script = ScriptedModel([call("act"), "One.", "Two."])
+        return Agent("a", script, tools=[tool(lambda: "ok", name="act")], plugins=[counter()])
+
+    await deploy(agent(lambda _, state, record: state["count"]))
+    outcome = await client.wait(task_id := await client.create("a", "Go"))
+    assert (
+        outcome.blocked.cause == pb.BLOCK_CAUSE_PLUGIN_ERROR and "counter.reduce" in outcome.blocked.message
+    )
+    assert [text_of(each.result.content) for each in results(await client.events(task_id))] == ["ok"]
+    await client.send(task_id, "Hello?")
+    if then == "cancel":
+        await client.cancel(task_id)
+        assert (await client.wait(task_id)).status == "cancelled"
+    else:
+        await deploy(agent(lambda _, state, record: state))
+        await client.resume(task_id)
+        assert ((await client.wait(task_id)).answer, seen) == ("Two.", [1, 2, 3])

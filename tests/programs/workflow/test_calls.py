@@ -1,12 +1,15 @@
 import asyncio
 import json
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
 
 import pytest
 
 from noeta_client import v1 as pb
 from noeta_server import StepFailed, workflow
+from noeta_server.kernel.task import snapshot
 from tests.support.agents import crash
-from tests.support.workflows import parked, records
+from tests.support.workflows import Echo, parked, records, tasks
 
 
 async def test_replay_gives_every_call_its_recorded_result(client, host):
@@ -100,8 +103,29 @@ async def test_a_step_cut_short_by_a_crash_runs_again_only_if_it_is_safe(client,
     assert keys == [keys[0]] * (1 + retry_safe)
 
 
-async def gathering(ctx):
-    await asyncio.gather(ctx.sleep(1), ctx.sleep(1))
+async def in_a_thread(ctx):
+    await asyncio.to_thread(print)
+
+
+async def on_the_network(ctx):
+    await asyncio.open_connection("127.0.0.1", 9)
+
+
+async def stuck(ctx):
+    await asyncio.Event().wait()
+
+
+async def spinning(ctx):
+    while True:
+        await asyncio.sleep(0)
+
+
+async def nested(ctx):
+    await ctx.step("outer", ctx.sleep, 1)
+
+
+async def called_too_soon(ctx):
+    await ctx.step("pay", len("5"))
 
 
 async def timing_out(ctx):
@@ -124,8 +148,13 @@ async def typed(ctx, count: int):
 @pytest.mark.parametrize(
     ("function", "error"),
     [
-        (gathering, "one at a time"),
-        (timing_out, "one at a time"),
+        (in_a_thread, "do that in ctx.step"),
+        (on_the_network, "do that in ctx.step"),
+        (stuck, "use ctx.signal or ctx.step"),
+        (spinning, "wait with ctx.sleep"),
+        (nested, "step 'outer': NotDurable: ctx can be used only by the workflow's own code"),
+        (called_too_soon, "step 'pay' needs the function itself"),
+        (timing_out, "workflow_error: TimeoutError"),
         (raising, "step_failed: step 'divide': ZeroDivisionError"),
         (exiting, "SystemExit"),
         (typed, "workflow_error"),
@@ -161,3 +190,103 @@ async def test_a_step_with_a_bad_timeout_never_starts(client, host):
     outcome = await client.run("flow", "Go")
     assert "timeout must be a number of seconds" in outcome.error
     assert records(await client.events(outcome.task_id), "step_started") == []
+
+
+async def test_a_notice_is_written_once_however_often_the_run_is_replayed(client, deploy):
+    @workflow
+    async def flow(ctx):
+        for number in range(2):
+            ctx.notify(f"Round {number}", data={"round": number})
+            await ctx.signal("go")
+
+    await deploy(flow)
+    task_id = await client.create("flow", "Go")
+    seq = await parked(client, task_id)
+    for last in (False, True):
+        await deploy(flow)
+        await client.signal(task_id, "go")
+        if not last:
+            await parked(client, task_id, after=seq)
+    assert (await client.wait(task_id)).status == "done"
+    notices = [each.event.extension_recorded.core.notice.text for each in await client.events(task_id)]
+    assert list(filter(None, notices)) == ["Round 0", "Round 1"]
+
+
+@pytest.mark.parametrize("on_failure", ["fail", "collect"])
+async def test_an_awaited_task_that_fails_raises_unless_it_is_collected(client, host, on_failure):
+    @workflow
+    async def flow(ctx):
+        return f"published: {(await ctx.task('echo', 'fail', on_failure=on_failure)).status}"
+
+    await host(flow, Echo().agent)
+    outcome = await client.run("flow", "Go")
+    if on_failure == "collect":
+        assert outcome.answer == "published: failed"
+    else:
+        assert (outcome.reason, outcome.answer) == ("task_failed", "") and "fail is broken" in outcome.error
+
+
+@dataclass
+class Order:
+    cents: int
+    ref: UUID = field(default_factory=uuid4)
+
+    def __post_init__(self):
+        self.cents *= 100
+
+
+async def test_typed_input_is_decoded_once_and_can_be_passed_on(client, deploy):
+    seen = []
+
+    @workflow
+    async def flow(ctx, order: Order):
+        seen.append(order)
+        await ctx.step("charge", str, order)
+        await ctx.signal("go")
+        return (await ctx.task("typed", order.cents)).answer
+
+    await deploy(flow)
+    task_id = await client.create("flow", '{"cents": 5}')
+    await parked(client, task_id)
+    await deploy(flow, workflow(typed))
+    await client.signal(task_id, "go")
+    assert (await client.wait(task_id)).answer == "500"
+    assert len(seen) == 2 and seen[0] == seen[1]
+    assert len(records(await client.events(task_id), "step_started")) == 1
+
+
+async def test_a_run_that_continues_as_new_keeps_short_logs_and_every_signal(client, host):
+    @workflow
+    async def tally(ctx, total: int):
+        for _ in range(2):
+            if (number := await ctx.signal("add")) is None:
+                return total
+            total += number
+        return await ctx.continue_as_new(total)
+
+    await host(tally)
+    task_id = await client.create("tally", "0")
+    await asyncio.gather(*(client.signal(task_id, "add", number) for number in range(1, 21)))
+    await client.signal(task_id, "add", None)
+    assert (await client.wait(task_id)).answer == "210"
+    lengths = [task.last_seq for task in await client.tasks()]
+    assert len(lengths) == 11 and max(lengths) < 20
+
+
+async def test_a_long_run_is_picked_up_from_its_snapshot(client, deploy, monkeypatch):
+    @workflow
+    async def flow(ctx):
+        total = sum([await ctx.step("count", int, number) for number in range(150)])
+        first = await ctx.wave("scan", tasks(ctx, "a b"))
+        await ctx.signal("go")
+        return f"{total} {first[1].answer}"
+
+    await deploy(flow, Echo().agent)
+    task_id = await client.create("flow", "Go")
+    await parked(client, task_id)
+    loaded, load = [], snapshot.load
+    monkeypatch.setattr(snapshot, "load", lambda *args: loaded.append(load(*args)) or loaded[-1])
+    await deploy(flow)
+    await client.signal(task_id, "go")
+    assert (await client.wait(task_id)).answer == "11175 B"
+    assert len(loaded) == 1 and loaded[0] is not None

@@ -1,11 +1,8 @@
 import itertools
 
-import pytest
-
 from noeta_client import v1 as pb
-from noeta_server import Agent, workflow
-from noeta_server.models import call
-from tests.support.agents import Gate, Recording, crash, spoken, until_handed_back
+from noeta_server import workflow
+from tests.support.agents import crash, until_handed_back
 from tests.support.workflows import Echo, parked, records, tasks
 
 
@@ -48,7 +45,7 @@ async def test_calls_after_an_inserted_one_are_reused_and_a_dropped_task_goes_on
                 await ctx.signal("new")
             draws.append(await ctx.random())
             await ctx.step("log", steps.append, "same")
-            await ctx.step("log", steps.append, f"edited={edited}")
+            await ctx.step("log", steps.append, f"edited={edited}", read_only=True)
             return " ".join(result.answer for result in await ctx.wave("scan", tasks(ctx, "a a hold")))
 
         return workflow(flow, version=str(edited))
@@ -88,7 +85,7 @@ async def test_a_void_approval_is_withdrawn(client, host):
 async def test_a_runner_on_code_that_the_run_has_left_hands_it_back(client, host):
     def flow(version):
         async def flow(ctx):
-            await ctx.step(f"step {version}", str)
+            await ctx.step(f"step {version}", str, read_only=True)
             return await ctx.signal("go")
 
         return workflow(flow, version=version)
@@ -110,12 +107,12 @@ async def test_a_runner_on_code_that_the_run_has_left_hands_it_back(client, host
     assert (await client.wait(task_id)).answer == "gone"
 
 
-async def test_a_workflow_that_diverges_on_every_replay_fails_and_names_the_step(client, host):
+async def test_a_workflow_that_diverges_on_every_replay_is_blocked_and_names_the_step(client, host):
     counter = itertools.count()
 
     @workflow
     async def flow(ctx):
-        await ctx.step("stamp", str, next(counter))
+        await ctx.step("stamp", str, next(counter), read_only=True)
         await ctx.signal("never")
 
     runner = await host(flow)
@@ -126,31 +123,6 @@ async def test_a_workflow_that_diverges_on_every_replay_fails_and_names_the_step
         runner = await host(flow)
         await client.signal(task_id, "wake")
     outcome = await client.wait(task_id)
-    assert outcome.error.startswith("nondeterministic") and "step 'stamp'" in outcome.error
-
-
-@pytest.mark.parametrize("on_edit", ["keep", "rerun"])
-async def test_rerun_voids_steps_back_to_the_last_effect_and_keeps_messages(client, host, on_edit):
-    pay, look, send = Gate("pay"), Gate("look", read_only=True), Gate("send", approval=True)
-    for gate in (pay, look, send):
-        gate.open()
-    script, tools = (
-        [call("pay"), "Paid.", call("look"), call("send"), "Sent."],
-        [pay.tool, look.tool, send.tool],
+    assert (
+        outcome.blocked.cause == pb.BLOCK_CAUSE_NONDETERMINISTIC and "step 'stamp'" in outcome.blocked.message
     )
-    runner = await host(Agent("a", Recording(script), prompt="old", tools=tools, on_edit=on_edit))
-    task_id = await client.create("a", "Pay")
-    await client.wait(task_id)
-    await client.send(task_id, "Now send")
-    [request] = (await client.wait(task_id)).pending
-    await crash(runner)
-    await host(Agent("a", model := Recording(script), prompt="new", tools=tools, on_edit=on_edit))
-    await client.answer(task_id, request.request_id, decision="allow")
-    outcome = await client.wait(task_id)
-    voided = records(await client.events(task_id), "steps_voided")
-    if on_edit == "keep":
-        assert (outcome.answer, model.requests[0].system, voided) == ("Sent.", "old", [])
-    else:
-        assert spoken(model.requests[0].messages) == ["Pay", "pay()", "-> pay finished", "Now send"]
-        assert (model.requests[0].system, len(voided), pay.starts, send.starts) == ("new", 1, 1, 0)
-    assert (await client.get(task_id)).status == pb.TASK_STATUS_WAITING

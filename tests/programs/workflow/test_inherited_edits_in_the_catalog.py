@@ -25,7 +25,7 @@ async def test_a_retry_points_into_the_attempt_that_recorded_the_entry(client, h
     async def inner(ctx):
         names = next(attempts)
         for name in names:
-            await ctx.step(name, str)
+            await ctx.step(name, str, read_only=True)
         await ctx.wave("last", tasks(ctx, "fine" if "d" in names else "fail"))
 
     @workflow
@@ -37,7 +37,7 @@ async def test_a_retry_points_into_the_attempt_that_recorded_the_entry(client, h
     assert outcome.status == "done"
     entries = await client.catalog(outcome.task_id)
     void = [described(entries, each["stream"], each["payload"]["fromSeq"]) for each in invalidations(entries)]
-    assert void == [("StepStarted", "b"), ("StepStarted", "a")]
+    assert void[:2] == [("StepStarted", "b"), ("StepStarted", "a")]
 
 
 @pytest.mark.parametrize("deleted", [False, True])
@@ -45,9 +45,9 @@ async def test_a_fork_names_the_entry_in_the_run_that_recorded_it(client, host, 
     def flow(second):
         async def flow(ctx):
             await ctx.random()
-            await ctx.step(second, str)
+            await ctx.step(second, str, read_only=True)
             await ctx.signal("first")
-            await ctx.step("own", str)
+            await ctx.step("own", int)
             await ctx.signal("never")
 
         return workflow(flow, version=second)

@@ -19,6 +19,8 @@ import noeta_client
 import noeta_server
 from noeta_client import Client, codec
 from noeta_server.rpc.server import StoreSettings, serve_store
+
+# The frozen commit has these here, and this script runs against that commit.
 from noeta_server.runner import Runner, RunnerSettings
 from tests.releases.upgrade import world
 from tests.releases.upgrade.agents import AGENTS

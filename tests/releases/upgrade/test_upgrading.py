@@ -88,7 +88,8 @@ async def test_the_logs_read_as_they_were_written(stored, ids, client):
     assert {task.id for task in tasks.values()} == set(written)
     for name, task in tasks.items():
         read = [json.loads(codec.encode(each)) for each in await client.events(task.id)]
-        assert read == written[task.id], name
+        # With no runner up, the store itself may by now have ended a task whose cancel was posted.
+        assert (read[: len(written[task.id])] if "cancel" in name else read) == written[task.id], name
     assert await problems(client) == []
 
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from noeta_server.tools.sandbox import landlock, seccomp
+from noeta_server.tools.shell.sandbox import landlock, seccomp
 
 # The launcher starts unconfined, and Noeta or its virtual environment may lie in the workspace. Both are
 # therefore looked up once, before any command could have changed them.

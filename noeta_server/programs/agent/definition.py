@@ -3,44 +3,31 @@
 import hashlib
 import inspect
 import linecache
-from collections.abc import Awaitable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import to_json
-from noeta_server import user_code
 from noeta_server.kernel.agent.reducers import Folding, Reducer
 from noeta_server.kernel.agent.request import ToolSpec
-from noeta_server.kernel.agent.state import TaskState
+from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.errors import Failed
 from noeta_server.models import resolve_model
-from noeta_server.programs.agent.loop import drive
 from noeta_server.programs.agent.prompts import read_overrides
-from noeta_server.programs.agent.run import AgentRun
-from noeta_server.runner.host import Host
-from noeta_server.runner.log import ClaimedLog
-from noeta_server.runner.pickup import Folded
+from noeta_server.runner import user_code
 from noeta_server.sdk.agent import Agent
-from noeta_server.sdk.plugin import Plugin
+from noeta_server.sdk.plugin import HOOKS, Plugin
+from noeta_server.sdk.task_info import TaskInfo
 from noeta_server.sdk.tool import Tool
 from noeta_server.startup import StartupError
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
 _RESERVED = ("core", "inbox", "tools", "workflow")
-_HOOKS = (
-    "offered",
-    "on_start",
-    "on_pickup",
-    "on_input",
-    "before_model",
-    "before_tool",
-    "after_tool",
-    "on_answer",
-)
 
 
-class HostedAgent:
+class LoadedAgent:
     def __init__(self, agent: Agent, plugins: Sequence[Plugin]) -> None:
         owned = [("tools", tool) for tool in agent.tools] + [
             (p.name, tool) for p in plugins for tool in p.tools
@@ -50,9 +37,10 @@ class HostedAgent:
         self.model = resolve_model(agent.model) if isinstance(agent.model, str) else agent.model
         # Each with the name of the plugin that it records for.
         self.tools: dict[str, tuple[str, Tool]] = {tool.name: (owner, tool) for owner, tool in owned}
+        self.retry = agent.retry
         self.reruns = agent.on_edit == "rerun"
         self.plugin_names = {plugin.name for plugin in plugins}
-        self.hooks = {hook: [plugin for plugin in plugins if _overrides(plugin, hook)] for hook in _HOOKS}
+        self.hooks = {hook: [plugin for plugin in plugins if _overrides(plugin, hook)] for hook in HOOKS}
         self.folding = Folding(_reducer(plugin) for plugin in plugins if _overrides(plugin, "reduce"))
         self.prompts = {name: text for plugin in plugins for name, text in plugin.prompts.items()}
         self.prompts["system"] = agent.prompt
@@ -83,12 +71,12 @@ class HostedAgent:
         texts = {"system": self.prompts["system"]} | read_overrides(self._prompt_dir, self.prompts)
         return events.core(prompts=pb.Prompts(texts=texts))
 
-    def specs(self, task: TaskState) -> tuple[ToolSpec, ...]:
+    def specs(self, task: AgentState) -> tuple[ToolSpec, ...]:
         loaded = task.history.loaded
         for plugin in self.hooks["offered"]:
             try:
                 loaded = loaded.union(user_code.call(_offered, plugin, task))
-            except user_code.Failed as failure:
+            except Failed as failure:
                 # The model can still load those tools for itself.
                 _log.warning(
                     "%s.offered failed in task %s", plugin.name, task.task_id, exc_info=failure.error
@@ -98,12 +86,9 @@ class HostedAgent:
     def _select(self, loaded: Collection[str]) -> tuple[ToolSpec, ...]:
         return tuple(tool.spec for _, tool in self.tools.values() if not tool.deferred or tool.name in loaded)
 
-    def drive(self, host: Host, log: ClaimedLog, folded: Folded) -> Awaitable[None]:
-        return drive(AgentRun(host, self, log, folded.hasher))
 
-
-def _offered(plugin: Plugin, task: TaskState) -> set[str]:
-    return set(plugin.offered(task))
+def _offered(plugin: Plugin, task: AgentState) -> set[str]:
+    return set(plugin.offered(TaskInfo.of(task)))
 
 
 def check_unique(what: str, names: Iterable[str]) -> None:

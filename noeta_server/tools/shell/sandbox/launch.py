@@ -8,9 +8,9 @@ from pathlib import Path
 
 from noeta_server.sdk.tool import ToolError
 from noeta_server.tools.private import key_paths, noeta_paths, real_path
-from noeta_server.tools.sandbox import landlock, support
-from noeta_server.tools.sandbox.programs import DEVICES, program_paths
-from noeta_server.tools.sandbox.seccomp import socket_filter
+from noeta_server.tools.shell.sandbox import landlock, support
+from noeta_server.tools.shell.sandbox.programs import DEVICES, program_paths
+from noeta_server.tools.shell.sandbox.seccomp import socket_filter
 
 _SHARED_MEMORY = Path("/dev/shm")
 

@@ -1,25 +1,16 @@
 """Calling users' code so that nothing that it raises, or does to its asyncio task, reaches the runner."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any, ParamSpec, TypeVar
 
-from noeta_client.contract.text import clean
+from noeta_server.kernel.task.errors import Failed
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
 
 # How long cancelled code may spend cleaning up. After that it is left to run on, as a thread would be.
 _CLEAN_UP_S = 5.0
-_ERRORS_SHOWN = 10
-
-
-class Failed(Exception):
-    """Users' code raised `error`, which may be any BaseException. The text of this one is safe to use."""
-
-    def __init__(self, error: BaseException) -> None:
-        super().__init__(describe(error))
-        self.error = error
 
 
 def call(function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
@@ -62,28 +53,3 @@ async def run(function: Callable[_P, Awaitable[_T]], /, *args: _P.args, **kwargs
     if error is not None:
         raise Failed(error) from error
     return value
-
-
-def describe(error: BaseException) -> str:
-    """The error's type and text. A group, such as a TaskGroup raises, is described by what is in it."""
-    errors = list(leaves(error))
-    texts = [f"{type(each).__name__}: {message_of(each)}" for each in errors[:_ERRORS_SHOWN]]
-    if len(errors) > _ERRORS_SHOWN:
-        texts.append(f"and {len(errors) - _ERRORS_SHOWN} more")
-    return "; ".join(texts)
-
-
-def message_of(error: BaseException) -> str:
-    try:
-        return clean(str.__str__(str(error)))
-    except BaseException as fault:
-        return f"(its __str__ raised {type(fault).__name__})"
-
-
-def leaves(error: BaseException) -> Iterator[BaseException]:
-    pending = [error]
-    while pending:
-        if isinstance(each := pending.pop(), BaseExceptionGroup):
-            pending += reversed(each.exceptions)
-        else:
-            yield each

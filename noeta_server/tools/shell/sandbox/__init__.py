@@ -5,7 +5,7 @@ processes. A seccomp filter closes the network. Where the system allows it, a pr
 what Landlock cannot express: a closed folder inside an open one, and no change of modes elsewhere.
 """
 
-from noeta_server.tools.sandbox.launch import Launch, Sandbox
-from noeta_server.tools.sandbox.support import why_unavailable
+from noeta_server.tools.shell.sandbox.launch import Launch, Sandbox
+from noeta_server.tools.shell.sandbox.support import why_unavailable
 
 __all__ = ["Launch", "Sandbox", "why_unavailable"]

@@ -1,0 +1,98 @@
+"""The part of a fold that is the same for every program. A program's own fold calls these first."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.task.config import apply_signal
+from noeta_server.kernel.task.state import Child, DamagedLog, NewerLog, TaskState, Timer
+
+
+def check_seq(state: TaskState, recorded: pb.Recorded) -> None:
+    first = recorded.event.HasField("task_created")
+    if recorded.seq != (1 if first else state.seq + 1) or not (first or state.seq):
+        raise DamagedLog(f"event {recorded.seq} follows event {state.seq}")
+
+
+def next_event(state: TaskState, event: pb.Event) -> str:
+    """Count the event, and return the name of its type."""
+    kind = event.WhichOneof("type")
+    if kind is None:
+        raise NewerLog(f"event {state.seq + 1} is of an unknown type")
+    state.seq += 1
+    return kind
+
+
+def create(state: TaskState, created: pb.TaskCreated) -> None:
+    """A fork is folded after its source, and keeps none of the source's place, children or timers."""
+    if state.seq > 1:
+        reset(state, TaskState(state.task_id, seq=1))
+    state.created, state.config = created, created.config
+
+
+def reset(state: TaskState, fresh: TaskState) -> None:
+    for field in msgspec.structs.fields(fresh):
+        setattr(state, field.name, getattr(fresh, field.name))
+
+
+def take(state: TaskState, taken: pb.InputTaken) -> Iterator[tuple[str, pb.InboxItem]]:
+    """Yield each item with the name of its kind, once any cancel or change of config in it is applied."""
+    for item in taken.items:
+        if item.seq <= state.inbox_through:
+            raise DamagedLog(f"inbox item {item.seq} is taken twice")
+        state.inbox_through = item.seq
+        body = item.body
+        kind = body.WhichOneof("kind")
+        if kind is None:
+            raise NewerLog(f"inbox item {item.seq} is of an unknown kind")
+        if kind == "cancel" and not body.cancel.turn_only and not (state.cancel and state.cancel.force):
+            state.cancel = body.cancel
+        elif kind == "external" and body.external.name == "config":
+            state.config = apply_signal(state.config, body.external.data_json)
+        yield kind, item
+    state.inbox_through = taken.through
+
+
+def wait(state: TaskState, waiting: pb.Waiting) -> None:
+    state.blocked = waiting.blocked if waiting.HasField("blocked") else None
+
+
+def end(state: TaskState, ended: pb.TaskEnded) -> None:
+    state.ended = ended
+
+
+def record(state: TaskState, recorded: pb.ExtensionRecorded) -> tuple[str, str, Any]:
+    """Return the record's owner ("core", "workflow" or "plugin"), its kind and its message."""
+    owner = recorded.WhichOneof("record")
+    if owner == "plugin":
+        return owner, recorded.plugin.kind, recorded.plugin
+    kind = owner and getattr(recorded, owner).WhichOneof("kind")
+    if not (owner and kind):
+        raise NewerLog(f"event {state.seq} is a record of an unknown kind")
+    message = getattr(getattr(recorded, owner), kind)
+    if owner == "core" and (handler := _CORE_HANDLERS.get(kind)):
+        handler(state, message)
+    return owner, kind, message
+
+
+def _spawned(state: TaskState, spawned: pb.Spawned) -> None:
+    state.spawns += len(spawned.children)
+    for child in spawned.children:
+        state.children[child.id] = Child(child.call_id, child.background)
+
+
+def _timer(state: TaskState, timer: pb.Timer) -> None:
+    state.timers[timer.name] = Timer(timer.at, timer.text, state.seq)
+
+
+def _timer_cleared(state: TaskState, cleared: pb.TimerCleared) -> None:
+    state.timers.pop(cleared.name, None)
+
+
+_CORE_HANDLERS: dict[str, Callable[[TaskState, Any], None]] = {
+    "spawned": _spawned,
+    "timer": _timer,
+    "timer_cleared": _timer_cleared,
+}

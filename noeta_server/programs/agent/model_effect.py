@@ -1,0 +1,103 @@
+"""A model call as an effect."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+from noeta_client import v1 as pb
+from noeta_client.contract.text import clip
+from noeta_server.kernel.agent.replies import reply_events
+from noeta_server.kernel.agent.request import ModelRequest
+from noeta_server.kernel.agent.state import AgentState
+from noeta_server.kernel.task import events
+from noeta_server.kernel.task.effects import Policy, Progress
+from noeta_server.kernel.task.errors import Failed, message_of
+from noeta_server.kernel.task.events import Results
+from noeta_server.runner.effects import Effect
+from noeta_server.runner.log import ClaimedLog
+from noeta_server.sdk.model import Model, ModelError, ReplyStream
+from noeta_server.telemetry import metrics
+from noeta_server.telemetry.logs import discreet_logger
+
+if TYPE_CHECKING:
+    from noeta_server.telemetry.genai import Spans
+
+_log = discreet_logger(__name__)
+# Each gives plugins a chance to shrink the conversation.
+_MAX_OVERFLOWS = 2
+# A provider that asks for more than this has a limit that waiting will not cure.
+_MAX_RETRY_AFTER_S = 3600.0
+
+
+class ModelCall(Effect[pb.ModelResponse]):
+    log: ClaimedLog[AgentState]
+
+    def __init__(
+        self,
+        log: ClaimedLog[AgentState],
+        policy: Policy,
+        model: Model,
+        request: ModelRequest,
+        stream: ReplyStream,
+        request_hash: str = "",
+    ) -> None:
+        self.log, self.policy = log, policy
+        self.model, self.request, self._stream, self._request_hash = model, request, stream, request_hash
+
+    @property
+    def progress(self) -> Progress:
+        return self.log.state.turn.model_call
+
+    def intent(self) -> pb.Event:
+        event = pb.Event()
+        called = event.model_called
+        called.model, called.request_hash = self.model.name, self._request_hash
+        called.attempt = self.progress.starts + 1
+        return event
+
+    async def work(self) -> pb.ModelResponse:
+        response: object = await self.model.complete(self.request, self._stream)
+        if not isinstance(response, pb.ModelResponse):
+            raise TypeError(f"a model must return a ModelResponse, not {type(response).__name__}")
+        if metrics.meters:
+            metrics.meters.replied(self.model.name, response.usage)
+        return response
+
+    def traced(self, spans: "Spans", work: Awaitable[pb.ModelResponse]) -> Awaitable[pb.ModelResponse]:
+        return spans.chat(self.model.name, self.log.task_id, work)
+
+    async def succeeded(self, value: pb.ModelResponse) -> Results:
+        return Results(reply_events(self.log.state, value))
+
+    async def failed(self, failure: Failed) -> Results:
+        """Some refusals can be cured by changing the conversation. Any other fails the turn."""
+        error, turn = self.error_of(failure), self.log.state.turn
+        repair = pb.Retry(attempt=turn.model_call.starts, error=clip(str(error), events.ERROR_CHARS))
+        repair.drop_thinking = error.fault == "thinking" and not turn.repaired_thinking
+        repair.overflow = error.fault == "overflow" and turn.overflows < _MAX_OVERFLOWS
+        if repair.drop_thinking or repair.overflow:
+            return Results([events.core(retry=repair)])
+        reason = "context_overflow" if error.fault == "overflow" else "llm_error"
+        return Results([events.turn_failed(reason, str(error))])
+
+    async def cut_short(self, cause: str) -> Results:
+        return Results([events.turn_failed("llm_error", cause)])
+
+    def is_passing(self, error: BaseException) -> bool:
+        return (
+            isinstance(error, ModelError)
+            and error.fault == "transient"
+            and self.retry_after(error) <= _MAX_RETRY_AFTER_S
+        )
+
+    def retry_after(self, error: BaseException) -> float:
+        return (error.retry_after or 0) if isinstance(error, ModelError) else 0
+
+    def describe(self, failure: Failed) -> str:
+        return message_of(failure.error) if isinstance(failure.error, ModelError) else str(failure)
+
+    def error_of(self, failure: Failed) -> ModelError:
+        """Whatever the model's code raised, as a ModelError whose text is safe to use."""
+        if isinstance(error := failure.error, ModelError):
+            return ModelError(self.describe(failure), error.fault, retry_after=error.retry_after)
+        _log.warning("the model of task %s raised", self.log.task_id, exc_info=error)
+        return ModelError(self.describe(failure))

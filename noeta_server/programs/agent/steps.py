@@ -1,0 +1,116 @@
+"""Carrying out the steps that start effects: a model call, tool calls, and the wait before a retry."""
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import ITEM_BYTES
+from noeta_client.contract.text import clean, clip
+from noeta_server.kernel.agent import waiting
+from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, Resume, StartTools
+from noeta_server.kernel.task import events
+from noeta_server.programs.agent.budgets import check_budget
+from noeta_server.programs.agent.hooks import run_turn_hooks
+from noeta_server.programs.agent.model_effect import ModelCall
+from noeta_server.programs.agent.run import AgentRun
+from noeta_server.programs.agent.tool_effect import ToolRun
+from noeta_server.runner import effects
+from noeta_server.runner.live import LiveReply
+from noeta_server.runner.stops import Interrupted
+
+
+async def call_model(run: AgentRun, _: CallModel) -> None:
+    log, state, run.partial = run.log, run.state, None
+    # When nothing has happened since a try failed, the same request is sent again under the same intent.
+    again = state.seq == run.retry_seq
+    if not again and run.agent.hooks["before_model"] and not await run_turn_hooks(run, "before_model"):
+        return
+    try:
+        model = run.model()
+    except ValueError as error:
+        log.stage([events.turn_failed("llm_error", str(error))])
+        return
+    request, live = run.request(), LiveReply(run.environment.publisher, log.task_id)
+    request_hash = run.hasher.digest(model.name, request, state.history.conversation.rewrites)
+    call = ModelCall(log, run.model_policy, model, request, live, request_hash)
+    if (result := await effects.start(log, () if again else (call,))).withheld:
+        check_budget(result)
+        if result.withheld == pb.WITHHELD_NO_PRICE:
+            log.stage([events.turn_failed("no_price", result.detail)])
+        return
+    live.seq, failures = log.committed, call.progress.failures
+    if state.history.has_image_blobs:
+        call.request = await run.images.fill(request)
+    try:
+        await effects.perform(call)
+    except Interrupted:
+        # At four bytes a character, the two together still fit one event.
+        text, thinking = (clip(clean("".join(pieces)), ITEM_BYTES // 8) for pieces in live.pieces)
+        run.partial = pb.TurnStopped(partial=text, thinking=thinking)
+        raise
+    finally:
+        live.close()
+    run.retry_seq = state.seq if call.progress.failures > failures else 0
+
+
+async def run_tools(run: AgentRun, step: StartTools) -> None:
+    log, calls = run.log, run.state.history.calls
+    runs = [ToolRun(run, calls[verdict.use.id], verdict) for verdict in step.verdicts]
+    if (await effects.start(log, runs)).withheld:
+        return
+    run.verdicts.clear()
+    if log.cancel_unread:
+        log.stage(
+            [events.not_started(each.call_id, "This call never started: it was cancelled.") for each in runs]
+        )
+    elif len(runs) == 1:
+        await effects.perform(runs[0])
+    else:
+        await _run_together(run, runs)
+
+
+async def _run_together(run: AgentRun, runs: list[ToolRun]) -> None:
+    log, running = run.log, effects.Running(run.log)
+    for each in runs:
+        running.add(each)
+    try:
+        while running:
+            with log.interruptible:
+                await log.wait_until(lambda: running.finished)
+            async with log.lock:
+                running.stage_finished()
+                # The last result shares its append with the next intent; the others must not wait.
+                if running:
+                    await log.commit()
+    finally:
+        await running.close()
+
+
+async def resume_tool(run: AgentRun, step: Resume) -> None:
+    """Make the result of a parked call, from what it waited for."""
+    await effects.perform(ToolRun(run, step.call, None))
+
+
+async def await_retry(run: AgentRun, step: AwaitRetry) -> None:
+    if step.until - run.now() > effects.HOLD_S:
+        await park(run, waiting.for_retry(run.state, step.until))
+    else:
+        await run.log.commit()
+        if not await _wait_on_claim(run, step.until):
+            run.waited_until = step.until
+
+
+async def park(run: AgentRun, event: pb.Event) -> None:
+    """Commit a Waiting or a TaskEnded. The claim is kept only while a job that is bound to it runs."""
+    log = run.log
+    result = await log.commit((event,), keep_claim=bool(run.jobs.running) and event.HasField("waiting"))
+    if log.held and not result.withheld:
+        await _wait_on_claim(run, event.waiting.until if event.waiting.HasField("until") else None)
+
+
+async def _wait_on_claim(run: AgentRun, until: float | None) -> bool:
+    """Return whether something happened before that time."""
+    log = run.log
+
+    def happened() -> bool:
+        return log.draining or log.has_input or run.jobs.any_finished()
+
+    await log.wait_until(happened, None if until is None else until - run.now())
+    return happened()

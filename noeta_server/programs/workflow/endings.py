@@ -1,0 +1,104 @@
+"""How a run ends once its function has."""
+
+import asyncio
+
+from noeta_client import v1 as pb
+from noeta_client.content import text_message
+from noeta_client.contract.keys import successor_id
+from noeta_client.contract.limits import ITEM_BYTES, MIB
+from noeta_server.kernel.task import events
+from noeta_server.kernel.task.errors import describe, leaves, message_of
+from noeta_server.kernel.workflow.state import RunState
+from noeta_server.programs.workflow.steps import unfinished
+from noeta_server.runner.log import ClaimedLog
+from noeta_server.schemas import problem_with
+from noeta_server.sdk.workflow.requests import ContinueAsNew
+from noeta_server.sdk.workflow.results import NeedsHuman, StepFailed, TaskFailed, WaveFailed
+from noeta_server.telemetry.logs import discreet_logger
+
+_log = discreet_logger(__name__)
+_REASONS = {
+    WaveFailed: "wave_failed",
+    TaskFailed: "task_failed",
+    StepFailed: "step_failed",
+    NeedsHuman: "needs_human",
+}
+# What ctx calls raise. Any other exception comes from the workflow's own code.
+FROM_CALLS = (*_REASONS, TimeoutError, asyncio.CancelledError, ContinueAsNew)
+
+
+def is_failure(outcome: str | BaseException | None) -> bool:
+    return isinstance(outcome, BaseException) and _continuation(outcome) is None
+
+
+def explain(error: BaseException) -> str:
+    text = describe(error)
+    # asyncio's own words for awaiting something that belongs to the runner's event loop.
+    return (
+        f"{text}; wait for it inside ctx.step"
+        if "different loop" in text or "different event loop" in text
+        else text
+    )
+
+
+def close_steps(state: RunState, cause: str) -> list[pb.Event]:
+    return [
+        unfinished(call, cause) for call in state.calls if call.kind == "step" and call.finished_at is None
+    ]
+
+
+async def end(log: ClaimedLog[RunState], outcome: str | BaseException) -> None:
+    state, successor = log.state, None
+    if state.cancel is not None:
+        ending = events.cancelled(state.cancel)
+        if isinstance(outcome, Exception):
+            log.stage(
+                [
+                    events.notice(
+                        f"Its clean-up failed: {explain(outcome)}"[: events.ERROR_CHARS], "cleanup_failed"
+                    )
+                ]
+            )
+    elif isinstance(outcome, str):
+        ending = _answered(outcome, state.config.output_schema_json)
+    elif continuation := _continuation(outcome):
+        ending, successor = events.task_ended(pb.TASK_STATUS_DONE), _successor(state, continuation.text)
+        ending.task_ended.continued_as = successor_id(state.task_id)
+    else:
+        ending = events.task_ended(pb.TASK_STATUS_FAILED, error=_error(state, outcome))
+    log.stage(close_steps(state, "its runner stopped while it ran"))
+    await log.commit([ending], successor=successor)
+
+
+def _continuation(error: BaseException) -> ContinueAsNew | None:
+    errors = list(leaves(error))
+    return errors[0] if isinstance(errors[0], ContinueAsNew) and len(errors) == 1 else None
+
+
+def _successor(state: RunState, text: str) -> pb.NewSuccessor:
+    say = pb.Say(message=text_message(text, pb.ORIGIN_AGENT), when=pb.WHEN_NEXT_TURN)
+    unused = [(signal, name) for name, signals in state.signals.items() for signal in signals]
+    unused.sort(key=lambda pair: pair[0].at)
+    signals = [
+        pb.External(name=name, data_json=signal.data_json) for signal, name in unused if name != "config"
+    ]
+    return pb.NewSuccessor(
+        inbox=[pb.InboxBody(message=say), *(pb.InboxBody(external=each) for each in signals)]
+    )
+
+
+def _answered(answer: str, schema_json: str) -> pb.Event:
+    problem = f"the answer is over {ITEM_BYTES // MIB} MiB" if len(answer.encode()) > ITEM_BYTES else None
+    if problem := problem or (problem_with(answer, schema_json) if schema_json else None):
+        return events.task_ended(pb.TASK_STATUS_FAILED, error=f"invalid_output: {problem}")
+    return events.task_ended(pb.TASK_STATUS_DONE, answer)
+
+
+def _error(state: RunState, error: BaseException) -> str:
+    first = next(leaves(error))
+    if reason := _REASONS.get(type(first)):
+        return f"{reason}: {message_of(first)}"
+    if isinstance(first, asyncio.CancelledError) and state.cancelled_at is not None:
+        return "workflow_error: the run that this goes on from was cancelled, and has cleaned up"
+    _log.warning("the workflow of task %s raised", state.task_id, exc_info=error)
+    return f"workflow_error: {explain(error)}"

@@ -1,0 +1,49 @@
+"""A workflow as a program that a runner can host."""
+
+from noeta_client import v1 as pb
+from noeta_server.kernel.workflow import fold
+from noeta_server.kernel.workflow.state import RunState
+from noeta_server.programs.workflow import endings
+from noeta_server.programs.workflow.driver import Driver
+from noeta_server.programs.workflow.replay import Replay
+from noeta_server.programs.workflow.run import Run, record
+from noeta_server.runner.log import ClaimedLog
+from noeta_server.runner.program import Environment, LoadedTask, Program
+from noeta_server.sdk.workflow import Workflow
+
+
+class WorkflowProgram(Program[RunState]):
+    state_type = RunState
+    fold_version = "workflow"
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow, self.apply = workflow, fold.apply
+        self.info = pb.AgentInfo(
+            name=workflow.name, version=workflow.version, description=workflow.description, workflow=True
+        )
+
+    async def drive(
+        self, environment: Environment, log: ClaimedLog[RunState], task: LoadedTask[RunState]
+    ) -> None:
+        state, workflow = log.state, self._workflow
+        if log.committed == 1:
+            log.stage([record(run_started=pb.RunStarted(version=workflow.version))])
+        while log.held and not log.draining:
+            await log.catch_up()
+            if state.cancel is not None and not state.calls:
+                await endings.end(log, "")
+            elif state.input is None and workflow.takes_input:
+                await log.commit([pb.Event(waiting=pb.Waiting(on=pb.WAIT_ON_INPUT))])
+            else:
+                await Driver(Run(log, workflow.version, self._replay(task))).drive()
+
+    def _replay(self, task: LoadedTask[RunState]) -> Replay:
+        """The one that is suspended here, unless some of what it went through has since become void."""
+        kept = task.memory
+        if not isinstance(kept, Replay) or kept.invalidations != task.state.invalidations:
+            task.close()
+            kept = task.memory = Replay(self._workflow, task.state)
+        return kept
+
+    def close_effects(self, state: RunState, cause: str) -> list[pb.Event]:
+        return endings.close_steps(state, cause)

@@ -1,0 +1,161 @@
+"""Telling whether two calls of a step have the same arguments."""
+
+import dataclasses
+import functools
+import hashlib
+import inspect
+import math
+import os
+import typing
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from noeta_client.contract import non_finite
+
+_SHORT_DIGITS = 8
+
+
+class FunctionInfo(NamedTuple):
+    name: str
+    signature: inspect.Signature | None
+    # Any if it declares nothing.
+    returns: Any
+
+
+_FUNCTIONS: WeakKeyDictionary[object, FunctionInfo] = WeakKeyDictionary()
+_METHODS: WeakKeyDictionary[object, FunctionInfo] = WeakKeyDictionary()
+
+
+def unwrap(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    """What a `functools.partial` holds counts among the arguments."""
+    while isinstance(function, functools.partial):
+        args, kwargs = (*function.args, *args), function.keywords | kwargs
+        function = function.func
+    return function, args, kwargs
+
+
+def info_of(function: Callable[..., Any]) -> FunctionInfo:
+    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        return _inspect(function)
+    known, key = (_METHODS, function.__func__) if inspect.ismethod(function) else (_FUNCTIONS, function)
+    if (info := known.get(key)) is None:
+        info = known[key] = _inspect(function)
+    return info
+
+
+def _inspect(function: Callable[..., Any]) -> FunctionInfo:
+    name, signature, returns = getattr(function, "__qualname__", type(function).__qualname__), None, Any
+    if name.endswith("<lambda>"):
+        # Lambdas are told apart by the names that they use.
+        code = function.__code__
+        name += f"({', '.join(code.co_names + code.co_freevars)})"
+    with suppress(ValueError, TypeError):
+        signature = inspect.signature(function)
+    if (
+        signature is not None
+        and not inspect.isclass(function)
+        and signature.return_annotation is not signature.empty
+    ):
+        # Only this hint is resolved, since those of the parameters need not be importable.
+        holder = type("Holder", (), {"__annotations__": {"hint": signature.return_annotation}})
+        with suppress(Exception):
+            returns = typing.get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))[
+                "hint"
+            ]
+    return FunctionInfo(name, signature, returns)
+
+
+def bind(info: FunctionInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments by parameter, defaults included. If they do not fit, the call itself will say so."""
+    if info.signature is not None:
+        with suppress(TypeError):
+            bound = info.signature.bind_partial(*args, **kwargs)
+            bound.apply_defaults()
+            return bound.arguments
+    return {str(position): value for position, value in enumerate(args, 1)} | kwargs
+
+
+def digests(arguments: Mapping[str, Any]) -> tuple[str, dict[str, str]]:
+    """One digest of all the arguments and a short one of each."""
+    each = {name: hashlib.sha256(_canonical(arguments[name])).hexdigest() for name in sorted(arguments)}
+    whole = hashlib.sha256(repr(each).encode()).hexdigest()[:32]
+    return whole, {name: digest[:_SHORT_DIGITS] for name, digest in each.items()}
+
+
+def unbound_digest(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str | None:
+    """The digest that steps with no call number were stored with. None if it could not have been made."""
+    arguments = [args, kwargs]
+    try:
+        text = msgspec.json.encode(arguments, order="deterministic")
+    except Exception:
+        return None
+    if b"null" in text and non_finite.may_hold(arguments):
+        names: list[str] = []
+        non_finite.replaced(arguments, lambda name, path: names.append(f"{path}={name}"), "deterministic")
+        text += " ".join(names).encode()
+    return hashlib.sha256(text).hexdigest()[:32]
+
+
+def _canonical(value: object) -> bytes:
+    """Equal for equal values in any process, whatever the order of their dicts and sets."""
+    with suppress(Exception):
+        text = msgspec.json.encode(value, order="deterministic")
+        if b"null" not in text or not non_finite.may_hold(value):
+            return text
+    return _spelt_out(value, ()).encode(errors="surrogatepass")
+
+
+def _spelt_out(value: Any, inside: tuple[int, ...]) -> str:
+    if (
+        value is None
+        or type(value) in (str, int, bool, bytes)
+        or (type(value) is float and not math.isfinite(value))
+    ):
+        return repr(value)
+    if id(value) in inside:
+        return "..."
+    inside += (id(value),)
+    try:
+        if isinstance(value, Mapping):
+            pairs = (f"{_spelt_out(key, inside)}:{_spelt_out(each, inside)}" for key, each in value.items())
+            return "{" + ",".join(sorted(pairs)) + "}"
+        if isinstance(value, Set):
+            return "{" + ",".join(sorted(_spelt_out(each, inside) for each in value)) + "}"
+        if isinstance(value, list | tuple):
+            return "[" + ",".join(_spelt_out(each, inside) for each in value) + "]"
+        return _spelt_out_object(value, inside)
+    except Exception:
+        return f"<{type(value).__qualname__}>"
+
+
+def _spelt_out_object(value: Any, inside: tuple[int, ...]) -> str:
+    kind: Any = type(value)
+    if dataclasses.is_dataclass(kind) or isinstance(value, msgspec.Struct):
+        names = getattr(value, "__struct_fields__", None) or [
+            field.name for field in dataclasses.fields(value)
+        ]
+        return _spelt_out({name: getattr(value, name) for name in names}, inside)
+    with suppress(TypeError):
+        return msgspec.json.encode(value, order="deterministic").decode()
+    if inspect.isroutine(value) or inspect.isclass(value):
+        return f"<{value.__qualname__}>"
+    # An object that is equal only to itself, such as a connection, is a new one on every replay.
+    if kind.__eq__ is object.__eq__:
+        return f"<{kind.__qualname__}>"
+    if isinstance(value, os.PathLike):
+        return repr(os.fspath(value))
+    if hasattr(value, "tolist"):
+        return _spelt_out(value.tolist(), inside)
+    if hasattr(value, "model_dump"):
+        return _spelt_out(dict(value), inside)
+    # This is how pickle and copy take a value apart.
+    _, arguments, *state = value.__reduce_ex__(2)
+    return _spelt_out(
+        [arguments, *(list(each) if isinstance(each, typing.Iterator) else each for each in state)], inside
+    )
