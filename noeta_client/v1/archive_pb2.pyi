@@ -156,6 +156,8 @@ class ArchivedTask(_message.Message):
     BY_MODEL_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     BLOB_IDS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     hidden: _builtins.bool
     """Not a task, but as much of one's log as its forks need."""
@@ -167,6 +169,9 @@ class ArchivedTask(_message.Message):
     """A model spawned it."""
     epoch: _builtins.int
     """Of its newest claim."""
+    version: _builtins.str
+    """As in Task."""
+    pinned: _builtins.bool
     @_builtins.property
     def blob_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -179,10 +184,12 @@ class ArchivedTask(_message.Message):
         by_model: _builtins.bool = ...,
         epoch: _builtins.int = ...,
         blob_ids: _abc.Iterable[_builtins.str] | None = ...,
+        version: _builtins.str = ...,
+        pinned: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_ids", b"blob_ids", "by_model", b"by_model", "digest", b"digest", "epoch", b"epoch", "hidden", b"hidden", "id", b"id", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_ids", b"blob_ids", "by_model", b"by_model", "digest", b"digest", "epoch", b"epoch", "hidden", b"hidden", "id", b"id", "pinned", b"pinned", "source", b"source", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

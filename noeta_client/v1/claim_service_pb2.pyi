@@ -799,8 +799,8 @@ class ReleaseRequest(_message.Message):
     CANNOT_RUN_FIELD_NUMBER: _builtins.int
     ISOLATE_FIELD_NUMBER: _builtins.int
     cannot_run: _builtins.str
-    """Why this runner cannot run them. They are not offered to this incarnation again, and fail with
-    `plugin_missing` after ten minutes with no taker.
+    """Why this runner cannot run them. They are not offered to this incarnation again. A task that every
+    live runner has handed back is blocked with BLOCK_CAUSE_NEWER_LOG.
     """
     isolate: _builtins.bool
     """They are suspects whose process died, or which must not go on beside other suspects. This counts

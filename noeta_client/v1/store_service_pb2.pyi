@@ -341,6 +341,8 @@ class Task(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     FIRST_ID_FIELD_NUMBER: _builtins.int
     CONTINUED_AS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
@@ -372,6 +374,10 @@ class Task(_message.Message):
     """On a successor: the id of the first task in its line."""
     continued_as: _builtins.str
     """The next task in its line, if there is one."""
+    version: _builtins.str
+    """The version of its agent that last advanced it. Empty if none has."""
+    pinned: _builtins.bool
+    """No other version may take it."""
     @_builtins.property
     def usage(self) -> _content_pb2.Usage:
         """Its own model calls, without its descendants'."""
@@ -406,10 +412,12 @@ class Task(_message.Message):
         reason: _builtins.str = ...,
         first_id: _builtins.str = ...,
         continued_as: _builtins.str = ...,
+        version: _builtins.str = ...,
+        pinned: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "blocked", b"blocked", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "pinned", b"pinned", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "version", b"version", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wake_at: _TypeAlias = _typing.Literal["wake_at"]  # noqa: Y015
     _WhichOneofArgType__wake_at: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at"]  # noqa: Y015

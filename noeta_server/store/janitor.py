@@ -1,5 +1,5 @@
-"""The store's periodic work: ending abandoned tasks, firing schedules, deleting what has expired, finishing
-interrupted jobs, and polling for changes whose notification was missed.
+"""The store's periodic work: ending abandoned tasks, retrying blocked ones, firing schedules, deleting what
+has expired, finishing interrupted jobs, and polling for changes whose notification was missed.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ from noeta_server.store.archive import deletion
 from noeta_server.store.archive.jobs import Jobs
 from noeta_server.store.db.database import Database
 from noeta_server.store.dispatch import abandoned, runners, schedules
+from noeta_server.store.dispatch.rerouting import Rerouter
 from noeta_server.store.tasks import blocks, broadcasts, pending, spending
 from noeta_server.store.tasks.records import blobs, pages
 from noeta_server.store.txn.parts import Parts, Room
@@ -48,20 +49,22 @@ class Janitor:
     ) -> None:
         self._database, self._parts, self._jobs, self._retain_s = database, parts, jobs, retain_s
         self._read, self._writer, self._wakeups = database.read, writer, wakeups
-        self._sweeping = asyncio.Lock()
+        self._sweeping, self._rerouting = asyncio.Lock(), asyncio.Lock()
+        self._rerouter = Rerouter(database, writer, parts)
 
     async def __aenter__(self) -> Self:
         rounds = _every(_SWEEP_S, self.sweep), _every(_SWEEP_S, self.fire), _every(_POLL_S, self.poll)
         expiry = _every(min(_EXPIRE_S, self._retain_s or _EXPIRE_S), self.expire)
         unfinished = _every(_POLL_S, self.resume), _every(_SWEEP_S, self.broadcast)
-        self._rounds = [asyncio.create_task(each) for each in (*rounds, expiry, *unfinished)]
+        rerouting = _every(_SWEEP_S, self.reroute)
+        self._rounds = [asyncio.create_task(each) for each in (*rounds, expiry, *unfinished, rerouting)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await cancel_and_wait(self._rounds)
 
     async def sweep(self) -> None:
-        """End every task that is due for review and that no runner will end."""
+        """End or block every task that is due for review and that no runner will advance."""
         async with self._sweeping:
             now = self._writer.clock
             while names := await self._read(abandoned.due_for_review, now()):
@@ -69,6 +72,11 @@ class Janitor:
                 async with asyncio.TaskGroup() as group:
                     for task in doomed:
                         group.create_task(self._end(task))
+
+    async def reroute(self) -> None:
+        """Retry the blocked tasks that a live runner may take, and block those whose runners have gone."""
+        async with self._rerouting:
+            await self._rerouter.run()
 
     async def _end(self, task: TaskRow) -> None:
         try:
@@ -152,7 +160,7 @@ def _followed(db: Connection, names: list[Name]) -> list[tuple[TaskRow, bool]]:
         roots = {task.tree_id for task in rows if task.children}
         trees = pending.waiting_trees(db, namespace, roots) | spending.stalled_trees(db, namespace, roots)
         trees |= blocks.blocked_trees(db, namespace, roots)
-        found += [(task, bool(task.children) and task.tree_id in trees) for task in rows]
+        found += [(task, task.blocked or (bool(task.children) and task.tree_id in trees)) for task in rows]
     return found
 
 

@@ -148,6 +148,7 @@ class Store:
             request.task_id,
             self._writer.clock(),
             self._writer.settings.lease_s,
+            self._writer.resumed_at,
         )
 
     async def get_usage(self, caller: Caller, request: pb.GetUsageRequest) -> pb.GetUsageResponse:

@@ -108,18 +108,6 @@ async def test_a_faulty_statement_is_not_taken_for_an_outage(store, user, worker
         await worker.release(await worker.one())
 
 
-async def test_a_refused_task_fails_after_ten_minutes_with_no_taker(store, user, worker, clock):
-    task_id = await user.create()
-    await worker.release(await worker.one(), "it needs the plugin gate")
-    assert await worker.claim() == []
-    clock.now += 599
-    await store.janitor.sweep()
-    assert await user.outcome(task_id) is None
-    clock.now += 1
-    await store.janitor.sweep()
-    assert (await user.outcome(task_id)).error == "plugin_missing: it needs the plugin gate"
-
-
 async def test_a_refused_task_lives_on_once_another_runner_takes_it(store, user, worker, clock):
     task_id = await user.create()
     await worker.release(await worker.one(), "too old")

@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from noeta_client import v1 as pb
 from noeta_server.store import open_store
-from noeta_server.store.dispatch import claims
+from noeta_server.store.dispatch import lanes
 from tests.support.stores import CALLED, User, Worker, turn_over
 
 WAVES, TASKS = 12, 100
@@ -43,7 +43,7 @@ async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres):
 
 async def test_a_claim_reads_one_range_of_an_index_and_sorts_nothing(store, db_url):
     registration = pb.RegisterRequest(runner={"id": "r"}, agents=[{"name": "desk"}], queues=["default"])
-    query = claims._terms_for("default", registration.SerializeToString()).due
+    query = lanes.terms_for("default", registration.SerializeToString()).due
     on_sqlite = db_url.startswith("sqlite")
     url = db_url.replace("sqlite:", "sqlite+aiosqlite:").replace("postgresql:", "postgresql+asyncpg:")
     async with create_async_engine(url, poolclass=NullPool).connect() as db:

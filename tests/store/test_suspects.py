@@ -6,7 +6,7 @@ from tests.support.stores import CALLED, Worker, replied, turn_over
 GROUP, ALONE = pb.ISOLATION_GROUP, pb.ISOLATION_ALONE
 
 
-async def test_a_task_that_kills_runners_runs_apart_and_then_fails(store, user, worker, clock):
+async def test_a_task_that_kills_runners_runs_apart_and_is_then_blocked(store, user, worker, clock):
     killer, innocent = await user.create(), await user.create()
     sizes = []
     while claimed := await worker.claim():
@@ -20,7 +20,7 @@ async def test_a_task_that_kills_runners_runs_apart_and_then_fails(store, user, 
     assert sizes == [2, 2] + [1] * 6
     clock.now += 1
     await store.janitor.sweep()
-    assert (await user.outcome(killer)).error.startswith("restart_limit")
+    assert (await user.outcome(killer)).blocked.cause == pb.BLOCK_CAUSE_RESTART_LIMIT
     assert (await user.outcome(innocent)).answer == "ok"
 
 
@@ -35,7 +35,7 @@ async def test_deaths_during_a_model_call_make_no_suspects(user, worker):
         await worker.start()
 
 
-async def test_a_model_call_that_always_kills_its_runner_is_given_up_on(store, user, worker, clock):
+async def test_a_model_call_that_always_kills_its_runner_is_blocked(store, user, worker, clock):
     task_id, attempt = await user.create(), 0
     while claimed := await worker.claim():
         attempt += 1
@@ -43,7 +43,7 @@ async def test_a_model_call_that_always_kills_its_runner_is_given_up_on(store, u
         await worker.start()
     clock.now += 1
     await store.janitor.sweep()
-    assert attempt == 12 and (await user.outcome(task_id)).error.startswith("restart_limit")
+    assert attempt == 12 and (await user.outcome(task_id)).blocked.cause == pb.BLOCK_CAUSE_RESTART_LIMIT
 
 
 async def test_a_runner_that_isolates_suspects_is_given_them_together(store, user):

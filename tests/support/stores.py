@@ -110,7 +110,9 @@ class User:
 
 
 class Worker:
-    def __init__(self, store, id="r1", agents=("desk",), queues=("default",), caller=ME):
+    def __init__(self, store, id="r1", agents=("desk",), queues=("default",), caller=ME, **info):
+        """`info` has more fields of each AgentInfo, such as `version`."""
+        self.info = info
         self.store, self.caller, self.agents, self.queues = store, caller, agents, queues
         self.identity = pb.RunnerIdentity(id=id)
 
@@ -118,7 +120,7 @@ class Worker:
         """Register a new incarnation."""
         self.identity.incarnation += 1
         self.numbers = itertools.count(1)
-        agents = [{"name": name} for name in self.agents]
+        agents = [{"name": name, **self.info} for name in self.agents]
         request = pb.RegisterRequest(runner=self.identity, agents=agents, queues=self.queues, **fields)
         await self.store.register(self.caller, request)
         return self

@@ -125,9 +125,9 @@ class _Export:
         if task is None:
             raise no_such_task(origin.id)
         by_model = origin.spawned_in is not None
-        yield from self._log(
-            window, task, pb.ArchivedTask(digest=origin.digest or b"", by_model=by_model, epoch=task.epoch)
-        )
+        head = pb.ArchivedTask(digest=origin.digest or b"", by_model=by_model, epoch=task.epoch)
+        head.version, head.pinned = task.agent_version or "", bool(task.pinned)
+        yield from self._log(window, task, head)
         after, done = 0, False
         while not done:
             rows, done = window.read(POSTS, key, after)

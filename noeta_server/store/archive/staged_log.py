@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
 from noeta_client.contract.keys import derive
+from noeta_client.contract.limits import NAME_BYTES
 from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.check import LogChecker
 from noeta_server.store.db import tables
@@ -29,6 +30,8 @@ class Earlier:
     logs: list[tuple[str, int]] = field(default_factory=list)
     # The origins of the logs that are not hidden, by task id.
     origins: dict[str, Origin] = field(default_factory=dict)
+    # The version of each task that has one, by task id.
+    versions: dict[str, str] = field(default_factory=dict)
 
 
 class StagedLog:
@@ -145,6 +148,11 @@ class StagedLog:
         task.digest, task.epoch = head.digest or None, head.epoch
         ledgers.start(task, created, inherited)
         known[task.id] = origins.record(self._batch, task, by_model=head.by_model)
+        if len(head.version.encode()) > NAME_BYTES or "\0" in head.version:
+            raise InvalidRequest(f"the version of task {task.id} is too long, or contains a NUL")
+        if head.version:
+            self._earlier.versions[task.id] = head.version
+            known[task.id] = known[task.id]._replace(pinned_to=head.version if head.pinned else None)
 
 
 def _blobs_in(message: Message) -> Iterator[tuple[str, bool]]:

@@ -81,6 +81,8 @@ def _build_rows(staged: Staged, scratch: Connection, window: Window, origins: It
     for origin in origins:
         with at_line(staged.starts[origin.key - 1]):
             rows = _derive(scratch, window, origin)
+        if version := staged.earlier.versions.get(origin.id):
+            rows.wanted.agent_version, rows.wanted.pinned = version, bool(origin.pinned_to)
         batch.tasks.add(rows.wanted)
         rows.write_requests(batch)
         built.append(rows)

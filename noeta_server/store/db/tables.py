@@ -18,7 +18,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0006"
+REVISION = "0007"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -91,6 +91,13 @@ tasks = Table(
     Column("block_cause", Integer),
     Column("block_version", LargeBinary),
     Column("block_message", LargeBinary),
+    Column("agent_version", Text),
+    Column("pinned", Boolean),
+    Column("claim_version", Text),
+    Column("claim_pins", Boolean),
+    Column("blocked_by", Text),
+    Column("once_blocked_by", Text),
+    Column("lane", Text, nullable=False, server_default=""),
     _required("updated_at", Double),
     _required("last_seq", BigInteger),
     _required("inbox_taken", BigInteger),
@@ -106,7 +113,9 @@ tasks = Table(
     Index("tasks_by_agent", "namespace", "agent", "status", "key"),
     Index("tasks_roots", "namespace", "status", "key", sqlite_where=_IS_ROOT, postgresql_where=_IS_ROOT),
     _partial("tasks_unknown", "namespace", "key", having="unknown_outcomes"),
-    _partial("tasks_claimable", "namespace", "queue", "agent", text(_CLAIMABLE_AT), having=_CLAIMABLE_AT),
+    _partial(
+        "tasks_claimable", "namespace", "queue", "agent", "lane", text(_CLAIMABLE_AT), having=_CLAIMABLE_AT
+    ),
     _partial("tasks_claimed", "runner_id", "namespace", having="runner_id"),
     _partial("tasks_by_parent", "parent_id", "key", having="parent_id"),
     _partial("tasks_by_root", "root_id", "key", having="root_id"),
@@ -114,6 +123,7 @@ tasks = Table(
     _partial("tasks_stalled", "root_id", "namespace", having="stalled"),
     _partial("tasks_blocked", "namespace", "key", having="block_cause"),
     _partial("tasks_blocked_in_tree", "root_id", "namespace", having="block_cause"),
+    _partial("tasks_blocked_by", "namespace", "key", having="blocked_by"),
     _partial("tasks_to_review", "review_at", having="review_at"),
 )
 # When a runner may next claim a task, or null if none may. `tasks_claimable` indexes this very expression,
@@ -133,6 +143,7 @@ origins = Table(
     Column("spawned_in", Text),
     Column("budgets", Text),
     _required("epoch_floor", BigInteger),
+    Column("pinned_to", Text),
     Index("origins_by_id", "id", "namespace", unique=True),
     _partial("origins_by_parent", "parent_id", "namespace", having="parent_id"),
     _partial("origins_spawned", "spawned_in", "namespace", having="spawned_in"),
@@ -199,6 +210,20 @@ agents = Table(
     Column("namespace", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     _required("info", LargeBinary),
+)
+
+# `Version` in tasks/versions.py says what `position` and `replaced_at` mean.
+versions = Table(
+    "versions",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("position", BigInteger),
+    _required("pinned", Boolean),
+    _required("registered_at", Double),
+    Column("replaced_at", Double),
+    Index("versions_in_order", "namespace", "agent", "position", unique=True),
 )
 
 schedules = Table(

@@ -1,6 +1,7 @@
-"""Ending the tasks that no runner will end.
+"""Ending or blocking the tasks that no runner will advance.
 
-Such a task is cancelled with no runner to take it, keeps killing its runners, or has been refused by all.
+A cancelled task with no runner to take it is ended. One that keeps killing its runners, or that all of them
+have refused, is blocked.
 """
 
 from collections.abc import Sequence
@@ -16,12 +17,11 @@ from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task.events import input_taken
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import applying, eligibility, inbox, suspects
+from noeta_server.store.tasks import applying, blocks, eligibility, inbox, lifecycle, suspects
 from noeta_server.store.tasks.records import logs, pages
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import Name, TaskRow
 
-_NO_TAKER_S = 600.0
 _REVIEW_AGAIN_S = 1.0
 # A run's clean-up may take days. A forced cancel brings its review forward.
 _REVIEW_CLEAN_UP_S = 60.0
@@ -40,21 +40,25 @@ def due_for_review(db: Connection, now: float) -> list[Name]:
 
 
 def review(batch: Batch, names: Sequence[Name]) -> list[TaskRow]:
-    """Set each task's next review, and return those that the store must end."""
+    """Block the tasks that cannot go on, set the next reviews, and return the tasks that must be ended."""
     doomed = []
     for name in names:
         task = batch.tasks.get(*name)
         if task.ended:
             continue
-        if verdict := _verdict(batch, task):
+        if must_end := _must_end(batch, task):
             doomed.append(replace(task))
+        elif why := _why_blocked(batch, task):
+            _block(batch, task, why)
         soon = batch.now + _REVIEW_AGAIN_S
-        if not verdict and _clean_up_is_idle(batch, task):
+        if task.blocked:
+            task.review_at = None
+        elif not must_end and _clean_up_is_idle(batch, task):
             task.review_at = batch.now + _REVIEW_CLEAN_UP_S
         elif task.cancelled or task.takeovers >= suspects.FATAL - 1:
             task.review_at = soon
         else:
-            task.review_at = None if task.refused_at is None else max(soon, task.refused_at + _NO_TAKER_S)
+            task.review_at = None if task.refused_at is None else batch.now + batch.settings.lease_s
     return doomed
 
 
@@ -64,16 +68,22 @@ def end(batch: Batch, name: Name, state: AgentState, after_seq: int) -> int | No
     If its unread items do not fit in one append, this takes some and returns the seq to call again with.
     """
     task = batch.tasks.get(*name)
-    verdict = _verdict(batch, task) if task.last_seq == after_seq else None
-    if verdict is None:
+    if task.last_seq != after_seq or not _must_end(batch, task):
         return None
     unread = pb.Unread()
     if task.unread:
         inbox.Allowance().fill(batch, task, unread)
     more = len(unread.items) < task.unread
-    new = [input_taken(unread.items)] if more else force_end(state, unread.items, *verdict)
+    new = (
+        [input_taken(unread.items)] if more else force_end(state, unread.items, pb.TASK_STATUS_CANCELLED, "")
+    )
     if task.forced and not more:
         new[-1].task_ended.forced = True
+    _append(batch, task, new)
+    return task.last_seq if more else None
+
+
+def _append(batch: Batch, task: TaskRow, new: list[pb.Event]) -> None:
     checked = applying.check(task, new, may_end=True)
     # The store writes under an epoch of its own, which fences out the last holder.
     task.epoch += 1
@@ -81,24 +91,38 @@ def end(batch: Batch, name: Name, state: AgentState, after_seq: int) -> int | No
     applying.record(batch, task, checked)
     logs.write(batch, task, new)
     applying.settle(batch, task, checked[-1])
-    return task.last_seq if more else None
 
 
-def _verdict(batch: Batch, task: TaskRow) -> tuple[pb.TaskStatus.ValueType, str] | None:
-    """Return the status and error that the store should end the task with, or None if it should not."""
-    leased = task.runner_id is not None and (batch.takeovers_paused or not task.lease_expired(batch.now))
-    if task.ended or leased:
+def _must_end(batch: Batch, task: TaskRow) -> bool:
+    if task.ended or task.blocked or not task.cancelled or lifecycle.is_leased(batch, task):
+        return False
+    if suspects.losses(task) >= suspects.FATAL:
+        return True
+    # A run that the runners have refused cannot clean up.
+    return not _has_runner(batch, task) and (task.refused_at is not None or not _will_clean_up(batch, task))
+
+
+def _why_blocked(batch: Batch, task: TaskRow) -> pb.Blocked | None:
+    if task.blocked or task.cancelled or lifecycle.is_leased(batch, task):
         return None
-    fatal = suspects.losses(task) >= suspects.FATAL
-    if task.cancelled:
-        abandoned = fatal or not (_has_runner(batch, task) or _will_clean_up(batch, task))
-        return (pb.TASK_STATUS_CANCELLED, "") if abandoned else None
-    if fatal:
-        count = suspects.losses(task)
-        return pb.TASK_STATUS_FAILED, f"restart_limit: its runner was lost {count} times with no new result"
-    if task.refused_at is not None and task.refused_at + _NO_TAKER_S <= batch.now:
-        return pb.TASK_STATUS_FAILED, f"plugin_missing: {eligibility.refusal(batch.db, task)}"
+    if (count := suspects.losses(task)) >= suspects.FATAL:
+        message = f"Its runner was lost {count} times with no new result"
+        return pb.Blocked(
+            cause=pb.BLOCK_CAUSE_RESTART_LIMIT, message=message, version=task.claim_version or ""
+        )
+    if task.refused_at is not None and eligibility.fleet_of(batch, task.namespace).is_stranded(task):
+        message = f"Every runner that may take it has handed it back: {eligibility.refusal(batch.db, task)}"
+        return pb.Blocked(cause=pb.BLOCK_CAUSE_NEWER_LOG, message=message)
     return None
+
+
+def _block(batch: Batch, task: TaskRow, why: pb.Blocked) -> None:
+    """Calls that have started are left open, so the next runner treats them as after any other crash."""
+    losses = suspects.losses(task)
+    _append(batch, task, [pb.Event(waiting=pb.Waiting(on=pb.WAIT_ON_EXTERNAL, blocked=why))])
+    # The event counted as a result. The losses are kept so that a cancel ends the task without a runner.
+    task.takeovers = losses
+    blocks.pass_on(batch, task)
 
 
 def _will_clean_up(batch: Batch, task: TaskRow) -> bool:
@@ -122,10 +146,4 @@ def _clean_up_is_idle(batch: Batch, task: TaskRow) -> bool:
 
 
 def _has_runner(batch: Batch, task: TaskRow) -> bool:
-    return bool(
-        eligibility.eligible_runners(
-            batch.db,
-            task,
-            eligibility.live_runners(batch.db, task.namespace, batch.now - batch.settings.lease_s),
-        )
-    )
+    return bool(eligibility.fleet_of(batch, task.namespace).takers(task))

@@ -1,18 +1,17 @@
 """Choosing the tasks that a runner gets."""
 
 from contextlib import suppress
-from functools import lru_cache
-from typing import NamedTuple
+from functools import partial
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import case, exists, func, literal, null, or_, select
+from sqlalchemy import func, select
 
 from noeta_client import v1 as pb
-from noeta_server.store.db.statements import Lookup, Statement, arg
-from noeta_server.store.db.tables import CLAIMABLE_AT, events, refusals, tasks
+from noeta_server.store.db.statements import Lookup
+from noeta_server.store.db.tables import events, tasks
 from noeta_server.store.db.tables import inbox as items
-from noeta_server.store.dispatch import runners
-from noeta_server.store.tasks import inbox, lifecycle, suspects
+from noeta_server.store.dispatch import lanes, runners
+from noeta_server.store.tasks import inbox, lifecycle, suspects, versions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -39,46 +38,6 @@ _NEXT_ITEMS = Lookup(
 )
 
 
-class _Terms(NamedTuple):
-    """What one runner may be given."""
-
-    # Selects the tasks that it may claim, oldest first. The arguments are the time, 1 if expired leases may
-    # be taken over and 0 if not, the number of lost claims that rules a task out, and the most rows.
-    due: Statement
-    # The runner may hold only one task that has lost this many claims.
-    rationed_from: int
-
-
-@lru_cache(maxsize=256)
-def _terms_for(namespace: str, registration: bytes) -> _Terms:
-    registered = pb.RegisterRequest.FromString(registration)
-    refused = exists().where(
-        refusals.c.task_key == tasks.c.key,
-        refusals.c.runner_id == registered.runner.id,
-        refusals.c.incarnation == registered.runner.incarnation,
-    )
-    held = case((tasks.c.runner_id.is_(None), 0), else_=1)
-    due = Statement(
-        select(tasks)
-        .where(
-            tasks.c.namespace == namespace,
-            tasks.c.queue.in_([literal(queue) for queue in registered.queues]),
-            tasks.c.agent.in_([literal(agent.name) for agent in registered.agents] or [null()]),
-            arg(0) >= CLAIMABLE_AT,
-            held <= arg(1),
-            # A runner that asks for work is alive, so it may still be running its own tasks whose leases
-            # expired.
-            or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != registered.runner.id),
-            tasks.c.takeovers + held < arg(2),
-            ~refused,
-        )
-        .order_by(CLAIMABLE_AT)
-        .limit(arg(3))
-        .with_for_update(skip_locked=True)
-    )
-    return _Terms(due, suspects.ONE_FOR_EACH_RUNNER if registered.isolates_suspects else suspects.SUSPECT)
-
-
 def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> pb.ClaimResponse | None:
     """Try to give a runner tasks.
 
@@ -95,9 +54,11 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
         for task in given:
             lifecycle.renew_lease(batch, task)
     if not given:
-        given = _choose(batch, namespace, request, _terms_for(namespace, known.registration))
+        terms = lanes.terms_for(namespace, known.registration)
+        given = _choose(batch, namespace, request, terms)
         for task in given:
             lifecycle.grant(batch, task, runner.id, number)
+            versions.note_claim(task, terms.agents[task.agent])
     # A runner asks again as soon as it is given a task. Recording that new request at once would cost a
     # commit ahead of the task's first append, so a request that waits is recorded on a later try.
     if number > known.claim_number and (given or not new or request.wait_seconds <= 0):
@@ -105,11 +66,8 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
     return _describe(batch, given) if given else None
 
 
-def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, terms: _Terms) -> list[TaskRow]:
-    def oldest(losses_under: int, count: int) -> list[TaskRow]:
-        expiry = int(not batch.takeovers_paused)
-        return batch.tasks.adopt(terms.due.rows(batch.db, batch.now, expiry, losses_under, count))
-
+def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, terms: lanes.Terms) -> list[TaskRow]:
+    oldest = partial(lanes.oldest, batch, terms)
     count, bound = min(request.max_tasks, _MOST_TASKS), terms.rationed_from
     found = oldest(suspects.FATAL, count)
     suspect = next((task for task in found if suspects.losses(task) >= bound), None)

@@ -11,7 +11,7 @@ from noeta_client.contract.text import clip
 from noeta_client.errors import ClaimLost, InvalidRequest
 from noeta_server.store.db.statements import Statement, arg, insert_into
 from noeta_server.store.db.tables import agents, refusals, runners, tasks
-from noeta_server.store.tasks import lifecycle, suspects
+from noeta_server.store.tasks import lifecycle, suspects, versions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -19,7 +19,7 @@ _REASON_CHARS = 1000
 
 _NAMED = (runners.c.namespace == arg(0), runners.c.id == arg(1))
 _FIND = Statement(
-    select(runners.c.incarnation, runners.c.claim_number, runners.c.registration)
+    select(runners.c.incarnation, runners.c.claim_number, runners.c.registration, runners.c.seen_at)
     .where(*_NAMED)
     .with_for_update()
 )
@@ -38,6 +38,7 @@ class Known(NamedTuple):
     incarnation: int
     claim_number: int
     registration: bytes
+    seen_at: float
 
 
 def _find(batch: Batch, namespace: str, runner: pb.RunnerIdentity) -> Known | None:
@@ -70,8 +71,10 @@ def register(batch: Batch, namespace: str, request: pb.RegisterRequest) -> pb.Re
     if known is not None and known.incarnation == runner.incarnation:
         claim_number = known.claim_number
     elif known is not None:
+        _note_replaced(batch, namespace, runner.id)
         _void_claims(batch, namespace, runner.id)
     if request.replaces and request.replaces != runner.id:
+        _note_replaced(batch, namespace, request.replaces)
         batch.db.defer(_DELETE, (namespace, request.replaces))
         _void_claims(batch, namespace, request.replaces)
     batch.db.defer(_DELETE, (namespace, runner.id))
@@ -82,7 +85,17 @@ def register(batch: Batch, namespace: str, request: pb.RegisterRequest) -> pb.Re
         batch.db.defer(_DELETE_AGENT, (namespace, name))
     for name, agent in by_name.items():
         batch.db.defer(_INSERT_AGENT, (namespace, name, agent.SerializeToString()))
+    versions.register(batch, namespace, [by_name[name] for name in sorted(by_name)])
+    batch.fleets.clear()
     return pb.RegisterResponse(lease_seconds=batch.settings.lease_s)
+
+
+def _note_replaced(batch: Batch, namespace: str, runner_id: str) -> None:
+    if row := _FIND.first(batch.db, namespace, runner_id):
+        old = Known(*row)
+        versions.note_replaced(
+            batch, namespace, pb.RegisterRequest.FromString(old.registration).agents, old.seen_at
+        )
 
 
 def _void_claims(batch: Batch, namespace: str, runner_id: str) -> None:
@@ -96,6 +109,7 @@ def renew(batch: Batch, namespace: str, request: pb.RenewRequest) -> pb.RenewRes
     if known is None or Known(*known).incarnation != runner.incarnation:
         return pb.RenewResponse(lost=request.leases)
     batch.db.defer(_RENEWED, (namespace, runner.id, batch.now, runner.incarnation))
+    batch.fleets.clear()
     listed = {(lease.task_id, lease.epoch): lease for lease in request.leases}
     listed_through = request.listed_through if request.HasField("listed_through") else math.inf
     for task in held_tasks(batch, namespace, runner.id):

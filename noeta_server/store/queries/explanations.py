@@ -14,6 +14,7 @@ from noeta_client.errors import UnreadableLog
 from noeta_client.operations.blocks import blocked_finding
 from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import tasks
+from noeta_server.store.queries import version_waits
 from noeta_server.store.tasks import blocks, eligibility, pending, spending, suspects
 from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.rows import TaskRow, below
@@ -26,9 +27,11 @@ _QUOTE_CHARS = 300
 _Said = tuple[pb.FindingKind.ValueType, str, str]
 
 
-def explain(db: Connection, namespace: str, task_id: str, now: float, lease_s: float) -> pb.ExplainResponse:
+def explain(
+    db: Connection, namespace: str, task_id: str, now: float, lease_s: float, resumed_at: float
+) -> pb.ExplainResponse:
     top = successors.read_newest(db, namespace, task_id)
-    explainer = _Explainer(db, now, eligibility.live_runners(db, namespace, now - lease_s))
+    explainer = _Explainer(db, now, eligibility.Fleet(db, namespace, now, lease_s, resumed_at))
     own = list(explainer.findings(top))
     requests, _ = pending.read_page(db, pending.open_in(namespace, top), _MOST_FINDINGS)
     others = [_request(each, now) for each in requests]
@@ -75,8 +78,8 @@ def _request(request: pb.PendingRequest, now: float) -> pb.Finding:
 
 
 class _Explainer:
-    def __init__(self, db: Connection, now: float, runners: list[pb.RegisterRequest]) -> None:
-        self._db, self._now, self._runners = db, now, runners
+    def __init__(self, db: Connection, now: float, fleet: eligibility.Fleet) -> None:
+        self._db, self._now, self._fleet = db, now, fleet
 
     def findings(self, task: TaskRow) -> Iterator[pb.Finding]:
         for kind, text, remedy in self._said(task):
@@ -90,7 +93,7 @@ class _Explainer:
             yield pb.FINDING_KIND_ENDED, f"It ended {status} {self._ago(task.updated_at)}{cause}", remedy
         elif blocked := blocks.summary(task):
             finding = blocked_finding(blocked)
-            yield finding.kind, finding.text, finding.remedy
+            yield finding.kind, finding.text + version_waits.while_blocked(self._fleet, task), finding.remedy
         elif task.status == pb.TASK_STATUS_WAITING:
             yield from self._waiting(task)
         elif task.runner_id is None:
@@ -111,15 +114,17 @@ class _Explainer:
 
     def _unclaimed(self, task: TaskRow) -> _Said | None:
         """Return a finding if no live runner will take the task."""
-        if eligibility.eligible_runners(self._db, task, self._runners):
+        if self._fleet.takers(task):
             return None
         if task.refused_at is not None:
             text = f"It was handed back {self._ago(task.refused_at)}: {eligibility.refusal(self._db, task)}."
             return (
                 pb.FINDING_KIND_NO_RUNNER,
                 text,
-                "Start a runner that can run it; it fails after ten minutes",
+                "Start a runner that can run it",
             )
+        if found := version_waits.no_taker(self._fleet, task):
+            return pb.FINDING_KIND_NO_RUNNER, *found
         queue = "" if task.queue == "default" else f" --queue {shlex.quote(task.queue)}"
         text = f"No live runner hosts the agent {task.agent!r} on the queue {task.queue!r}."
         remedy = f"noeta runner APP{queue}"
@@ -129,6 +134,7 @@ class _Explainer:
 
     def _queued(self, task: TaskRow) -> _Said:
         text = f"It became ready {self._ago(task.ready_at or self._now)}, and waits for room on a runner."
+        text += version_waits.only_takers(self._fleet, task)
         if task.takeovers >= suspects.SUSPECT:
             text += f" It has lost {task.takeovers} runners in a row, so it runs apart from healthy tasks."
         return pb.FINDING_KIND_QUEUED, text, "Add runners, or raise their --concurrency"

@@ -51,6 +51,8 @@ def _summary(task: TaskRow, next_id: str | None) -> pb.Task:
         blocked=blocks.summary(task),
         first_id=task.first_id or "",
         continued_as=next_id or "",
+        version=task.agent_version or "",
+        pinned=bool(task.pinned),
     )
 
 

@@ -13,7 +13,16 @@ from noeta_client.contract.keys import successor_id
 from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import events
-from noeta_server.store.tasks import applying, budgets, creation, inbox, lifecycle
+from noeta_server.store.tasks import (
+    applying,
+    blocks,
+    budgets,
+    creation,
+    eligibility,
+    inbox,
+    lifecycle,
+    versions,
+)
 from noeta_server.store.tasks.records import logs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -95,11 +104,16 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     task.entry, task.withheld = entry.number, withheld.SerializeToString() if withheld else None
     if new:
         logs.write(batch, task, new, task.entry, task.withheld)
-        task.refused_at = None
+        if task.refused_at is not None:
+            task.refused_at = None
+            eligibility.forget_refusals(batch, task)
+        versions.note_append(batch, task, new)
         if task.status != pb.TASK_STATUS_RUNNING:
             lifecycle.resume(task)
     if closing is not None:
         applying.settle(batch, task, closing, entry.keep_claim)
+        if task.block_cause is not None:
+            blocks.pass_on(batch, task)
         if successor is not None:
             _continue(batch, task, successor, entry.successor.inbox)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import delete
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ITEM_BYTES
@@ -14,17 +13,13 @@ from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.events import is_result, is_unknown
 from noeta_server.kernel.task.usage import DROPPED_REPLY, usage_of
 from noeta_server.kernel.task.waits import requests_opened
-from noeta_server.store.db.statements import Statement, arg
-from noeta_server.store.db.tables import refusals
-from noeta_server.store.tasks import broadcasts, inbox, ledgers, lifecycle, outcomes, pending
+from noeta_server.store.tasks import broadcasts, eligibility, inbox, ledgers, lifecycle, outcomes, pending
 from noeta_server.store.tasks.records import snapshots, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
 _SUMMARY_CHARS = 1000
 _ENDINGS = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED)
-
-_FORGET_REFUSALS = Statement(delete(refusals).where(refusals.c.task_key == arg(0)))
 
 # An event that `check` has accepted: its type, the event, and the requests that it opens.
 CheckedEvent = tuple[Any, pb.Event, Sequence[pb.PendingRequest]]
@@ -154,7 +149,7 @@ def _end(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
     task.forced = ended.forced or task.forced
     snapshots.drop(batch, task)
     if task.epoch > 1:  # A refusal ends a claim, so a task that ends under its first has none.
-        batch.db.defer(_FORGET_REFUSALS, (task.key,))
+        eligibility.forget_refusals(batch, task)
     if task.open_requests:
         pending.close_call(batch, task, None)
     if task.children:

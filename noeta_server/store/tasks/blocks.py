@@ -1,4 +1,4 @@
-"""Finding the tasks that are blocked, and checking a request to resume one."""
+"""Finding the tasks that are blocked, resuming one, and passing one on to another version."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from noeta_client.errors import InvalidRequest, NotBlocked
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Lookup, arg, unindexed
 from noeta_server.store.db.tables import tasks
+from noeta_server.store.tasks import eligibility, lifecycle, suspects
 from noeta_server.store.txn.batch import Batch
-from noeta_server.store.txn.rows import TaskRow, below
+from noeta_server.store.txn.rows import TaskRow, below, path_step
 
 IS_BLOCKED = tasks.c.block_cause.is_not(None)
 
@@ -39,6 +40,36 @@ def blocked_descendant(db: AnyConnection, top: TaskRow) -> TaskRow | None:
 def blocked_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[str]:
     """Return the ids of those trees in which some descendant is blocked."""
     return {root_id for (root_id,) in _TREES.rows(db, sorted(root_ids), namespace)}
+
+
+def pass_on(batch: Batch, task: TaskRow) -> None:
+    """Record which version has just blocked a task, and give the task to another if a live one may take it.
+
+    The task is then ready again before the commit, so nobody is told that it was blocked.
+    """
+    fleet = eligibility.fleet_of(batch, task.namespace)
+    if task.block_cause != pb.BLOCK_CAUSE_NEWER_LOG:
+        # A claim that was granted before the store kept versions may have been any runner's.
+        culprits = [task.claim_version] if task.claim_version else sorted(fleet.recent_versions(task))
+        task.blocked_by = (task.blocked_by or "") + "".join(map(path_step, culprits))
+    if fleet.takers(task) or fleet.awaits_own_version(task):
+        try_again(batch, task)
+
+
+def try_again(batch: Batch, task: TaskRow) -> None:
+    """Make a blocked task ready for the versions and runners that have not turned it down."""
+    suspects.give_fresh_start(task)
+    lifecycle.make_ready(batch, task)
+    if task.refused_at is not None:
+        task.review_at = batch.now
+
+
+def resume(batch: Batch, task: TaskRow) -> None:
+    """Make a blocked task ready, even for the versions and runners that have turned it down."""
+    suspects.give_fresh_start(task)
+    eligibility.forget_refusals(batch, task)
+    task.refused_at = None
+    lifecycle.unblock(batch, task)
 
 
 def check_resume(batch: Batch, task: TaskRow, resume: pb.Resume) -> None:

@@ -12,7 +12,7 @@ from noeta_client.contract.tracing import checked_traceparent
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
-from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle
+from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle, versions
 from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
@@ -146,6 +146,7 @@ def create_successor(
     successor.parent_id, successor.root_id, successor.lineage = task.parent_id, task.root_id, task.lineage
     # A repeated create is compared with this, once the first task has been deleted.
     successor.digest = task.digest
+    versions.inherit(successor, task)
     ledgers.start(successor, created, budgets_above)
     origins.record(batch, successor)
     for body in items:
@@ -212,9 +213,9 @@ def _start(
     task = new_row(batch, next(batch.new_keys), namespace, task_id, created)
     task.epoch = retired.first_epoch(batch, namespace)
     if created.history_from:
-        forks.link(
-            batch, task.key, batch.tasks.get(namespace, created.history_from).key, created.history_through
-        )
+        source = batch.tasks.get(namespace, created.history_from)
+        forks.link(batch, task.key, source.key, created.history_through)
+        versions.inherit(task, source)
     logs.write(batch, task, [pb.Event(task_created=created)])
     if say is not None:
         inbox.add(batch, task, pb.InboxBody(message=say), by=by)

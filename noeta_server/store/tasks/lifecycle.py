@@ -40,11 +40,13 @@ def block(task: TaskRow, blocked: pb.Blocked) -> None:
     task.ready_at = task.wake_at = None
     task.block_cause, task.block_version = blocked.cause, clip(blocked.version, _KEPT_CHARS).encode()
     task.block_message = clip(blocked.message, _KEPT_CHARS).encode()
+    task.blocked_by, task.lane = task.blocked_by or "", ""
 
 
 def unblock(batch: Batch, task: TaskRow) -> None:
-    """Make a blocked task ready. Any other task is left as it is."""
+    """Make a blocked task ready, even for the versions that blocked it. Any other task is left as it is."""
     if task.blocked:
+        task.blocked_by = task.once_blocked_by = None
         make_ready(batch, task)
 
 
@@ -77,7 +79,7 @@ def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> 
 def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
     _stop_waiting(task, status)
     _drop_claim(task)
-    task.ready_at = task.review_at = None
+    task.ready_at = task.review_at = task.blocked_by = task.once_blocked_by = None
 
 
 def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:
@@ -91,6 +93,11 @@ def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> Non
     renew_lease(batch, task)
     task.epoch += 1
     task.entry, task.withheld = 0, None
+
+
+def is_leased(batch: Batch, task: TaskRow) -> bool:
+    """Whether a runner holds the task, and it may not be taken from that runner."""
+    return task.runner_id is not None and (batch.takeovers_paused or not task.lease_expired(batch.now))
 
 
 def renew_lease(batch: Batch, task: TaskRow) -> None:

@@ -12,7 +12,7 @@ from noeta_client.errors import (
     TaskEnded,
 )
 from noeta_server.kernel.task.waits import check_answer
-from noeta_server.store.tasks import applying, blocks, inbox, lifecycle, pending
+from noeta_server.store.tasks import applying, blocks, inbox, pending
 from noeta_server.store.tasks.records import blobs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
@@ -52,7 +52,7 @@ def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
         blobs.tie(batch, task, blobs.named_in(batch, task.namespace, body.message))
     elif kind == "resume":
         blocks.check_resume(batch, task, body.resume)
-        lifecycle.unblock(batch, task)
+        blocks.resume(batch, task)
     inbox.add(batch, task, body, key, caller.name)
     accepted.inbox_seq = task.inbox_seq
     return accepted

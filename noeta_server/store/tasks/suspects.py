@@ -1,7 +1,7 @@
 """Finding the task that kills its runners, by counting the claims that each task loses.
 
 A crash takes many innocent tasks with it. So a suspect is first only kept apart from healthy tasks, and then
-given a process to itself. It is given up on only if it goes on losing claims there. Any new result resets its
+given a process to itself. It is blocked only if it goes on losing claims there. Any new result resets its
 count.
 """
 
@@ -28,6 +28,12 @@ def count_lost_claim(batch: Batch, task: TaskRow, at_least: int = 0) -> None:
         task.takeovers = max(task.takeovers + 1, at_least)
     if task.takeovers >= FATAL - 1:
         task.review_at = batch.now
+
+
+def give_fresh_start(task: TaskRow) -> None:
+    """Let a task that reached the limit be claimed again, in a process of its own."""
+    if task.block_cause == pb.BLOCK_CAUSE_RESTART_LIMIT:
+        task.takeovers = ALONE
 
 
 def losses(task: TaskRow) -> int:

@@ -3,7 +3,8 @@
 Many operations share a batch, so each must raise its refusals before it changes anything.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -23,12 +24,19 @@ class Settings(NamedTuple):
 
 class Batch:
     def __init__(
-        self, connection: Connection, now: float, settings: Settings, takeovers_paused: bool
+        self,
+        connection: Connection,
+        now: float,
+        settings: Settings,
+        takeovers_paused: bool,
+        resumed_at: float = -math.inf,
     ) -> None:
         self.now = now
         self.settings = settings
         # Runners have had no chance to renew lately, so no lease counts as expired.
         self.takeovers_paused = takeovers_paused
+        # When the store last started or came back from an outage.
+        self.resumed_at = resumed_at
         # Every query goes through this, and so sees all that the batch has done so far.
         self.db = WriteBuffer(connection)
         self.tasks = IdentityMap(self.db)
@@ -37,6 +45,10 @@ class Batch:
         # Lookups that every create would otherwise repeat.
         self.known_agents: set[tuple[str, str]] = set()
         self.first_epochs: dict[str, int] = {}
+        # How many tasks requests for work have set aside for other versions.
+        self.set_aside = 0
+        # The Fleet of each namespace, once `eligibility.fleet_of` has read it.
+        self.fleets: dict[str, Any] = {}
 
 
 def scratch_batch(connection: Connection) -> Batch:

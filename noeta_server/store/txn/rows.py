@@ -59,7 +59,7 @@ class TaskRow(msgspec.Struct, gc=False):
     ready_at: float | None = None
     # When the lease of a claimed task runs out.
     lease_until: float | None = None
-    # When the janitor should next check whether the store must end the task itself.
+    # When the janitor should next check whether the store must end or block the task itself.
     review_at: float | None = None
     # When a runner first refused the task. It is cleared when a runner appends to the log.
     refused_at: float | None = None
@@ -92,6 +92,19 @@ class TaskRow(msgspec.Struct, gc=False):
     block_cause: pb.BlockCause.ValueType | None = None
     block_version: bytes | None = None
     block_message: bytes | None = None
+    # The task's own version, which is the one that last advanced it, and whether it must stay there.
+    # `pinned` is None until the task is first advanced.
+    agent_version: str | None = None
+    pinned: bool | None = None
+    # The version of the runner that claimed it last, and whether that version pins the tasks that it starts.
+    claim_version: str | None = None
+    claim_pins: bool | None = None
+    # The versions that have blocked it since it last advanced, written as `lineage` is. This is never None
+    # while it is blocked. They move to `once_blocked_by` when its own version advances it.
+    blocked_by: str | None = None
+    once_blocked_by: str | None = None
+    # Empty, unless the task has been set aside from the main queue. dispatch/lanes.py explains it.
+    lane: str = ""
 
     # These fields change with every append. None of them is indexed.
     updated_at: float = 0.0

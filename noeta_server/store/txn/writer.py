@@ -92,6 +92,11 @@ class Writer:
         self._work_waiting.set()
         await asyncio.shield(self._running)
 
+    @property
+    def resumed_at(self) -> float:
+        """When the store last started or came back from an outage. Runners could not renew before then."""
+        return self._takeovers_from - self.settings.lease_s
+
     def submit(
         self,
         run: Callable[[Batch], _T],
@@ -251,7 +256,7 @@ class Writer:
     ) -> tuple[Batch, list[_Reply]]:
         now = self.clock()
         self._takeovers_from = min(self._takeovers_from, now + self.settings.lease_s)
-        batch = Batch(db, now, self.settings, takeovers_paused=now < self._takeovers_from)
+        batch = Batch(db, now, self.settings, now < self._takeovers_from, self.resumed_at)
         if now < self._committed_at - clock_steps.NOTICED_S:
             clock_steps.move_back(batch)
         batch.tasks.lock(wanted)

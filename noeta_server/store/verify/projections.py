@@ -29,6 +29,16 @@ _SHOWN_REQUESTS = 5
 # These fields cannot be derived from the log. If they are lost, the task goes on as after a crash of its
 # runner.
 _HISTORY_OF_CLAIMS = ("claim_number", "takeovers", "entry", "withheld", "refused_at", "review_at")
+# Nor can these. A task that loses them may go to any version, unless its origin pins it.
+_VERSIONS = (
+    "agent_version",
+    "pinned",
+    "claim_version",
+    "claim_pins",
+    "blocked_by",
+    "once_blocked_by",
+    "lane",
+)
 _CLAIM = ("status", "waiting_on", "wake_at", "ready_at", "lease_until", "runner_id")
 
 _REQUESTS = Lookup(
@@ -157,14 +167,18 @@ def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
     if stored is not None and stored.epoch >= task.epoch:
         task.epoch = stored.epoch
         keep_claim = stored.last_seq == task.last_seq and _claim_fits(stored, task)
-        for name in _HISTORY_OF_CLAIMS + _CLAIM * keep_claim:
+        for name in _HISTORY_OF_CLAIMS + _VERSIONS + _CLAIM * keep_claim:
             setattr(task, name, getattr(stored, name))
         if task.status != pb.TASK_STATUS_WAITING:
             lifecycle.forget_why_waiting(task)
     elif not task.ended:
         task.epoch += _EPOCH_LEAP
-        if task.status == pb.TASK_STATUS_READY and window.rows(_REFUSED, task.key):
+        if window.rows(_REFUSED, task.key):
             task.refused_at = task.review_at = task.updated_at
+    if origin.pinned_to:
+        task.agent_version, task.pinned = origin.pinned_to, True
+    if task.blocked and task.blocked_by is None:
+        task.blocked_by = ""
     # Either time is accepted, since the clock may have been set back between the last event and the last
     # post.
     if stored is not None and stored.updated_at in (replay.logged_at, replay.posted_at or None):

@@ -15,7 +15,7 @@ from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import INBOX, LOG, Window
 from noeta_server.store.txn.batch import scratch_batch
 from noeta_server.store.txn.identity_map import IdentityMap
-from noeta_server.store.txn.rows import TaskRow
+from noeta_server.store.txn.rows import TaskRow, path_step
 from noeta_server.store.verify.recount import Recount
 
 _MOST_VIOLATIONS = 90
@@ -127,6 +127,8 @@ class Replay:
         applying.record(batch, task, checked)
         task.last_seq = recorded.seq
         lifecycle.make_ready(batch, task)
+        version = event.waiting.blocked.version
+        task.blocked_by = path_step(version) if version else None
         if closes:
             applying.settle(batch, task, checked[0])
         if task.ended:

@@ -27,6 +27,7 @@ _TAKEN = Lookup(
     ),
     fixed=1,
 )
+_PIN = Statement(update(origins).values(pinned_to=arg(1)).where(origins.c.key == arg(0)))
 _RAISE_FLOOR = Statement(update(origins).values(epoch_floor=arg(1)).where(origins.c.key == arg(0)))
 
 
@@ -43,6 +44,8 @@ class Origin(NamedTuple):
     budgets: str | None = None
     # The epoch that the task started from, or that a repair last gave it.
     epoch_floor: int = 0
+    # The version that the task is pinned to, if it is.
+    pinned_to: str | None = None
 
 
 def add(batch: Batch, origin: Origin) -> None:
@@ -82,6 +85,10 @@ def check_unused(batch: Batch, namespace: str, task_id: str) -> None:
 
 def row_missing(task_id: str) -> UnreadableLog:
     return UnreadableLog(f"Task {task_id} exists, but its row is missing; run `noeta verify --repair`")
+
+
+def pin(batch: Batch, task: TaskRow) -> None:
+    batch.db.defer(_PIN, (task.key, task.agent_version))
 
 
 def raise_floor(batch: Batch, task: TaskRow) -> None:

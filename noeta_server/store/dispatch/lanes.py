@@ -1,0 +1,156 @@
+"""Finding the oldest tasks that a runner may claim, without reading through those of other versions.
+
+Every task starts in the main lane of its agent and queue. A request for work that meets a task which its
+version may not take sets that task aside, in a lane with the others that are bound to the same versions. So
+one task of a lane shows whether a runner may take from it, and a lane that it may not take from costs it
+one row however long the lane is. A task returns to the main lane when it is claimed.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Select, case, exists, literal, null, or_, select, union_all
+
+from noeta_client import v1 as pb
+from noeta_server.store.db.statements import Statement, arg
+from noeta_server.store.db.tables import CLAIMABLE_AT, refusals, tasks
+from noeta_server.store.tasks import eligibility, suspects, versions
+from noeta_server.store.txn.batch import Batch
+from noeta_server.store.txn.parts import PART_TASKS
+from noeta_server.store.txn.rows import TaskRow
+
+_MAIN = ""
+_LANE = TaskRow.__struct_fields__.index("lane")
+# Past this many, the rest wait for a later transaction, so that other writes are not held up.
+_MOST_SET_ASIDE = 2 * PART_TASKS
+
+_IN_A_LANE = select(tasks).where(tasks.c.namespace == arg(0), CLAIMABLE_AT.is_not(None))
+_HEAD_OF_NEXT_LANE = Statement(
+    _IN_A_LANE.where(tasks.c.queue == arg(1), tasks.c.agent == arg(2), tasks.c.lane > arg(3))
+    .order_by(tasks.c.lane, CLAIMABLE_AT)
+    .limit(1)
+)
+
+
+class Terms(NamedTuple):
+    """What one runner may be given."""
+
+    namespace: str
+    queues: list[str]
+    agents: dict[str, pb.AgentInfo]
+    # Selects the due tasks of the main lanes, and one task of any other lane if there is one. The arguments
+    # are the time, 1 if expired leases may be taken over and 0 if not, the number of lost claims that rules
+    # a task out, and the most rows.
+    due: Statement
+    # Selects the due tasks of one lane. It takes the same arguments, and then the queue, agent and lane.
+    due_in_lane: Statement
+    # The runner may hold only one task that has lost this many claims.
+    rationed_from: int
+
+
+@lru_cache(maxsize=256)
+def terms_for(namespace: str, registration: bytes) -> Terms:
+    registered = pb.RegisterRequest.FromString(registration)
+    agents = {agent.name: agent for agent in registered.agents}
+    refused = exists().where(
+        refusals.c.task_key == tasks.c.key,
+        refusals.c.runner_id == registered.runner.id,
+        refusals.c.incarnation == registered.runner.incarnation,
+    )
+    held = case((tasks.c.runner_id.is_(None), 0), else_=1)
+
+    def due(*where: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
+        return (
+            select(tasks)
+            .where(
+                tasks.c.namespace == namespace,
+                *where,
+                arg(0) >= CLAIMABLE_AT,
+                held <= arg(1),
+                # A runner that asks for work is alive, so it may still be running its own tasks whose leases
+                # expired.
+                or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != registered.runner.id),
+                tasks.c.takeovers + held < arg(2),
+                ~refused,
+            )
+            .order_by(CLAIMABLE_AT)
+            .limit(arg(3))
+            .with_for_update(skip_locked=True)
+        )
+
+    hosted = (
+        tasks.c.queue.in_([literal(queue) for queue in registered.queues]),
+        tasks.c.agent.in_([literal(name) for name in agents] or [null()]),
+    )
+    aside = select(tasks).where(
+        tasks.c.namespace == namespace, *hosted, tasks.c.lane > _MAIN, CLAIMABLE_AT.is_not(None)
+    )
+    # The order is the index's own, which keeps the planner from scanning the table for a first match.
+    one_aside = aside.order_by(tasks.c.queue, tasks.c.agent, tasks.c.lane).limit(1)
+    return Terms(
+        namespace,
+        list(dict.fromkeys(registered.queues)),
+        agents,
+        Statement(
+            union_all(select(due(*hosted, tasks.c.lane == _MAIN).subquery()), select(one_aside.subquery()))
+        ),
+        Statement(due(tasks.c.queue == arg(4), tasks.c.agent == arg(5), tasks.c.lane == arg(6))),
+        suspects.ONE_FOR_EACH_RUNNER if registered.isolates_suspects else suspects.SUSPECT,
+    )
+
+
+def oldest(batch: Batch, terms: Terms, losses_under: int, count: int) -> list[TaskRow]:
+    """Lock and return up to `count` tasks that the runner may claim, oldest first."""
+    bounds = batch.now, int(not batch.takeovers_paused), losses_under
+    found, any_aside = _from_main_lanes(batch, terms, bounds, count)
+    for head in _heads_of_lanes(batch, terms) if any_aside else ():
+        if _allowed(batch, terms, head):
+            rows = terms.due_in_lane.rows(batch.db, *bounds, count, head.queue, head.agent, head.lane)
+            found += _sift(batch, terms, rows)
+    return sorted(found, key=lambda task: task.claimable_at or 0)[:count]
+
+
+def _from_main_lanes(
+    batch: Batch, terms: Terms, bounds: tuple[float, int, int], count: int
+) -> tuple[list[TaskRow], bool]:
+    """Return the tasks that may be claimed, and whether there are other lanes to look in."""
+    limit = count
+    while True:
+        rows = terms.due.rows(batch.db, *bounds, limit)
+        main = [row for row in rows if row[_LANE] == _MAIN]
+        found = _sift(batch, terms, main)
+        if len(found) >= count or len(main) < limit or batch.set_aside >= _MOST_SET_ASIDE:
+            return found, len(main) < len(rows)
+        limit = count + PART_TASKS
+
+
+def _heads_of_lanes(batch: Batch, terms: Terms) -> Iterator[TaskRow]:
+    """Yield a copy of the first task of each lane but the main ones. It is not locked."""
+    for queue in terms.queues:
+        for agent in terms.agents:
+            lane = _MAIN
+            while row := _HEAD_OF_NEXT_LANE.first(batch.db, terms.namespace, queue, agent, lane):
+                lane = row[_LANE]
+                yield TaskRow(*row)
+
+
+def _sift(batch: Batch, terms: Terms, rows: Sequence[Any]) -> list[TaskRow]:
+    """Return the tasks that the runner's versions may take, and set the others aside."""
+    allowed = []
+    for task in batch.tasks.adopt(rows):
+        if _allowed(batch, terms, task):
+            allowed.append(task)
+        else:
+            bound_to = task.agent_version, bool(task.pinned), task.blocked_by, task.once_blocked_by
+            task.lane = hashlib.sha256(repr(bound_to).encode()).hexdigest()[:16]
+            batch.set_aside += 1
+    return allowed
+
+
+def _allowed(batch: Batch, terms: Terms, task: TaskRow) -> bool:
+    version = versions.name_of(terms.agents[task.agent])
+    if eligibility.is_free_for(task, version):
+        return True
+    return eligibility.fleet_of(batch, terms.namespace).allows(task, version)
