@@ -17,7 +17,7 @@ from noeta_server.store.db.database import Database
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.db.visibility import NOT_YET
-from noeta_server.store.tasks import blocks, eligibility, lifecycle
+from noeta_server.store.tasks import blocks, eligibility, lifecycle, suspects
 from noeta_server.store.tasks.eligibility import Fleet
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.batch import Batch
@@ -106,6 +106,11 @@ def _move(batch: Batch, namespace: str, ids: Sequence[str]) -> None:
 
 
 def _block_again(batch: Batch, task: TaskRow) -> None:
+    if task.runner_id is not None:
+        lifecycle.void_claim(batch, task)
+    if task.takeovers >= suspects.FATAL:
+        # Its review is due, and will block it in the name of the version that it has just killed.
+        return
     last = pb.Event()
     with suppress(UnreadableLog):
         last = pages.read_events(batch.db, task, task.last_seq - 1).events[0].event

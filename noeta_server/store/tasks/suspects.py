@@ -32,7 +32,7 @@ def count_lost_claim(batch: Batch, task: TaskRow, at_least: int = 0) -> None:
 
 def give_fresh_start(task: TaskRow) -> None:
     """Let a task that reached the limit be claimed again, in a process of its own."""
-    if task.block_cause == pb.BLOCK_CAUSE_RESTART_LIMIT:
+    if task.takeovers >= FATAL:
         task.takeovers = ALONE
 
 
