@@ -21,7 +21,16 @@ from tests.support.servers.wire import Wire
 from tests.support.waiting import ASK, RED, Payments, asked, delegate, remind
 
 # What a task's log cannot say about its past claims.
-OF_CLAIMS = {"epoch", "entry", "claim_number", "withheld"}
+OF_CLAIMS = {
+    "epoch",
+    "entry",
+    "claim_number",
+    "withheld",
+    "agent_version",
+    "pinned",
+    "claim_version",
+    "claim_pins",
+}
 
 
 class Clock:

@@ -59,7 +59,9 @@ def write_old_rows(db):
     config = Config(attributes={"connection": db})
     config.set_main_option("script_location", str(Path(store_package.__file__).with_name("migrations")))
     command.upgrade(config, "0005")
-    blank = {each.name: each.type.python_type() for each in tasks.c if not each.nullable}
+    blank = {
+        each.name: each.type.python_type() for each in tasks.c if each.name != "lane" and not each.nullable
+    }
     blank |= {"namespace": "default", "queue": "default", "agent": "desk"}
     for key, (task_id, case) in enumerate(CASES.items(), 1):
         row = blank | {"key": key, "id": task_id}

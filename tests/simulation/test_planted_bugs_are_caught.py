@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent import calls
 from noeta_server.runner.leases import identity
-from noeta_server.store.dispatch import claims, runners
+from noeta_server.store.dispatch import lanes, runners
 from noeta_server.store.tasks import appends, applying, inbox, lifecycle
 from noeta_server.store.txn.write_buffer import WriteBuffer
 from tests.simulation.run import simulate
@@ -104,7 +104,7 @@ def planted(rule, *where_and_what, marks=()):
         planted(
             "offered_after_hand_back", WriteBuffer, "flushed_for", refusals_are_read_before_they_are_written
         ),
-        planted("live_claim_ended_by_claim", claims, "_terms_for", a_poll_takes_over_its_own_claims),
+        planted("live_claim_ended_by_claim", lanes, "terms_for", a_poll_takes_over_its_own_claims),
         planted("live_claim_ended_by_renew", runners, "renew", an_old_list_is_taken_as_current, marks=_LONG),
         planted("one_claim_for_two_runners", identity, "new_identity", the_identity_comes_with_the_image),
         planted("live_claim_ended_by_register", identity.Slot, "dead_runner", a_copied_slot_is_believed),

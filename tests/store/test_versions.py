@@ -225,8 +225,12 @@ async def test_a_task_that_kills_its_runners_is_blocked_with_its_calls_open(depl
     else:
         (runner,) = await deploy.up("v2")
     assert (await runner.one()).claimed.isolation == pb.ISOLATION_ALONE
-    await deploy.pass_time(2)
-    await kill_runners(deploy, await runner.start())
+    # A runner that is slow to come back must not earn the task another fresh start.
+    for _ in range(3):
+        await deploy.pass_time(2)
+        await deploy.pass_time(0, await runner.start())
+        claimed = await runner.claim()
+    assert claimed == []
     assert (await user.outcome(task_id)).blocked.version == runner.info["version"]
 
 
