@@ -26,7 +26,7 @@ from noeta_client.v1 import content_pb2 as noeta_dot_v1_dot_content__pb2
 from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16noeta/v1/records.proto\x12\x08noeta.v1\x1a\x16noeta/v1/content.proto\x1a\x13noeta/v1/task.proto\"\xb8\x04\n\nCoreRecord\x12\"\n\x06notice\x18\x01 \x01(\x0b\x32\x10.noeta.v1.NoticeH\x00\x12 \n\x05retry\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.RetryH\x00\x12(\n\tcontinued\x18\x03 \x01(\x0b\x32\x13.noeta.v1.ContinuedH\x00\x12-\n\x0cturn_stopped\x18\x04 \x01(\x0b\x32\x15.noeta.v1.TurnStoppedH\x00\x12+\n\x0bturn_failed\x18\x05 \x01(\x0b\x32\x14.noeta.v1.TurnFailedH\x00\x12\'\n\tturn_done\x18\x06 \x01(\x0b\x32\x12.noeta.v1.TurnDoneH\x00\x12 \n\x05spent\x18\x07 \x01(\x0b\x32\x0f.noeta.v1.SpentH\x00\x12\"\n\x06\x65rased\x18\x08 \x01(\x0b\x32\x10.noeta.v1.ErasedH\x00\x12\"\n\x06parked\x18\t \x01(\x0b\x32\x10.noeta.v1.ParkedH\x00\x12$\n\x07spawned\x18\n \x01(\x0b\x32\x11.noeta.v1.SpawnedH\x00\x12 \n\x05timer\x18\x0b \x01(\x0b\x32\x0f.noeta.v1.TimerH\x00\x12/\n\rtimer_cleared\x18\x0c \x01(\x0b\x32\x16.noeta.v1.TimerClearedH\x00\x12$\n\x07prompts\x18\r \x01(\x0b\x32\x11.noeta.v1.PromptsH\x00\x12$\n\x07plugins\x18\x0e \x01(\x0b\x32\x11.noeta.v1.PluginsH\x00\x42\x06\n\x04kind\"B\n\x0cPluginRecord\x12\x11\n\textension\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x11\n\tdata_json\x18\x03 \x01(\t\"E\n\x06Notice\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\x04kind\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tdata_json\x18\x03 \x01(\tB\x07\n\x05_kind\"\x7f\n\x05Retry\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\r\n\x05\x64\x65lay\x18\x02 \x01(\x01\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x15\n\rdrop_thinking\x18\x04 \x01(\x08\x12\x10\n\x08overflow\x18\x05 \x01(\x08\x12\r\n\x05until\x18\x06 \x01(\x01\x12\x0f\n\x07\x63\x61ll_id\x18\x07 \x01(\t\"Z\n\tContinued\x12\x13\n\x06reason\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.UsageB\t\n\x07_reason\"@\n\x0bTurnStopped\x12\x0f\n\x07partial\x18\x01 \x01(\t\x12\x0e\n\x06marker\x18\x02 \x01(\t\x12\x10\n\x08thinking\x18\x03 \x01(\t\",\n\nTurnFailed\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"y\n\x08TurnDone\x12\x13\n\x06reason\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x13\n\x06\x61nswer\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\t\n\x07_reasonB\t\n\x07_answer\"G\n\x05Spent\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x0f\n\x07purpose\x18\x03 \x01(\t\"\x16\n\x06\x45rased\x12\x0c\n\x04seqs\x18\x01 \x03(\x04\"Z\n\x06Parked\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x1c\n\x02on\x18\x02 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\x13\n\x0b\x64\x65tail_json\x18\x04 \x01(\t\"3\n\x07Spawned\x12(\n\x08\x63hildren\x18\x01 \x03(\x0b\x32\x16.noeta.v1.SpawnedChild\"?\n\x0cSpawnedChild\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x12\n\nbackground\x18\x03 \x01(\x08\"/\n\x05Timer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x0c\n\x04text\x18\x03 \x01(\t\"\x1c\n\x0cTimerCleared\x12\x0c\n\x04name\x18\x01 \x01(\t\"d\n\x07Prompts\x12+\n\x05texts\x18\x01 \x03(\x0b\x32\x1c.noeta.v1.Prompts.TextsEntry\x1a,\n\nTextsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"&\n\x07Plugins\x12\x1b\n\x04pins\x18\x01 \x03(\x0b\x32\r.noeta.v1.Pin\"L\n\x03Pin\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16noeta/v1/records.proto\x12\x08noeta.v1\x1a\x16noeta/v1/content.proto\x1a\x13noeta/v1/task.proto\"\xb8\x04\n\nCoreRecord\x12\"\n\x06notice\x18\x01 \x01(\x0b\x32\x10.noeta.v1.NoticeH\x00\x12 \n\x05retry\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.RetryH\x00\x12(\n\tcontinued\x18\x03 \x01(\x0b\x32\x13.noeta.v1.ContinuedH\x00\x12-\n\x0cturn_stopped\x18\x04 \x01(\x0b\x32\x15.noeta.v1.TurnStoppedH\x00\x12+\n\x0bturn_failed\x18\x05 \x01(\x0b\x32\x14.noeta.v1.TurnFailedH\x00\x12\'\n\tturn_done\x18\x06 \x01(\x0b\x32\x12.noeta.v1.TurnDoneH\x00\x12 \n\x05spent\x18\x07 \x01(\x0b\x32\x0f.noeta.v1.SpentH\x00\x12\"\n\x06\x65rased\x18\x08 \x01(\x0b\x32\x10.noeta.v1.ErasedH\x00\x12\"\n\x06parked\x18\t \x01(\x0b\x32\x10.noeta.v1.ParkedH\x00\x12$\n\x07spawned\x18\n \x01(\x0b\x32\x11.noeta.v1.SpawnedH\x00\x12 \n\x05timer\x18\x0b \x01(\x0b\x32\x0f.noeta.v1.TimerH\x00\x12/\n\rtimer_cleared\x18\x0c \x01(\x0b\x32\x16.noeta.v1.TimerClearedH\x00\x12$\n\x07prompts\x18\r \x01(\x0b\x32\x11.noeta.v1.PromptsH\x00\x12$\n\x07plugins\x18\x0e \x01(\x0b\x32\x11.noeta.v1.PluginsH\x00\x42\x06\n\x04kind\"B\n\x0cPluginRecord\x12\x11\n\textension\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x11\n\tdata_json\x18\x03 \x01(\t\"E\n\x06Notice\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\x04kind\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tdata_json\x18\x03 \x01(\tB\x07\n\x05_kind\"\x93\x01\n\x05Retry\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\r\n\x05\x64\x65lay\x18\x02 \x01(\x01\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x15\n\rdrop_thinking\x18\x04 \x01(\x08\x12\x10\n\x08overflow\x18\x05 \x01(\x08\x12\r\n\x05until\x18\x06 \x01(\x01\x12\x0f\n\x07\x63\x61ll_id\x18\x07 \x01(\t\x12\x12\n\nnext_model\x18\x08 \x01(\t\"Z\n\tContinued\x12\x13\n\x06reason\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.UsageB\t\n\x07_reason\"@\n\x0bTurnStopped\x12\x0f\n\x07partial\x18\x01 \x01(\t\x12\x0e\n\x06marker\x18\x02 \x01(\t\x12\x10\n\x08thinking\x18\x03 \x01(\t\",\n\nTurnFailed\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"y\n\x08TurnDone\x12\x13\n\x06reason\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x13\n\x06\x61nswer\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\t\n\x07_reasonB\t\n\x07_answer\"G\n\x05Spent\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x0f\n\x07purpose\x18\x03 \x01(\t\"\x16\n\x06\x45rased\x12\x0c\n\x04seqs\x18\x01 \x03(\x04\"Z\n\x06Parked\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x1c\n\x02on\x18\x02 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\x13\n\x0b\x64\x65tail_json\x18\x04 \x01(\t\"3\n\x07Spawned\x12(\n\x08\x63hildren\x18\x01 \x03(\x0b\x32\x16.noeta.v1.SpawnedChild\"?\n\x0cSpawnedChild\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x12\n\nbackground\x18\x03 \x01(\x08\"/\n\x05Timer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x0c\n\x04text\x18\x03 \x01(\t\"\x1c\n\x0cTimerCleared\x12\x0c\n\x04name\x18\x01 \x01(\t\"d\n\x07Prompts\x12+\n\x05texts\x18\x01 \x03(\x0b\x32\x1c.noeta.v1.Prompts.TextsEntry\x1a,\n\nTextsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"&\n\x07Plugins\x12\x1b\n\x04pins\x18\x01 \x03(\x0b\x32\r.noeta.v1.Pin\"L\n\x03Pin\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,36 +41,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLUGINRECORD']._serialized_end=718
   _globals['_NOTICE']._serialized_start=720
   _globals['_NOTICE']._serialized_end=789
-  _globals['_RETRY']._serialized_start=791
-  _globals['_RETRY']._serialized_end=918
-  _globals['_CONTINUED']._serialized_start=920
-  _globals['_CONTINUED']._serialized_end=1010
-  _globals['_TURNSTOPPED']._serialized_start=1012
-  _globals['_TURNSTOPPED']._serialized_end=1076
-  _globals['_TURNFAILED']._serialized_start=1078
-  _globals['_TURNFAILED']._serialized_end=1122
-  _globals['_TURNDONE']._serialized_start=1124
-  _globals['_TURNDONE']._serialized_end=1245
-  _globals['_SPENT']._serialized_start=1247
-  _globals['_SPENT']._serialized_end=1318
-  _globals['_ERASED']._serialized_start=1320
-  _globals['_ERASED']._serialized_end=1342
-  _globals['_PARKED']._serialized_start=1344
-  _globals['_PARKED']._serialized_end=1434
-  _globals['_SPAWNED']._serialized_start=1436
-  _globals['_SPAWNED']._serialized_end=1487
-  _globals['_SPAWNEDCHILD']._serialized_start=1489
-  _globals['_SPAWNEDCHILD']._serialized_end=1552
-  _globals['_TIMER']._serialized_start=1554
-  _globals['_TIMER']._serialized_end=1601
-  _globals['_TIMERCLEARED']._serialized_start=1603
-  _globals['_TIMERCLEARED']._serialized_end=1631
-  _globals['_PROMPTS']._serialized_start=1633
-  _globals['_PROMPTS']._serialized_end=1733
-  _globals['_PROMPTS_TEXTSENTRY']._serialized_start=1689
-  _globals['_PROMPTS_TEXTSENTRY']._serialized_end=1733
-  _globals['_PLUGINS']._serialized_start=1735
-  _globals['_PLUGINS']._serialized_end=1773
-  _globals['_PIN']._serialized_start=1775
-  _globals['_PIN']._serialized_end=1851
+  _globals['_RETRY']._serialized_start=792
+  _globals['_RETRY']._serialized_end=939
+  _globals['_CONTINUED']._serialized_start=941
+  _globals['_CONTINUED']._serialized_end=1031
+  _globals['_TURNSTOPPED']._serialized_start=1033
+  _globals['_TURNSTOPPED']._serialized_end=1097
+  _globals['_TURNFAILED']._serialized_start=1099
+  _globals['_TURNFAILED']._serialized_end=1143
+  _globals['_TURNDONE']._serialized_start=1145
+  _globals['_TURNDONE']._serialized_end=1266
+  _globals['_SPENT']._serialized_start=1268
+  _globals['_SPENT']._serialized_end=1339
+  _globals['_ERASED']._serialized_start=1341
+  _globals['_ERASED']._serialized_end=1363
+  _globals['_PARKED']._serialized_start=1365
+  _globals['_PARKED']._serialized_end=1455
+  _globals['_SPAWNED']._serialized_start=1457
+  _globals['_SPAWNED']._serialized_end=1508
+  _globals['_SPAWNEDCHILD']._serialized_start=1510
+  _globals['_SPAWNEDCHILD']._serialized_end=1573
+  _globals['_TIMER']._serialized_start=1575
+  _globals['_TIMER']._serialized_end=1622
+  _globals['_TIMERCLEARED']._serialized_start=1624
+  _globals['_TIMERCLEARED']._serialized_end=1652
+  _globals['_PROMPTS']._serialized_start=1654
+  _globals['_PROMPTS']._serialized_end=1754
+  _globals['_PROMPTS_TEXTSENTRY']._serialized_start=1710
+  _globals['_PROMPTS_TEXTSENTRY']._serialized_end=1754
+  _globals['_PLUGINS']._serialized_start=1756
+  _globals['_PLUGINS']._serialized_end=1794
+  _globals['_PIN']._serialized_start=1796
+  _globals['_PIN']._serialized_end=1872
 # @@protoc_insertion_point(module_scope)

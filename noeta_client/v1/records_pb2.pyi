@@ -170,6 +170,7 @@ class Retry(_message.Message):
     OVERFLOW_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
     CALL_ID_FIELD_NUMBER: _builtins.int
+    NEXT_MODEL_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The try that failed, from 1."""
     delay: _builtins.float
@@ -183,6 +184,8 @@ class Retry(_message.Message):
     """When the next try is due."""
     call_id: _builtins.str
     """The id of the tool call, or the number of the workflow's call. Empty for a model call."""
+    next_model: _builtins.str
+    """For an agent with several models: the one that the next try goes to."""
     def __init__(
         self,
         *,
@@ -193,10 +196,11 @@ class Retry(_message.Message):
         overflow: _builtins.bool = ...,
         until: _builtins.float = ...,
         call_id: _builtins.str = ...,
+        next_model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "call_id", b"call_id", "delay", b"delay", "drop_thinking", b"drop_thinking", "error", b"error", "overflow", b"overflow", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "call_id", b"call_id", "delay", b"delay", "drop_thinking", b"drop_thinking", "error", b"error", "next_model", b"next_model", "overflow", b"overflow", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -518,7 +522,7 @@ Global___TimerCleared: _TypeAlias = TimerCleared  # noqa: Y015
 
 @_typing.final
 class Prompts(_message.Message):
-    """The prompts that the task keeps for life, by name. "system" is the agent's own."""
+    """The prompts that the task uses from here on, by name. "system" is the agent's own."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

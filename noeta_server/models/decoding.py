@@ -55,9 +55,10 @@ class Decoder(ABC):
         self.response.message.role = pb.ROLE_ASSISTANT
         self._tools = request.tools
 
-    def take(self, event: Any) -> None:
+    def take(self, event: Any) -> bool:
+        """Return whether the event brought some of the reply, which a keep-alive does not."""
         try:
-            self.read(event)
+            return self.read(event)
         except _WRONG_SHAPE as error:
             raise _malformed(error) from None
 
@@ -69,7 +70,7 @@ class Decoder(ABC):
             raise _malformed(error) from None
 
     @abstractmethod
-    def read(self, event: Json) -> None: ...
+    def read(self, event: Json) -> bool: ...
 
     @abstractmethod
     def finish(self) -> pb.ModelResponse:

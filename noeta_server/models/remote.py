@@ -18,6 +18,9 @@ from noeta_server.models.encoding import Json
 from noeta_server.models.faults import for_the_log, provider_error
 from noeta_server.sdk.model import Model, ModelError, ReplyStream
 
+_STALL_TIMEOUT_S = 300.0
+_CONNECT_TIMEOUT_S = 5.0
+
 
 class Options(TypedDict, total=False):
     """What every adapter takes."""
@@ -26,6 +29,8 @@ class Options(TypedDict, total=False):
     context_window: int | None
     base_url: str
     api_key: str
+    # Seconds with no content, after which a try has failed.
+    stall_timeout: float
     # Top-level fields added to every request, such as {"temperature": 0}.
     extra_body: Mapping[str, object]
 
@@ -63,6 +68,9 @@ class RemoteModel(Model):
             counts = name in ("max_tokens", "context_window") and value is not None
             if counts and not (isinstance(value, int) and value > 0):
                 raise ValueError(f"{name} must be a positive number of tokens, not {value!r}")
+        self._stall_s = options.get("stall_timeout", _STALL_TIMEOUT_S)
+        if not (isinstance(self._stall_s, int | float) and 0 < self._stall_s < 1e9):
+            raise ValueError(f"stall_timeout must be a positive number of seconds, not {self._stall_s!r}")
         # A NaN in it would go out as null.
         to_exact_json({"extra_body": dict(options.get("extra_body", {}))})
         self.id, self.name = id, f"{self.provider}:{id}"
@@ -85,14 +93,29 @@ class RemoteModel(Model):
         body = msgspec.json.encode({**self.encode(request), **self._options.get("extra_body", {})})
         decoder = self.decoder(request, stream)
         try:
-            async with aclosing(self._events(body, key)) as events:
-                async for event in events:
-                    decoder.take(event)
+            await self._read_stream(body, key, decoder)
             response = decoder.reply()
         except ModelError as error:
             raise for_the_log(error, self.name, key) from None
         response.model = response.model or self.id
         return response
+
+    async def _read_stream(self, body: bytes, key: str, decoder: Decoder) -> None:
+        module, client = await self._client(key)
+        now, limit = asyncio.get_running_loop().time, self._stall_s
+        # Moving the deadline for every event would be costly, so it is set a little late and moved seldom.
+        slack, moved_at = limit / 100, now()
+        try:
+            async with (
+                asyncio.timeout(limit + slack) as deadline,
+                aclosing(self._events(module, client, body, key)) as events,
+            ):
+                async for event in events:
+                    if decoder.take(event) and now() > moved_at + slack and not deadline.expired():
+                        moved_at = now()
+                        deadline.reschedule(moved_at + limit + slack)
+        except TimeoutError:
+            raise ModelError(f"the stream sent no content for {limit:g} s", "transient") from None
 
     def _key(self) -> str:
         given = (self._options.get("api_key", ""), *(os.environ.get(v, "") for v in self.sdk.key_variables))
@@ -117,8 +140,7 @@ class RemoteModel(Model):
         # Shielded because every task that uses this model waits for the same client.
         return await asyncio.shield(self._opened[1])
 
-    async def _events(self, body: bytes, key: str) -> AsyncGenerator[Any, None]:
-        module, client = await self._client(key)
+    async def _events(self, module: Any, client: Any, body: bytes, key: str) -> AsyncGenerator[Any, None]:
         options = {} if key else {"headers": {"Authorization": module.omit}}
         try:
             # `post` takes ready bytes and yields plain JSON. The typed methods would walk the whole
@@ -149,5 +171,10 @@ class RemoteModel(Model):
 def _open(sdk: Sdk, key: str, url: str) -> tuple[Any, Any]:
     """Slow, so it runs in a thread: the import is large, and the client reads the certificate store."""
     module = importlib.import_module(sdk.module)
+    # The SDK's own limit on reads would cut a longer stall_timeout short.
+    timeout = module.Timeout(None, connect=_CONNECT_TIMEOUT_S)
     # The client insists on a key. Without one, each request leaves the header out.
-    return module, getattr(module, sdk.client)(api_key=key or "unused", base_url=url, max_retries=0)
+    client = getattr(module, sdk.client)(
+        api_key=key or "unused", base_url=url, max_retries=0, timeout=timeout
+    )
+    return module, client

@@ -25,7 +25,7 @@ from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.pickup import Pickup
 from noeta_server.runner.program import Environment, LoadPrograms, Program
 from noeta_server.runner.settings import RunnerSettings
-from noeta_server.runner.stops import Blocked, CannotRun, NeedsOwnProcess
+from noeta_server.runner.stops import Blocked, NeedsOwnProcess
 from noeta_server.telemetry import metrics, tracing
 from noeta_server.telemetry.logs import current_task, discreet_logger
 
@@ -45,7 +45,10 @@ async def open_claims(
     stack.push_async_callback(link.channel.close)
     home = (settings.home or default_home()).resolve()
     environment = Environment(settings, home, settings.workspace.resolve(), Publisher(link))
-    return Claims(identity, link, environment, await load(stack), log_type)
+    programs = await load(stack)
+    for program in programs.values():
+        program.info.version = settings.build or program.info.version
+    return Claims(identity, link, environment, programs, log_type)
 
 
 class Claims:
@@ -208,7 +211,7 @@ class Claims:
             log.check()
         except (ClaimLost, SeqConflict):
             raise
-        except (CannotRun, NewerLog) as error:
+        except NewerLog as error:
             _log.warning("task %s is handed back: %s", log.task_id, error)
             await self.release([log.lease()], str(error))
         except NeedsOwnProcess:

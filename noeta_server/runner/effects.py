@@ -72,6 +72,10 @@ class Effect(ABC, Generic[_T]):
         """How long whoever refused the try asked to be left alone."""
         return 0
 
+    def amend(self, retry: pb.Retry) -> None:
+        """A last chance to change the record of a failed try, and so the try that follows."""
+        return
+
     def describe(self, failure: Failed) -> str:
         return str(failure)
 
@@ -137,9 +141,11 @@ def next_try(effect: Effect[Any], failure: Failed) -> pb.Retry | None:
     if delay is None:
         return None
     error = clip(clean(effect.describe(failure)), events.ERROR_CHARS)
-    return pb.Retry(
+    record = pb.Retry(
         attempt=progress.failures + 1, delay=delay, until=now + delay, error=error, call_id=effect.call_id
     )
+    effect.amend(record)
+    return record
 
 
 class Running:

@@ -19,6 +19,8 @@ class RunnerSettings:
     # File tools, and a task's `cwd`, stay inside it.
     workspace: Path = field(default_factory=Path.cwd)
     queues: Sequence[str] = ("default",)
+    # Names the version of every agent and workflow that it hosts, in place of their digests.
+    build: str = ""
     listen: str = FREE_PORT
     mesh: bool = False
     tls: ServerTls | None = None

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
 from noeta_server.kernel.task.config import split_model
 from noeta_server.kernel.task.effects import Retry, check_retry
@@ -13,6 +13,8 @@ from noeta_server.sdk.names import Named, check_name
 from noeta_server.sdk.plugin import Plugin
 from noeta_server.sdk.tool import Tool
 
+OnEdit = Literal["keep", "update", "rerun", "pin"]
+
 
 @dataclass(eq=False)
 class Agent:
@@ -20,7 +22,8 @@ class Agent:
 
     name: str
     # "anthropic:ID", "openai:ID", "openai-chat:ID" or a Model. A task's config may name another.
-    model: str | Model
+    # With a list, a call that fails for a passing cause falls back on the next.
+    model: str | Model | Sequence[str | Model]
     _: KW_ONLY
     prompt: str = ""
     tools: Sequence[Tool] = ()
@@ -31,18 +34,15 @@ class Agent:
     description: str = ""
     # A folder of NAME.md files that override prompts, read as each task starts. `prompt` is named "system".
     prompt_dir: str | Path | None = None
-    # After a change of prompt or tools, a task in flight goes on as it was ("keep") or redoes its steps.
-    on_edit: Literal["keep", "rerun"] = "keep"
+    # What an open task does when a deploy changes the agent; see docs/deploys.md.
+    on_edit: OnEdit = "keep"
     # For model calls that fail for a passing cause.
     retry: Retry | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
         check_retry(self.retry, f"agent {self.name!r}")
-        if isinstance(self.model, str):
-            split_model(self.model)
-        elif not isinstance(self.model, Model):
-            raise TypeError(f"the model of agent {self.name!r} must be a name or a Model, not {self.model!r}")
+        self._check_models()
         for name in ("prompt", "description"):
             if not isinstance(value := getattr(self, name), str):
                 raise TypeError(f"the {name} of agent {self.name!r} must be text, not {type(value).__name__}")
@@ -51,12 +51,24 @@ class Agent:
         self._check_members("tools", object, "")
         if not isinstance(self.prompt_dir, str | PathLike | None):
             raise TypeError(f"the prompt_dir of agent {self.name!r} must be a path, not {self.prompt_dir!r}")
-        if self.on_edit not in ("keep", "rerun"):
-            raise ValueError(f'on_edit must be "keep" or "rerun", not {self.on_edit!r}')
+        if self.on_edit not in get_args(OnEdit):
+            raise ValueError(f'on_edit must be "keep", "update", "rerun" or "pin", not {self.on_edit!r}')
         for each in self.tools:
             if not isinstance(each, Tool):
                 name = getattr(each, "__name__", repr(each))
                 raise TypeError(f"{name}, in the tools of agent {self.name!r}, needs the @tool decorator")
+
+    def models(self) -> list[str | Model]:
+        return list(self.model) if isinstance(self.model, list | tuple) else [cast(str | Model, self.model)]
+
+    def _check_models(self) -> None:
+        if not self.models():
+            raise ValueError(f"the list of models of agent {self.name!r} is empty")
+        for each in self.models():
+            if isinstance(each, str):
+                split_model(each)
+            elif not isinstance(each, Model):
+                raise TypeError(f"the model of agent {self.name!r} must be a name or a Model, not {each!r}")
 
     def _check_members(self, field: str, kind: Any, wanted: str) -> None:
         members = getattr(self, field)

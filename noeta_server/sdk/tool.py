@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
@@ -58,6 +58,7 @@ class Options(TypedDict, total=False):
     timeout: float | None
     retry: Retry | None
     deferred: bool
+    aliases: Collection[str]
 
 
 class Tool(ABC):
@@ -70,6 +71,7 @@ class Tool(ABC):
         timeout: Seconds after which a call gets an error result.
         retry: When to try again after the tool has raised.
         deferred: The model is sent its schema only after asking for it.
+        aliases: Its earlier names, under which open tasks may still call it.
     """
 
     def __init__(
@@ -82,12 +84,16 @@ class Tool(ABC):
         timeout: float | None = None,
         retry: Retry | None = None,
         deferred: bool = False,
+        aliases: Collection[str] = (),
     ) -> None:
-        if not _NAME.fullmatch(spec.name):
-            raise ValueError(
-                f"{spec.name!r} cannot name a tool: use 1 to 64 ASCII letters, digits, _ or -, "
-                "as in @tool(name='look_up')"
-            )
+        if isinstance(aliases, str) or not isinstance(aliases, Collection):
+            raise TypeError(f"the aliases of tool {spec.name!r} must be a list of names, not {aliases!r}")
+        for name in (spec.name, *aliases):
+            if not (isinstance(name, str) and _NAME.fullmatch(name)):
+                raise ValueError(
+                    f"{name!r} cannot name a tool: use 1 to 64 ASCII letters, digits, _ or -, "
+                    "as in @tool(name='look_up')"
+                )
         if timeout is not None and not timeout > 0:
             raise ValueError(f"tool {spec.name!r}: timeout must be above 0 seconds, not {timeout}")
         check_retry(retry, f"tool {spec.name!r}")
@@ -99,6 +105,7 @@ class Tool(ABC):
         self.timeout = timeout
         self.retry = retry
         self.deferred = deferred
+        self.aliases = tuple(aliases)
 
     def __repr__(self) -> str:
         return f"<tool {self.name}>"
@@ -148,13 +155,13 @@ class FunctionTool(Tool, Generic[P, R]):
         functools.update_wrapper(self, function)
         name = function.__name__ if name is None else name
         super().__init__(ToolSpec(name, signature.description, signature.schema_json), **options)
-        self._function: Callable[..., Any] = function
+        self.function: Callable[..., Any] = function
         self._decoder = msgspec.json.Decoder(signature.arguments)
         self._takes_context = signature.takes_context
         self._is_async = inspect.iscoroutinefunction(function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = self._function(*args, **kwargs)
+        result: R = self.function(*args, **kwargs)
         return result
 
     def parse(self, input_json: str) -> dict[str, Any]:
@@ -164,8 +171,8 @@ class FunctionTool(Tool, Generic[P, R]):
         first = (ctx,) if self._takes_context else ()
         try:
             if self._is_async:
-                return await self._function(*first, **arguments)
-            result = await in_thread(functools.partial(self._function, *first, **arguments))
+                return await self.function(*first, **arguments)
+            result = await in_thread(functools.partial(self.function, *first, **arguments))
             # A plain decorator around an async function hands back its coroutine.
             return await result if inspect.isawaitable(result) else result
         except SystemExit as error:

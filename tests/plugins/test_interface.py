@@ -9,7 +9,7 @@ from noeta_server import Agent, ToolOutput, tool
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Allow, Ask, Deny, Plugin, Rewrite
 from noeta_server.startup import StartupError
-from tests.support.agents import Gate, Recording, crash, results, spoken, until, until_handed_back
+from tests.support.agents import Gate, Recording, crash, results, spoken, until
 from tests.support.logs import names
 
 
@@ -186,7 +186,7 @@ async def test_a_blocked_message_is_erased_with_its_expansion_and_every_reducer_
     assert states == [1]
 
 
-async def test_a_runner_without_a_pinned_plugin_hands_the_task_back_untouched(client, host):
+async def test_a_runner_without_a_pinned_plugin_blocks_the_task(client, host):
     gate = Gate(approval=True)
     gate.open()
     script = ScriptedModel([call("hold"), "Done."])
@@ -194,13 +194,14 @@ async def test_a_runner_without_a_pinned_plugin_hands_the_task_back_untouched(cl
     runner = await host(old)
     outcome = await client.run("a", "Go")
     await crash(runner)
-    before = len(await client.events(outcome.task_id))
-    await host(Agent("a", script, tools=[gate.tool]))
+    runner = await host(Agent("a", script, tools=[gate.tool]))
     await client.answer(outcome.task_id, outcome.pending[0].request_id, decision="allow")
-    await until_handed_back(client, outcome.task_id)
+    blocked = (await client.wait(outcome.task_id)).blocked
+    assert (blocked.cause, gate.starts) == (pb.BLOCK_CAUSE_PLUGIN_MISSING, 0)
     assert (await client.run("a", "Another")).pending
-    assert len(await client.events(outcome.task_id)) == before
+    await crash(runner)
     await host(old)
+    await client.resume(outcome.task_id)
     assert (await client.wait(outcome.task_id)).answer == "Done." and gate.starts == 1
 
 

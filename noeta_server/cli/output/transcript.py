@@ -2,6 +2,7 @@
 
 import os
 import sys
+from datetime import datetime
 from functools import partial
 
 from noeta_client import v1 as pb
@@ -10,6 +11,7 @@ from noeta_client.contract.text import from_json
 from noeta_server.cli.output.terminal import note, one_line, show_diff, write
 
 DROPPED = "[the text above was dropped]"
+_LONG_WAIT_S = 2.0
 
 
 class Transcript:
@@ -86,9 +88,7 @@ class Transcript:
         match record.WhichOneof("kind"):
             case "retry":
                 self._begin_try()
-                self._note(
-                    f"retrying in {record.retry.delay:.1f} s: {one_line(record.retry.error)}", "yellow"
-                )
+                self._note(f"{_next_try(record.retry)}: {one_line(record.retry.error)}", "yellow")
             case "turn_stopped":
                 self._settle(record.turn_stopped.partial)
                 self._note("stopped", "yellow")
@@ -127,3 +127,11 @@ class Transcript:
     def _end_line(self) -> None:
         if self._mid_line:
             self._stream("\n")
+
+
+def _next_try(retry: pb.Retry) -> str:
+    model = f" with {one_line(retry.next_model)}" if retry.next_model else ""
+    if retry.next_model and not retry.delay:
+        return f"going on{model}"
+    due = datetime.fromtimestamp(retry.until).astimezone().strftime(", at %H:%M:%S %Z") if retry.until else ""
+    return f"retrying{model} in {retry.delay:.1f} s{due if retry.delay >= _LONG_WAIT_S else ''}"

@@ -72,6 +72,10 @@ Queues = Annotated[
     list[str] | None,
     Option(metavar="NAME", envvar="NOETA_QUEUE", help="A queue to serve in place of `default`. Repeatable."),
 ]
+Build = Annotated[
+    str | None,
+    Option(metavar="NAME", envvar="NOETA_BUILD", help="Names this version of the app, such as a commit."),
+]
 LifelineDescriptor = Annotated[int | None, Option(hidden=True)]
 
 
@@ -129,6 +133,7 @@ def serve(
     concurrency: Concurrency = CONCURRENCY,
     workspace: Workspace = Path(),
     queue: Queues = None,
+    build: Build = None,
     runner_metrics: RunnerMetrics = None,
 ) -> None:
     """Run a store and a runner, as two processes."""
@@ -140,6 +145,7 @@ def serve(
         os.environ["NOETA_DB"] = options.db
     flags = [f"--home={settings.home}", f"--listen={runner_listen}", f"--concurrency={concurrency}"]
     flags += [f"--workspace={workspace}", *(f"--queue={name}" for name in queue or ())]
+    flags += [f"--build={build}"] if build else []
     flags += ["--mesh"] if options.mesh else []
     flags += net.runner_tls_flags(settings.tls)
     flags += [f"--log-format={options.log_format}", f"--metrics={runner_metrics or ''}"]
@@ -182,6 +188,7 @@ def runner(
     concurrency: Concurrency = CONCURRENCY,
     workspace: Workspace = Path(),
     queue: Queues = None,
+    build: Build = None,
     lifeline: LifelineDescriptor = None,
     metrics: RunnerMetrics = None,
     log_format: LogForm = "text",
@@ -207,6 +214,7 @@ def runner(
         home=home,
         workspace=workspace,
         queues=tuple(queue or ["default"]),
+        build=(build or "").strip(),
         listen=listen,
         concurrency=concurrency,
         mesh=mesh,

@@ -60,12 +60,10 @@ def _refusal(state: AgentState, call: ToolCall, verdict: Verdict) -> pb.Event | 
         if cause := why_not_restart(call, verdict.retry_safe and not verdict.refusal):
             return events.outcome_unknown(call.id, cause)
         return events.tool_failed(call.id, verdict.refusal) if verdict.refusal else None
-    if verdict.refusal:
-        return events.not_started(call.id, verdict.refusal)
     for approval in call.approvals:
         if approval.item is not None and not approval.allowed:
             return _declined(state, call, approval.item)
-    return None
+    return events.not_started(call.id, verdict.refusal) if verdict.refusal else None
 
 
 def _declined(state: AgentState, call: ToolCall, item: pb.InboxItem) -> pb.Event:

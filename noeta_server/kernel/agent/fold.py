@@ -147,7 +147,9 @@ def _compacted(state: AgentState, compacted: pb.Compacted) -> None:
 
 def _waiting(state: AgentState, waiting: pb.Waiting) -> None:
     task.wait(state, waiting)
-    if state.turn.phase is Phase.FINISHED and not (state.blocked or budget_message(waiting)):
+    # A finished turn stays open to its hooks while it waits for mended code, a budget or a model.
+    held_up = state.blocked or waiting.on == pb.WAIT_ON_TIMER or budget_message(waiting)
+    if state.turn.phase is Phase.FINISHED and not held_up:
         turns.close(state)
     for approval in approvals_in(waiting):
         call = state.history.calls.get(call_id_of(approval.request_id))

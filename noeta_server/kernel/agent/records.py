@@ -29,7 +29,7 @@ def record(state: AgentState, recorded: pb.ExtensionRecorded) -> None:
 
 def _steps_voided(state: AgentState, voided: pb.StepsVoided) -> None:
     state.history.replies -= state.history.conversation.void_steps(voided.from_seq)
-    state.turn = Turn(Phase.OPEN, inputs=1)
+    state.turn = Turn(Phase.OPEN, state.turn.opened_at, inputs=1)
     turns.deliver(state)
 
 
@@ -45,6 +45,7 @@ def _retry(state: AgentState, retry: pb.Retry) -> None:
         turn.overflows += 1
     else:
         turn.model_call.note_failure(retry)
+        turn.fallback = retry.next_model
 
 
 def _continued(state: AgentState, continued: pb.Continued) -> None:

@@ -22,10 +22,14 @@ class Phase(enum.IntEnum):
 
 class Turn(msgspec.Struct):
     phase: Phase = Phase.IDLE
+    # The seq at which it opened.
+    opened_at: int = 0
     inputs: int = 0
     model_calls: int = 0
     # The model call that has no reply yet, and what has gone wrong with it.
     model_call: Progress = msgspec.field(default_factory=Progress)
+    # The name of the model that it has fallen back on, if it has.
+    fallback: str = ""
     overflows: int = 0
     repaired_thinking: bool = False
     # Times that the model was asked to go on, by reason; "" is the output limit.

@@ -48,7 +48,7 @@ def close(state: AgentState) -> None:
 
 
 def _open(state: AgentState) -> None:
-    state.turn.phase = Phase.OPEN
+    state.turn.phase, state.turn.opened_at = Phase.OPEN, state.seq
     state.steering, state.queued = state.queued, []
     if marker := state.history.marker:
         add_message(state, Utterance(text_message(marker, pb.ORIGIN_SYSTEM)))

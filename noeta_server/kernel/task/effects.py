@@ -12,7 +12,9 @@ from noeta_client import v1 as pb
 
 MAX_RESTARTS = 3
 _DEFAULT_ATTEMPTS = 3
-_LONGEST_DELAY_S = 60.0
+# A wait is at most a tenth of the time spent failing so far, within these bounds. So a short outage is
+# soon seen to be over, and a day-long one adds only a few hundred tries to the log.
+_LONGEST_DELAY_S = (60.0, 600.0)
 
 _Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 
@@ -24,7 +26,8 @@ class Retry:
     Args:
         attempts: The most tries, the first included. With neither this nor `within`, three.
         within: Seconds from the first failure, after which no try starts.
-        first_delay: Seconds before the second try. Each wait doubles, up to a minute, with jitter.
+        first_delay: Seconds before the second try. Each wait doubles, with jitter, up to a minute,
+            and up to ten minutes in a long outage.
         on: The exceptions that allow another try. By default, any Exception but a ToolError.
     """
 
@@ -81,7 +84,8 @@ class Progress(msgspec.Struct, kw_only=True):
         self.retry_at = None
 
     def note_failure(self, retry: pb.Retry) -> None:
-        self.failures += 1
+        # A hook's model call records only the last of its quick tries.
+        self.failures = max(self.failures + 1, retry.attempt)
         self.failing_since = self.failing_since or max(retry.until - retry.delay, 0)
         self.retry_at = retry.until
 
@@ -100,12 +104,12 @@ def why_not_restart(progress: Progress, retry_safe: bool) -> str | None:
 def retry_delay(retry: Retry, progress: Progress, now: float, jitter: float, at_least: float) -> float | None:
     """Seconds to wait after a try that has just failed, or None if it was the last. `jitter` is 0 to 1."""
     attempts = retry.attempts or (_DEFAULT_ATTEMPTS if retry.within is None else math.inf)
-    left = math.inf if retry.within is None else (progress.failing_since or now) + retry.within - now
+    failing_for = now - (progress.failing_since or now)
+    left = math.inf if retry.within is None else retry.within - failing_for
     if progress.failures + 1 >= attempts or left <= at_least:
         return None
-    ceiling = min(
-        retry.first_delay * 2.0 ** min(progress.failures, 60), max(_LONGEST_DELAY_S, retry.first_delay)
-    )
+    longest = min(max(_LONGEST_DELAY_S[0], failing_for / 10), _LONGEST_DELAY_S[1])
+    ceiling = min(retry.first_delay * 2.0 ** min(progress.failures, 60), max(longest, retry.first_delay))
     # Callers that were all told to wait for the same time must not all come back together.
     return min(max(ceiling * (1 + jitter) / 2, at_least * (1 + jitter / 4)), left)
 

@@ -144,9 +144,9 @@ def _wave_settled(state: RunState, call: RecordedCall, settled: pb.WaveSettled) 
 
 
 def _run_started(state: RunState, started: pb.RunStarted) -> None:
-    if state.versions:
+    if state.started:
         forks.inherit(state)
-    state.versions = [started.version]
+    state.started = True
 
 
 def _input_decoded(state: RunState, decoded: pb.InputDecoded) -> None:
@@ -156,8 +156,6 @@ def _input_decoded(state: RunState, decoded: pb.InputDecoded) -> None:
 def _stream_invalidated(state: RunState, invalidated: pb.StreamInvalidated) -> None:
     place = divergence(invalidated.version, invalidated.entry)
     state.divergences[place] = state.divergences.get(place, 0) + 1
-    if state.versions[-1:] != [invalidated.version]:
-        state.versions.append(invalidated.version)
     if state.decoded is None:
         unnumbered.invalidate(state, invalidated.entry)
     for number in invalidated.calls:

@@ -94,8 +94,8 @@ class RunState(TaskState):
     notices: int = 0
     # For each name, how many new steps a person has allowed despite a conflict.
     reruns: dict[str, int] = {}
-    # The versions that have shaped the run, the present one last.
-    versions: list[str] = []
+    # A runner has begun this run, or one that it goes on from.
+    started: bool = False
     # How often each version has differed from the log after the same number of calls.
     divergences: dict[str, int] = {}
     invalidations: int = 0

@@ -20,7 +20,7 @@ class MessagesDecoder(Decoder):
         self._ending: Json = {}
         self._stopped = False
 
-    def read(self, event: Json) -> None:
+    def read(self, event: Json) -> bool:
         match event["type"]:
             case "content_block_delta":
                 block, pieces = self._blocks[event["index"]]
@@ -43,6 +43,9 @@ class MessagesDecoder(Decoder):
                 self._count(event.get("usage") or {})
             case "message_stop":
                 self._stopped = True
+            case _:
+                return False
+        return True
 
     def _count(self, usage: Json) -> None:
         """Counts are cumulative, and a later event may leave some out."""

@@ -48,7 +48,7 @@ class ChatDecoder(Decoder):
         self._open: dict[int | None, _Call] = {}
         self._reason = ""
 
-    def read(self, event: Json) -> None:
+    def read(self, event: Json) -> bool:
         if not self.response.model:
             self.response.model = clean(event.get("model") or "")
         if event.get("usage"):
@@ -63,6 +63,8 @@ class ChatDecoder(Decoder):
             for piece in delta.get("tool_calls") or ():
                 self._add_to_call(piece)
             self._reason = choice.get("finish_reason") or self._reason
+            return any(value for name, value in delta.items() if name != "role")
+        return False
 
     def _add_to_call(self, piece: Json) -> None:
         function, index = piece.get("function") or {}, piece.get("index")

@@ -27,7 +27,7 @@ class ResponsesDecoder(Decoder):
         self._refusal: str | None = None
         self._ending: Json | None = None
 
-    def read(self, event: Json) -> None:
+    def read(self, event: Json) -> bool:
         match event["type"]:
             case "response.output_text.delta":
                 self._text.add(event["delta"])
@@ -43,6 +43,9 @@ class ResponsesDecoder(Decoder):
                 raise provider_error(event["response"].get("error"))
             case "error":
                 raise provider_error(event)
+        # The others that a stalled response may repeat are "keepalive" and "response.in_progress".
+        kind: str = event["type"]
+        return kind.endswith((".delta", ".added", ".done"))
 
     def _end(self, ending: Json) -> None:
         self._ending = ending

@@ -1,13 +1,9 @@
 """An Agent as a runner holds it: plugins connected, tools indexed, opening records built once."""
 
-import hashlib
-import inspect
-import linecache
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import to_json
 from noeta_server.kernel.agent.reducers import Folding, Reducer
 from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.kernel.agent.state import AgentState
@@ -15,6 +11,7 @@ from noeta_server.kernel.task import events
 from noeta_server.kernel.task.errors import Failed
 from noeta_server.models import resolve_model
 from noeta_server.programs.agent.prompts import read_overrides
+from noeta_server.programs.agent.versions import Pins, agent_version, reducer_version
 from noeta_server.runner import user_code
 from noeta_server.sdk.agent import Agent
 from noeta_server.sdk.plugin import HOOKS, Plugin
@@ -32,24 +29,22 @@ class LoadedAgent:
         owned = [("tools", tool) for tool in agent.tools] + [
             (p.name, tool) for p in plugins for tool in p.tools
         ]
-        check_unique(f"tools of agent {agent.name!r}", [tool.name for _, tool in owned])
+        self._listed = [tool for _, tool in owned]
+        named = [(name, (owner, tool)) for owner, tool in owned for name in (tool.name, *tool.aliases)]
+        check_unique(f"tools of agent {agent.name!r}", [name for name, _ in named])
         check_unique(f"plugins of agent {agent.name!r}", [*_RESERVED, *(plugin.name for plugin in plugins)])
-        self.model = resolve_model(agent.model) if isinstance(agent.model, str) else agent.model
-        # Each with the name of the plugin that it records for.
-        self.tools: dict[str, tuple[str, Tool]] = {tool.name: (owner, tool) for owner, tool in owned}
-        self.retry = agent.retry
-        self.reruns = agent.on_edit == "rerun"
+        self.name, self.retry, self.on_edit = agent.name, agent.retry, agent.on_edit
+        # The first is the agent's own, and the others are what it falls back on.
+        self.models = [resolve_model(each) if isinstance(each, str) else each for each in agent.models()]
+        # By name and by alias, each with the name of the plugin that it records for.
+        self.tools: dict[str, tuple[str, Tool]] = dict(named)
         self.plugin_names = {plugin.name for plugin in plugins}
         self.hooks = {hook: [plugin for plugin in plugins if _overrides(plugin, hook)] for hook in HOOKS}
         self.folding = Folding(_reducer(plugin) for plugin in plugins if _overrides(plugin, "reduce"))
         self.prompts = {name: text for plugin in plugins for name, text in plugin.prompts.items()}
         self.prompts["system"] = agent.prompt
         self._specs = self._select(())
-        own = _digest(to_json([self.model.name, [tool.spec for _, tool in owned]]))
-        self.pins = pb.Plugins(
-            pins=[pb.Pin(name=agent.name, source="agent", version=own), *map(_pin, plugins)]
-        )
-        self.pins_event = events.core(plugins=self.pins)
+        self.pins = Pins(agent.name, self.models[0], self._listed, plugins)
         self._prompts_event = events.core(prompts=pb.Prompts(texts={"system": agent.prompt}))
         self._prompt_dir = Path(agent.prompt_dir).absolute() if agent.prompt_dir else None
         try:
@@ -58,18 +53,24 @@ class LoadedAgent:
             raise StartupError(f"agent {agent.name!r}: {error}") from None
         self.info = pb.AgentInfo(
             name=agent.name,
-            version=_digest(to_json(self.prompts) + str(self.pins)),
+            version=agent_version(agent, self.models, self._listed, self.pins, self.prompts),
             description=agent.description,
-            model=self.model.name,
-            tools=self.tools,
+            model=self.models[0].name,
+            tools=[tool.name for tool in self._listed],
+            pinned=agent.on_edit == "pin",
         )
 
     def prompts_event(self) -> pb.Event:
-        """What a task that starts now keeps for life. Raises ValueError for an unreadable override."""
+        """The prompts of a task that starts now. Raises ValueError for an unreadable override."""
         if self._prompt_dir is None:
             return self._prompts_event
         texts = {"system": self.prompts["system"]} | read_overrides(self._prompt_dir, self.prompts)
         return events.core(prompts=pb.Prompts(texts=texts))
+
+    def under_its_name(self, use: pb.ToolUse) -> pb.ToolUse:
+        """Hooks are shown a tool's present name, so that calling it by an alias gets round no gate."""
+        name = self.tools[use.name][1].name if use.name in self.tools else use.name
+        return use if name == use.name else pb.ToolUse(id=use.id, name=name, input_json=use.input_json)
 
     def specs(self, task: AgentState) -> tuple[ToolSpec, ...]:
         loaded = task.history.loaded
@@ -84,7 +85,8 @@ class LoadedAgent:
         return self._select(loaded) if loaded else self._specs
 
     def _select(self, loaded: Collection[str]) -> tuple[ToolSpec, ...]:
-        return tuple(tool.spec for _, tool in self.tools.values() if not tool.deferred or tool.name in loaded)
+        names = {self.tools[name][1].name for name in loaded if name in self.tools}
+        return tuple(tool.spec for tool in self._listed if not tool.deferred or tool.name in names)
 
 
 def _offered(plugin: Plugin, task: AgentState) -> set[str]:
@@ -103,20 +105,5 @@ def _overrides(plugin: Plugin, method: str) -> bool:
     return getattr(getattr(plugin, method), "__func__", None) is not getattr(Plugin, method)
 
 
-def _pin(plugin: Plugin) -> pb.Pin:
-    source = "builtin" if type(plugin).__module__.startswith("noeta_server.") else "app"
-    arguments = to_json(dict(plugin.arguments)) if plugin.arguments else ""
-    return pb.Pin(name=plugin.name, source=source, version=plugin.version, arguments_json=arguments)
-
-
 def _reducer(plugin: Plugin) -> Reducer:
-    # The module's text counts too, so that forgetting to raise `version` cannot revive a stale snapshot.
-    path = inspect.getsourcefile(plugin.reduce)
-    code = "".join(linecache.getlines(path or ""))
-    return Reducer(
-        plugin.name, tuple(plugin.folds), plugin.initial, plugin.reduce, _digest(f"{_pin(plugin)}{code}")
-    )
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return Reducer(plugin.name, tuple(plugin.folds), plugin.initial, plugin.reduce, reducer_version(plugin))

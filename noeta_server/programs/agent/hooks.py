@@ -13,6 +13,7 @@ from noeta_server.kernel.task.errors import Failed
 from noeta_server.kernel.task.events import Results
 from noeta_server.programs.agent.budgets import OverBudget
 from noeta_server.programs.agent.run import AgentRun
+from noeta_server.programs.agent.side_calls import ModelDown, can_be_put_off
 from noeta_server.runner import user_code
 from noeta_server.sdk.context import TaskView, take_recorded
 from noeta_server.sdk.plugin import Allow, Ask, Deny, Plugin, Rewrite
@@ -20,7 +21,7 @@ from noeta_server.sdk.tool import ToolOutput
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
-# The loop calls these again after a wait, so a spent budget only puts them off.
+# The loop calls these again after a wait, so a spent budget or an outage only puts them off.
 _REPEATABLE = ("before_model", "before_tool", "on_answer")
 _RETURNS: dict[str, tuple[type, ...]] = {
     "on_input": (Deny,),
@@ -45,7 +46,7 @@ async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object
             wanted = ", ".join(f"{kind.__name__}(...)" for kind in kinds)
             raise Failed(TypeError(f"it must return {wanted} or None, not a {type(result).__name__}"))
     except Failed as failure:
-        if isinstance(failure.error, OverBudget) and hook in _REPEATABLE:
+        if isinstance(failure.error, OverBudget | ModelDown) and hook in _REPEATABLE:
             raise failure.error from None
         _log.warning("%s.%s failed in task %s", plugin.name, hook, view.task_id, exc_info=failure.error)
         raise HookFailed(clip(f"{plugin.name}.{hook} failed: {failure}", events.ERROR_CHARS)) from failure
@@ -54,6 +55,7 @@ async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object
 
 async def _finish(run: AgentRun, hook: str, awaitable: Awaitable[object]) -> object:
     limit_s = None if hook == "before_model" else run.environment.settings.hook_timeout_s
+    token = can_be_put_off.set(hook in _REPEATABLE)
     try:
         async with asyncio.timeout(limit_s):
             work = user_code.run(lambda: awaitable)
@@ -61,6 +63,7 @@ async def _finish(run: AgentRun, hook: str, awaitable: Awaitable[object]) -> obj
     except TimeoutError:
         raise Failed(TimeoutError(f"it took over {limit_s:g} s")) from None
     finally:
+        can_be_put_off.reset(token)
         # An unread cancel keeps a hook from starting at all.
         if inspect.iscoroutine(awaitable) and inspect.getcoroutinestate(awaitable) == inspect.CORO_CREATED:
             awaitable.close()

@@ -7,17 +7,19 @@ from typing import Any
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent.decide import decide
 from noeta_server.kernel.agent.endings import force_end
-from noeta_server.kernel.agent.rerun import void_steps
 from noeta_server.kernel.agent.state import Phase
 from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, Post, Resume, StartTools, Step, Vet, Yield
-from noeta_server.kernel.agent.waiting import for_budget
+from noeta_server.kernel.agent.waiting import for_budget, for_retry
+from noeta_server.kernel.task import events
 from noeta_server.kernel.task.events import Results
 from noeta_server.programs.agent.budgets import OverBudget
+from noeta_server.programs.agent.deploys import check_plugins, on_pickup
 from noeta_server.programs.agent.hooks import review_answer, run_start_hooks, take_input
 from noeta_server.programs.agent.run import AgentRun
+from noeta_server.programs.agent.side_calls import ModelDown
 from noeta_server.programs.agent.steps import await_retry, call_model, park, resume_tool, run_tools
 from noeta_server.programs.agent.vetting import vet
-from noeta_server.runner.stops import Blocked, CannotRun, Interrupted
+from noeta_server.runner.stops import Interrupted
 
 _FINISHED = Phase.FINISHED
 
@@ -26,70 +28,41 @@ async def drive(run: AgentRun) -> None:
     log = run.log
     state, now = log.state, log.link.now
     try:
-        _check_plugins(run)
         await _begin(run)
         while log.held and not log.draining:
             try:
-                _check_plugins(run)
+                check_plugins(state)
                 if state.turn.phase is _FINISHED:
                     await _review(run)
                 if run.jobs.running or log.posts or log.has_input:
                     await _catch_up(run)
                     await _review(run)
-                _check_plugins(run)
+                check_plugins(state)
                 step = decide(state, run.verdicts, max(now(), run.waited_until), run.partial)
                 await _PERFORM[type(step)](run, step)
             except Interrupted:
                 await log.settle()
             except OverBudget as spent:
                 await _wait_for_budget(run, str(spent))
+            except ModelDown as down:
+                await _wait_for_model(run, down.retry)
     finally:
         if run.jobs.running:
             await run.jobs.cancel()
 
 
-def _check_plugins(run: AgentRun) -> None:
-    """No hook may judge anything by a state that its plugin failed to fold."""
-    if error := run.state.history.plugin_error:
-        raise Blocked(pb.BLOCK_CAUSE_PLUGIN_ERROR, error)
-
-
 async def _begin(run: AgentRun) -> None:
-    log, agent = run.log, run.agent
-    state = log.state
+    log, state = run.log, run.state
+    hook = "on_pickup" if state.started else "on_start"
     try:
         if run.cwd is not run.environment.workspace and not run.cwd.is_relative_to(run.environment.workspace):
             raise ValueError(f"cwd {state.config.cwd!r} is outside the runner's workspace")
-        prompts = agent.prompts_event() if agent.reruns or not state.started else None
+        changes = on_pickup(state, run.agent, log.unread)
     except ValueError as error:
         await log.commit(force_end(state, (), pb.TASK_STATUS_FAILED, f"bad_config: {error}"))
         return
-    if prompts is not None and not state.started:
-        log.stage((prompts, agent.pins_event))
-        await run_start_hooks(run, "on_start")
-        return
-    _check_pins(run)
-    if prompts is not None and state.cancel is None:
-        _rerun_if_edited(run, prompts)
-    if state.history.pins != agent.pins:
-        log.stage((agent.pins_event,))
-    await run_start_hooks(run, "on_pickup")
-
-
-def _rerun_if_edited(run: AgentRun, prompts: pb.Event) -> None:
-    state, agent = run.log.state, run.agent
-    new_prompt = dict(prompts.extension_recorded.core.prompts.texts) != state.history.prompts
-    if new_prompt or agent.pins.pins[0] not in (state.history.pins or agent.pins).pins:
-        read_only = {name for name, (_, tool) in agent.tools.items() if tool.read_only}
-        reason = "the agent's prompt changed" if new_prompt else "the agent's tools or model changed"
-        run.log.stage([*void_steps(state, read_only, reason), prompts])
-
-
-def _check_pins(run: AgentRun) -> None:
-    """A task must not go on without a plugin that it relied on, which may have been a gate."""
-    for pin in (run.log.state.history.pins or pb.Plugins()).pins:
-        if pin.source == "app" and pin.name not in run.agent.plugin_names:
-            raise CannotRun(f"the task is pinned to the plugin {pin.name!r}, which this runner lacks")
+    log.stage(changes)
+    await run_start_hooks(run, hook)
 
 
 async def _review(run: AgentRun) -> None:
@@ -130,6 +103,14 @@ async def _wait_for_budget(run: AgentRun, why: str) -> None:
         await _catch_up(run)
     else:
         await park(run, for_budget(why))
+
+
+async def _wait_for_model(run: AgentRun, retry: pb.Retry) -> None:
+    """A hook's own model call met an outage. The hook is called again after the wait."""
+    await run.log.settle()
+    run.reviewed = None
+    run.log.stage([events.core(retry=retry)])
+    await park(run, for_retry(run.state, retry.until))
 
 
 _PERFORM: dict[type[Step], Callable[[AgentRun, Any], Awaitable[None]]] = {

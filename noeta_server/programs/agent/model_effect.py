@@ -1,6 +1,6 @@
 """A model call as an effect."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from typing import TYPE_CHECKING
 
 from noeta_client import v1 as pb
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 _log = discreet_logger(__name__)
 # Each gives plugins a chance to shrink the conversation.
 _MAX_OVERFLOWS = 2
-# A provider that asks for more than this has a limit that waiting will not cure.
-_MAX_RETRY_AFTER_S = 3600.0
+# How long an outage is waited out by default. No longer Retry-After is obeyed.
+OUTAGE_S = 24 * 3600.0
 
 
 class ModelCall(Effect[pb.ModelResponse]):
@@ -35,12 +35,13 @@ class ModelCall(Effect[pb.ModelResponse]):
         self,
         log: ClaimedLog[AgentState],
         policy: Policy,
+        models: Sequence[Model],
         model: Model,
         request: ModelRequest,
         stream: ReplyStream,
         request_hash: str = "",
     ) -> None:
-        self.log, self.policy = log, policy
+        self.log, self.policy, self.models = log, policy, models
         self.model, self.request, self._stream, self._request_hash = model, request, stream, request_hash
 
     @property
@@ -83,14 +84,27 @@ class ModelCall(Effect[pb.ModelResponse]):
         return Results([events.turn_failed("llm_error", cause)])
 
     def is_passing(self, error: BaseException) -> bool:
+        curable = isinstance(error, ModelError) and error.fault in ("thinking", "overflow")
+        if self.model is not self.models[0] and not curable:
+            # A fallback's wrong key must not end a task that its own model will serve once that is back.
+            return True
         return (
             isinstance(error, ModelError)
             and error.fault == "transient"
-            and self.retry_after(error) <= _MAX_RETRY_AFTER_S
+            and self.retry_after(error) <= OUTAGE_S
         )
 
     def retry_after(self, error: BaseException) -> float:
-        return (error.retry_after or 0) if isinstance(error, ModelError) else 0
+        """It binds only the model that sent it, and with several the next try goes to another."""
+        return (error.retry_after or 0) if isinstance(error, ModelError) and len(self.models) == 1 else 0
+
+    def amend(self, retry: pb.Retry) -> None:
+        """The next model is tried at once. Only after the last comes a wait, and then the first again."""
+        if len(self.models) > 1:
+            place = (self.models.index(self.model) + 1) % len(self.models)
+            retry.next_model = self.models[place].name
+            if place:
+                retry.until, retry.delay = retry.until - retry.delay, 0
 
     def describe(self, failure: Failed) -> str:
         return message_of(failure.error) if isinstance(failure.error, ModelError) else str(failure)
@@ -101,3 +115,8 @@ class ModelCall(Effect[pb.ModelResponse]):
             return ModelError(self.describe(failure), error.fault, retry_after=error.retry_after)
         _log.warning("the model of task %s raised", self.log.task_id, exc_info=error)
         return ModelError(self.describe(failure))
+
+
+def model_named(models: Sequence[Model], name: str) -> Model:
+    """The first model stands in for a fallback that a deploy has removed."""
+    return next((model for model in models if model.name == name), models[0])

@@ -1,6 +1,6 @@
 """One agent task while a runner holds it: what its steps, hooks and tools share."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -15,12 +15,11 @@ from noeta_server.models import Model, resolve_model
 from noeta_server.programs.agent.definition import LoadedAgent
 from noeta_server.programs.agent.images import Images
 from noeta_server.programs.agent.jobs import Jobs
+from noeta_server.programs.agent.model_effect import OUTAGE_S, model_named
 from noeta_server.programs.agent.side_calls import complete_aside
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.program import Environment
 from noeta_server.sdk.context import SpawnRefused
-
-_MODEL_ATTEMPTS = 9
 
 
 class AgentRun:
@@ -54,9 +53,14 @@ class AgentRun:
     def now(self) -> float:
         return self.log.link.now()
 
+    def models(self) -> Sequence[Model]:
+        """A task that names a model of its own has no fallbacks."""
+        name, models = self.state.config.model, self.agent.models
+        return (resolve_model(name),) if name and name != models[0].name else models
+
     def model(self) -> Model:
-        name = self.state.config.model
-        return resolve_model(name) if name and name != self.agent.model.name else self.agent.model
+        models, fallback = self.models(), self.state.turn.fallback
+        return model_named(models, fallback) if fallback else models[0]
 
     def request(self) -> ModelRequest:
         state = self.state
@@ -90,7 +94,7 @@ class AgentRun:
 
     async def complete(self, request: ModelRequest) -> pb.ModelResponse:
         return await complete_aside(
-            self.log, self.model_policy, self.model(), await self.images.fill(request)
+            self.log, self.model_policy, self.models(), self.model(), await self.images.fill(request)
         )
 
     async def spawn(self, child: pb.NewChild, call_id: str, *, background: bool) -> None:
@@ -106,4 +110,4 @@ class AgentRun:
 
 @cache
 def _model_policy(retry: Retry | None, first_delay_s: float) -> Policy:
-    return Policy(retry_safe=True, retry=retry or Retry(_MODEL_ATTEMPTS, first_delay=first_delay_s))
+    return Policy(retry_safe=True, retry=retry or Retry(within=OUTAGE_S, first_delay=first_delay_s))

@@ -1,6 +1,9 @@
 """Model calls that a hook or a tool makes outside the conversation."""
 
 import asyncio
+from collections.abc import Sequence
+from contextvars import ContextVar
+from copy import copy
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent.request import ModelRequest
@@ -9,10 +12,24 @@ from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed
 from noeta_server.programs.agent.budgets import check_budget
-from noeta_server.programs.agent.model_effect import ModelCall
+from noeta_server.programs.agent.model_effect import ModelCall, model_named
 from noeta_server.runner import effects
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.sdk.model import Model, ModelError
+
+# True inside a hook that the loop can call again, which therefore need not hold its claim while it waits.
+can_be_put_off: ContextVar[bool] = ContextVar("can_be_put_off", default=False)
+# Any other caller holds its claim, so it is given up on after this many tries, or for a longer wait.
+_MOST_TRIES = 9
+_LONGEST_WAIT_S = 75.0
+
+
+class ModelDown(Exception):
+    """The model is failing for a passing cause. If this reaches the loop, the task parks."""
+
+    def __init__(self, retry: pb.Retry) -> None:
+        super().__init__(retry.error)
+        self.retry = retry
 
 
 class _Unwatched:
@@ -23,35 +40,50 @@ class _Unwatched:
 class _SideCall(ModelCall):
     """Its caller waits for it, so its tries are counted here and not in the log."""
 
-    def __init__(
-        self, log: ClaimedLog[AgentState], policy: Policy, model: Model, request: ModelRequest
-    ) -> None:
-        super().__init__(log, policy, model, request, _Unwatched())
-        self._progress = Progress()
+    tries: Progress
 
     @property
     def progress(self) -> Progress:
-        return self._progress
+        return self.tries
 
 
 async def complete_aside(
-    log: ClaimedLog[AgentState], policy: Policy, model: Model, request: ModelRequest
+    log: ClaimedLog[AgentState], policy: Policy, models: Sequence[Model], model: Model, request: ModelRequest
 ) -> pb.ModelResponse:
-    """Its cost is committed whatever its caller does with the reply. Raises ModelError."""
-    result = await log.commit_aside(side_call=model.name)
-    check_budget(result)
-    if result.withheld == pb.WITHHELD_NO_PRICE:
-        raise ModelError(result.detail)
-    call = _SideCall(log, policy, model, request)
+    """Its cost is committed whatever its caller does with the reply. Raises ModelError or ModelDown."""
+    call, parks = _SideCall(log, policy, models, model, request, _Unwatched()), can_be_put_off.get()
+    # A hook that is called again after a wait goes on counting from the tries that the log has.
+    call.tries = copy(log.state.turn.model_call) if parks else Progress()
+    await _check_allowed(log, model)
     while True:
         try:
             response = await effects.try_once(call)
         except Failed as failure:
-            if (retry := effects.next_try(call, failure)) is None:
+            retry = effects.next_try(call, failure)
+            if (
+                retry
+                and parks
+                and retry.delay
+                and (retry.delay > effects.HOLD_S or retry.attempt >= _MOST_TRIES)
+            ):
+                raise ModelDown(retry) from None
+            if retry is None or (
+                not parks and (retry.attempt >= _MOST_TRIES or retry.delay > _LONGEST_WAIT_S)
+            ):
                 raise call.error_of(failure) from failure.error
-            call.progress.note_failure(retry)
+            call.tries.note_failure(retry)
             await asyncio.sleep(retry.delay)
+            if retry.next_model:
+                call.model = model_named(models, retry.next_model)
+                await _check_allowed(log, call.model)
         else:
-            spent = pb.Spent(model=model.name, usage=response.usage, purpose=request.purpose)
+            spent = pb.Spent(model=call.model.name, usage=response.usage, purpose=request.purpose)
             await log.commit_aside([events.core(spent=spent)])
             return response
+
+
+async def _check_allowed(log: ClaimedLog[AgentState], model: Model) -> None:
+    result = await log.commit_aside(side_call=model.name)
+    check_budget(result)
+    if result.withheld == pb.WITHHELD_NO_PRICE:
+        raise ModelError(result.detail)

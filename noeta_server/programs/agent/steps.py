@@ -7,10 +7,12 @@ from noeta_server.kernel.agent import waiting
 from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, Resume, StartTools
 from noeta_server.kernel.task import events
 from noeta_server.programs.agent.budgets import check_budget
+from noeta_server.programs.agent.deploys import new_prompts
 from noeta_server.programs.agent.hooks import run_turn_hooks
 from noeta_server.programs.agent.model_effect import ModelCall
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.programs.agent.tool_effect import ToolRun
+from noeta_server.programs.agent.vetting import refuse_unknown_tools
 from noeta_server.runner import effects
 from noeta_server.runner.live import LiveReply
 from noeta_server.runner.stops import Interrupted
@@ -20,6 +22,8 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
     log, state, run.partial = run.log, run.state, None
     # When nothing has happened since a try failed, the same request is sent again under the same intent.
     again = state.seq == run.retry_seq
+    if not state.turn.model_calls and run.agent.on_edit == "update":
+        log.stage(new_prompts(state, run.agent))
     if not again and run.agent.hooks["before_model"] and not await run_turn_hooks(run, "before_model"):
         return
     try:
@@ -29,7 +33,7 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
         return
     request, live = run.request(), LiveReply(run.environment.publisher, log.task_id)
     request_hash = run.hasher.digest(model.name, request, state.history.conversation.rewrites)
-    call = ModelCall(log, run.model_policy, model, request, live, request_hash)
+    call = ModelCall(log, run.model_policy, run.models(), model, request, live, request_hash)
     if (result := await effects.start(log, () if again else (call,))).withheld:
         check_budget(result)
         if result.withheld == pb.WITHHELD_NO_PRICE:
@@ -47,7 +51,8 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
         raise
     finally:
         live.close()
-    run.retry_seq = state.seq if call.progress.failures > failures else 0
+    run.retry_seq = state.seq if call.progress.failures > failures and len(call.models) == 1 else 0
+    refuse_unknown_tools(run)
 
 
 async def run_tools(run: AgentRun, step: StartTools) -> None:

@@ -112,9 +112,10 @@ class ToolRun(Effect[_Ending]):
         )
 
     async def _after_hooks(self, output: ToolOutput, recorded: list[Results]) -> ToolOutput:
+        use = self._run.agent.under_its_name(self._call.use)
         for plugin in self._run.agent.hooks["after_tool"]:
             try:
-                changed, results = await call_hook(self._run, plugin, "after_tool", self._call.use, output)
+                changed, results = await call_hook(self._run, plugin, "after_tool", use, output)
                 # A hook that returned nothing may still have changed the output in place.
                 output = user_code.call(checked_output, changed or output)
             except (HookFailed, Failed) as failure:

@@ -10,6 +10,7 @@ from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, to_json
 from noeta_server.kernel.agent.state import ToolCall
 from noeta_server.kernel.agent.steps import Verdict, Vet
+from noeta_server.kernel.task import events
 from noeta_server.kernel.task.errors import Failed, message_of
 from noeta_server.programs.agent.hooks import HookFailed, call_hook
 from noeta_server.programs.agent.run import AgentRun
@@ -29,7 +30,7 @@ async def vet(run: AgentRun, step: Vet) -> None:
     if tool is None or use.HasField("invalid_input"):
         run.verdicts[call.id] = Verdict(use, refusal=_unusable(run, use, tool))
         return
-    verdict = Verdict(use, tool.read_only, tool.retry_safe or tool.read_only)
+    verdict = Verdict(run.agent.under_its_name(use), tool.read_only, tool.retry_safe or tool.read_only)
     context = ToolContext(run, owner, call.id)
     try:
         _read_arguments(tool, context, verdict)
@@ -43,6 +44,13 @@ async def vet(run: AgentRun, step: Vet) -> None:
     elif verdict.show:
         verdict.show = _displayable(verdict.show)
     run.verdicts[call.id] = verdict
+
+
+def refuse_unknown_tools(run: AgentRun) -> None:
+    """These results commit with the reply, so a later version knows that each open call once had a tool."""
+    calls, tools = run.state.history.calls, run.agent.tools
+    if unknown := [call.use for call in calls.values() if call.use.name not in tools]:
+        run.log.stage([events.not_started(use.id, _unusable(run, use, None)) for use in unknown])
 
 
 def _read_arguments(tool: Tool, context: ToolContext, verdict: Verdict) -> None:

@@ -7,7 +7,7 @@ from noeta_server.programs.workflow.pending import PendingCall
 from noeta_server.programs.workflow.run import Run
 from noeta_server.programs.workflow.steps import Steps
 from noeta_server.runner import effects
-from noeta_server.runner.stops import Blocked, CannotRun, NeedsOwnProcess
+from noeta_server.runner.stops import Blocked, NeedsOwnProcess
 from noeta_server.sdk.workflow.requests import Step, WavePlan
 
 _MAX_STAGED = 1_000
@@ -37,7 +37,7 @@ class Driver:
                     await self._wait()
                 elif len(log.staged) > _MAX_STAGED:
                     await log.commit()
-        except (Blocked, CannotRun, NeedsOwnProcess):
+        except (Blocked, NeedsOwnProcess):
             await self._finish_steps()
             raise
         finally:
@@ -63,8 +63,6 @@ class Driver:
         if replay.finished and replay.outcome is not None:
             if self._steps.running:
                 return False
-            if replay.unused.standing:
-                edits.check_version(run)
             await endings.end(self._log, replay.outcome)
             return True
         return (
@@ -95,7 +93,6 @@ class Driver:
 
     def _block_on(self, error: object) -> None:
         assert isinstance(error, BaseException)
-        edits.check_version(self._run)
         message = f"its replay raised before it reached the end of the log: {endings.explain(error)}"
         raise Blocked(pb.BLOCK_CAUSE_REPLAY_ERROR, message)
 

@@ -16,7 +16,7 @@ from noeta_server.programs.workflow import waves
 from noeta_server.programs.workflow.inspection import first_change
 from noeta_server.programs.workflow.pending import PendingCall
 from noeta_server.programs.workflow.run import Run
-from noeta_server.runner.stops import Blocked, CannotRun
+from noeta_server.runner.stops import Blocked
 from noeta_server.sdk.workflow.requests import Step, WavePlan
 
 # Inputs from outside may change once or twice under the same code; more is code that never repeats itself.
@@ -26,10 +26,9 @@ _NAME_CHARS = 100
 
 
 async def reconcile(run: Run, new: Sequence[PendingCall]) -> None:
-    """Call this before any of the new calls is opened. Raises Blocked or CannotRun."""
+    """Call this before any of the new calls is opened. Raises Blocked."""
     unused = run.replay.unused
     if unused.standing:
-        check_version(run)
         _check_steps(run, [each for each in new if isinstance(each.request, Step)])
     for pending in new if unused.standing or run.state.tasks.spare else ():
         request, kind = pending.request, pending.keys[0][0]
@@ -40,12 +39,6 @@ async def reconcile(run: Run, new: Sequence[PendingCall]) -> None:
                 _invalidate(run, [replaced], _difference(replaced, request.opening), pending.ordinal)
         elif kind in ("sleep", "approval") and (replaced := next(unused.of_kind(kind), None)):
             _invalidate(run, [replaced], f"{_describe(replaced)} now has other input", pending.ordinal)
-
-
-def check_version(run: Run) -> None:
-    versions = run.state.versions
-    if run.version != versions[-1] and run.version in versions:
-        raise CannotRun(f"the run has moved from this runner's version of it to {versions[-1]}")
 
 
 def _check_steps(run: Run, steps: Sequence[PendingCall]) -> None:
@@ -136,7 +129,6 @@ async def stop_leftovers(run: Run) -> bool:
         call for kind in ("wave", "approval") for call in unused.of_kind(kind) if call.finished_at is None
     ]
     if calls:
-        check_version(run)
         _invalidate(run, calls, f"the code no longer waits for {_describe(calls[0])}", run.replay.calls_made)
     await waves.drop(run, [task for task in run.state.tasks.spares() if task.live and not task.dropped])
     return run.state.seq != seq

@@ -19,7 +19,11 @@ class WorkflowProgram(Program[RunState]):
     def __init__(self, workflow: Workflow) -> None:
         self._workflow, self.apply = workflow, fold.apply
         self.info = pb.AgentInfo(
-            name=workflow.name, version=workflow.version, description=workflow.description, workflow=True
+            name=workflow.name,
+            version=workflow.version,
+            description=workflow.description,
+            workflow=True,
+            pinned=workflow.on_edit == "pin",
         )
 
     async def drive(
@@ -27,7 +31,7 @@ class WorkflowProgram(Program[RunState]):
     ) -> None:
         state, workflow = log.state, self._workflow
         if log.committed == 1:
-            log.stage([record(run_started=pb.RunStarted(version=workflow.version))])
+            log.stage([record(run_started=pb.RunStarted(version=self.info.version))])
         while log.held and not log.draining:
             await log.catch_up()
             if state.cancel is not None and not state.calls:
@@ -35,7 +39,7 @@ class WorkflowProgram(Program[RunState]):
             elif state.input is None and workflow.takes_input:
                 await log.commit([pb.Event(waiting=pb.Waiting(on=pb.WAIT_ON_INPUT))])
             else:
-                await Driver(Run(log, workflow.version, self._replay(task))).drive()
+                await Driver(Run(log, self.info.version, self._replay(task))).drive()
 
     def _replay(self, task: LoadedTask[RunState]) -> Replay:
         """The one that is suspended here, unless some of what it went through has since become void."""

@@ -5,7 +5,7 @@ import inspect
 import linecache
 import typing
 from collections.abc import Awaitable, Callable
-from typing import Any, overload
+from typing import Any, Literal, get_args, overload
 
 from noeta_client.codec.form import parse_exactly
 from noeta_client.contract.text import to_json
@@ -14,14 +14,22 @@ from noeta_server.sdk.names import check_name
 from noeta_server.sdk.workflow.context import WorkflowContext
 
 Function = Callable[..., Awaitable[Any]]
+OnEdit = Literal["replay", "pin"]
 
 
 class Workflow:
     """A runner hosts it, and clients start it by name, as they do an agent."""
 
-    def __init__(self, function: Function, name: str | None = None, version: str = "") -> None:
+    def __init__(
+        self, function: Function, name: str | None = None, version: str = "", on_edit: OnEdit = "replay"
+    ) -> None:
         self.name = name or function.__name__
         check_name(self.name)
+        if on_edit not in get_args(OnEdit):
+            raise ValueError(
+                f'the on_edit of workflow {self.name} must be "replay" or "pin", not {on_edit!r}'
+            )
+        self.on_edit = on_edit
         parameters = list(inspect.signature(function).parameters)
         if not inspect.iscoroutinefunction(function) or len(parameters) not in (1, 2):
             raise TypeError(f"the workflow {self.name} must be `async def {self.name}(ctx, text)`")
@@ -67,11 +75,22 @@ def _filled(value: Any, defaults: Any) -> Any:
 
 
 @overload
-def workflow(function: Function, /, *, name: str | None = None, version: str = "") -> Workflow: ...
+def workflow(
+    function: Function, /, *, name: str | None = None, version: str = "", on_edit: OnEdit = "replay"
+) -> Workflow: ...
 @overload
-def workflow(*, name: str | None = None, version: str = "") -> Callable[[Function], Workflow]: ...
-def workflow(function: Function | None = None, /, *, name: str | None = None, version: str = "") -> object:
+def workflow(
+    *, name: str | None = None, version: str = "", on_edit: OnEdit = "replay"
+) -> Callable[[Function], Workflow]: ...
+def workflow(
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    version: str = "",
+    on_edit: OnEdit = "replay",
+) -> object:
     """Make a workflow of an `async def`. `version` defaults to a digest of its source file."""
     if function is None:
-        return lambda later: Workflow(later, name, version)
-    return Workflow(function, name, version)
+        return lambda later: Workflow(later, name, version, on_edit)
+    return Workflow(function, name, version, on_edit)

@@ -8,7 +8,7 @@ from tests.support.workflows import records
 
 
 @pytest.mark.parametrize("on_edit", ["keep", "rerun"])
-async def test_rerun_voids_steps_back_to_the_last_effect_and_keeps_messages(client, host, on_edit):
+async def test_rerun_voids_steps_of_the_open_turn_only(client, host, on_edit):
     pay, look, send = Gate("pay"), Gate("look", read_only=True), Gate("send", approval=True)
     for gate in (pay, look, send):
         gate.open()
@@ -29,6 +29,6 @@ async def test_rerun_voids_steps_back_to_the_last_effect_and_keeps_messages(clie
     if on_edit == "keep":
         assert (outcome.answer, model.requests[0].system, voided) == ("Sent.", "old", [])
     else:
-        assert spoken(model.requests[0].messages) == ["Pay", "pay()", "-> pay finished", "Now send"]
+        assert spoken(model.requests[0].messages) == ["Pay", "pay()", "-> pay finished", "Paid.", "Now send"]
         assert (model.requests[0].system, len(voided), pay.starts, send.starts) == ("new", 1, 1, 0)
     assert (await client.get(task_id)).status == pb.TASK_STATUS_WAITING

@@ -114,8 +114,8 @@ async def test_a_refusal_fails_the_turn_and_runs_nothing(client, host):
     assert "ToolStarted" not in names(await client.events(outcome.task_id))
 
 
-@pytest.mark.parametrize(("failures", "status", "retries"), [(2, "done", 2), (99, "failed", 8)])
-async def test_transient_errors_are_retried_eight_times(client, host, failures, status, retries):
+@pytest.mark.parametrize(("failures", "status", "retries"), [(2, "done", 2), (12, "done", 12)])
+async def test_transient_errors_are_retried(client, host, failures, status, retries):
     tries = itertools.count()
 
     async def flaky(request):

@@ -2,7 +2,7 @@ import itertools
 
 from noeta_client import v1 as pb
 from noeta_server import workflow
-from tests.support.agents import crash, until_handed_back
+from tests.support.agents import crash
 from tests.support.workflows import Echo, parked, records, tasks
 
 
@@ -80,31 +80,6 @@ async def test_a_void_approval_is_withdrawn(client, host):
     await host(flow("New?"))
     await client.signal(task_id, "wake")
     assert [request.prompt for request in (await client.wait(task_id)).pending] == ["New?"]
-
-
-async def test_a_runner_on_code_that_the_run_has_left_hands_it_back(client, host):
-    def flow(version):
-        async def flow(ctx):
-            await ctx.step(f"step {version}", str, read_only=True)
-            return await ctx.signal("go")
-
-        return workflow(flow, version=version)
-
-    runner = await host(flow("1"))
-    task_id = await client.create("flow", "Go")
-    seq = await parked(client, task_id)
-    await crash(runner)
-    runner = await host(flow("2"))
-    await client.signal(task_id, "wake")
-    seq = await parked(client, task_id, after=seq)
-    await crash(runner)
-    await host(flow("1"))
-    await client.signal(task_id, "go", "gone")
-    await until_handed_back(client, task_id)
-    await parked(client, await client.create("flow", "Behind it in the queue"))
-    assert (await client.get(task_id)).last_seq == seq
-    await host(flow("2"))
-    assert (await client.wait(task_id)).answer == "gone"
 
 
 async def test_a_workflow_that_diverges_on_every_replay_is_blocked_and_names_the_step(client, host):
