@@ -339,6 +339,13 @@ from .blob_service_pb2 import (
     GetBlobRequest,
     GetBlobResponse,
 )
+from .check_service_pb2 import (
+    ListOpenTasksRequest,
+    ListOpenTasksResponse,
+    OpenTask,
+    GetCostRequest,
+    GetCostResponse,
+)
 from .http_pb2 import (
     NewTask,
     NewFork,
@@ -681,6 +688,11 @@ __all__ = [
     "PutBlobResponse",
     "GetBlobRequest",
     "GetBlobResponse",
+    "ListOpenTasksRequest",
+    "ListOpenTasksResponse",
+    "OpenTask",
+    "GetCostRequest",
+    "GetCostResponse",
     "NewTask",
     "NewFork",
     "CreatedTask",

@@ -44,6 +44,7 @@ _PANELS = {
         "store": "serve.servers.store",
         "runner": "serve.servers.runner",
         "console": "admin.console.console",
+        "check": "check.command.check",
         "verify": "admin.verify.verify",
         "token": "admin.tokens.app",
     },

@@ -15,6 +15,7 @@ from noeta_server.rpc.access.roles import rule_for
 from noeta_server.rpc.home_files import default_token, withdraw_address, write_private
 from noeta_server.rpc.services.admin_service import AdminService
 from noeta_server.rpc.services.blob_service import BlobService
+from noeta_server.rpc.services.check_service import CheckService
 from noeta_server.rpc.services.claim_service import ClaimService
 from noeta_server.rpc.services.schedule_service import ScheduleService
 from noeta_server.rpc.services.session_service import SessionService
@@ -129,6 +130,7 @@ def _services(store: Store, keyring: Keyring, streams: Streams, live: LiveHub) -
         ("noeta.v1.StoreService", StoreService(store, Following(store, streams, live))),
         ("noeta.v1.ClaimService", ClaimService(store, streams, live)),
         ("noeta.v1.BlobService", BlobService(store)),
+        ("noeta.v1.CheckService", CheckService(store)),
         ("noeta.v1.ScheduleService", ScheduleService(store)),
         ("noeta.v1.AdminService", AdminService(store, keyring)),
     ]

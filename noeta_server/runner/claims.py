@@ -23,7 +23,7 @@ from noeta_server.runner.link import Link
 from noeta_server.runner.live import Publisher
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.pickup import Pickup
-from noeta_server.runner.program import Environment, LoadPrograms, Program
+from noeta_server.runner.program import Environment, LoadPrograms, Program, name_versions
 from noeta_server.runner.settings import RunnerSettings
 from noeta_server.runner.stops import Blocked, NeedsOwnProcess
 from noeta_server.telemetry import metrics, tracing
@@ -46,8 +46,7 @@ async def open_claims(
     home = (settings.home or default_home()).resolve()
     environment = Environment(settings, home, settings.workspace.resolve(), Publisher(link))
     programs = await load(stack)
-    for program in programs.values():
-        program.info.version = settings.build or program.info.version
+    name_versions(programs, settings.build)
     return Claims(identity, link, environment, programs, log_type)
 
 

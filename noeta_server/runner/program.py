@@ -72,5 +72,11 @@ class Program(ABC, Generic[_State]):
         """A result for each effect that has none, for when the task is ended from outside the program."""
 
 
+def name_versions(programs: Mapping[str, Program[Any]], build: str) -> None:
+    """A build's name, if there is one, takes the place of each program's own version."""
+    for program in programs.values():
+        program.info.version = build or program.info.version
+
+
 # Connects what the programs need, until the stack is closed, and returns them by name.
 LoadPrograms = Callable[[AsyncExitStack], Awaitable[Mapping[str, Program[Any]]]]

@@ -24,7 +24,7 @@ from noeta_server.store.db.opening import open_database
 from noeta_server.store.db.shared_reads import SharedReads
 from noeta_server.store.dispatch import claims, runners, schedules
 from noeta_server.store.janitor import Janitor
-from noeta_server.store.queries import backlog, explanations, listings
+from noeta_server.store.queries import backlog, explanations, listings, open_tasks
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.tasks import (
     appends,
@@ -155,6 +155,16 @@ class Store:
         return await self._read(
             spending.get_usage, caller.namespace, request.task_id, self._writer.settings.prices
         )
+
+    def cost_of(self, models: Iterable[pb.ModelUsage]) -> float | None:
+        """US dollars, or None if any of the models has no price."""
+        costs = [self._writer.settings.prices.cost(each.model, each.usage) for each in models]
+        return None if None in costs else sum(filter(None, costs))
+
+    async def list_open_tasks(
+        self, caller: Caller, request: pb.ListOpenTasksRequest
+    ) -> pb.ListOpenTasksResponse:
+        return await self._read(open_tasks.list_open, caller.namespace, request, self._writer.clock())
 
     async def register(self, caller: Caller, request: pb.RegisterRequest) -> pb.RegisterResponse:
         return await self._writer.submit(lambda batch: runners.register(batch, caller.namespace, request))

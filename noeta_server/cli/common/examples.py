@@ -56,6 +56,8 @@ noeta runner app.py
 noeta runner app.py --queue reports --concurrency 8
 noeta console
 noeta console --store noeta.example.com:7470 --url https://noeta.example.com
+noeta check app.py
+noeta check app.py --queue reports --json
 noeta verify
 noeta verify 3fa8 --repair
 noeta token

@@ -16,6 +16,7 @@ class ExitCode(IntEnum):
     FAILED = 1
     NEEDS_PERSON = 3
     CANCELLED = 4
+    NOT_CHECKED = 5
 
     @classmethod
     def of(cls, outcome: Outcome) -> "ExitCode":

@@ -9,6 +9,13 @@ from typer import Argument, BadParameter, Option
 ASSISTANT = "assistant"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
+App = Annotated[
+    str, Argument(metavar="APP", envvar="NOETA_APP", help="A Python file or module that defines agents.")
+]
+Build = Annotated[
+    str | None,
+    Option(metavar="NAME", envvar="NOETA_BUILD", help="Names this version of the app, such as a commit."),
+]
 Store = Annotated[
     str | None,
     Option(metavar="HOST:PORT", envvar="NOETA_STORE", help="The store's address; the home's by default."),

@@ -11,10 +11,16 @@ from typing import Self
 from noeta_client.contract.limits import MIB
 
 _REDRAW_EVERY_S = 0.2
+_BAR_WIDTH = 24
 
 
 def size(count: int) -> str:
     return f"{count / MIB:,.1f} MiB" if count >= MIB else f"{count:,} bytes"
+
+
+def bar(done: int, total: int) -> str:
+    filled = min(_BAR_WIDTH * done // max(total, 1), _BAR_WIDTH)
+    return f"[{'#' * filled:-<{_BAR_WIDTH}}] {done:,}/{total:,}"
 
 
 class Progress:
@@ -24,11 +30,13 @@ class Progress:
         self._describe = describe
         self._began = time.monotonic()
         self._width = 0
+        # Kept here, because a command may point `sys.stderr` elsewhere while it runs an app's code.
+        self._stream = sys.stderr
         self._drawing = threading.Lock()
         self._finished = threading.Event()
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty():
+        if self._stream.isatty():
             self._draw()
             threading.Thread(target=self._keep_drawing, daemon=True).start()
         return self
@@ -56,6 +64,6 @@ class Progress:
                 self._replace(line[: shutil.get_terminal_size().columns - 1])
 
     def _replace(self, line: str) -> None:
-        sys.stderr.write(f"{line:<{self._width}}\r")
-        sys.stderr.flush()
+        self._stream.write(f"{line:<{self._width}}\r")
+        self._stream.flush()
         self._width = len(line)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from noeta_client.connection import DEFAULT_ADDRESS
 from noeta_client.connection import home as homes
 from noeta_client.contract.limits import MIB
 from noeta_server.cli.common.option_groups import with_options
-from noeta_server.cli.common.options import Home, Store, Token, period
+from noeta_server.cli.common.options import App, Build, Home, Store, Token, period
 from noeta_server.cli.output.terminal import report_error, write
 from noeta_server.cli.serve import mesh_options as net
 from noeta_server.cli.serve.http_options import Http, http_address
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
     from noeta_server.rpc.server import StoreSettings
 
 
-App = Annotated[
-    str, Argument(metavar="APP", envvar="NOETA_APP", help="A Python file or module that defines agents.")
-]
 Database = Annotated[
     str | None, Option(metavar="URL", envvar="NOETA_DB", help="The database; SQLite in the home by default.")
 ]
@@ -71,10 +68,6 @@ Workspace = Annotated[
 Queues = Annotated[
     list[str] | None,
     Option(metavar="NAME", envvar="NOETA_QUEUE", help="A queue to serve in place of `default`. Repeatable."),
-]
-Build = Annotated[
-    str | None,
-    Option(metavar="NAME", envvar="NOETA_BUILD", help="Names this version of the app, such as a commit."),
 ]
 LifelineDescriptor = Annotated[int | None, Option(hidden=True)]
 

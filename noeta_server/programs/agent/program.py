@@ -30,7 +30,7 @@ class AgentProgram(Program[AgentState]):
     state_type = AgentState
 
     def __init__(self, agent: LoadedAgent) -> None:
-        self._agent, self.info, self.apply = agent, agent.info, agent.folding.apply
+        self.agent, self.info, self.apply = agent, agent.info, agent.folding.apply
         self.fold_version = repr([(each.name, each.folds, each.version) for each in agent.folding.reducers])
 
     def drive(
@@ -38,7 +38,7 @@ class AgentProgram(Program[AgentState]):
     ) -> Awaitable[None]:
         if not isinstance(memory := task.memory, _Memory):
             memory = task.memory = _Memory()
-        return drive(AgentRun(environment, self._agent, log, memory.hasher))
+        return drive(AgentRun(environment, self.agent, log, memory.hasher))
 
     def close_effects(self, state: AgentState, cause: str) -> list[pb.Event]:
         return close_calls(state, cause)

@@ -49,7 +49,11 @@ def json_field(text: str, field: str, *, object_only: bool = False) -> str:
 
 
 def check_page(
-    request: pb.ListTasksRequest | pb.ListPendingRequest | pb.ListSchedulesRequest | pb.ListTokensRequest,
+    request: pb.ListTasksRequest
+    | pb.ListOpenTasksRequest
+    | pb.ListPendingRequest
+    | pb.ListSchedulesRequest
+    | pb.ListTokensRequest,
 ) -> None:
     check_name(request.page_token, "page_token")
     request.page_size = min(request.page_size, LARGEST_PAGE)

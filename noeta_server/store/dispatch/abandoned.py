@@ -72,7 +72,7 @@ def end(batch: Batch, name: Name, state: AgentState, after_seq: int) -> int | No
         return None
     unread = pb.Unread()
     if task.unread:
-        inbox.Allowance().fill(batch, task, unread)
+        inbox.Allowance().fill(batch.db, task, unread)
     more = len(unread.items) < task.unread
     new = (
         [input_taken(unread.items)] if more else force_end(state, unread.items, pb.TASK_STATUS_CANCELLED, "")

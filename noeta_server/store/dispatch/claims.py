@@ -97,5 +97,5 @@ def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:
             claimed.unread.last_seq = task.inbox_seq
             claimed.unread.items.add().MergeFromString(item)
         elif task.unread:
-            allowance.fill(batch, task, claimed.unread)
+            allowance.fill(batch.db, task, claimed.unread)
     return response

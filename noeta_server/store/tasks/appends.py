@@ -56,7 +56,7 @@ def append(batch: Batch, namespace: str, entries: Sequence[pb.AppendEntry]) -> p
         if withheld:
             result.MergeFromString(withheld)
         if held and task.inbox_seq > task.inbox_taken:
-            allowance.fill(batch, task, result.unread)
+            allowance.fill(batch.db, task, result.unread)
     return response
 
 

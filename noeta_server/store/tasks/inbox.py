@@ -9,6 +9,7 @@ from sqlalchemy import func, null, select, update
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, UNREAD_ITEMS
 from noeta_client.contract.text import clip
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import inbox, tasks
 from noeta_server.store.tasks import ledgers, lifecycle, pending
@@ -135,10 +136,10 @@ class Allowance:
         self._left -= size + _FRAME_BYTES
         return True
 
-    def fill(self, batch: Batch, task: TaskRow, unread: pb.Unread) -> None:
+    def fill(self, db: AnyConnection, task: TaskRow, unread: pb.Unread) -> None:
         """Add the task's oldest unread items, as many as fit."""
         unread.last_seq = task.inbox_seq
-        db, after = batch.db, task.inbox_taken
+        after = task.inbox_taken
         if task.unread == 1 and self._left > ITEM_BYTES // 2:
             # One unread item is the usual case, and it can be fetched without measuring it first.
             rows = [row for row in _PAYLOADS.rows(db, task.key, after, after + 1) if self.spend(len(row[0]))]

@@ -51,8 +51,10 @@ def read_page(
     return _read(db, forks.read_for(db, namespace, task_id, fork_id), after, through, size)
 
 
-def read_events(db: AnyConnection, task: TaskRow, after: int, through: int | None = None) -> pb.EventPage:
-    return _read(db, task, after, through, PAGE_BYTES).page
+def read_events(
+    db: AnyConnection, task: TaskRow, after: int, through: int | None = None, size: int = PAGE_BYTES
+) -> pb.EventPage:
+    return _read(db, task, after, through, size).page
 
 
 def _read(db: AnyConnection, task: TaskRow, after: int, through: int | None, size: int) -> Page:
