@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Collection, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Self
 
 from sqlalchemy import (
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 _POLL_S = 0.05
 _KEPT_S = 2.0
 
+_Piece = tuple[int, datetime]
+
 # Only PostgreSQL has this table, so it is not declared with the others.
 _pieces = Table(
     "live_text",
@@ -56,8 +58,9 @@ class SharedText:
     ) -> None:
         self._database, self._watched, self._deliver = database, watched, deliver
         self._id = secrets.token_hex(4)
-        # One runner sends a task's text, one call at a time, so its rows commit in the order of their ids.
-        self._last_ids: dict[Name, int] = {}
+        # The pieces that have been delivered and are still in the table. A failover or a crash empties the
+        # table and starts its ids again, so a piece is known by its id and its time together.
+        self._seen: set[_Piece] = set()
 
     async def __aenter__(self) -> Self:
         self._jobs = [asyncio.create_task(forever(job)) for job in (self._fetch, self._expire)]
@@ -82,17 +85,20 @@ class SharedText:
 
     async def _fetch(self) -> None:
         await asyncio.sleep(_POLL_S)
-        last_ids = self._last_ids = {name: self._last_ids.get(name, 0) for name in self._watched()}
-        for id, namespace, task_id, payload in await self._database.read(self._unseen) if last_ids else ():
-            last_ids[namespace, task_id] = id
+        watched = set(self._watched())
+        self._seen, unseen = await self._database.read(self._unseen, watched) if watched else (set(), [])
+        for namespace, payload in unseen:
             self._deliver(namespace, pb.LiveText.FromString(payload))
 
-    def _unseen(self, db: Connection) -> list[tuple[int, str, str, bytes]]:
-        columns = _pieces.c.id, _pieces.c.namespace, _pieces.c.task_id
+    def _unseen(self, db: Connection, watched: set[Name]) -> tuple[set[_Piece], list[tuple[str, bytes]]]:
+        """Return all pieces of the watched tasks, and the namespace and payload of each new one."""
+        columns = _pieces.c.id, _pieces.c.at, _pieces.c.namespace, _pieces.c.task_id
         listed = db.execute(select(*columns).where(_pieces.c.sender != self._id))
-        ids = [id for id, namespace, task_id in listed if id > self._last_ids.get((namespace, task_id), id)]
-        wanted = select(*columns, _pieces.c.payload).where(_pieces.c.id.in_(ids)).order_by(_pieces.c.id)
-        return [tuple(row) for row in db.execute(wanted)] if ids else []
+        pieces = {(id, at) for id, at, namespace, task_id in listed if (namespace, task_id) in watched}
+        ids = [id for id, _ in pieces - self._seen]
+        # One runner sends a task's text, one call at a time, so its rows commit in the order of their ids.
+        wanted = select(_pieces.c.namespace, _pieces.c.payload).where(_pieces.c.id.in_(ids))
+        return pieces, [tuple(row) for row in db.execute(wanted.order_by(_pieces.c.id))] if ids else []
 
     async def _expire(self) -> None:
         await asyncio.sleep(_KEPT_S)

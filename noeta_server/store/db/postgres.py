@@ -1,26 +1,33 @@
 """A PostgreSQL database, which any number of stores may share, directly or through pgbouncer."""
 
 import asyncio
+import logging
 import random
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-import asyncpg
 from sqlalchemy import Connection, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from noeta_client.errors import Unavailable
+from noeta_client.errors import NoetaError, Unavailable
 from noeta_server.background import cancel_and_wait
 from noeta_server.store.db.database import CannotOpen, finished, unavailable
+from noeta_server.store.db.postgres_primary import DRIVER_FAILURES, NoPrimary, Primary
+from noeta_server.store.db.postgres_standby import commit_on_standby
+from noeta_server.store.db.postgres_url import BadUrl, parse_url
 from noeta_server.store.db.schema import NewerSchema, check_revision, migrate
+
+log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
 
 _READERS = 4
-_CONNECT_S = 5.0
+# How long a store that starts during a failover waits for a primary, and how often it looks.
+_FAILOVER_S, _FAILOVER_POLL_S = 30.0, 0.25
 _STATEMENT_S = 60.0
 _CLOCK_CHECK_S = 0.5
 # Any number that other users of the database are unlikely to pick: "noeta" in ASCII.
@@ -42,13 +49,11 @@ _SESSION = {
     "enable_seqscan": "off",
     "jit": "off",
 }
-_FAILURES = (
-    exc.DBAPIError,
-    OSError,
-    asyncpg.PostgresError,
-    asyncpg.InterfaceError,
-    asyncpg.InternalClientError,
-)
+_FAILURES = (exc.DBAPIError, *DRIVER_FAILURES)
+_CHECK = """
+SELECT extract(epoch FROM clock_timestamp()), current_setting('synchronous_standby_names') <> '',
+    pg_is_in_recovery()
+"""
 
 
 class _Pool(NamedTuple):
@@ -58,10 +63,10 @@ class _Pool(NamedTuple):
 
 
 class Postgres:
-    def __init__(self, dsn: str, *, pooled: bool) -> None:
-        self._dsn = dsn
+    def __init__(self, primary: Primary) -> None:
+        self._primary = primary
         # Behind a pooler in transaction mode, a session keeps no prepared statements and cannot LISTEN.
-        self.pooled = pooled
+        self.pooled = primary.pooled
         self._writer = self._pool(1, "READ COMMITTED")
         self._readers = self._pool(_READERS, "REPEATABLE READ")
         self._aside = self._pool(1, "READ COMMITTED")
@@ -74,20 +79,31 @@ class Postgres:
         """
         return time.monotonic() + self._clock_offset
 
-    def set_clock(self, db: Connection) -> None:
+    def _check_server(self, db: Connection) -> None:
+        """Read the server's clock, and what else may change while a connection stays open."""
         before = time.monotonic()
-        told = float(db.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+        seconds, synchronous, standby = db.exec_driver_sql(_CHECK).one()
+        if standby:
+            # A pooler has moved to a standby, and kept its clients connected.
+            self._primary.disconnect()
+            raise ConnectionError("the server has become a standby")
+        self._primary.synchronous |= synchronous
+        told = float(seconds)
         # The database read its clock at some moment during the call, so a smaller change is only noise.
         self._clock_offset = min(max(self._clock_offset, told - time.monotonic()), told - before)
+
+    async def prepare(self) -> None:
+        await self._transact(self._writer, _prepare)
+        await self._transact(self._writer, self._check_server)
 
     async def follow_clock(self) -> None:
         while True:
             await asyncio.sleep(_CLOCK_CHECK_S)
             with suppress(Unavailable):
-                await self.write_aside(self.set_clock)
+                await self.write_aside(self._check_server)
 
     def _pool(self, size: int, isolation: str) -> _Pool:
-        options: dict[str, Any] = {"dsn": self._dsn, "timeout": _CONNECT_S, "command_timeout": _STATEMENT_S}
+        options: dict[str, Any] = {"async_creator_fn": self._primary.connect, "command_timeout": _STATEMENT_S}
         if self.pooled:
             options |= {
                 "statement_cache_size": 0,
@@ -110,27 +126,43 @@ class Postgres:
         return _Pool(engine, asyncio.Semaphore(size))
 
     async def write(self, work: Callable[[Connection], _T], *, alone: bool = False) -> _T:
-        return await _transact(self._writer, work)
+        return await self._transact(self._writer, partial(self._confirmed, work))
 
     async def write_aside(self, work: Callable[[Connection], _T]) -> _T:
         """Write on a separate connection.
 
         This is for notifications and live text, which must not delay the writer.
         """
-        return await finished(asyncio.ensure_future(_transact(self._aside, work)))
+        return await finished(asyncio.ensure_future(self._transact(self._aside, work)))
 
     async def read(
         self, work: Callable[Concatenate[Connection, _P], _T], /, *args: _P.args, **kwargs: _P.kwargs
     ) -> _T:
-        return await finished(
-            asyncio.ensure_future(_transact(self._readers, lambda db: work(db, *args, **kwargs)))
-        )
+        def answer(db: Connection) -> _T:
+            try:
+                return work(db, *args, **kwargs)
+            except NoetaError:
+                # A refusal tells of the data too, such as that a task has been deleted.
+                self._confirm(db)
+                raise
+
+        reading = self._transact(self._readers, partial(self._confirmed, answer))
+        return await finished(asyncio.ensure_future(reading))
+
+    def _confirmed(self, work: Callable[[Connection], _T], db: Connection) -> _T:
+        result = work(db)
+        self._confirm(db)
+        return result
+
+    def _confirm(self, db: Connection) -> None:
+        if self._primary.synchronous:
+            commit_on_standby(db)
 
     async def listen(self, channel: str, hear: Callable[[str], None], listening: Callable[[], None]) -> None:
         """Pass on notifications until the connection is lost."""
         lost = asyncio.Event()
         try:
-            connection = await asyncpg.connect(self._dsn, timeout=_CONNECT_S)
+            connection = await self._primary.connect()
             try:
                 connection.add_termination_listener(lambda _: lost.set())
                 await connection.add_listener(
@@ -144,8 +176,13 @@ class Postgres:
             raise unavailable(_cause(error)) from None
 
     async def close(self) -> None:
+        self._primary.disconnect()
         for pool in (self._writer, self._readers, self._aside):
             await pool.engine.dispose()
+
+    async def _transact(self, pool: _Pool, work: Callable[[Connection], _T]) -> _T:
+        with self._primary.awaited():
+            return await _transact(pool, work)
 
 
 async def _transact(pool: _Pool, work: Callable[[Connection], _T]) -> _T:
@@ -187,37 +224,44 @@ def _prepare(db: Connection) -> None:
         migrate(db)
 
 
-async def _is_pooled(dsn: str) -> bool:
-    """Detect a connection pooler, which tells its clients a process id that is not the real server's."""
-    connection = await asyncpg.connect(dsn, timeout=_CONNECT_S, statement_cache_size=0)
+async def _open(primary: Primary) -> Postgres:
+    await primary.probe()
+    database = Postgres(primary)
     try:
-        async with connection.transaction():
-            return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
-    finally:
-        await connection.close()
+        await database.prepare()
+    except BaseException:
+        await database.close()
+        raise
+    return database
+
+
+async def _open_after_failover(primary: Primary) -> Postgres:
+    """Open the database, and wait a while for a primary if a failover seems to be under way."""
+    deadline, warned = time.monotonic() + _FAILOVER_S, False
+    while True:
+        try:
+            return await _open(primary)
+        except (NoPrimary, Unavailable) as error:
+            if time.monotonic() > deadline or (isinstance(error, NoPrimary) and not error.failing_over):
+                raise
+            if not warned:
+                log.warning("Waiting up to %g s for a PostgreSQL primary: %s", _FAILOVER_S, error)
+                warned = True
+        await asyncio.sleep(_FAILOVER_POLL_S)
 
 
 @asynccontextmanager
 async def open_postgres(db_url: str) -> AsyncIterator[Postgres]:
-    dsn = "postgresql://" + db_url.partition("://")[2]
-    try:
-        database = Postgres(dsn, pooled=await _is_pooled(dsn))
-    except ValueError:
-        raise CannotOpen(
-            "The database URL is malformed; give postgresql://USER:PASSWORD@HOST:PORT/NAME"
-        ) from None
-    except _FAILURES as error:
-        raise CannotOpen(f"Cannot open the PostgreSQL database: {_cause(error)}; check --db") from None
-    try:
+    async with AsyncExitStack() as stack:
         try:
-            await database.write(_prepare)
-            await database.write(database.set_clock)
+            url = parse_url(db_url)
+            primary = Primary(url)
+            stack.push_async_callback(cancel_and_wait, [asyncio.create_task(primary.watch())])
+            database = await (_open_after_failover if len(url.hosts) > 1 else _open)(primary)
+        except (BadUrl, NoPrimary) as error:
+            raise CannotOpen(f"Cannot open the PostgreSQL database: {error}; check --db") from None
         except (NewerSchema, Unavailable, exc.DBAPIError) as error:
             raise CannotOpen(f"Cannot open the PostgreSQL database: {_cause(error)}") from None
-        following = asyncio.create_task(database.follow_clock())
-        try:
-            yield database
-        finally:
-            await cancel_and_wait([following])
-    finally:
-        await database.close()
+        stack.push_async_callback(database.close)
+        stack.push_async_callback(cancel_and_wait, [asyncio.create_task(database.follow_clock())])
+        yield database

@@ -3,15 +3,18 @@
 import asyncio
 import itertools
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.servers.launching import AS_POSTGRES, POSTGRES_USER, free_ports, postgres_programs
+from tests.support.servers.launching import AS_POSTGRES, POLL_S, POSTGRES_USER, free_ports, postgres_programs
 from tests.support.tools import missing, require
 
 
@@ -29,6 +32,35 @@ class Postgres:
 
     def sql(self, statement, name="postgres"):
         return self.run("psql", "-XAt", "-c", statement, self.url(name)).strip()
+
+    def init(self):
+        self.run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "data")
+
+    def configure(self, *settings):
+        with open(self.folder / "data/postgresql.conf", "a") as file:
+            print(*settings, sep="\n", file=file)
+
+    def processes(self):
+        """The server's processes, parent first. There are none if it is not running."""
+        with suppress(FileNotFoundError, psutil.NoSuchProcess):
+            top = psutil.Process(int((self.folder / "data/postmaster.pid").read_text().split()[0]))
+            return [top, *top.children()]
+        return []
+
+    def kill(self):
+        """End the server, even a frozen one, with no word to its clients."""
+        if not (processes := self.processes()):
+            return
+        top = processes[0]
+        top.suspend()
+        for child in top.children():
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        # After SIGKILL, the parent would leave its shared memory behind.
+        top.send_signal(signal.SIGQUIT)
+        top.resume()
+        while self.processes():
+            time.sleep(POLL_S)
 
     def control(self, action):
         """`stop` and `restart` are crashes: the server recovers from its write-ahead log."""
@@ -50,13 +82,23 @@ async def _migrate(url):
 
 
 @contextmanager
-def start_postgres():
+def new_server():
+    """A server that has a folder and a port, and no data yet."""
     programs = postgres_programs() or missing("PostgreSQL's initdb is not installed")
     with tempfile.TemporaryDirectory() as folder:
         if POSTGRES_USER:
             shutil.chown(folder, POSTGRES_USER)
-        cluster = Postgres(programs, Path(folder))
-        cluster.run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync", "data")
+        server = Postgres(programs, Path(folder))
+        try:
+            yield server
+        finally:
+            server.kill()
+
+
+@contextmanager
+def start_postgres():
+    with new_server() as cluster:
+        cluster.init()
         cluster.control("start")
         try:
             cluster.sql("CREATE DATABASE migrated")
