@@ -1,4 +1,4 @@
-"""`python -m chaos kill`, `python -m chaos loaded` and `python -m chaos soak`."""
+"""`python -m chaos MODE`: one run of faults under load, and the checks that follow it."""
 
 import argparse
 import asyncio
@@ -13,7 +13,7 @@ from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from chaos import evidence, faults, memory, rounds
+from chaos import evidence, failovers, faults, memory, rounds
 from chaos.checks import CHECKS, totals
 from chaos.cluster import Cluster
 from chaos.journal import Journal
@@ -46,6 +46,10 @@ def _options() -> argparse.Namespace:
     kill = modes.add_parser("kill", help="kill and freeze servers under load", **shown)
     loaded = modes.add_parser("loaded", help="stall and kill runners that hold hundreds of tasks", **shown)
     soak = modes.add_parser("soak", help="hold a load, and watch the servers' memory", **shown)
+    failover = modes.add_parser("failover", help="promote PostgreSQL's standby under load", **shown)
+    failover.add_argument(
+        "--faults", nargs="+", choices=failovers.FAULTS, default=failovers.PLAN, help="one for each failover"
+    )
     real = _positive(float)
     kill.add_argument("--kills", type=_positive(int), default=1000, help="SIGKILLs of runners and stores")
     kill.add_argument("--gap", type=real, default=0.3, help="mean seconds between kills, starts aside")
@@ -57,15 +61,17 @@ def _options() -> argparse.Namespace:
     loaded.add_argument("--repeat", type=_positive(int), default=2, help="times to go through the faults")
     loaded.add_argument("--patience", type=real, default=180, help="seconds that a round may take")
     loaded.add_argument("--fresh-homes", action="store_true", help="do not start runners on a copied home")
-    for mode in (kill, soak):
+    for mode in (kill, soak, failover):
         mode.add_argument("--rate", type=real, default=3, help="jobs started a second")
-    for mode, lease in ((kill, 1), (loaded, LEASE_S), (soak, LEASE_S)):
+    for mode, lease in ((kill, 1), (loaded, LEASE_S), (soak, LEASE_S), (failover, LEASE_S)):
         mode.add_argument("--table", action="store_true", help="print a passing run as a Markdown table")
         mode.add_argument("--db", choices=["postgres", "sqlite"], default="postgres", help="the database")
         mode.add_argument("--seed", type=int, default=1, help="fixes the order of faults and of jobs")
         mode.add_argument("--lease", type=real, default=lease, help="the stores' lease, in seconds")
         mode.add_argument("--heal", type=real, default=60, help="seconds that jobs get to end afterwards")
     options = parser.parse_args()
+    if options.mode == "failover" and options.db != "postgres":
+        parser.error("only PostgreSQL has a standby to fail over to")
     if options.db == "postgres" and not postgres_programs():
         parser.error("PostgreSQL's initdb is not installed: install it, or pass --db sqlite")
     return options
@@ -108,7 +114,13 @@ async def _soak(cluster: Cluster, _: Load, options: argparse.Namespace, __: Coun
     return {"servers whose memory grew": memory.growing(parts)}
 
 
-_MODES = {"kill": _kill, "loaded": _loaded, "soak": _soak}
+async def _failover(
+    cluster: failovers.FailoverCluster, load: Load, options: argparse.Namespace, counts: Counter[str]
+) -> Findings:
+    return await failovers.play(cluster, load.clients, options.faults, counts)
+
+
+_MODES = {"kill": _kill, "loaded": _loaded, "soak": _soak, "failover": _failover}
 
 
 async def _show_progress(load: Load, counts: Counter[str]) -> None:
@@ -120,7 +132,8 @@ async def _show_progress(load: Load, counts: Counter[str]) -> None:
 
 async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int], Findings]:
     async with AsyncExitStack() as stack:
-        cluster = stack.enter_context(Cluster(folder))
+        kind = failovers.FailoverCluster if options.mode == "failover" else Cluster
+        cluster = stack.enter_context(kind(folder))
         await cluster.open_stores(options.db, options.lease)
         if options.mode == "loaded":
             await cluster.open_links(stack)
@@ -152,6 +165,8 @@ async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int
         cluster.stop_runners()
         seen = await evidence.gather(clients[0], cluster, acknowledged)
     findings |= {name: list(check(seen)) for name, check in CHECKS.items()}
+    if options.mode == "failover":
+        findings["claims lost"] = list(failovers.lost_claims(seen))
     findings["servers that exited by themselves"] = [f"see {log}" for log in cluster.exits]
     return {**dict(sorted(counts.items())), **timing, **totals(seen)}, findings
 

@@ -22,7 +22,7 @@ def digest(recorded: pb.Recorded) -> str:
 
 class Load:
     def __init__(self, clients: Sequence[Client], journal: Journal, seed: int) -> None:
-        self._clients, self._journal, self._random = clients, journal, random.Random(seed)
+        self.clients, self._journal, self._random = clients, journal, random.Random(seed)
         self.open: set[asyncio.Task[None]] = set()
         self.finished = 0
 
@@ -35,7 +35,7 @@ class Load:
             await asyncio.sleep(1 / rate)
 
     def start(self, agent: str, name: str) -> None:
-        writer, reader = self._random.choices(self._clients, k=2)
+        writer, reader = self._random.choices(self.clients, k=2)
         job = asyncio.create_task(self._job(writer, reader, agent, name))
         self.open.add(job)
         job.add_done_callback(self.open.discard)
@@ -44,7 +44,7 @@ class Load:
         """Wait at most so long for every task to end, even a child that has outlived its parent."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self.open or await self._clients[0].tasks(statuses=("ready", "running", "waiting")):
+                while self.open or await self.clients[0].tasks(statuses=("ready", "running", "waiting")):
                     await asyncio.sleep(_POLL_S)
         for job in self.open:
             job.cancel()

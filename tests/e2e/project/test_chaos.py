@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from chaos import evidence, faults, memory, unknowns
+from chaos import evidence, failovers, faults, memory, unknowns
 from chaos.checks import CHECKS, totals
 from chaos.cluster import Cluster
 from chaos.journal import Journal
@@ -226,6 +226,13 @@ def test_memory_may_grow_only_while_a_server_warms_up():
     assert memory.growing(sizes) == ["leaking grew from 102.0 to 108.0 MiB"]
 
 
+def test_a_takeover_in_the_middle_of_a_turn_is_a_lost_claim(healthy):
+    assert not list(failovers.lost_claims(healthy))
+    seen = copy.deepcopy(healthy)
+    seen.epochs[task(seen, "worker").id][-1] += 1
+    assert len(list(failovers.lost_claims(seen))) == 1
+
+
 def counts_of(*arguments):
     output = output_of(sys.executable, "-m", "chaos", *arguments, cwd=ROOT)
     return dict(line.rsplit(": ", 1) for line in output.splitlines())
@@ -248,3 +255,10 @@ def test_busy_runners_lose_no_result_to_a_stall():
     assert counts["rounds with the fault stall-all"] == "1"
     assert int(counts["most jobs open at a fault"]) > 50
     assert int(counts["tasks done"]) >= 90
+
+
+@pytest.mark.long
+def test_no_acknowledged_write_is_lost_in_a_failover():
+    counts = counts_of("failover", "--faults", "cut-off") if postgres_programs() else missing("No PostgreSQL")
+    assert counts["failovers after a cut-off"] == "1"
+    assert int(counts["tasks done"]) > 0 and int(counts["probe writes acknowledged"]) > 0
