@@ -89,7 +89,11 @@ def _open(state: RunState, record: pb.WorkflowRecord, opened: Any) -> None:
             state.finish(call)
         case pb.ApprovalAsked():
             call.approval = Approval(opened.request_id, opened.prompt, opened.input_json, call.deadline)
-            state.requests[opened.request_id] = call.number
+            if state.config.unattended:
+                # It finishes with no answer, at a place in the timeline that every replay will find.
+                state.finish(call)
+            else:
+                state.requests[opened.request_id] = call.number
         case pb.WavePlanned():
             call.wave = Wave()
             _wave_planned(state, call, opened)

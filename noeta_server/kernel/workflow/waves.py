@@ -40,6 +40,12 @@ class WaveTask(msgspec.Struct, array_like=True):
         return bool(self.child_id) and self.ended is None
 
     @property
+    def superseded(self) -> bool:
+        """Another task was let take its place before it was done, so going on with it is like a new start."""
+        done = self.ended is not None and self.ended.status == pb.TASK_STATUS_DONE
+        return self.standing is Standing.REPLACEABLE and not done
+
+    @property
     def last_log_id(self) -> str:
         """The newest log of its present attempt, which differs from the child's if that continued as new."""
         return (self.ended.last_id if self.ended is not None else "") or self.child_id

@@ -1,5 +1,7 @@
 """Driving a run: take the replay to the end of the log, do one thing that it waits for, and repeat."""
 
+from collections import deque
+
 from noeta_client import v1 as pb
 from noeta_server.kernel.task.errors import leaves
 from noeta_server.programs.workflow import edits, endings, waits, waves
@@ -19,6 +21,8 @@ class Driver:
         self._steps = Steps(run)
         # The new calls up to this ordinal have been compared with the log.
         self._reconciled_through = -1
+        # Those of them that are still to be recorded, other than steps, whose records are their intents.
+        self._to_open: deque[PendingCall] = deque()
         # What the log and the replay were like when leftovers were last looked for.
         self._tidied: object = None
 
@@ -66,8 +70,7 @@ class Driver:
             await endings.end(self._log, replay.outcome)
             return True
         return (
-            await self._open(new)
-            or waits.refuse_if_unattended(run)
+            await self._open()
             or await waves.take_in_ends(run)
             or await self._end_a_wait()
             or await self._steps.start_next()
@@ -90,22 +93,26 @@ class Driver:
             if own and self._replay.is_behind:
                 self._block_on(error)
         await edits.reconcile(self._run, new)
+        self._reconciled_through = new[-1].ordinal
+        self._to_open += (pending for pending in new if not isinstance(pending.request, Step))
 
     def _block_on(self, error: object) -> None:
         assert isinstance(error, BaseException)
         message = f"its replay raised before it reached the end of the log: {endings.explain(error)}"
         raise Blocked(pb.BLOCK_CAUSE_REPLAY_ERROR, message)
 
-    async def _open(self, new: list[PendingCall]) -> bool:
-        """Record the new calls, except steps, whose records are their intents."""
-        if not new:
-            return False
-        self._reconciled_through, seq = new[-1].ordinal, self._state.seq
-        for pending in new:
+    async def _open(self) -> bool:
+        """Record new calls until one has its result at once, since the function may then cancel the rest."""
+        seq = self._state.seq
+        while self._to_open:
+            if (pending := self._to_open.popleft()) not in self._replay.new:
+                continue
             if isinstance(pending.request, WavePlan):
                 await waves.record_plan(self._run, pending)
-            elif not isinstance(pending.request, Step):
+            else:
                 waits.open_call(self._run, pending)
+            if self._state.calls[-1].finished_at is not None:
+                break
             if len(self._log.staged) > _MAX_STAGED:
                 await self._log.commit()
         return self._state.seq != seq

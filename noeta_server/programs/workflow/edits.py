@@ -95,7 +95,7 @@ async def _reconcile_wave(run: Run, pending: PendingCall, plan: WavePlan) -> Non
             namesakes.add(call.number)
     wanted, replaced = Counter(map(work_of, plan.tasks)), []
     for task in old:
-        if wanted[work := work_of(task.planned)] > 0:
+        if wanted[work := work_of(task.planned)] > 0 and not task.superseded:
             wanted[work] -= 1
         elif task.standing is Standing.UNCHECKED and (task.planned.agent in agents or task.call in namesakes):
             replaced.append(task)

@@ -6,10 +6,12 @@ asyncio's timers become durable sleeps. Anything else that would wait raises an 
 
 import asyncio
 import itertools
+import sys
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import Context
+from types import FrameType
 from typing import Any, NoReturn, TypeVarTuple
 
 from noeta_server.telemetry.logs import discreet_logger
@@ -31,15 +33,41 @@ class NotDurable(RuntimeError):
     """A workflow did something that a replay could not repeat."""
 
 
-class _Task(asyncio.Task[Any]):
-    """asyncio keeps tasks in sets. Hashing them by age makes those sets iterate alike on every replay."""
+class _HashedByAge:
+    """asyncio keeps futures in sets. Hashing them by age makes those sets iterate alike on every replay."""
 
-    def __init__(self, number: int, coroutine: Coroutine[Any, Any, Any], **options: Any) -> None:
+    def __init__(self, number: int, *args: Any, **options: Any) -> None:
         self._number = number
-        super().__init__(coroutine, **options)
+        super().__init__(*args, **options)
 
     def __hash__(self) -> int:
         return self._number
+
+
+class _Task(_HashedByAge, asyncio.Task[Any]):
+    pass
+
+
+class _Future(_HashedByAge, asyncio.Future[Any]):
+    pass
+
+
+def _given_to_as_completed(caller: FrameType | None) -> Collection[object]:
+    """If a task is being made for `asyncio.as_completed`, return the awaitables that it was given.
+
+    It puts them in a set before it makes their tasks, so they would start in another order on each replay.
+    Its own frame is the only place that has them in order.
+    """
+    while caller is not None and caller.f_globals is vars(asyncio.tasks):
+        if caller.f_code is asyncio.as_completed.__code__:
+            given = caller.f_locals["fs"]
+            if isinstance(given, set | frozenset) or not isinstance(given, Collection):
+                raise NotDurable(
+                    "in a workflow, asyncio.as_completed needs a list, so that its order is fixed"
+                )
+            return given
+        caller = caller.f_back
+    return ()
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
@@ -53,6 +81,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._numbers = itertools.count(seed)
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: dict[int, asyncio.Future[Any]] = {}
+        # Tasks that were made before `as_completed` asked for them, by the id of their coroutine.
+        self._made_early: dict[int, _Task] = {}
         self._time = 0.0
         self._running = self._closed = False
         # The tasks that have not finished, oldest first.
@@ -139,12 +169,18 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return self._time
 
     def create_future(self) -> "asyncio.Future[Any]":
-        return asyncio.Future(loop=self)
+        return _Future(next(self._numbers), loop=self)
 
     def create_task(
         self, coro: Any, *, name: str | None = None, context: Context | None = None, **_: Any
     ) -> Any:
-        task = _Task(next(self._numbers), coro, loop=self, name=name, context=context)
+        if not self._made_early and coro in (given := _given_to_as_completed(sys._getframe(1))):
+            for each in filter(asyncio.iscoroutine, given):
+                self._made_early[id(each)] = self._made_early.get(id(each)) or self._new_task(each)
+        return self._made_early.pop(id(coro), None) or self._new_task(coro, name=name, context=context)
+
+    def _new_task(self, coroutine: object, **options: Any) -> _Task:
+        task = _Task(next(self._numbers), coroutine, loop=self, **options)
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
         return task

@@ -30,6 +30,9 @@ class WorkflowProgram(Program[RunState]):
         self, environment: Environment, log: ClaimedLog[RunState], task: LoadedTask[RunState]
     ) -> None:
         state, workflow = log.state, self._workflow
+        if isinstance(kept := task.memory, Replay) and kept.left_at != state.seq:
+            # Another runner has held the run since, and may have left a wave with tasks to start.
+            kept.outstanding.waves_to_feed.update(kept.outstanding.waves)
         if log.committed == 1:
             log.stage([record(run_started=pb.RunStarted(version=self.info.version))])
         while log.held and not log.draining:
@@ -39,7 +42,9 @@ class WorkflowProgram(Program[RunState]):
             elif state.input is None and workflow.takes_input:
                 await log.commit([pb.Event(waiting=pb.Waiting(on=pb.WAIT_ON_INPUT))])
             else:
-                await Driver(Run(log, self.info.version, self._replay(task))).drive()
+                replay = self._replay(task)
+                await Driver(Run(log, self.info.version, replay)).drive()
+                replay.left_at = state.seq
 
     def _replay(self, task: LoadedTask[RunState]) -> Replay:
         """The one that is suspended here, unless some of what it went through has since become void."""

@@ -50,9 +50,10 @@ class Replay:
         self.unused = UnusedCalls()
         # The places and numbers of results that the cursor had passed before their calls were made.
         self._passed: list[tuple[int, int]] = []
+        # Calls that a person chose to reuse, at a place in the timeline that came before they were made.
+        self._to_reuse: dict[int, RecordedCall] = {}
         # Recorded calls that the function has stopped waiting for.
         self.abandoned: list[PendingCall] = []
-        self._rejections: list[tuple[PendingCall, Exception]] = []
         self.notices: list[pb.Event] = []
         self._notices_made = 0
         self._blob_wanted, self._blob_text = "", ""
@@ -61,7 +62,10 @@ class Replay:
         self.decoded: pb.InputDecoded | None = None
         # The function's answer or exception, once it has ended. Other tasks may still be cleaning up.
         self.outcome: str | BaseException | None = None
-        self._others_cancelled = False
+        # The tasks that were cancelled because the function ended, and that are still cleaning up.
+        self._winding_down: set[asyncio.Task[Any]] = set()
+        # The log's length when the last claim on this replay was given back.
+        self.left_at = 0
 
     @property
     def size(self) -> int:
@@ -83,7 +87,9 @@ class Replay:
         state = self._state
         last = next((call for call in reversed(state.calls) if not call.void), None)
         unasked = last is not None and (last in self.unused or self._cursor <= state.opened_at)
-        return unasked or self._given_at < state.parked_at > 0
+        # An earlier execution waited here, so this one differs from it only if it goes on.
+        overran = self._given_at < state.parked_at > 0 and (self.finished or bool(self.new))
+        return unasked or overran
 
     # The engine of the workflow's context.
 
@@ -109,7 +115,9 @@ class Replay:
     def _make(self, request: Request) -> PendingCall:
         self._check_inside()
         keys = request.keys(self._unnumbered)
-        pending = PendingCall(request, self._loop.create_future(), keys, self.calls_made, sys.exception())
+        pending = PendingCall(
+            request, asyncio.Future(loop=self._loop), keys, self.calls_made, sys.exception()
+        )
         self.calls_made += 1
         self._just_made.append(pending)
         return pending
@@ -125,14 +133,9 @@ class Replay:
 
     # For the driver.
 
-    def reject(self, pending: PendingCall, error: Exception) -> None:
-        """Have a call raise, for a reason that every replay will meet again."""
-        self.outstanding.remove(pending.call)
-        self._rejections.append((pending, error))
-
     async def advance(self, link: Link) -> None:
         """Take the function to the end of the timeline."""
-        while self._main is None or self._rejections or self._passed or self.match_opened():
+        while self._main is None or self._passed or self.match_opened():
             ran: asyncio.Future[None] = self._real_loop.create_future()
             self._real_loop.call_soon(self._run_and_report, ran)
             await ran
@@ -176,16 +179,21 @@ class Replay:
             self._sort_calls()
             if self.outcome is None and self._main.done():
                 self.outcome = asyncio.CancelledError()
-            if self.outcome is not None and not self._others_cancelled:
-                # As asyncio.run does when its main task ends.
-                self._others_cancelled = True
-                loop.cancel_tasks()
+            if self.outcome is not None and loop.tasks and not self._winding_down:
+                self._cancel_others()
             elif self.finished or not self._give_next():
                 break
         if self.outcome is None and not (self.new or self.outstanding.by_number):
             raise NotDurable(
                 "the workflow waits for something that no ctx call will bring; use ctx.signal or ctx.step"
             )
+
+    def _cancel_others(self) -> None:
+        """As asyncio.run does when its main task ends. Tasks that their clean-up leaves behind are next."""
+        self._winding_down.update(self._loop.tasks)
+        for task in self._loop.tasks:
+            task.add_done_callback(self._winding_down.discard)
+        self._loop.cancel_tasks()
 
     async def _function(self) -> None:
         state = self._state
@@ -233,10 +241,7 @@ class Replay:
     def _give_next(self) -> bool:
         """Deal with one thing that has happened. Return False if there is none, or if it needs a blob."""
         state = self._state
-        if self._rejections:
-            pending, error = self._rejections.pop(0)
-            pending.future.set_exception(error)
-        elif self._passed:
+        if self._passed:
             if not self._give(state.call(self._passed[0][1])):
                 return False
             heapq.heappop(self._passed)
@@ -246,11 +251,14 @@ class Replay:
                 if (call := state.call(number)).finished_at == self._cursor and not self._give(call):
                     return False
             elif mark is Mark.REUSED:
-                self._reuse(state.call(number))
+                if not self._reuse(call := state.call(number)):
+                    self._to_reuse[number] = call
             elif self._cursor == state.cancelled_at and self._main is not None:
                 self._given_at = self._cursor
                 self._main.cancel()
             self._cursor += 1
+        elif reused := next(filter(self._reuse, self._to_reuse.values() if self.new else ()), None):
+            del self._to_reuse[reused.number]
         else:
             return False
         return True
@@ -273,7 +281,7 @@ class Replay:
             pending.future.set_result(result)
         return True
 
-    def _reuse(self, call: RecordedCall) -> None:
+    def _reuse(self, call: RecordedCall) -> bool:
         """Arguments that change on every replay are matched by their step's name or function instead."""
         start = call.opened
         alike = [
@@ -285,3 +293,4 @@ class Replay:
         if alike:
             self.unused.remove(call)
             self._bind(min(alike, key=lambda each: each.request.opening.digest != call.reused_for), call)
+        return bool(alike)

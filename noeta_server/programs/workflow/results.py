@@ -11,6 +11,7 @@ from noeta_server.kernel.workflow.waves import Wave
 from noeta_server.sdk.workflow.requests import Request
 from noeta_server.sdk.workflow.results import (
     Approval,
+    NeedsHuman,
     StepFailed,
     TaskFailed,
     TaskResult,
@@ -30,7 +31,9 @@ def result_of(state: RunState, call: RecordedCall, request: Request) -> Any:
             if step.error
             else step.result_json
         )
-    if (approval := call.approval) is not None and approval.item is not None:
+    if (approval := call.approval) is not None:
+        if approval.item is None:
+            return NeedsHuman(f"the run is unattended, and nobody can answer {approval.prompt!r}")
         return Approval(approval.allowed, approval.item.by, added_words(approval.item.body.answer))
     if (wave := call.wave) is not None and wave.settled is not None:
         return _wave_result(state, wave, wave.settled, request.opening)

@@ -13,7 +13,6 @@ from noeta_server.kernel.task.waits import approval_detail
 from noeta_server.programs.workflow.pending import PendingCall
 from noeta_server.programs.workflow.run import Run
 from noeta_server.sdk.workflow.requests import Wait
-from noeta_server.sdk.workflow.results import NeedsHuman
 
 # A Waiting is written at every wake, so it names only the oldest of the things that it waits for.
 _IDS_SHOWN = 20
@@ -64,15 +63,6 @@ def time_out(run: Run, pending: PendingCall) -> None:
 
 def close_request(run: Run, pending: PendingCall) -> None:
     run.log.posts.append(expiry(run.log.task_id, pending.call.opened.request_id))
-
-
-def refuse_if_unattended(run: Run) -> bool:
-    if not (run.outstanding.approvals and run.state.config.unattended):
-        return False
-    pending = next(iter(run.outstanding.approvals.values()))
-    prompt = pending.call.opened.prompt
-    run.replay.reject(pending, NeedsHuman(f"the run is unattended, and nobody can answer {prompt!r}"))
-    return True
 
 
 def waiting_events(run: Run) -> list[pb.Event]:

@@ -1,7 +1,9 @@
 """A workflow's waves: record the plan, create children in windows, take in their ends, and settle."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import TypeVar, cast
 
 from noeta_client import v1 as pb
@@ -50,16 +52,22 @@ async def record_plan(run: Run, pending: PendingCall) -> None:
 
 def _adoptions(run: Run, planned: Sequence[pb.PlannedTask]) -> Iterator[str]:
     """For each task, the id of the spare one that takes its place, or "" for a new one."""
-    tasks = run.state.tasks
-    same_work = {work: iter(ids) for work, ids in tasks.spare.items()}
-    ids = [next(same_work.get(work_of(each), iter(())), "") for each in planned]
-    taken = set(ids)
-    stand_ins = (
-        task.planned.task_id
-        for task in tasks.spares()
-        if task.standing is Standing.STAND_IN and task.planned.task_id not in taken
-    )
-    return iter([task_id or next(stand_ins, "") for task_id in ids])
+    spares = list(run.state.tasks.spares())
+    ids = [""] * len(planned)
+
+    def adopt(candidates: Iterable[WaveTask], likeness: Callable[[pb.PlannedTask], object]) -> None:
+        taken, alike = set(ids), defaultdict[object, deque[str]](deque)
+        for task in candidates:
+            if task.planned.task_id not in taken:
+                alike[likeness(task.planned)].append(task.planned.task_id)
+        for index, each in enumerate(planned if alike else ()):
+            if not ids[index] and (waiting := alike.get(likeness(each))):
+                ids[index] = waiting.popleft()
+
+    adopt((task for task in spares if not task.superseded), work_of)
+    adopt((task for task in spares if task.standing is Standing.STAND_IN), attrgetter("agent"))
+    adopt(spares, work_of)
+    return iter(ids)
 
 
 async def take_in_ends(run: Run) -> bool:

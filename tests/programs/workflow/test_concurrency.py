@@ -7,6 +7,7 @@ import pytest
 
 from noeta_client import v1 as pb
 from noeta_server import StepFailed, workflow
+from noeta_server.sdk.workflow.results import NeedsHuman
 from tests.support.agents import Gate
 from tests.support.workflows import Echo, parked, records
 
@@ -223,3 +224,88 @@ async def test_a_fork_does_not_go_on_past_a_clean_up(client, host):
     await client.cancel(task_id)
     await client.wait(task_id)
     assert "has cleaned up" in (await client.wait(await client.fork(task_id))).error
+
+
+async def test_as_completed_starts_its_calls_in_the_order_given(client, host):
+    started = []
+
+    @workflow
+    async def flow(ctx):
+        async def start(number):
+            started.append(number)
+
+        for each in asyncio.as_completed([start(number) for number in range(100)]):
+            await each
+        unordered = start(100)
+        with pytest.raises(RuntimeError, match="needs a list"):
+            next(iter(asyncio.as_completed({unordered})))
+        unordered.close()
+
+    await host(flow)
+    assert (await client.run("flow", "Go")).status == "done" and started == list(range(100))
+
+
+async def test_a_call_that_loses_to_an_immediate_result_is_not_recorded(client, host):
+    @workflow
+    async def flow(ctx):
+        first, second = asyncio.create_task(ctx.now()), asyncio.create_task(ctx.sleep(3600))
+        await first
+        second.cancel()
+        raise ValueError("its own fault")
+
+    await host(flow)
+    outcome = await client.run("flow", "Go")
+    assert outcome.status == "failed" and records(await client.events(outcome.task_id), "sleep_started") == []
+
+
+async def test_a_failed_run_can_wait_in_another_tasks_clean_up(client, host):
+    @workflow
+    async def flow(ctx):
+        tasks = []
+
+        async def linger():
+            try:
+                await ctx.signal("never")
+            finally:
+                await ctx.signal("tidy")
+                tasks.append(asyncio.create_task(ctx.signal("left behind")))
+
+        tasks.append(asyncio.create_task(linger()))
+        await ctx.now()
+        raise ValueError("its own fault")
+
+    await host(flow)
+    task_id = await client.create("flow", "Go")
+    seq = await parked(client, task_id)
+    await client.signal(task_id, "unrelated")
+    await parked(client, task_id, after=seq)
+    await client.signal(task_id, "tidy")
+    assert "its own fault" in (await client.wait(task_id)).error
+
+
+async def test_an_unattended_approval_is_refused_at_the_same_point_on_every_replay(client, deploy):
+    orders = []
+
+    @workflow
+    async def flow(ctx):
+        orders.append(order := [])
+
+        async def ask():
+            with pytest.raises(NeedsHuman):
+                await ctx.approval("May I?")
+            order.append("refused")
+
+        async def work():
+            order.append(await ctx.step("work", str, "worked"))
+
+        await asyncio.gather(ask(), work())
+        await ctx.signal("go")
+        await ctx.approval("And now?")
+
+    await deploy(flow)
+    task_id = await client.create("flow", "Go", config={"unattended": True})
+    await parked(client, task_id)
+    await deploy(flow)
+    await client.signal(task_id, "go")
+    assert (await client.wait(task_id)).error.startswith("needs_human")
+    assert orders == [["refused", "worked"]] * 2

@@ -225,3 +225,44 @@ async def test_a_blocked_run_can_be_cancelled(client, edit):
     outcome = await edit(*(lambda ctx, n=n: ctx.step("charge", shop.charge, n) for n in (5, 6)))
     await client.cancel(outcome.task_id)
     assert ((await client.wait(outcome.task_id)).status, shop.charges) == ("cancelled", [5])
+
+
+async def test_a_reuse_holds_behind_a_read_only_step_that_runs_again(client, edit):
+    shop, unstable = Shop(), itertools.count()
+
+    async def body(ctx):
+        await ctx.step("look", str, next(unstable), read_only=True)
+        return await ctx.step("charge", shop.charge, next(unstable))
+
+    task_id = (await edit(body, body)).task_id
+    await client.resume(task_id, reuse=True)
+    assert ((await client.wait(task_id)).answer, shop.charges) == ("charged 1", [1])
+
+
+async def test_a_task_that_was_replaced_does_not_go_on_after_its_replacement_has_acted(client, deploy):
+    shop = Shop()
+
+    @workflow
+    async def payer(ctx, text):
+        if text == "first":
+            await ctx.signal("never")
+        await ctx.step("charge", shop.charge, 5)
+
+    def flow_of(text, version):
+        async def flow(ctx):
+            await ctx.task(payer, text)
+            await ctx.signal("go")
+
+        return workflow(flow, version=version)
+
+    await deploy(flow_of("first", "1"), payer)
+    task_id = await client.create("flow", "Go")
+    await parked(client, task_id, pb.WAIT_ON_CHILDREN)
+    await deploy(flow_of("second", "2"), payer)
+    await client.signal(task_id, "wake")
+    await parked(client, task_id)
+    await deploy(flow_of("first", "3"), payer)
+    await client.signal(task_id, "go")
+    assert "started the step 'charge'" in (await client.wait(task_id)).blocked.message
+    await client.resume(task_id, reuse=True)
+    assert ((await client.wait(task_id)).status, shop.charges) == ("done", [5])
