@@ -21,7 +21,7 @@ test-long: $(VENV)/.dev ## Run the exhaustive tests that `make test` leaves out
 	$(BIN)/pytest -n 2 --dist worksteal -m long --timeout 600 $(ARGS)
 
 simulate: $(VENV)/.dev ## Simulate faults under SEEDS seeds (1000), starting at FIRST (0)
-	@$(BIN)/python -m tests.simulation.run $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST))
+	@$(BIN)/python -m tests.simulation.run $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST)) $(ARGS)
 
 lint: $(VENV)/.dev breaking ## Check style, types, imports, the contract and its generated code
 	$(BIN)/ruff check

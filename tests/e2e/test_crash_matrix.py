@@ -27,10 +27,12 @@ def store_settings(request, database):
 async def check(client, world, seen, expected, known, *, crashed):
     tasks = [task for task in await client.tasks(limit=None) if task.id not in known]
     known.update(task.id for task in tasks)
-    assert sum(not task.parent_id for task in tasks) == 1
+    assert sum(not task.parent_id and not task.continued_as for task in tasks) == 1
     assert set(world.unsafe.values()) <= {1}
     unknown = sum(task.unknown_outcomes for task in tasks)
-    assert unknown <= crashed and (seen == expected or unknown)
+    # These two workflows run two unsafe steps side by side, and one crash can cut both short.
+    at_once = 2 if tasks[0].agent in ("busy", "tidy") else 1
+    assert unknown <= at_once * crashed and (seen == expected or unknown)
     for task in tasks:
         log = [recorded.event for recorded in await client.events(task.id)]
         asked = sum(

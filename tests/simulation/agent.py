@@ -3,7 +3,6 @@
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.contract.keys import derive
-from noeta_server import packed
 from noeta_server.kernel.agent.decide import decide
 from noeta_server.kernel.agent.fold import apply, fold
 from noeta_server.kernel.agent.replies import reply_events
@@ -11,7 +10,6 @@ from noeta_server.kernel.agent.steps import CallModel, Post, Resume, StartTools,
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.events import Results
 from noeta_server.runner.log import ClaimedLog
-from noeta_server.store.tasks import appends
 from noeta_server.store.tasks.records import pages
 from tests.simulation.store import NAMESPACE
 from tests.support.agents import reply
@@ -30,12 +28,8 @@ class AgentRun:
         self.log = ClaimedLog(claimed, link=None, appender=self)
         self._first_events = claimed.events
 
-    async def submit(self, staged):
-        staged.add_to((request := packed.AppendRequest()).entries)
-        [entry] = pb.AppendRequest.FromString(request.SerializeToString()).entries
-        response = await self.store.call(lambda batch: appends.append(batch, NAMESPACE, [entry]))
-        self.facts.appended(entry, response.results[0])
-        return response.results[0]
+    def submit(self, staged):
+        return self.store.append(staged)
 
     async def drive(self):
         log = self.log

@@ -1,6 +1,7 @@
 """One seed's run: faults, then calm, then the checks. `python -m tests.simulation.run --help` runs many."""
 
 import argparse
+import random
 import sys
 import traceback
 from contextlib import closing, contextmanager
@@ -15,33 +16,46 @@ from tests.simulation.facts import Facts
 from tests.simulation.runners import machine
 from tests.simulation.store import LEASE_S, SimulatedStore
 from tests.simulation.world import FAULTS_S, World
+from tests.support.random_workflows import FLOW
 
-_RUNNERS, _CONVERSATIONS = 3, 8
+_RUNNERS, _CONVERSATIONS, _WORKFLOWS = 3, 8, 4
 _PATIENCE_S = 300
 
 
 class Run(NamedTuple):
     seed: int
+    conversations: int
+    workflows: int
     facts: Facts
     # Each task's recorded events, with their times.
     logs: dict
 
     def report(self):
         lines = [f"  {rule}: {detail}" for rule, detail in self.facts.broken.items()]
-        return "\n".join([f"Seed {self.seed} failed: make simulate FIRST={self.seed} SEEDS=1", *lines])
+        sizes = f"--conversations {self.conversations} --workflows {self.workflows}"
+        return "\n".join(
+            [f"Seed {self.seed} failed: make simulate FIRST={self.seed} SEEDS=1 ARGS='{sizes}'", *lines]
+        )
 
 
-def simulate(seed):
-    run = Run(seed, Facts(), {})
+def simulate(seed, conversations=_CONVERSATIONS, workflows=_WORKFLOWS):
+    run = Run(seed, conversations, workflows, Facts(), {})
+    # The runner draws a retry's jitter and `ctx.random` from the shared generator.
+    random.seed(seed)
     with TemporaryDirectory() as homes, scratch_database() as db, closing(World(seed)) as world:
         store = SimulatedStore(world, db, run.facts)
+        clients = Clients(store)
+        for play in [clients.converse] * conversations + [clients.run_workflow] * workflows:
+            world.spawn(play())
         with _noting_errors(run.facts):
-            _play(world, store, Path(homes))
+            _play(world, store, clients, Path(homes))
         with _noting_errors(run.facts):
             store.verify()
             for task in store.tasks():
                 run.logs[task.id] = store.log(task)
-                run.facts.check(task, [recorded.event for recorded in run.logs[task.id]])
+                run.facts.check(task, log := [recorded.event for recorded in run.logs[task.id]])
+                if task.agent == FLOW:
+                    clients.ledger.check(task.id, log)
     return run
 
 
@@ -54,13 +68,11 @@ def _noting_errors(facts):
         facts.broke("error", traceback.format_exc())
 
 
-def _play(world, store, homes):
-    clients = Clients(store)
+def _play(world, store, clients, homes):
     for number in range(world.random.randint(1, _RUNNERS)):
         # The first can always run every task, or one that all had handed back would never finish.
         world.spawn(machine(store, clients, homes / str(number), may_be_old=number > 0))
-    for _ in range(_CONVERSATIONS):
-        world.spawn(clients.converse())
+    world.spawn(clients.tend_runs())
     world.spawn(clients.approve())
     world.spawn(store.sweep())
     world.run_for(FAULTS_S)
@@ -78,7 +90,8 @@ def _play(world, store, homes):
 
 def _at_rest(task):
     idle = task.waiting_on == pb.WAIT_ON_INPUT and not (task.one_shot or task.unread or task.wake_at)
-    return task.ended or idle
+    # Edited code may raise on every replay. The ledger checks that no other run is ever blocked.
+    return task.ended or idle or task.block_cause == pb.BLOCK_CAUSE_REPLAY_ERROR
 
 
 def _settle(world, store, finished):
@@ -94,12 +107,14 @@ def main():
     parser = argparse.ArgumentParser(description="Simulate runners, clients and a store under faults.")
     parser.add_argument("--seeds", type=int, default=1000, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--conversations", type=int, default=_CONVERSATIONS, help="how many for each seed")
+    parser.add_argument("--workflows", type=int, default=_WORKFLOWS, help="how many runs for each seed")
     args = parser.parse_args()
     if args.seeds < 1:
         parser.error("--seeds must be at least 1")
     tasks = events = 0
     for seed in range(args.first, args.first + args.seeds):
-        run = simulate(seed)
+        run = simulate(seed, args.conversations, args.workflows)
         if run.facts.broken:
             sys.exit(run.report())
         tasks, events = tasks + len(run.logs), events + sum(map(len, run.logs.values()))

@@ -11,6 +11,7 @@ from noeta_server.runner.leases import identity
 from noeta_server.store.dispatch import claims, runners
 from tests.simulation.agent import AGENT, AgentRun
 from tests.simulation.store import LEASE_S, NAMESPACE
+from tests.simulation.workflows import Workflows
 from tests.simulation.world import Process
 
 _CONCURRENCY = 4
@@ -42,8 +43,9 @@ async def machine(store, clients, home, *, may_be_old=True, may_be_copied=True):
                     may_be_copied, copy = False, shutil.copytree(home, home.with_name(f"{home.name}-twin"))
                     world.spawn(machine(store, clients, copy, may_be_copied=False))
                 else:
-                    for run in runner.runs:
-                        run.log.draining = True
+                    for log in runner.logs:
+                        log.draining = True
+                        log.changed.set()
         await world.pause(1.5 * LEASE_S)
 
 
@@ -57,6 +59,11 @@ class Runner:
         self._started_through = 0
         self._refused = set()
         self.facts.runners.append(self)
+        self._workflows = Workflows(store, clients, self.identity, self.process)
+
+    @property
+    def logs(self):
+        return [run.log for run in self.runs] + self._workflows.logs
 
     def _operation(self, operation, request, **more):
         return partial(self._watched, partial(operation, namespace=NAMESPACE, request=request, **more))
@@ -67,8 +74,8 @@ class Runner:
         working = [
             (task, task.epoch)
             for runner in ([self] if rivals else self.facts.runners)
-            for run in (runner.runs if runner.process.alive else ())
-            if (task := batch.tasks.get(NAMESPACE, run.log.task_id)).held_by(runner.identity, run.log.lease())
+            for log in (runner.logs if runner.process.alive else ())
+            if (task := batch.tasks.get(NAMESPACE, log.task_id)).held_by(runner.identity, log.lease())
         ]
         result = operation(batch, **more)
         for task, epoch in working:
@@ -79,7 +86,7 @@ class Runner:
     async def serve(self):
         registration = pb.RegisterRequest(
             runner=self.identity,
-            agents=[{"name": AGENT}],
+            agents=[{"name": AGENT}, *(program.info for program in self._workflows.programs.values())],
             queues=["default"],
             replaces=self._slot.dead_runner(),
         )
@@ -88,7 +95,7 @@ class Runner:
         self.world.spawn(self._renew(), self.process)
         for number in itertools.count(1):
             await self.world.pause(0.5)
-            if room := _CONCURRENCY - len(self.runs):
+            if (room := _CONCURRENCY - len(self.logs)) > 0:
                 request = pb.ClaimRequest(
                     runner=self.identity, number=number, max_tasks=room, wait_seconds=_POLL_S
                 )
@@ -107,7 +114,9 @@ class Runner:
         self.facts.claims.append(claimed)
         if any(task == claimed.task_id and epoch == claimed.epoch - 1 for task, epoch in self._refused):
             self.facts.broke("offered_after_hand_back", f"task {claimed.task_id}")
-        if self._old and self.world.fault(0.5):
+        if claimed.agent != AGENT:
+            self._workflows.start(claimed)
+        elif self._old and self.world.fault(0.5):
             self.world.spawn(self._hand_back(claimed), self.process)
         else:
             self.runs.append(AgentRun(self.store, self.clients, claimed))
@@ -143,7 +152,7 @@ class Runner:
         """A lost lease is ignored, so that only the store's fence stops the runner."""
         while True:
             await self.world.pause(LEASE_S / 2)
-            held = [run.log for run in self.runs]
+            held = self.logs
             request = pb.RenewRequest(
                 runner=self.identity,
                 leases=[log.lease() for log in held],

@@ -10,9 +10,11 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import NoetaError
+from noeta_server import packed
 from noeta_server.kernel.agent.fold import fold
 from noeta_server.store.db import tables
 from noeta_server.store.dispatch import abandoned
+from noeta_server.store.tasks import appends, blocks
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.batch import Batch, Settings
 from noeta_server.store.txn.rows import TaskRow
@@ -24,7 +26,9 @@ LEASE_S = 3.0
 _RETRY_S = 0.5
 _COMMIT_S = 0.01
 _ASLEEP_OVER_ITEMS = select(tables.tasks.c.id).where(
-    tables.tasks.c.status == pb.TASK_STATUS_WAITING, tables.tasks.c.inbox_seq > tables.tasks.c.inbox_taken
+    tables.tasks.c.status == pb.TASK_STATUS_WAITING,
+    tables.tasks.c.inbox_seq > tables.tasks.c.inbox_taken,
+    ~blocks.IS_BLOCKED,
 )
 
 
@@ -39,6 +43,7 @@ class SimulatedStore:
     def __init__(self, world, db, facts):
         self.world, self.db, self.facts = world, db, facts
         self._waiting, self._polls, self._after_commit = [], [], []
+        self.snapshots = {}
 
     async def call(self, operation, wait_s=None):
         """Send `operation(batch)` until a reply comes back. Any copy may still arrive long after that.
@@ -49,6 +54,13 @@ class SimulatedStore:
         if isinstance(reply, NoetaError):
             raise reply
         return reply
+
+    async def append(self, staged):
+        staged.add_to((request := packed.AppendRequest()).entries)
+        [entry] = pb.AppendRequest.FromString(request.SerializeToString()).entries
+        response = await self.call(lambda batch: appends.append(batch, NAMESPACE, [entry]))
+        self.facts.appended(entry, response.results[0])
+        return response.results[0]
 
     def on_commit(self, action):
         self._after_commit.append(action)

@@ -9,6 +9,10 @@ from msgspec.structs import replace
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent import calls
+from noeta_server.kernel.task import snapshot
+from noeta_server.kernel.workflow.state import Mark
+from noeta_server.programs.workflow import edits, steps
+from noeta_server.programs.workflow.replay import Replay
 from noeta_server.runner.leases import identity
 from noeta_server.store.dispatch import lanes, runners
 from noeta_server.store.tasks import appends, applying, inbox, lifecycle
@@ -81,6 +85,29 @@ def a_copied_slot_is_believed(_, slot):
     return slot._path.read_text().partition(" ")[2]
 
 
+def unsafe_steps_restart(why_not_restart, progress, retry_safe):
+    return why_not_restart(progress, True)
+
+
+def conflicts_are_not_looked_for(*_):
+    pass
+
+
+async def tasks_are_not_compared(*_):
+    pass
+
+
+def results_come_in_the_order_of_the_calls(init, replay, workflow, state):
+    results = [place for place, (mark, _) in enumerate(state.timeline) if mark is Mark.FINISHED]
+    for place, number in zip(results, sorted(state.timeline[place][1] for place in results), strict=True):
+        state.timeline[place], state.call(number).finished_at = (Mark.FINISHED, number), place
+    init(replay, workflow, state)
+
+
+def snapshots_lose_signals(dump, state):
+    return dump(replace(state, signals={}))
+
+
 def planted(rule, *where_and_what, marks=()):
     return pytest.param(rule, *where_and_what, id=rule, marks=marks)
 
@@ -113,10 +140,28 @@ def planted(rule, *where_and_what, marks=()):
     ],
 )
 def test_a_planted_bug_breaks_its_rule(monkeypatch, rule, module, name, bug):
+    _expect_a_seed_to_break(monkeypatch, rule, module, name, bug, workflows=0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "module", "name", "bug"),
+    [
+        planted("step_restarted", steps, "why_not_restart", unsafe_steps_restart),
+        planted("step_twice", edits, "_check_steps", conflicts_are_not_looked_for, marks=_LONG),
+        planted("task_twice", edits, "_reconcile_wave", tasks_are_not_compared, marks=_LONG),
+        planted("replay_differs", Replay, "__init__", results_come_in_the_order_of_the_calls, marks=_LONG),
+        planted("snapshot_differs", snapshot, "dump", snapshots_lose_signals, marks=_LONG),
+    ],
+)
+def test_a_planted_bug_in_workflows_breaks_its_rule(monkeypatch, rule, module, name, bug):
+    _expect_a_seed_to_break(monkeypatch, rule, module, name, bug, conversations=0)
+
+
+def _expect_a_seed_to_break(monkeypatch, rule, module, name, bug, **sizes):
     real = getattr(module, name)
     monkeypatch.setattr(module, name, wraps(real)(lambda *args, **kwargs: bug(real, *args, **kwargs)))
     for seed in range(40):
-        run = simulate(seed)
+        run = simulate(seed, **sizes)
         if rule in run.facts.broken:
             assert f"FIRST={seed} " in run.report()
             return

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.simulation.run import simulate
+from tests.support.random_workflows import KINDS
 from tests.support.tools import ROOT
 
 _FAULTS = {
@@ -21,6 +22,7 @@ _FAULTS = {
 }
 _HARD_CASES = {"fenced out", "unknown outcome", "expired approval", "WITHHELD_CANCEL", "WITHHELD_UNREAD"}
 _WORK = {"read", "write", "gated", "delegate", "background", "answer", "timer", "child_ended", "cancel"}
+_WORKFLOW_CASES = {"eviction", "retry", "cancelled run", "continued", "invalidated", "blocked", "resume"}
 
 
 @pytest.mark.parametrize(
@@ -31,10 +33,26 @@ _WORK = {"read", "write", "gated", "delegate", "background", "answer", "timer", 
 def test_every_promise_holds_under_faults(seeds):
     seen = Counter()
     for seed in seeds:
-        run = simulate(seed)
+        # Workflows take most of a seed's time, so only one seed in ten has them.
+        run = simulate(seed, workflows=0 if seed % 10 else 2)
         assert not run.facts.broken, run.report()
         seen += run.facts.seen
     assert not (_FAULTS | _HARD_CASES | _WORK) - set(seen)
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [range(4), pytest.param(range(4, 44), marks=pytest.mark.long)],
+    ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}",
+)
+def test_random_workflows_repeat_no_effect_and_replay_alike(seeds):
+    seen = Counter()
+    for seed in seeds:
+        run = simulate(seed, conversations=0)
+        assert not run.facts.broken, run.report()
+        seen += run.facts.seen
+    # A few seeds are too few to meet every rare case.
+    assert not (KINDS | _WORKFLOW_CASES if len(seeds) > 10 else {"race", "eviction", "crash"}) - set(seen)
 
 
 def test_a_seed_always_gives_the_same_history():

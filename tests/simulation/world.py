@@ -34,7 +34,8 @@ class World:
         self.random = random.Random(seed)
         self.now = START
         self._agenda, self._order = [], itertools.count()
-        self._coroutines = []
+        # What `close` calls, the newest first.
+        self.closers = []
 
     @property
     def faulty(self):
@@ -52,17 +53,22 @@ class World:
     async def pause(self, most_s):
         await suspend(lambda _, resume: self.after(self.random.uniform(0, most_s), resume))
 
+    def when_running(self, process, action):
+        if process.running(self.now):
+            action()
+        elif process.alive:
+            # What was due during a freeze happens in any order afterwards.
+            delay = process.frozen_until - self.now + self.random.random() / 10
+            self.after(delay, lambda: self.when_running(process, action))
+
     def spawn(self, coroutine, process=None):
         process = process or Process()
-        self._coroutines.append(coroutine)
+        self.closers.append(coroutine.close)
 
         def resume(value=None):
-            if not process.alive:
-                return
-            if process.frozen_until > self.now:
-                # What was due during a freeze happens in any order afterwards.
-                self.after(process.frozen_until - self.now + self.random.random() / 10, lambda: resume(value))
-                return
+            self.when_running(process, lambda: proceed(value))
+
+        def proceed(value):
             try:
                 arrange = coroutine.send(value)
             except StopIteration:
@@ -79,5 +85,5 @@ class World:
         self.now = end
 
     def close(self):
-        for coroutine in self._coroutines:
-            coroutine.close()
+        while self.closers:
+            self.closers.pop()()

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from noeta_client import v1 as pb
-from noeta_server import Agent, ToolContext, tool, workflow
+from noeta_server import Agent, Retry, ToolContext, tool, workflow
 from noeta_server.models import Model, ModelError, ScriptedModel, call
 from noeta_server.plugins import Deny, Plugin, Questions
 from tests.support.agents import reply, until
@@ -27,7 +27,14 @@ class World:
         self.streaming = asyncio.Event()
         self._overloaded = True
         child = Agent("child", self._model(["Helped."]))
-        self.agents = [self._payer(), self._helper(child), self._teller(), self._flow()]
+        self.agents = [
+            self._payer(),
+            self._helper(child),
+            self._teller(),
+            self._flow(),
+            self._busy(),
+            self._tidy(),
+        ]
 
     async def effect(self, counter=None, key=None):
         await self._point()
@@ -101,6 +108,45 @@ class World:
 
         return flow
 
+    def _step(self, ctx, name):
+        """An unsafe step. It is counted by name, so that a second start shows even under a new key."""
+
+        async def act(name):
+            await self.effect(self.unsafe, name)
+            return name
+
+        return ctx.step(name, act, name)
+
+    def _busy(self):
+        failures = [ConnectionError()]
+
+        async def flaky():
+            await self.effect()
+            if failures:
+                raise failures.pop()
+
+        @workflow
+        async def busy(ctx, text):
+            if text != "Go":
+                return f"{text} {await self._step(ctx, 'again')}"
+            retried = ctx.step("flaky", flaky, retry_safe=True, retry=Retry(first_delay=0))
+            await asyncio.gather(self._step(ctx, "left"), self._step(ctx, "right"), retried)
+            racers = [ctx.signal("never"), ctx.sleep(3600), self._step(ctx, "winner")]
+            winner = await next(iter(asyncio.as_completed(racers)))
+            return await ctx.continue_as_new(winner)
+
+        return busy
+
+    def _tidy(self):
+        @workflow
+        async def tidy(ctx):
+            try:
+                await asyncio.gather(ctx.signal("never"), ctx.approval("May I?"))
+            finally:
+                await asyncio.gather(self._step(ctx, "unlock"), self._step(ctx, "refund"))
+
+        return tidy
+
 
 async def people(client, world):
     outcome = await client.run("payer", "Go", images=[pb.Image(media_type="image/png", data=b"\x89PNG")])
@@ -135,10 +181,24 @@ async def a_workflow(client, world):
     return (await client.run("flow", "Go")).answer
 
 
+async def side_by_side_and_continued(client, world):
+    return (await client.run("busy", "Go")).answer
+
+
+async def cancel_and_clean_up(client, world):
+    task_id = (await client.run("tidy", "Go")).task_id
+    await client.cancel(task_id)
+    async for _ in client.watch(task_id):
+        pass
+    return (await client.wait(task_id)).status, world.unsafe["unlock"], world.unsafe["refund"]
+
+
 # Each with what it returns when nothing goes wrong.
 SCENARIOS = {
     people: "Half done.",
     children_time_and_history: ["Reminded.", "blocked", "", "llm_error"],
     stop_and_cancel: "cancelled",
     a_workflow: "Helped.",
+    side_by_side_and_continued: "winner again",
+    cancel_and_clean_up: ("cancelled", 1, 1),
 }
