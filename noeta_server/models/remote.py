@@ -102,17 +102,17 @@ class RemoteModel(Model):
 
     async def _read_stream(self, body: bytes, key: str, decoder: Decoder) -> None:
         module, client = await self._client(key)
-        now, limit = asyncio.get_running_loop().time, self._stall_s
+        loop, limit = asyncio.get_running_loop(), self._stall_s
         # Moving the deadline for every event would be costly, so it is set a little late and moved seldom.
-        slack, moved_at = limit / 100, now()
+        slack, moved_at = limit / 100, loop.time()
         try:
             async with (
                 asyncio.timeout(limit + slack) as deadline,
                 aclosing(self._events(module, client, body, key)) as events,
             ):
                 async for event in events:
-                    if decoder.take(event) and now() > moved_at + slack and not deadline.expired():
-                        moved_at = now()
+                    if decoder.take(event) and loop.time() > moved_at + slack and not deadline.expired():
+                        moved_at = loop.time()
                         deadline.reschedule(moved_at + limit + slack)
         except TimeoutError:
             raise ModelError(f"the stream sent no content for {limit:g} s", "transient") from None

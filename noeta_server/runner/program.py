@@ -1,5 +1,6 @@
 """What a runner needs of each thing that it hosts, and what it gives to all of them."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
@@ -23,6 +24,9 @@ class Environment:
     home: Path
     workspace: Path
     publisher: Publisher
+    # Limits the tasks that sit out a short wait for a retry on their claims, so that an outage at one
+    # provider leaves slots for the tasks of the others.
+    retry_holds: asyncio.Semaphore
 
 
 class Memory(Protocol):

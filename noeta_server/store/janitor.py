@@ -5,6 +5,7 @@ has expired, finishing interrupted jobs, and polling for changes whose notificat
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
@@ -29,6 +30,7 @@ from noeta_server.store.txn.writer import Writer
 log = logging.getLogger(__name__)
 
 _SWEEP_S = 0.5
+_PROMPT_S = 1.0
 # Only a few tasks are ended together, since each takes several statements and clients' calls wait behind
 # them.
 _ENDS_AT_ONCE = 16
@@ -77,6 +79,15 @@ class Janitor:
         """Retry the blocked tasks that a live runner may take, and block those whose runners have gone."""
         async with self._rerouting:
             await self._rerouter.run()
+
+    async def reroute_promptly(self) -> None:
+        """Whoever deploys mended code expects its tasks to be unblocked once the runner is up.
+
+        A long search must not hold that runner up, so the next round finishes it.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PROMPT_S):
+                await self.reroute()
 
     async def _end(self, task: TaskRow) -> None:
         try:

@@ -167,7 +167,9 @@ class Store:
         return await self._read(open_tasks.list_open, caller.namespace, request, self._writer.clock())
 
     async def register(self, caller: Caller, request: pb.RegisterRequest) -> pb.RegisterResponse:
-        return await self._writer.submit(lambda batch: runners.register(batch, caller.namespace, request))
+        response = await self._writer.submit(lambda batch: runners.register(batch, caller.namespace, request))
+        await self.janitor.reroute_promptly()
+        return response
 
     async def claim(self, caller: Caller, request: pb.ClaimRequest) -> pb.ClaimResponse:
         """Waits up to `request.wait_seconds` for a task."""

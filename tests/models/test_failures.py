@@ -9,7 +9,9 @@ import time
 
 import pytest
 
+from noeta_client.content import text_of
 from noeta_server.models import AnthropicModel, ModelError, resolve_model
+from tests.support.loop_time import hurried, skip_ahead
 from tests.support.providers import Raw, Reply, Status
 
 FAULTS = [
@@ -123,3 +125,27 @@ def test_naming_a_model_imports_no_sdk():
         "assert not {'anthropic', 'openai'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+KEEP_ALIVES = {
+    "anthropic": {"type": "ping"},
+    "openai": {"type": "keepalive"},
+    "openai-chat": {"choices": [{"delta": {"content": ""}}]},
+}
+
+
+async def test_a_stream_of_nothing_but_keep_alives_fails_after_five_minutes(provider, api, model, ask):
+    provider.script(Reply(["Once"], end="hang", keep_alive=KEEP_ALIVES[api]))
+    started = asyncio.Event()
+    ask.write = lambda text, thinking: started.set()
+    asking = asyncio.create_task(ask(model))
+    await started.wait()
+    with pytest.raises(ModelError, match="no content for 300 s") as raised:
+        await hurried(asking, lambda: asyncio.to_thread(provider.kept_alive.acquire, timeout=1), step_s=100)
+    assert raised.value.fault == "transient"
+
+
+async def test_a_slow_stream_goes_on_while_it_brings_content(provider, model, ask):
+    provider.script("A reply that comes in many pieces.")
+    ask.write = lambda text, thinking: skip_ahead(200)
+    assert text_of((await ask(model)).message.content) == "A reply that comes in many pieces."

@@ -201,7 +201,6 @@ async def test_a_runner_without_a_pinned_plugin_blocks_the_task(client, host):
     assert (await client.run("a", "Another")).pending
     await crash(runner)
     await host(old)
-    await client.resume(outcome.task_id)
     assert (await client.wait(outcome.task_id)).answer == "Done." and gate.starts == 1
 
 

@@ -94,9 +94,11 @@ async def resume_tool(run: AgentRun, step: Resume) -> None:
 
 
 async def await_retry(run: AgentRun, step: AwaitRetry) -> None:
-    if step.until - run.now() > effects.HOLD_S:
+    holds = run.environment.retry_holds
+    if step.until - run.now() > effects.HOLD_S or holds.locked():
         await park(run, waiting.for_retry(run.state, step.until))
-    else:
+        return
+    async with holds:
         await run.log.commit()
         if not await _wait_on_claim(run, step.until):
             run.waited_until = step.until

@@ -3,7 +3,6 @@
 from collections import deque
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.task.errors import leaves
 from noeta_server.programs.workflow import edits, endings, waits, waves
 from noeta_server.programs.workflow.pending import PendingCall
 from noeta_server.programs.workflow.run import Run
@@ -50,8 +49,8 @@ class Driver:
     async def _act(self) -> bool:
         """Do the next thing that can be done now. Return False if there is none."""
         run, replay = self._run, self._replay
-        if endings.is_failure(replay.outcome) and replay.is_behind and self._state.cancel is None:
-            self._block_on(replay.outcome)
+        if endings.is_failure(replay.outcome):
+            self._block_if_behind(replay.outcome)
         new = self._unreconciled()
         if new and not self._log.draining:
             await self._reconcile(new)
@@ -88,18 +87,19 @@ class Driver:
     async def _reconcile(self, new: list[PendingCall]) -> None:
         for pending in new:
             # A typo in new code must not set off the clean-up of effects that have nothing wrong with them.
-            error = pending.handling
-            own = error and not all(isinstance(each, endings.FROM_CALLS) for each in leaves(error))
-            if own and self._replay.is_behind:
-                self._block_on(error)
+            if pending.follows_own_error:
+                self._block_if_behind(pending.handling)
         await edits.reconcile(self._run, new)
         self._reconciled_through = new[-1].ordinal
         self._to_open += (pending for pending in new if not isinstance(pending.request, Step))
 
-    def _block_on(self, error: object) -> None:
+    def _block_if_behind(self, error: object) -> None:
+        """A cancelled run is not blocked: it cleans up as well as its code can, and ends."""
         assert isinstance(error, BaseException)
-        message = f"its replay raised before it reached the end of the log: {endings.explain(error)}"
-        raise Blocked(pb.BLOCK_CAUSE_REPLAY_ERROR, message)
+        if self._replay.is_behind and self._state.cancel is None:
+            what = f"{endings.explain(error)}{endings.place_of(error)}"
+            message = f"its replay raised before it reached the end of the log: {what}"
+            raise Blocked(pb.BLOCK_CAUSE_REPLAY_ERROR, message)
 
     async def _open(self) -> bool:
         """Record new calls until one has its result at once, since the function may then cancel the rest."""

@@ -1,6 +1,8 @@
 """How a run ends once its function has."""
 
 import asyncio
+import traceback
+from pathlib import PurePath
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
@@ -23,8 +25,6 @@ _REASONS = {
     StepFailed: "step_failed",
     NeedsHuman: "needs_human",
 }
-# What ctx calls raise. Any other exception comes from the workflow's own code.
-FROM_CALLS = (*_REASONS, TimeoutError, asyncio.CancelledError, ContinueAsNew)
 
 
 def is_failure(outcome: str | BaseException | None) -> bool:
@@ -39,6 +39,17 @@ def explain(error: BaseException) -> str:
         if "different loop" in text or "different event loop" in text
         else text
     )
+
+
+def place_of(error: BaseException) -> str:
+    """The file and line of the innermost frame of the error that is not Noeta's own."""
+    frames = traceback.walk_tb(next(leaves(error)).__traceback__)
+    places = [
+        f" ({PurePath(frame.f_code.co_filename).name}, line {line})"
+        for frame, line in frames
+        if not frame.f_globals.get("__name__", "").startswith("noeta_")
+    ]
+    return places[-1] if places else ""
 
 
 def close_steps(state: RunState, cause: str) -> list[pb.Event]:

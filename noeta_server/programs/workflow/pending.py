@@ -6,8 +6,21 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
+from noeta_server.kernel.task.errors import leaves
 from noeta_server.kernel.workflow.state import Key, RecordedCall
-from noeta_server.sdk.workflow.requests import Request
+from noeta_server.sdk.workflow.requests import ContinueAsNew, Request
+from noeta_server.sdk.workflow.results import NeedsHuman, StepFailed, TaskFailed, WaveFailed
+
+# What ctx calls raise. Any other exception comes from the workflow's own code.
+_FROM_CALLS = (
+    NeedsHuman,
+    StepFailed,
+    TaskFailed,
+    WaveFailed,
+    TimeoutError,
+    asyncio.CancelledError,
+    ContinueAsNew,
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -28,6 +41,12 @@ class PendingCall:
     def call(self) -> RecordedCall:
         assert self.recorded is not None
         return self.recorded
+
+    @property
+    def follows_own_error(self) -> bool:
+        """Whether the workflow made this call while handling an error that its own code raised."""
+        error = self.handling
+        return error is not None and not all(isinstance(each, _FROM_CALLS) for each in leaves(error))
 
 
 _ByNumber = OrderedDict[int, PendingCall]

@@ -87,9 +87,10 @@ class Replay:
         state = self._state
         last = next((call for call in reversed(state.calls) if not call.void), None)
         unasked = last is not None and (last in self.unused or self._cursor <= state.opened_at)
-        # An earlier execution waited here, so this one differs from it only if it goes on.
-        overran = self._given_at < state.parked_at > 0 and (self.finished or bool(self.new))
-        return unasked or overran
+        # The run has waited at a point that comes after the last result that this replay was given. This
+        # replay differs from that one only if it goes on where that one waited.
+        waited_later = state.parked_at > max(self._given_at, 0)
+        return unasked or (waited_later and (self.finished or bool(self.new)))
 
     # The engine of the workflow's context.
 
@@ -255,7 +256,9 @@ class Replay:
                     self._to_reuse[number] = call
             elif self._cursor == state.cancelled_at and self._main is not None:
                 self._given_at = self._cursor
-                self._main.cancel()
+                # Code that raised short of the log's end is cleaning up already, and a cancel would stop it.
+                if not (self.unused.standing and any(each.follows_own_error for each in self.new)):
+                    self._main.cancel()
             self._cursor += 1
         elif reused := next(filter(self._reuse, self._to_reuse.values() if self.new else ()), None):
             del self._to_reuse[reused.number]

@@ -202,9 +202,31 @@ async def test_a_typo_blocks_the_run_without_its_clean_up_and_mended_code_finish
     await client.answer(request.task_id, request.request_id, "allow")
     blocked = (await client.wait(request.task_id)).blocked
     assert blocked.cause == pb.BLOCK_CAUSE_REPLAY_ERROR and "chrage" in blocked.message
+    assert "(test_conflicts.py, line " in blocked.message
     await deploy(flow_of("mended"))
-    await client.resume(request.task_id)
     assert ((await client.wait(request.task_id)).answer, shop.charges) == ("shipped", [5])
+
+
+async def test_a_cancel_under_a_typo_still_cleans_up_and_says_what_went_wrong(client, deploy):
+    shop = Shop()
+
+    def flow_of(version):
+        async def flow(ctx):
+            try:
+                await ctx.step("charge", shop.charge, 5 if version == "first" else shop.cent)
+                await ctx.signal("shipped")
+            finally:
+                await ctx.step("release", shop.other)
+
+        return workflow(flow, version=version)
+
+    await deploy(flow_of("first"))
+    await parked(client, task_id := await client.create("flow", "Go"))
+    await deploy(flow_of("typo"))
+    await client.cancel(task_id)
+    assert ((await client.wait(task_id)).status, shop.charges) == ("cancelled", [5, "other"])
+    notices = [each.event.extension_recorded.core.notice.text for each in await client.events(task_id)]
+    assert any("clean-up failed: AttributeError" in text for text in notices)
 
 
 async def test_an_error_past_the_end_of_the_log_still_fails_the_run(client, deploy):

@@ -27,6 +27,8 @@ class Reply:
     end: str | None = None
     # The input tokens reported beside 25 cached ones.
     uncached: int = 10
+    # An event to send again and again while it hangs.
+    keep_alive: dict | None = None
 
 
 @dataclass

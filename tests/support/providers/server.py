@@ -41,6 +41,7 @@ class MockProvider:
         self.requests, self.refusals = [], []
         # Set `release` to close a hanging stream. `hung_up` is set when its client leaves first.
         self.release, self.hung_up = threading.Event(), threading.Event()
+        self.kept_alive = threading.Semaphore(0)
         self._script, self._ids = deque(), itertools.count(1)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
@@ -133,12 +134,15 @@ class _Handler(BaseHTTPRequestHandler):
         events, final = api.events(body, answer)
         self._send(events + {None: final, "error": [api.STREAM_ERROR]}.get(answer.end, []))
         if answer.end == "hang":
-            self._hang(self.server.provider)
+            self._hang(self.server.provider, answer.keep_alive)
         return answer.end != "cut"
 
-    def _hang(self, provider):
+    def _hang(self, provider, keep_alive):
         self.connection.settimeout(0.01)
         while not provider.release.is_set():
+            if keep_alive:
+                self._send([keep_alive])
+                provider.kept_alive.release()
             with contextlib.suppress(TimeoutError):
                 if not self.connection.recv(1):
                     raise ConnectionError
