@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from chaos import unknowns
-from chaos.evidence import Evidence, at_restart_limit
+from chaos.evidence import Evidence, is_restart_limit
 from chaos.journal import Entry
 from chaos.load import digest
 from noeta_client import v1 as pb
@@ -32,9 +32,8 @@ def lost_writes(seen: Evidence) -> Iterator[str]:
     items = defaultdict(list)
     for task_id, log in seen.logs.items():
         items[task_id] = [item for each in log for item in each.event.input_taken.items]
-    # Of the endings, only one by the store can come before a post is read.
     for task_id, item in seen.unread:
-        if seen.tasks[task_id].status not in ENDED or at_restart_limit(seen.tasks[task_id]):
+        if seen.tasks[task_id].status not in ENDED:
             items[task_id].append(item)
     for entry in _of(seen.acknowledged, "post"):
         mark = entry["mark"].encode()
@@ -136,11 +135,10 @@ def stuck_tasks(seen: Evidence) -> Iterator[str]:
 
 def wrong_endings(seen: Evidence) -> Iterator[str]:
     for task in seen.tasks.values():
-        if task.status not in ENDED or at_restart_limit(task):
+        if task.status not in ENDED:
             continue
         if task.status == pb.TASK_STATUS_CANCELLED:
-            parent = seen.tasks.get(task.parent_id)
-            right = at_restart_limit(parent) if parent else task.agent in ("chat", "quitter")
+            right = not task.parent_id and task.agent in ("chat", "quitter")
         else:
             right = task.status == pb.TASK_STATUS_DONE and task.answer == f"finished {task.title}"
         if not right:
@@ -173,7 +171,9 @@ def totals(seen: Evidence) -> dict[str, int]:
         "tasks": len(tasks),
         "tasks done": sum(task.status == pb.TASK_STATUS_DONE for task in tasks),
         "tasks cancelled": sum(task.status == pb.TASK_STATUS_CANCELLED for task in tasks),
-        "tasks failed by restart_limit": sum(map(at_restart_limit, tasks)),
+        "blocks at the restart limit": sum(
+            is_restart_limit(each) for log in seen.logs.values() for each in log
+        ),
         "events": sum(map(len, seen.logs.values())),
         "creates acknowledged": len(_of(seen.acknowledged, "create")),
         "posts acknowledged": len(_of(seen.acknowledged, "post")),

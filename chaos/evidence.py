@@ -34,8 +34,8 @@ class Evidence:
     problems: list[pb.Problem]
 
 
-def at_restart_limit(task: pb.Task) -> bool:
-    return task.status == pb.TASK_STATUS_FAILED and task.error.startswith("restart_limit")
+def is_restart_limit(recorded: pb.Recorded) -> bool:
+    return recorded.event.waiting.blocked.cause == pb.BLOCK_CAUSE_RESTART_LIMIT
 
 
 async def gather(client: Client, cluster: Cluster, acknowledged: Journal) -> Evidence:

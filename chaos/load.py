@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Sequence
 from contextlib import aclosing, suppress
 
 from chaos.journal import Journal
-from noeta_client import Client, RequestClosed, TaskEnded
+from noeta_client import Client, NotBlocked, RequestClosed, TaskEnded
 from noeta_client import v1 as pb
 
 AGENTS = ("worker", "desk", "lead", "chat", "pipeline")
@@ -45,10 +45,19 @@ class Load:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.open or await self.clients[0].tasks(statuses=("ready", "running", "waiting")):
+                    await self._resume_suspects()
                     await asyncio.sleep(_POLL_S)
         for job in self.open:
             job.cancel()
         await asyncio.gather(*self.open, return_exceptions=True)
+
+    async def _resume_suspects(self) -> None:
+        """Resume the tasks that lost too many runners, as an operator would once the trouble has passed."""
+        client = self.clients[0]
+        for task in await client.tasks(blocked=True):
+            if task.blocked.cause == pb.BLOCK_CAUSE_RESTART_LIMIT:
+                with suppress(NotBlocked, TaskEnded):
+                    await client.resume(task.id)
 
     async def _job(self, writer: Client, reader: Client, agent: str, name: str) -> None:
         try:
@@ -70,10 +79,12 @@ class Load:
         async def post(mark: str, sent: Awaitable[pb.Accepted]) -> None:
             self._journal.add("post", task=task_id, seq=(await sent).inbox_seq, mark=mark)
 
-        # The store may end a task at its restart limit; the checks judge every ending.
+        # The checks judge every ending.
         with suppress(TaskEnded, RequestClosed):
             if agent == "desk":
-                for request in (await client.wait(task_id)).pending:
+                while (outcome := await client.wait(task_id)).blocked is not None and not outcome.pending:
+                    await asyncio.sleep(_POLL_S)
+                for request in outcome.pending:
                     await post(request.request_id, client.answer(task_id, request.request_id, "allow"))
             elif agent == "pipeline":
                 await post(f"<{name} go>", client.signal(task_id, "go", f"<{name} go>"))

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from chaos.app import overrun
-from chaos.evidence import Evidence, at_restart_limit
+from chaos.evidence import Evidence, is_restart_limit
 from chaos.journal import Entry
 from noeta_client import v1 as pb
 from noeta_server.kernel.task.events import is_unknown
@@ -68,7 +68,7 @@ class _Trial:
 
     def __init__(self, seen: Evidence, task_id: str, sightings: list[Entry]) -> None:
         self._seen, self._sightings = seen, sightings
-        self._task, self._log, self._epochs = seen.tasks[task_id], seen.logs[task_id], seen.epochs[task_id]
+        self._log, self._epochs = seen.logs[task_id], seen.epochs[task_id]
 
     def verdict(self, call: _Call) -> str:
         if len(call.events) < 2:
@@ -135,8 +135,8 @@ class _Trial:
 
     def _seen_elsewhere(self, process: str, start: pb.Recorded, after: pb.Recorded) -> float | None:
         """When another runner, or the store itself, was first seen to have taken the task."""
-        if at_restart_limit(self._task) and self._epochs[after.seq - 1] == self._epochs[-1]:
-            return after.at
+        if block := next(filter(is_restart_limit, self._log[start.seq : after.seq]), None):
+            return block.at
         # The new holder's hooks run before the event that follows its first one, and so does a tool
         # that it starts again.
         until = self._log[min(after.seq, len(self._log) - 1)].at

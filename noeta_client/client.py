@@ -193,6 +193,7 @@ class Client:
     revoke_token = _method(access.revoke_token)
     create_sign_in_link = _method(access.create_sign_in_link)
     runners = _method(reads.runners)
+    versions = _method(reads.versions)
     verify = _stream(verification.verify)
     delete = _method(data.delete)
     backup = _stream(data.backup)

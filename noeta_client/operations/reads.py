@@ -161,6 +161,14 @@ def agents(session: Session) -> Steps[list[pb.AgentInfo]]:
     return list((yield from session.call(session.store.ListAgents, pb.ListAgentsRequest)).agents)
 
 
+def versions(session: Session, *, all: bool = False) -> Steps[list[pb.VersionInfo]]:
+    """Each agent's versions, oldest first, with their live runners and their open and blocked tasks.
+
+    `all` adds the old versions that have neither.
+    """
+    return listed(session, session.store.ListVersions, pb.ListVersionsRequest(all=all), "versions", None)
+
+
 def runners(session: Session) -> Steps[list[pb.RunnerInfo]]:
     """The runners that have registered, most recently seen first."""
     return list((yield from session.call(session.admin.ListRunners, pb.ListRunnersRequest)).runners)

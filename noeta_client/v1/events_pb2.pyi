@@ -479,9 +479,9 @@ class TaskEnded(_message.Message):
     answer: _builtins.str
     error: _builtins.str
     """"reason: detail", where reason is llm_error, context_overflow, max_turns, internal_error,
-    needs_human, invalid_output, no_price, bad_config, plugin_missing, unreadable_log,
-    restart_limit or a plugin's own. A workflow run may also end with wave_failed, task_failed,
-    step_failed or workflow_error.
+    needs_human, invalid_output, no_price, bad_config, unreadable_log or a plugin's own. A workflow
+    run may also end with wave_failed, task_failed, step_failed or workflow_error. Logs of earlier
+    releases may also have plugin_missing or restart_limit.
     """
     forced: _builtins.bool
     """It ended on a forced cancel, which is passed on to its children."""

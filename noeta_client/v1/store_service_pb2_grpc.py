@@ -94,6 +94,11 @@ class StoreServiceStub:
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.ListAgentsRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.ListAgentsResponse.FromString,
                 _registered_method=True)
+        self.ListVersions = channel.unary_unary(
+                '/noeta.v1.StoreService/ListVersions',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.ListVersionsRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.ListVersionsResponse.FromString,
+                _registered_method=True)
         self.SetBudget = channel.unary_unary(
                 '/noeta.v1.StoreService/SetBudget',
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.SetBudgetRequest.SerializeToString,
@@ -194,6 +199,13 @@ class StoreServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListVersions(self, request, context):
+        """Lists each agent's versions, with their live runners and their open tasks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SetBudget(self, request, context):
         """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it.
         """
@@ -265,6 +277,11 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     servicer.ListAgents,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.ListAgentsRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.ListAgentsResponse.SerializeToString,
+            ),
+            'ListVersions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListVersions,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.ListVersionsRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.ListVersionsResponse.SerializeToString,
             ),
             'SetBudget': grpc.unary_unary_rpc_method_handler(
                     servicer.SetBudget,
@@ -579,6 +596,33 @@ class StoreService:
             '/noeta.v1.StoreService/ListAgents',
             noeta_dot_v1_dot_store__service__pb2.ListAgentsRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListVersions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/ListVersions',
+            noeta_dot_v1_dot_store__service__pb2.ListVersionsRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.ListVersionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

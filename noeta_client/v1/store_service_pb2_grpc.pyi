@@ -66,6 +66,8 @@ class StoreServiceStub:
     """Lists open approvals and questions, oldest first."""
     ListAgents: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListAgentsRequest, _store_service_pb2.ListAgentsResponse]
     """Lists every agent that a runner has registered."""
+    ListVersions: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListVersionsRequest, _store_service_pb2.ListVersionsResponse]
+    """Lists each agent's versions, with their live runners and their open tasks."""
     SetBudget: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.SetBudgetRequest, _store_service_pb2.SetBudgetResponse]
     """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.GetUsageRequest, _store_service_pb2.GetUsageResponse]
@@ -109,6 +111,8 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Lists open approvals and questions, oldest first."""
     ListAgents: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListAgentsRequest, _store_service_pb2.ListAgentsResponse]  # type: ignore[assignment]
     """Lists every agent that a runner has registered."""
+    ListVersions: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListVersionsRequest, _store_service_pb2.ListVersionsResponse]  # type: ignore[assignment]
+    """Lists each agent's versions, with their live runners and their open tasks."""
     SetBudget: _aio.UnaryUnaryMultiCallable[_store_service_pb2.SetBudgetRequest, _store_service_pb2.SetBudgetResponse]  # type: ignore[assignment]
     """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_store_service_pb2.GetUsageRequest, _store_service_pb2.GetUsageResponse]  # type: ignore[assignment]
@@ -215,6 +219,14 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_service_pb2.ListAgentsResponse, _abc.Awaitable[_store_service_pb2.ListAgentsResponse]]:
         """Lists every agent that a runner has registered."""
+
+    @_abc_1.abstractmethod
+    def ListVersions(
+        self,
+        request: _store_service_pb2.ListVersionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.ListVersionsResponse, _abc.Awaitable[_store_service_pb2.ListVersionsResponse]]:
+        """Lists each agent's versions, with their live runners and their open tasks."""
 
     @_abc_1.abstractmethod
     def SetBudget(

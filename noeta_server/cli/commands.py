@@ -43,6 +43,7 @@ _PANELS = {
         "serve": "serve.servers.serve",
         "store": "serve.servers.store",
         "runner": "serve.servers.runner",
+        "runners": "manage.runners.runners",
         "console": "admin.console.console",
         "check": "check.command.check",
         "verify": "admin.verify.verify",

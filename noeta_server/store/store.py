@@ -8,9 +8,9 @@ import hashlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal
@@ -24,17 +24,19 @@ from noeta_server.store.db.opening import open_database
 from noeta_server.store.db.shared_reads import SharedReads
 from noeta_server.store.dispatch import claims, runners, schedules
 from noeta_server.store.janitor import Janitor
-from noeta_server.store.queries import backlog, explanations, listings, open_tasks
+from noeta_server.store.queries import backlog, explanations, listings, open_tasks, version_lists
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.tasks import (
     appends,
     broadcasts,
     budgets,
     creation,
+    eligibility,
     outcomes,
     posting,
     spending,
 )
+from noeta_server.store.tasks.eligibility import Fleet
 from noeta_server.store.tasks.records import blobs, pages, snapshots, successors
 from noeta_server.store.tasks.records.logs import PAGE_BYTES
 from noeta_server.store.tasks.records.pages import Page
@@ -49,6 +51,9 @@ from noeta_server.telemetry import metrics
 
 if TYPE_CHECKING:
     from noeta_server.store.db.postgres import Postgres
+
+_Request = TypeVar("_Request")
+_Response = TypeVar("_Response")
 
 
 @asynccontextmanager
@@ -142,14 +147,7 @@ class Store:
         return response
 
     async def explain(self, caller: Caller, request: pb.ExplainRequest) -> pb.ExplainResponse:
-        return await self._read(
-            explanations.explain,
-            caller.namespace,
-            request.task_id,
-            self._writer.clock(),
-            self._writer.settings.lease_s,
-            self._writer.resumed_at,
-        )
+        return await self._read_with_fleet(explanations.explain, caller.namespace, request.task_id)
 
     async def get_usage(self, caller: Caller, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
         return await self._read(
@@ -264,6 +262,19 @@ class Store:
 
     async def list_agents(self, caller: Caller) -> pb.ListAgentsResponse:
         return await self._read(listings.list_agents, caller.namespace)
+
+    async def list_versions(self, caller: Caller, request: pb.ListVersionsRequest) -> pb.ListVersionsResponse:
+        return await self._read_with_fleet(version_lists.list_versions, caller.namespace, request)
+
+    async def _read_with_fleet(
+        self,
+        query: Callable[[Connection, str, _Request, Fleet], _Response],
+        namespace: str,
+        request: _Request,
+    ) -> _Response:
+        return await self._read(
+            lambda db: query(db, namespace, request, eligibility.read_fleet(db, namespace, self._writer))
+        )
 
     async def list_runners(self, caller: Caller) -> pb.ListRunnersResponse:
         alive_since = self._writer.clock() - self._writer.settings.lease_s

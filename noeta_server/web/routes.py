@@ -113,6 +113,7 @@ ROUTES = (
     _rpc("GET", f"{_TASK}/explain", "Say what a task is doing or waiting for", pb.ExplainRequest),
     _rpc("GET", "/v1/pending", "List open approvals and questions, oldest first", pb.ListPendingRequest),
     _rpc("GET", "/v1/agents", "List the registered agents", pb.ListAgentsRequest),
+    _rpc("GET", "/v1/versions", "List each agent's versions", pb.ListVersionsRequest),
     _rpc("GET", "/v1/runners", "List the runners", pb.ListRunnersRequest),
     _rpc("GET", "/v1/schedules", "List the schedules", pb.ListSchedulesRequest),
     _rpc("POST", f"{_SCHEDULE}/pause", "Stop a schedule from firing", pb.PauseScheduleRequest),

@@ -78,7 +78,7 @@ async def test_nothing_of_a_deleted_tree_is_left(tmp_path):
     with closing(sqlite3.connect(tmp_path / "own.db")) as db:
         names = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         used = {name for name in names if db.execute(f"SELECT 1 FROM {name}").fetchone()}
-    assert used == {"agents", "runners", "retired", "noeta_version"}
+    assert used == {"agents", "runners", "versions", "retired", "noeta_version"}
 
 
 async def test_an_old_claim_cannot_write_to_a_new_task_of_the_same_id(store, user, worker):

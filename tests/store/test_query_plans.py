@@ -21,6 +21,13 @@ OTHERS = (
 )
 
 
+def rows_read(postgres, name):
+    # A connection reports its counts as it ends.
+    while postgres.sql(OTHERS, name) != "0":
+        pass
+    return int(postgres.sql(READ, name))
+
+
 async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres):
     """PostgreSQL plans a prepared statement while its tables are small, and keeps that plan as they grow."""
     name = postgres.new_database()
@@ -33,12 +40,9 @@ async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres):
                 results = await worker.send(*(each.entry(event) for each in held))
                 for each, result in zip(held, results, strict=True):
                     each.seq, each.unread = result.last_seq, []
-    # A connection reports its counts as it ends.
-    while postgres.sql(OTHERS, name) != "0":
-        pass
 
     # About 32 are needed. Scanning the namespace for each batch reads twice that, and more with each wave.
-    assert TASKS * WAVES < int(postgres.sql(READ, name)) < 48 * TASKS * WAVES
+    assert TASKS * WAVES < rows_read(postgres, name) < 48 * TASKS * WAVES
 
 
 async def test_a_claim_reads_one_range_of_an_index_and_sorts_nothing(store, db_url):
@@ -49,7 +53,7 @@ async def test_a_claim_reads_one_range_of_an_index_and_sorts_nothing(store, db_u
     async with create_async_engine(url, poolclass=NullPool).connect() as db:
         if not on_sqlite:
             await db.exec_driver_sql("SET enable_seqscan = off")
-        sql, arrange = query._compile(db.dialect)
+        sql, arrange = query[db.dialect.name]._compile(db.dialect)
         explain = "EXPLAIN QUERY PLAN" if on_sqlite else "EXPLAIN"
         rows = await db.exec_driver_sql(f"{explain} {sql}", arrange((1.0, 1, 7, 10)))
     plan = "\n".join(row[-1] for row in rows)
@@ -57,3 +61,23 @@ async def test_a_claim_reads_one_range_of_an_index_and_sorts_nothing(store, db_u
     assert "tasks_claimable" in plan
     assert re.search(r"<expr><\?|Index Cond:.*COALESCE.* <= ", plan)
     assert "Sort" not in plan and "TEMP B-TREE" not in plan
+
+
+async def test_a_claim_reads_little_of_a_backlog_for_other_versions_or_for_its_own(postgres):
+    name, agents = postgres.new_database(), ("desk", "other")
+    async with open_store(postgres.url(name)) as store:
+        old, new = [await Worker(store, each, agents, version=each).start() for each in ("v1", "v2")]
+        user = User(store)
+        source = await user.create()
+        await (await new.one()).append(turn_over())
+        await asyncio.gather(*(user.create(history_from=source) for _ in range(500)))
+        assert await old.claim() == []
+        await asyncio.gather(*(user.create() for _ in range(500)))
+    before = rows_read(postgres, name)
+    async with open_store(postgres.url(name)) as store:
+        old.store = store
+        for _ in range(20):
+            assert len(await old.claim(1)) == 1
+
+    # The store's first commit reads the queue once. Claims that did so too would read 10,000 rows or more.
+    assert rows_read(postgres, name) - before < 4000

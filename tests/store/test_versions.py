@@ -1,12 +1,16 @@
 """Which version of an agent a task goes to."""
 
 import asyncio
+import json
 
 import pytest
+from sqlalchemy import delete
 
+from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_server.store import open_store
-from tests.support.stores import CALLED, LEASE, ME, Worker, blocked, replied, turn_over
+from noeta_server.store import Caller, open_store
+from noeta_server.store.db.tables import tasks
+from tests.support.stores import CALLED, LEASE, ME, User, Worker, blocked, replied, turn_over
 from tests.support.versions import Deploy
 
 SIGNAL = {"name": "go"}
@@ -258,3 +262,39 @@ async def test_a_task_that_every_runner_hands_back_is_blocked(deploy, remedy):
     else:
         await deploy.pass_time(0, await v1.start())
     assert (await v1.one()).id == task_id
+
+
+async def test_versions_and_pins_survive_an_export_and_a_pin_survives_a_lost_row(deploy, store, tmp_path):
+    (pinning,) = await deploy.up("v1", pinned=True)
+    pinned = await deploy.task_on(pinning, ready=False)
+    (v2,) = await deploy.up("v2")
+    free = await deploy.task_on(v2, ready=False)
+    await store.export(ME, [], tmp_path / "all")
+    lines = [
+        codec.decode(line, pb.Recorded if "seq" in json.loads(line) else pb.ArchiveLine)
+        for line in (tmp_path / "all").read_bytes().splitlines()
+    ]
+    other = User(store, Caller("admin", "other"))
+    await store.import_lines(other.caller, enumerate(lines, 1), "", tmp_path)
+    await store._writer.submit(lambda batch: batch.db.execute(delete(tasks).where(tasks.c.id == pinned)))
+    for user in deploy.user, other:
+        assert [each.rule for each in await user.problems(repair=True)] == ["row_missing"]
+        found = [await user.get(task_id) for task_id in (pinned, free)]
+        assert [(task.version, task.pinned) for task in found] == [("v1", True), ("v2", False)]
+
+
+async def test_the_list_of_versions_leaves_out_old_ones_that_nothing_uses(deploy, store):
+    runners = await deploy.up(*"gfedcba")
+    await deploy.task_on(runners[0])
+    await deploy.user.create()
+    await deploy.pass_time(1, runners[-1])
+    listed = (await store.list_versions(ME, pb.ListVersionsRequest())).versions
+    assert [(each.version, each.open_tasks, each.runner_ids) for each in listed] == [
+        ("", 1, []),
+        ("g", 1, []),
+        *((name, 0, []) for name in "edcb"),
+        ("a", 0, ["a"]),
+    ]
+    first = await store.list_versions(ME, pb.ListVersionsRequest(all=True, page_size=3))
+    rest = await store.list_versions(ME, pb.ListVersionsRequest(all=True, page_token=first.next_page_token))
+    assert [each.version for each in (*first.versions, *rest.versions)] == ["", *"gfedcba"]

@@ -27,7 +27,7 @@ KIDS = PART_TASKS + 10
 LAST = f"{ROOT}-{KIDS - 1}"
 BLOB = b"".join(bytes([number]) * MIB for number in range(PART_BYTES // MIB + 1))
 BLOB_ID = hashlib.sha256(BLOB).hexdigest()
-SETTINGS = {"agents", "runners", "retired"}
+SETTINGS = {"agents", "runners", "versions", "retired"}
 
 
 class Stop(BaseException):

@@ -54,6 +54,8 @@ noeta store --listen 127.0.0.1:7470
 noeta store --db postgresql://localhost/noeta
 noeta runner app.py
 noeta runner app.py --queue reports --concurrency 8
+noeta runners
+noeta runners --all --json
 noeta console
 noeta console --store noeta.example.com:7470 --url https://noeta.example.com
 noeta check app.py

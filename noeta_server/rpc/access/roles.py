@@ -58,6 +58,7 @@ _RULES = {
     "StoreService.ListTasks": Rule(_READERS, _READ),
     "StoreService.ListPending": Rule(_READERS, _READ),
     "StoreService.ListAgents": Rule(_READERS, _READ),
+    "StoreService.ListVersions": Rule(_READERS, _READ),
     "CheckService.ListOpenTasks": Rule(_READERS, _READ),
     "CheckService.GetCost": Rule(_READERS, _READ),
     "BlobService.PutBlob": Rule(_CLIENTS | _RUNNERS, _UPLOAD),

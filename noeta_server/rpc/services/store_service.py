@@ -108,6 +108,10 @@ class StoreService:
     async def ListAgents(self, request: pb.ListAgentsRequest, caller: Caller) -> pb.ListAgentsResponse:
         return await self._store.list_agents(caller)
 
+    async def ListVersions(self, request: pb.ListVersionsRequest, caller: Caller) -> pb.ListVersionsResponse:
+        check_page(request)
+        return await self._store.list_versions(caller, request)
+
 
 def _check_position(request: pb.EventsRequest | pb.WatchRequest) -> None:
     check_name(request.task_id, "task_id", required=True)

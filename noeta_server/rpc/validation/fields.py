@@ -53,7 +53,8 @@ def check_page(
     | pb.ListOpenTasksRequest
     | pb.ListPendingRequest
     | pb.ListSchedulesRequest
-    | pb.ListTokensRequest,
+    | pb.ListTokensRequest
+    | pb.ListVersionsRequest,
 ) -> None:
     check_name(request.page_token, "page_token")
     request.page_size = min(request.page_size, LARGEST_PAGE)

@@ -28,6 +28,7 @@ metadata = MetaData()
 # Only a column declared INTEGER becomes SQLite's own row id.
 _RowId = BigInteger().with_variant(Integer(), "sqlite")
 _IS_ROOT = text("parent_id IS NULL")
+_ASIDE = text("lane <> ''")
 _CLAIMABLE_AT = "coalesce(lease_until, ready_at, wake_at)"
 
 
@@ -115,6 +116,9 @@ tasks = Table(
     _partial("tasks_unknown", "namespace", "key", having="unknown_outcomes"),
     _partial(
         "tasks_claimable", "namespace", "queue", "agent", "lane", text(_CLAIMABLE_AT), having=_CLAIMABLE_AT
+    ),
+    Index(
+        "tasks_set_aside", "namespace", "queue", "agent", "lane", sqlite_where=_ASIDE, postgresql_where=_ASIDE
     ),
     _partial("tasks_claimed", "runner_id", "namespace", having="runner_id"),
     _partial("tasks_by_parent", "parent_id", "key", having="parent_id"),

@@ -11,7 +11,22 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, case, exists, literal, null, or_, select, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    case,
+    exists,
+    func,
+    literal,
+    literal_column,
+    null,
+    or_,
+    select,
+    true,
+    tuple_,
+    union_all,
+)
+from sqlalchemy.dialects.postgresql import array
 
 from noeta_client import v1 as pb
 from noeta_server.store.db.statements import Statement, arg
@@ -26,11 +41,11 @@ _LANE = TaskRow.__struct_fields__.index("lane")
 # Past this many, the rest wait for a later transaction, so that other writes are not held up.
 _MOST_SET_ASIDE = 2 * PART_TASKS
 
-_IN_A_LANE = select(tasks).where(tasks.c.namespace == arg(0), CLAIMABLE_AT.is_not(None))
-_HEAD_OF_NEXT_LANE = Statement(
-    _IN_A_LANE.where(tasks.c.queue == arg(1), tasks.c.agent == arg(2), tasks.c.lane > arg(3))
-    .order_by(tasks.c.lane, CLAIMABLE_AT)
-    .limit(1)
+_LANE_KEY = tasks.c.queue, tasks.c.agent, tasks.c.lane
+# The condition is written as `tasks_set_aside` has it, with no placeholder, so that the index can be used.
+_FIRST_ASIDE = select(tasks).where(tasks.c.lane != literal_column("''")).order_by(*_LANE_KEY).limit(1)
+_NEXT_ASIDE = Statement(
+    _FIRST_ASIDE.where(tasks.c.namespace == arg(0), tuple_(*_LANE_KEY) > tuple_(arg(1), arg(2), arg(3)))
 )
 
 
@@ -42,8 +57,8 @@ class Terms(NamedTuple):
     agents: dict[str, pb.AgentInfo]
     # Selects the due tasks of the main lanes, and one task of any other lane if there is one. The arguments
     # are the time, 1 if expired leases may be taken over and 0 if not, the number of lost claims that rules
-    # a task out, and the most rows.
-    due: Statement
+    # a task out, and the most rows. There is a statement for each dialect.
+    due: dict[str, Statement]
     # Selects the due tasks of one lane. It takes the same arguments, and then the queue, agent and lane.
     due_in_lane: Statement
     # The runner may hold only one task that has lost this many claims.
@@ -80,22 +95,35 @@ def terms_for(namespace: str, registration: bytes) -> Terms:
             .with_for_update(skip_locked=True)
         )
 
-    hosted = (
-        tasks.c.queue.in_([literal(queue) for queue in registered.queues]),
+    queues, in_main = list(dict.fromkeys(registered.queues)), tasks.c.lane == _MAIN
+    main = due(
+        tasks.c.queue.in_([literal(queue) for queue in queues]),
         tasks.c.agent.in_([literal(name) for name in agents] or [null()]),
+        in_main,
     )
-    aside = select(tasks).where(
-        tasks.c.namespace == namespace, *hosted, tasks.c.lane > _MAIN, CLAIMABLE_AT.is_not(None)
-    )
-    # The order is the index's own, which keeps the planner from scanning the table for a first match.
-    one_aside = aside.order_by(tasks.c.queue, tasks.c.agent, tasks.c.lane).limit(1)
+    merged = main
+    if len(queues) * len(agents) > 1:
+        # PostgreSQL would answer `main` by sorting every due task, so it reads the start of each range.
+        queue, agent = (
+            func.unnest(array([literal(each) for each in names])).table_valued("name").render_derived()
+            for names in (queues, agents)
+        )
+        each = due(tasks.c.queue == queue.c.name, tasks.c.agent == agent.c.name, in_main).lateral()
+        merged = (
+            select(each)
+            .select_from(queue.join(agent, true()).join(each, true()))
+            .order_by(func.coalesce(each.c.lease_until, each.c.ready_at, each.c.wake_at))
+            .limit(arg(3))
+        )
+    one_aside = select(_FIRST_ASIDE.where(tasks.c.namespace == namespace).subquery())
     return Terms(
         namespace,
-        list(dict.fromkeys(registered.queues)),
+        queues,
         agents,
-        Statement(
-            union_all(select(due(*hosted, tasks.c.lane == _MAIN).subquery()), select(one_aside.subquery()))
-        ),
+        {
+            dialect: Statement(union_all(select(query.subquery()), one_aside))
+            for dialect, query in (("sqlite", main), ("postgresql", merged))
+        },
         Statement(due(tasks.c.queue == arg(4), tasks.c.agent == arg(5), tasks.c.lane == arg(6))),
         suspects.ONE_FOR_EACH_RUNNER if registered.isolates_suspects else suspects.SUSPECT,
     )
@@ -105,7 +133,7 @@ def oldest(batch: Batch, terms: Terms, losses_under: int, count: int) -> list[Ta
     """Lock and return up to `count` tasks that the runner may claim, oldest first."""
     bounds = batch.now, int(not batch.takeovers_paused), losses_under
     found, any_aside = _from_main_lanes(batch, terms, bounds, count)
-    for head in _heads_of_lanes(batch, terms) if any_aside else ():
+    for head in _one_of_each_lane(batch, terms) if any_aside else ():
         if _allowed(batch, terms, head):
             rows = terms.due_in_lane.rows(batch.db, *bounds, count, head.queue, head.agent, head.lane)
             found += _sift(batch, terms, rows)
@@ -118,7 +146,7 @@ def _from_main_lanes(
     """Return the tasks that may be claimed, and whether there are other lanes to look in."""
     limit = count
     while True:
-        rows = terms.due.rows(batch.db, *bounds, limit)
+        rows = terms.due[batch.db.dialect.name].rows(batch.db, *bounds, limit)
         main = [row for row in rows if row[_LANE] == _MAIN]
         found = _sift(batch, terms, main)
         if len(found) >= count or len(main) < limit or batch.set_aside >= _MOST_SET_ASIDE:
@@ -126,14 +154,16 @@ def _from_main_lanes(
         limit = count + PART_TASKS
 
 
-def _heads_of_lanes(batch: Batch, terms: Terms) -> Iterator[TaskRow]:
-    """Yield a copy of the first task of each lane but the main ones. It is not locked."""
-    for queue in terms.queues:
-        for agent in terms.agents:
-            lane = _MAIN
-            while row := _HEAD_OF_NEXT_LANE.first(batch.db, terms.namespace, queue, agent, lane):
-                lane = row[_LANE]
-                yield TaskRow(*row)
+def _one_of_each_lane(batch: Batch, terms: Terms) -> Iterator[TaskRow]:
+    """Yield an unlocked copy of one task from each of the runner's lanes but the main ones."""
+    after = "", "", _MAIN
+    while row := _NEXT_ASIDE.first(batch.db, terms.namespace, *after):
+        task = TaskRow(*row)
+        # A lane's name has a fixed length, so this sorts before the next lane. SQLite would otherwise read
+        # through all of this lane to get past it.
+        after = task.queue, task.agent, task.lane + "0"
+        if task.queue in terms.queues and task.agent in terms.agents:
+            yield task
 
 
 def _sift(batch: Batch, terms: Terms, rows: Sequence[Any]) -> list[TaskRow]:

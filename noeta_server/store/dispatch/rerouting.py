@@ -18,7 +18,7 @@ from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.db.visibility import NOT_YET
 from noeta_server.store.tasks import blocks, eligibility, lifecycle, suspects
-from noeta_server.store.tasks.eligibility import Fleet
+from noeta_server.store.tasks.eligibility import Fleet, read_fleet
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.parts import PART_TASKS, Parts
@@ -64,15 +64,11 @@ class Rerouter:
             searches[namespace] = last
         self._searches = searches
 
-    def _fleet(self, db: Connection, namespace: str) -> Fleet:
-        writer = self._writer
-        return Fleet(db, namespace, writer.clock(), writer.settings.lease_s, writer.resumed_at)
-
     def _runners_by_namespace(self, db: Connection) -> dict[str, object]:
         found: dict[str, object] = {}
         namespace = ""
         while (namespace := _NEXT_NAMESPACE.first(db, namespace)[0]) is not None:
-            found[namespace] = self._fleet(db, namespace).state()
+            found[namespace] = read_fleet(db, namespace, self._writer).state()
         return found
 
     async def _search(self, namespace: str) -> None:
@@ -84,7 +80,8 @@ class Rerouter:
 
     def _movable(self, db: Connection, namespace: str, after: int) -> tuple[list[str], int | None]:
         """Return the ids of the next few tasks that need a move, and the key to go on from."""
-        page, fleet = [TaskRow(*row) for row in _PAGE.rows(db, namespace, after)], self._fleet(db, namespace)
+        page = [TaskRow(*row) for row in _PAGE.rows(db, namespace, after)]
+        fleet = read_fleet(db, namespace, self._writer)
         ids = [task.id for task in page if _needs_move(fleet, task)]
         return ids, page[-1].key if len(page) == PART_TASKS else None
 

@@ -27,11 +27,9 @@ _QUOTE_CHARS = 300
 _Said = tuple[pb.FindingKind.ValueType, str, str]
 
 
-def explain(
-    db: Connection, namespace: str, task_id: str, now: float, lease_s: float, resumed_at: float
-) -> pb.ExplainResponse:
-    top = successors.read_newest(db, namespace, task_id)
-    explainer = _Explainer(db, now, eligibility.Fleet(db, namespace, now, lease_s, resumed_at))
+def explain(db: Connection, namespace: str, task_id: str, fleet: eligibility.Fleet) -> pb.ExplainResponse:
+    top, now = successors.read_newest(db, namespace, task_id), fleet.now
+    explainer = _Explainer(db, now, fleet)
     own = list(explainer.findings(top))
     requests, _ = pending.read_page(db, pending.open_in(namespace, top), _MOST_FINDINGS)
     others = [_request(each, now) for each in requests]
@@ -93,7 +91,9 @@ class _Explainer:
             yield pb.FINDING_KIND_ENDED, f"It ended {status} {self._ago(task.updated_at)}{cause}", remedy
         elif blocked := blocks.summary(task):
             finding = blocked_finding(blocked)
-            yield finding.kind, finding.text + version_waits.while_blocked(self._fleet, task), finding.remedy
+            if more := version_waits.while_blocked(self._fleet, task):
+                finding.text = f"{finding.text.rstrip('.')}.{more}"
+            yield finding.kind, finding.text, finding.remedy
         elif task.status == pb.TASK_STATUS_WAITING:
             yield from self._waiting(task)
         elif task.runner_id is None:

@@ -111,10 +111,10 @@ def _filters(request: pb.ListTasksRequest) -> Iterator[ColumnElement[bool]]:
         yield tasks.c.id.between(prefix, prefix + chr(0x10FFFF))
         yield func.substr(tasks.c.id, 1, len(prefix)) == prefix
     if request.page_token:
-        yield tasks.c.key <= _first_key(request.page_token)
+        yield tasks.c.key <= page_start(request.page_token)
 
 
-def _first_key(token: str) -> int:
+def page_start(token: str) -> int:
     if not token.isdecimal() or len(token) > _KEY_DIGITS:
         raise InvalidRequest("page_token must be the next_page_token of an earlier response")
     return int(token)
@@ -124,7 +124,7 @@ def list_pending(db: Connection, namespace: str, request: pb.ListPendingRequest)
     task = successors.read_newest(db, namespace, request.task_id) if request.task_id else None
     query = pending.open_in(namespace, task, own_only=request.own_only)
     if request.page_token:
-        query = query.where(requests.c.key >= _first_key(request.page_token))
+        query = query.where(requests.c.key >= page_start(request.page_token))
     page, next_key = pending.read_page(db, query, request.page_size or DEFAULT_PAGE)
     return pb.ListPendingResponse(requests=page, next_page_token=str(next_key or ""))
 

@@ -36,7 +36,7 @@ def only_takers(fleet: Fleet, task: TaskRow) -> str:
 def while_blocked(fleet: Fleet, task: TaskRow) -> str:
     """Sentences to add for a blocked task: who has blocked it, and who may not try."""
     blockers = set(ids_in(task.blocked_by or ""))
-    tried = f"\nVersions that have blocked it: {', '.join(sorted(blockers))}." if blockers else ""
+    tried = f" Versions that have blocked it: {', '.join(sorted(blockers))}." if blockers else ""
     barred = {each for each in _live_versions(fleet, task) - blockers if not fleet.allows(task, each)}
     return tried + (_reason(fleet, task, barred) if barred or task.pinned else "")
 

@@ -12,6 +12,7 @@ from noeta_server.store.db.tables import refusals, runners
 from noeta_server.store.tasks import versions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow, ids_in
+from noeta_server.store.txn.writer import Writer
 
 # A version keeps its tasks for this many leases after its last runner was heard from.
 GRACE_LEASES = 2
@@ -56,6 +57,7 @@ class Fleet:
         self, db: AnyConnection, namespace: str, now: float, lease_s: float, resumed_at: float
     ) -> None:
         self._db, self._namespace, self._resumed_at = db, namespace, resumed_at
+        self.now = now
         self._since = now - GRACE_LEASES * lease_s
         rows = _SEEN_AFTER.rows(db, namespace, self._since)
         # Work is given to live runners, and is taken away only from those that are not even recent. The
@@ -141,6 +143,11 @@ def fleet_of(batch: Batch, namespace: str) -> Fleet:
         fleet = Fleet(batch.db, namespace, batch.now, batch.settings.lease_s, batch.resumed_at)
         batch.fleets[namespace] = fleet
     return fleet
+
+
+def read_fleet(db: AnyConnection, namespace: str, writer: Writer) -> Fleet:
+    """Like `fleet_of`, for a read outside the writer's transactions."""
+    return Fleet(db, namespace, writer.clock(), writer.settings.lease_s, writer.resumed_at)
 
 
 def refusal(db: AnyConnection, task: TaskRow) -> str:

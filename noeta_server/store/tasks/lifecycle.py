@@ -80,6 +80,7 @@ def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
     _stop_waiting(task, status)
     _drop_claim(task)
     task.ready_at = task.review_at = task.blocked_by = task.once_blocked_by = None
+    task.lane = ""
 
 
 def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:

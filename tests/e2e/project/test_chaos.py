@@ -15,7 +15,10 @@ from noeta_client import Client
 from noeta_client import v1 as pb
 from noeta_server.kernel.task.events import outcome_unknown
 from tests.support.servers.launching import postgres_programs
+from tests.support.stores import blocked
 from tests.support.tools import ROOT, missing, output_of
+
+AT_THE_LIMIT = blocked(pb.BLOCK_CAUSE_RESTART_LIMIT)
 
 
 async def one_job_of_each_kind(folder):
@@ -137,8 +140,9 @@ def test_every_check_passes_on_a_clean_run_and_fails_on_its_damage(healthy):
         assert list(CHECKS[name](seen)), f"damage {number} got past {name!r}"
 
     seen = copy.deepcopy(healthy)
-    change(seen, "worker", status=pb.TASK_STATUS_FAILED, error="restart_limit: its runner was lost")
-    assert (failing(seen), totals(seen)["tasks failed by restart_limit"]) == (set(), 1)
+    change(seen, "worker", status=pb.TASK_STATUS_WAITING)
+    log(seen, "worker")[-1].event.CopyFrom(AT_THE_LIMIT)
+    assert "tasks stuck" in failing(seen) and totals(seen)["blocks at the restart limit"] == 1
 
 
 def killed(process, at):
@@ -149,7 +153,7 @@ def away(process, at, until):
     return {"kind": "away", "process": process, "at": at, "until": until}
 
 
-def lost_call(harms, *, taker="b", taken_at=112, claims=1, step=False, ran=True, error=""):
+def lost_call(harms, *, taker="b", taken_at=112, claims=1, step=False, ran=True, at_limit=False):
     """Runner "a" starts a call at 100 under a 10 s lease, and `taker` later records it as unknown."""
     if step:
         records = [{"step_started": {"name": "pay"}}, {"step_finished": {"unknown": True}}]
@@ -162,20 +166,18 @@ def lost_call(harms, *, taker="b", taken_at=112, claims=1, step=False, ran=True,
         sightings.append({"kind": "runs", "process": "a", "at": 100.1, "name": "job/pay"})
     if taker:
         sightings.append({"kind": "holds", "process": taker, "at": taken_at - 0.1})
-    status = pb.TASK_STATUS_FAILED if error else pb.TASK_STATUS_RUNNING
-    start, result = (
-        pb.Recorded(seq=1, at=100, event=events[0]),
-        pb.Recorded(seq=2, at=taken_at, event=events[1]),
-    )
+    later = [AT_THE_LIMIT] * at_limit + events[1:]
+    recorded = [pb.Recorded(seq=1, at=100, event=events[0])]
+    recorded += [pb.Recorded(seq=seq, at=taken_at, event=event) for seq, event in enumerate(later, 2)]
     return evidence.Evidence(
         acknowledged=[],
         effects=[],
         sightings=[{"task": "t", **each} for each in sightings],
         harms=harms,
         lease=10,
-        tasks={"t": pb.Task(title="job", unknown_outcomes=1, status=status, error=error)},
-        logs={"t": [start, result]},
-        epochs={"t": [1, 1 + claims]},
+        tasks={"t": pb.Task(title="job", unknown_outcomes=1, status=pb.TASK_STATUS_RUNNING)},
+        logs={"t": recorded},
+        epochs={"t": [1, *[1 + claims] * len(later)]},
         unread=[],
         problems=[],
     )
@@ -189,7 +191,7 @@ def lost_call(harms, *, taker="b", taken_at=112, claims=1, step=False, ran=True,
         ([killed("a", 100.05)], {"ran": False}, unknowns.KILLED),
         ([away("a", 101, 116)], {}, unknowns.FENCED),
         ([away("a", 101, 105), away("a", 106, 111)], {}, unknowns.FENCED),
-        ([away("a", 101, 116)], {"taker": None, "error": "restart_limit: lost"}, unknowns.FENCED),
+        ([away("a", 101, 116)], {"taker": None, "at_limit": True}, unknowns.FENCED),
         ([away("a", 101, 111), killed("b", 110)], {"taker": "a", "claims": 2}, unknowns.FENCED),
         ([], {}, "a was alive"),
         ([killed("b", 101)], {}, "a was alive"),

@@ -33,11 +33,13 @@ def upgrade() -> None:
     op.add_column("tasks", sa.Column("lane", sa.Text(), nullable=False, server_default=""))
     op.execute("UPDATE tasks SET blocked_by = '' WHERE block_cause IS NOT NULL")
     op.drop_index("tasks_claimable", "tasks")
-    for name, columns, having in (
-        ("tasks_claimable", ["namespace", "queue", "agent", "lane", sa.text(_CLAIMABLE_AT)], _CLAIMABLE_AT),
-        ("tasks_blocked_by", ["namespace", "key"], "blocked_by"),
+    lanes = ["namespace", "queue", "agent", "lane"]
+    for name, columns, condition in (
+        ("tasks_claimable", [*lanes, sa.text(_CLAIMABLE_AT)], f"{_CLAIMABLE_AT} IS NOT NULL"),
+        ("tasks_set_aside", lanes, "lane <> ''"),
+        ("tasks_blocked_by", ["namespace", "key"], "blocked_by IS NOT NULL"),
     ):
-        where = sa.text(f"{having} IS NOT NULL")
+        where = sa.text(condition)
         op.create_index(name, "tasks", columns, sqlite_where=where, postgresql_where=where)  # type: ignore[arg-type]
 
 
