@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+import pytest
 from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
@@ -63,6 +64,7 @@ async def test_a_claim_reads_one_range_of_an_index_and_sorts_nothing(store, db_u
     assert "Sort" not in plan and "TEMP B-TREE" not in plan
 
 
+@pytest.mark.long
 async def test_a_claim_reads_little_of_a_backlog_for_other_versions_or_for_its_own(postgres):
     name, agents = postgres.new_database(), ("desk", "other")
     async with open_store(postgres.url(name)) as store:

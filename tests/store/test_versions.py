@@ -16,6 +16,13 @@ from tests.support.versions import Deploy
 SIGNAL = {"name": "go"}
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.long)])
+def db_url(request, tmp_path):
+    return (
+        request.getfixturevalue("postgres_url") if request.param == "postgres" else f"sqlite:///{tmp_path}/db"
+    )
+
+
 @pytest.fixture
 def deploy(store, clock):
     return Deploy(store, clock)
