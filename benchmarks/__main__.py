@@ -29,6 +29,7 @@ class Trial(NamedTuple):
 TRIALS = {
     "run": Trial("run", 200, 10, tuple(SYSTEMS)),
     "many": Trial("run", 2_000, 10, ("noeta-stubs", "restate"), ("steps/s",)),
+    "workflow": Trial("workflow", 200, 10, ("restate",)),
     "solo": Trial("solo", 30, 10, ("restate",)),
     "wake": Trial("wake", 100, 0, ("restate",)),
     "crash": Trial("crash", 50, 10, ("restate",)),
@@ -69,7 +70,7 @@ def _sample(name: str, driver: Driver, trial: Trial) -> Sample:
     if result.returncode:
         sys.exit(f"{name} failed:\n{result.stderr[-4000:]}")
     sample: Sample = json.loads(result.stdout.splitlines()[-1])
-    hidden = _BESIDE_THE_POINT if trial.mode == "run" else ()
+    hidden = _BESIDE_THE_POINT if trial.mode in ("run", "workflow") else ()
     return {key: sample[key] for key in trial.figures or sample if trial.figures or key not in hidden}
 
 

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,8 @@ class Subject:
     # Sends SIGKILL to the process that runs tasks, and starts it again.
     restart_worker: Any = None
     disk_bytes: Callable[[], int] = lambda: 0
+    # Like `run`, but as a workflow's steps. A peer with no agent loop of its own does that in `run`.
+    run_workflow: Callable[[int], Awaitable[int]] | None = None
     # Further modes that only this system has.
     modes: dict[str, Any] = field(default_factory=dict)
 
@@ -61,6 +63,11 @@ async def run(subject: Subject, tasks: int, rounds: int) -> Figures:
         "disk/payload": (subject.disk_bytes() - disk) / (tasks * workload.payload_bytes(rounds)),
         **{f"{name} CPU µs/step": (after[name] - before[name]) / steps * 1e6 for name in after},
     }
+
+
+async def workflow(subject: Subject, tasks: int, rounds: int) -> Figures:
+    """Every task at once, each as a workflow."""
+    return await run(replace(subject, run=subject.run_workflow or subject.run), tasks, rounds)
 
 
 async def solo(subject: Subject, tasks: int, rounds: int) -> Figures:
@@ -105,7 +112,7 @@ async def crash(subject: Subject, tasks: int, rounds: int) -> Figures:
     return {"s": time.perf_counter() - began, "tools run twice": len(effects) - len(set(effects))}
 
 
-_MODES = {mode.__name__: mode for mode in (run, solo, wake, crash)}
+_MODES = {mode.__name__: mode for mode in (run, workflow, solo, wake, crash)}
 System = Callable[[Servers, str], AbstractAsyncContextManager[Subject]]
 
 

@@ -1,7 +1,8 @@
-"""The workload as an agent. A task's first message starts with its number of rounds."""
+"""The workload as an agent and as a workflow. A task's first message starts with its number of rounds."""
 
 import time
 
+from benchmarks import workload
 from benchmarks.workload import JOURNAL, REPLY_BYTES, RESULT_BYTES, noise, slow_step
 from noeta_server import Agent, ToolContext, WorkflowContext, tool, workflow
 from noeta_server.kernel.agent.request import ModelRequest
@@ -41,6 +42,25 @@ def report(request: ModelRequest) -> object:
 
 bench = Agent("bench", model=ScriptedModel(slow_reply if JOURNAL else reply), tools=[work])
 parked = Agent("parked", model=ScriptedModel(report), tools=[stamp])
+
+
+# A plain function would be sent to a thread.
+async def model_step(history: list[dict[str, str]], rounds: int) -> dict[str, str]:
+    return workload.model_step(history, rounds)
+
+
+async def tool_step(call: str) -> dict[str, str]:
+    return workload.tool_step(call)
+
+
+@workflow
+async def converse(ctx: WorkflowContext, text: str) -> int:
+    history, rounds = [{"role": "user", "text": text}], int(text.partition(" ")[0])
+    while True:
+        history.append(await ctx.step("model", model_step, history, rounds))
+        if not history[-1]["call"]:
+            return len(history)
+        history.append(await ctx.step("tool", tool_step, history[-1]["call"]))
 
 
 @workflow

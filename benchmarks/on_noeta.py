@@ -118,6 +118,9 @@ async def noeta(servers: Servers, database: str) -> AsyncIterator[Subject]:
             config = {"max_turns": rounds + 1} if rounds >= _DEFAULT_MAX_TURNS else None
             return conversation_length(await client.run("bench", opening(rounds), config=config))
 
+        async def run_workflow(rounds: int) -> int:
+            return conversation_length(await client.run("converse", opening(rounds)))
+
         async def wake(parked: Outcome) -> float:
             await client.answer(parked.task_id, parked.pending[0].request_id, decision="allow")
             return float((await client.wait(parked.task_id)).answer)
@@ -135,7 +138,8 @@ async def noeta(servers: Servers, database: str) -> AsyncIterator[Subject]:
             await servers.pause()
         modes = {"crowded": partial(_crowded, client), "read": partial(_read, client)}
         park, restart = partial(client.run, "parked", "Go"), partial(servers.restart, "runner")
-        yield Subject(servers, run, park, wake, restart, disk_bytes if database == "sqlite" else int, modes)
+        size = disk_bytes if database == "sqlite" else int
+        yield Subject(servers, run, park, wake, restart, size, run_workflow, modes)
 
 
 if __name__ == "__main__":

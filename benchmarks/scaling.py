@@ -93,6 +93,43 @@ async def long(ctx: WorkflowContext, size: int) -> int:
     return sum([len(await ctx.wave(f"wave {number}", [ctx.task("quick", "Go")])) for number in range(size)])
 
 
+@workflow
+async def gathered_tasks(ctx: WorkflowContext, size: int) -> int:
+    return len(await asyncio.gather(*(ctx.task("quick", f"Task {number}") for number in range(size))))
+
+
+async def pause(number: int) -> int:
+    await asyncio.sleep(0.1)
+    return number
+
+
+@workflow
+async def gathered_steps(ctx: WorkflowContext, size: int) -> int:
+    return len(await asyncio.gather(*(ctx.step("pause", pause, number) for number in range(size))))
+
+
+@workflow
+async def replayed(ctx: WorkflowContext, size: int) -> None:
+    for first in range(0, size, 100):
+        await asyncio.gather(*(ctx.step("double", double, first + place) for place in range(100)))
+    await ctx.approval("End?")
+
+
+async def double(number: int) -> int:
+    return 2 * number
+
+
+async def replay(client: Client, steps: int) -> float:
+    """From an answer to the end of a run of that many steps, on a runner that has never seen it."""
+    async with Runner([replayed]):
+        [request] = (await client.run("replayed", str(steps))).pending
+    async with Runner([replayed]):
+        started = time.perf_counter()
+        await client.answer(request.task_id, request.request_id, "allow")
+        await _done(client.wait(request.task_id))
+        return time.perf_counter() - started
+
+
 @tool(approval=True)
 async def gated() -> str:
     return ""
@@ -234,7 +271,12 @@ CASES: dict[str, tuple[Case, int, int, float]] = {
     "lists": (lists, 1_000, 100_000, 2),
     "tasks_in_a_wave": (lambda client, size: _timed_run(client, wide, size), 1_000, 10_000, 15),
     "waves_in_sequence": (lambda client, size: _timed_run(client, long, size), 100, 1_000, 15),
+    "concurrent_steps": (lambda client, size: _timed_run(client, gathered_steps, size), 1_000, 10_000, 10),
+    "gathered_tasks": (lambda client, size: _timed_run(client, gathered_tasks, size), 100, 1_000, 15),
+    "replay": (replay, 1_000, 10_000, 15),
 }
+# The most seconds that the smaller size of a case may take.
+_DEADLINES = {"concurrent_steps": 2.0}
 
 
 async def measure(name: str, database: str) -> bool:
@@ -247,7 +289,9 @@ async def measure(name: str, database: str) -> bool:
             low, high = await case(client, small), await case(client, large)
     print(f"{name}: {small:,} in {low * 1000:,.1f} ms, {large:,} in {high * 1000:,.1f} ms:", end=" ")
     print(f"{high / low:.1f} times, against a limit of {limit:g}", flush=True)
-    return high <= low * limit
+    if late := low > _DEADLINES.get(name, low):
+        print(f"{name}: {small:,} must take under {_DEADLINES[name]:g} s", flush=True)
+    return high <= low * limit and not late
 
 
 async def main(arguments: list[str]) -> bool:
