@@ -51,8 +51,7 @@ class Driver:
         run, replay = self._run, self._replay
         if endings.is_failure(replay.outcome):
             self._block_if_behind(replay.outcome)
-        new = self._unreconciled()
-        if new and not self._log.draining:
+        if replay.new and not self._log.draining and (new := self._unreconciled()):
             await self._reconcile(new)
         run.record_input()
         if replay.notices:
@@ -68,12 +67,14 @@ class Driver:
                 return False
             await endings.end(self._log, replay.outcome)
             return True
-        return (
-            await self._open()
-            or await waves.take_in_ends(run)
-            or await self._end_a_wait()
-            or await self._steps.start_next()
-            or await waves.feed(run)
+        # This is asked several times for each step, so each part is skipped when it has nothing to look at.
+        waiting = run.outstanding
+        return bool(
+            (self._to_open and await self._open())
+            or (waiting.waves and await waves.take_in_ends(run))
+            or ((waiting.signals or waiting.next_deadline()) and await self._end_a_wait())
+            or ((replay.new or waiting.idle_steps) and await self._steps.start_next())
+            or (waiting.waves_to_feed and await waves.feed(run))
         )
 
     def _unreconciled(self) -> list[PendingCall]:

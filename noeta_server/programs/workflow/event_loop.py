@@ -8,8 +8,8 @@ import asyncio
 import itertools
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from contextvars import Context
 from types import FrameType
 from typing import Any, NoReturn, TypeVarTuple
@@ -88,14 +88,13 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         # The tasks that have not finished, oldest first.
         self.tasks: dict[asyncio.Task[Any], None] = {}
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Enter this from a plain callback of the real loop: asyncio lets only one task run at a time."""
+    def run(self, work: Callable[[], None]) -> None:
+        """Call this from a plain callback of the real loop: asyncio lets only one task run at a time."""
         outer = asyncio._get_running_loop()
         asyncio._set_running_loop(self)
         self._running = True
         try:
-            yield
+            work()
         finally:
             self._running = False
             asyncio._set_running_loop(outer)
@@ -121,15 +120,18 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             task.cancel()
 
     def close(self) -> None:
-        """Unwind the tasks, so that none is left for the collector. Call it from a plain callback."""
+        """Unwind the tasks, so that none is left for the collector. If there are any, it calls `run`."""
         self._closed = True
-        with self.running():
+        if self.tasks:
+            self.run(self._unwind)
+        # This refers to the replay, which would otherwise keep the run's state until a full collection.
+        del self._sleep
+
+    def _unwind(self) -> None:
+        with suppress(NotDurable):
             for _ in range(_CLOSING_ROUNDS):
                 self.cancel_tasks()
-                try:
-                    self.run_ready()
-                except NotDurable:
-                    return
+                self.run_ready()
 
     def call_soon(
         self, callback: Callable[[*_Ts], object], *args: *_Ts, context: Context | None = None

@@ -72,7 +72,9 @@ class Replay:
         return self._state.seq * _EVENT_BYTES + self._blob_bytes
 
     def close(self) -> None:
-        if self._loop.tasks and not self._real_loop.is_closed():
+        if not self._loop.tasks:
+            self._loop.close()
+        elif not self._real_loop.is_closed():
             self._real_loop.call_soon(self._loop.close)
 
     @property
@@ -161,8 +163,7 @@ class Replay:
         if ran.cancelled():
             return
         try:
-            with self._loop.running():
-                self._run()
+            self._loop.run(self._run)
         except NotDurable as error:
             self.outcome = error
             self._loop.tasks.clear()
@@ -177,7 +178,8 @@ class Replay:
             self._main = loop.create_task(self._function(), context=contextvars.copy_context())
         while True:
             loop.run_ready()
-            self._sort_calls()
+            if self._just_made:
+                self._sort_calls()
             if self.outcome is None and self._main.done():
                 self.outcome = asyncio.CancelledError()
             if self.outcome is not None and loop.tasks and not self._winding_down:

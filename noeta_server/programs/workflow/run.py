@@ -9,7 +9,10 @@ from noeta_server.runner.log import ClaimedLog
 
 
 def record(**kind: Any) -> pb.Event:
-    return pb.Event(extension_recorded=pb.ExtensionRecorded(workflow=pb.WorkflowRecord(**kind)))
+    # Nested constructors would copy the message once for each level.
+    event, [(name, message)] = pb.Event(), kind.items()
+    getattr(event.extension_recorded.workflow, name).CopyFrom(message)
+    return event
 
 
 class Run:

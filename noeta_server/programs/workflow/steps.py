@@ -137,7 +137,7 @@ class Steps:
         """Start the steps that can start, with one append. Return whether anything was done."""
         run = self._run
         room = min(MOST_RUNNING - len(self.running), _STARTS_AT_ONCE)
-        staged, batch = len(run.log.staged), self._restarts(room)
+        staged, batch = len(run.log.staged), self._restarts(room) if run.outstanding.idle_steps else []
         # The results that were staged must reach the function before anything new starts.
         if not batch and len(run.log.staged) == staged:
             new = (each for each in run.replay.new if isinstance(each.request, requests.Step))

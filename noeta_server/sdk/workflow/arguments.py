@@ -24,6 +24,8 @@ class FunctionInfo(NamedTuple):
     signature: inspect.Signature | None
     # Any if it declares nothing.
     returns: Any
+    # The names of its parameters, if each of them can be given by position.
+    positional: tuple[str, ...] | None
 
 
 _FUNCTIONS: WeakKeyDictionary[object, FunctionInfo] = WeakKeyDictionary()
@@ -68,11 +70,15 @@ def _inspect(function: Callable[..., Any]) -> FunctionInfo:
             returns = typing.get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))[
                 "hint"
             ]
-    return FunctionInfo(name, signature, returns)
+    parameters = signature.parameters if signature is not None else {}
+    by_position = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters.values())
+    return FunctionInfo(name, signature, returns, tuple(parameters) if by_position else None)
 
 
 def bind(info: FunctionInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments by parameter, defaults included. If they do not fit, the call itself will say so."""
+    if info.positional is not None and len(args) == len(info.positional) and not kwargs:
+        return dict(zip(info.positional, args, strict=True))
     if info.signature is not None:
         with suppress(TypeError):
             bound = info.signature.bind_partial(*args, **kwargs)

@@ -45,6 +45,8 @@ class Step(Request):
 
     def keys(self, unnumbered: bool) -> list[Key]:
         start, keys = self.opening, super().keys(unnumbered)
+        if not (start.step_key or unnumbered):
+            return keys
         # A step that is given a key in flight is still the step that was recorded without one.
         digests = [start.step_key and start.digest, *(self.unbound_digests() if unnumbered else ())]
         return keys + [("step", start.name, digest) for digest in dict.fromkeys(digests) if digest]
