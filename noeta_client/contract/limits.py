@@ -29,3 +29,5 @@ WAVE_TASKS = 100_000
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # The longest that a store leaves a following stream without a message.
 HEARTBEAT_S = 15.0
+# A context is copied to every child, so it is kept small.
+CONTEXT_BYTES = 64 * 1024

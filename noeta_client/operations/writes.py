@@ -11,6 +11,7 @@ from noeta_client.outcome import Outcome
 from noeta_client.transport.session import FINISH, Cursor, Session, Steps
 
 Config = Mapping[str, Any]
+Context = Mapping[str, Any]
 
 
 def run(
@@ -20,6 +21,7 @@ def run(
     *,
     images: Sequence[pb.Image] = (),
     config: Config | None = None,
+    context: Context | None = None,
     dedupe_key: str | None = None,
     history_from: str | None = None,
     history_through: int | None = None,
@@ -32,6 +34,7 @@ def run(
         images,
         agent=agent,
         config=config,
+        context=context,
         dedupe_key=dedupe_key,
         history_from=history_from,
         history_through=history_through,
@@ -56,6 +59,7 @@ def create(
     *,
     images: Sequence[pb.Image] = (),
     config: Config | None = None,
+    context: Context | None = None,
     dedupe_key: str | None = None,
     history_from: str | None = None,
     history_through: int | None = None,
@@ -68,6 +72,7 @@ def create(
         images,
         agent=agent,
         config=config,
+        context=context,
         dedupe_key=dedupe_key,
         history_from=history_from,
         history_through=history_through,
@@ -86,6 +91,7 @@ def fork(
     agent: str | None = None,
     images: Sequence[pb.Image] = (),
     config: Config | None = None,
+    context: Context | None = None,
     dedupe_key: str | None = None,
     queue: str | None = None,
 ) -> Steps[str]:
@@ -98,6 +104,7 @@ def fork(
         through=through,
         agent=agent,
         config=config,
+        context=context,
         unset_config=[key for key, value in (config or {}).items() if value is None],
         dedupe_key=dedupe_key,
         queue=queue,
@@ -115,12 +122,13 @@ def send(
     images: Sequence[pb.Image] = (),
     when: Literal["now", "next_turn"] = "next_turn",
     channel: str | None = None,
+    context: Context | None = None,
     dedupe_key: str | None = None,
 ) -> Steps[pb.Accepted]:
     """Send a message. It joins the running turn (`now`) or waits for that turn's end."""
     blobs: list[bytes] = []
     message = requests.message(text, images, blobs)
-    body = {"kind": "message", "message": message, "when": when, "channel": channel}
+    body = {"kind": "message", "message": message, "when": when, "channel": channel, "context": context}
     request = requests.post(task_id, body, dedupe_key)
     yield from _upload(session, blobs)
     return (yield from _accepted(session, session.store.Post, request))

@@ -553,6 +553,9 @@ class NewSuccessor(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     INBOX_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    context_json: _builtins.str
+    """The context of the run that it continues."""
     @_builtins.property
     def inbox(self) -> _containers.RepeatedCompositeFieldContainer[_inbox_pb2.InboxBody]:
         """Its inbox, in order: its input, and then the signals that the run had not used."""
@@ -561,10 +564,11 @@ class NewSuccessor(_message.Message):
         self,
         *,
         inbox: _abc.Iterable[_inbox_pb2.InboxBody] | None = ...,
+        context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inbox", b"inbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_json", b"context_json", "inbox", b"inbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -586,6 +590,7 @@ class NewChild(_message.Message):
     HISTORY_THROUGH_FIELD_NUMBER: _builtins.int
     BY_MODEL_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Chosen by the runner; it must be new."""
     agent: _builtins.str
@@ -596,6 +601,8 @@ class NewChild(_message.Message):
     """Counts towards the 200 tasks that models may spawn in one tree."""
     traceparent: _builtins.str
     """The span that spawns it. If empty or malformed, it takes its parent's TaskCreated.traceparent."""
+    context_json: _builtins.str
+    """The context of the turn or the run that spawns it."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     @_builtins.property
@@ -611,10 +618,11 @@ class NewChild(_message.Message):
         history_through: _builtins.int | None = ...,
         by_model: _builtins.bool = ...,
         traceparent: _builtins.str = ...,
+        context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "config", b"config", "history_through", b"history_through", "say", b"say"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "by_model", b"by_model", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "say", b"say", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "say", b"say", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015

@@ -156,6 +156,7 @@ class TaskCreated(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     FIRST_ID_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     """Both unset on the root of a tree."""
@@ -175,6 +176,8 @@ class TaskCreated(_message.Message):
     """
     first_id: _builtins.str
     """On a successor: the id of the first task in its line."""
+    context_json: _builtins.str
+    """As in CreateRequest. When it is empty on a task with a history, that history's context applies."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     @_builtins.property
@@ -196,10 +199,11 @@ class TaskCreated(_message.Message):
         traceparent: _builtins.str = ...,
         first_id: _builtins.str = ...,
         spent: _abc.Iterable[_inbox_pb2.Spending] | None = ...,
+        context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "parent_id", b"parent_id", "root_id", b"root_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "spent", b"spent", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "spent", b"spent", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_from: _TypeAlias = _typing.Literal["history_from"]  # noqa: Y015
     _WhichOneofArgType__history_from: _TypeAlias = _typing.Literal["_history_from", b"_history_from"]  # noqa: Y015

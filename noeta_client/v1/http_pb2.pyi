@@ -33,6 +33,7 @@ class NewTask(_message.Message):
     HISTORY_THROUGH_FIELD_NUMBER: _builtins.int
     QUEUE_FIELD_NUMBER: _builtins.int
     DEDUPE_KEY_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     input: _builtins.str
     """The first message. With none, the task waits for one."""
@@ -40,6 +41,7 @@ class NewTask(_message.Message):
     history_through: _builtins.int
     queue: _builtins.str
     dedupe_key: _builtins.str
+    context_json: _builtins.str
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig:
         """The rest are as in CreateRequest."""
@@ -54,10 +56,11 @@ class NewTask(_message.Message):
         history_through: _builtins.int | None = ...,
         queue: _builtins.str = ...,
         dedupe_key: _builtins.str = ...,
+        context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_input", b"_input", "config", b"config", "history_through", b"history_through", "input", b"input"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_input", b"_input", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_input", b"_input", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015
@@ -78,18 +81,22 @@ class NewFork(_message.Message):
 
     THROUGH_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     through: _builtins.int
     """The last event to take along; the log's end when unset."""
     input: _builtins.str
+    context_json: _builtins.str
+    """As in ForkRequest."""
     def __init__(
         self,
         *,
         through: _builtins.int | None = ...,
         input: _builtins.str | None = ...,
+        context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_input", b"_input", "_through", b"_through", "input", b"input", "through", b"through"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_input", b"_input", "_through", b"_through", "input", b"input", "through", b"through"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_input", b"_input", "_through", b"_through", "context_json", b"context_json", "input", b"input", "through", b"through"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__input: _TypeAlias = _typing.Literal["input"]  # noqa: Y015
     _WhichOneofArgType__input: _TypeAlias = _typing.Literal["_input", b"_input"]  # noqa: Y015

@@ -158,9 +158,14 @@ class Say(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     WHEN_FIELD_NUMBER: _builtins.int
     CHANNEL_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     when: Global___When.ValueType
     channel: _builtins.str
     """The sender's label for where the message was typed, such as "slack"."""
+    context_json: _builtins.str
+    """A JSON object of at most 64 KiB, for the tools and hooks of this message's turn. The model never sees
+    it. When empty, the task's own applies. Messages with different contexts never share a turn.
+    """
     @_builtins.property
     def message(self) -> _content_pb2.Message: ...
     def __init__(
@@ -169,10 +174,11 @@ class Say(_message.Message):
         message: _content_pb2.Message | None = ...,
         when: Global___When.ValueType = ...,
         channel: _builtins.str = ...,
+        context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "message", b"message", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "context_json", b"context_json", "message", b"message", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

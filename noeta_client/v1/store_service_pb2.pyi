@@ -485,6 +485,7 @@ class CreateRequest(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     LIVE_TEXT_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     text: _builtins.str
     dedupe_key: _builtins.str
@@ -501,6 +502,8 @@ class CreateRequest(_message.Message):
     follow: Global___Follow.ValueType
     live_text: _builtins.bool
     """With FOLLOW_EVENTS, also send replies as they are written."""
+    context_json: _builtins.str
+    """The task's own context: that of its first message, and of any later one that has none. See Say."""
     @_builtins.property
     def say(self) -> _inbox_pb2.Say: ...
     @_builtins.property
@@ -519,10 +522,11 @@ class CreateRequest(_message.Message):
         queue: _builtins.str = ...,
         follow: Global___Follow.ValueType = ...,
         live_text: _builtins.bool = ...,
+        context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "config", b"config", "history_through", b"history_through", "input", b"input", "say", b"say", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "follow", b"follow", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "live_text", b"live_text", "queue", b"queue", "request_id", b"request_id", "say", b"say", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "follow", b"follow", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "live_text", b"live_text", "queue", b"queue", "request_id", b"request_id", "say", b"say", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015
@@ -667,6 +671,7 @@ class ForkRequest(_message.Message):
     UNSET_CONFIG_FIELD_NUMBER: _builtins.int
     DEDUPE_KEY_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task to continue, which is called the source."""
     through: _builtins.int
@@ -678,6 +683,8 @@ class ForkRequest(_message.Message):
     dedupe_key: _builtins.str
     """As in CreateRequest."""
     request_id: _builtins.str
+    context_json: _builtins.str
+    """When empty, the context that the source had at `through`."""
     @_builtins.property
     def say(self) -> _inbox_pb2.Say: ...
     @_builtins.property
@@ -703,10 +710,11 @@ class ForkRequest(_message.Message):
         unset_config: _abc.Iterable[_builtins.str] | None = ...,
         dedupe_key: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_through", b"_through", "config", b"config", "input", b"input", "say", b"say", "text", b"text", "through", b"through"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_through", b"_through", "agent", b"agent", "config", b"config", "dedupe_key", b"dedupe_key", "input", b"input", "queue", b"queue", "request_id", b"request_id", "say", b"say", "task_id", b"task_id", "text", b"text", "through", b"through", "unset_config", b"unset_config"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_through", b"_through", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "input", b"input", "queue", b"queue", "request_id", b"request_id", "say", b"say", "task_id", b"task_id", "text", b"text", "through", b"through", "unset_config", b"unset_config"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__through: _TypeAlias = _typing.Literal["through"]  # noqa: Y015
     _WhichOneofArgType__through: _TypeAlias = _typing.Literal["_through", b"_through"]  # noqa: Y015

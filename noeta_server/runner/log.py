@@ -107,6 +107,7 @@ class ClaimedLog(Generic[_State]):
                 side_call=side_call,
                 successor=successor,
             )
+            self._pass_on_scope(rest)
             if tracing.spans:
                 for child in rest.children:
                     child.traceparent = current_traceparent()
@@ -123,6 +124,13 @@ class ClaimedLog(Generic[_State]):
             self.committing = False
         self._absorb(result, intent)
         return result
+
+    def _pass_on_scope(self, entry: pb.AppendEntry) -> None:
+        heirs: list[pb.NewChild | pb.NewSuccessor] = [*entry.children]
+        if entry.HasField("successor"):
+            heirs.append(entry.successor)
+        for heir in heirs:
+            heir.context_json = self.state.scope.context_json
 
     def _submit(
         self, results: list[bytes], intent: Sequence[pb.Event], rest: pb.AppendEntry | None

@@ -61,6 +61,11 @@ class TaskContext:
         return self._backend.state.config
 
     @property
+    def context(self) -> dict[str, Any]:
+        """What the caller sent as `context` with this turn's message. The model does not see it."""
+        return self._backend.state.scope.context()
+
+    @property
     def messages(self) -> Sequence[pb.Message]:
         return self._backend.state.history.conversation.messages
 

@@ -32,6 +32,7 @@ async def fork_task(call: Call) -> pb.CreatedTask:
 async def _create(call: Call, request: pb.CreateRequest | pb.ForkRequest) -> pb.CreatedTask:
     if call.body.HasField("input"):
         request.text = call.body.input
+    request.context_json = call.body.context_json
     request.request_id = call.headers[IDEMPOTENCY_KEY]
     return pb.CreatedTask(task_id=(await call.ask(request)).accepted.task_id)
 

@@ -66,6 +66,14 @@ def read_config(text: str | None) -> dict[str, Any]:
     return config
 
 
+def read_scope(context: str | None) -> dict[str, Any]:
+    """The keyword arguments that a client sends along with a message."""
+    given = None if context is None else json_value(context, "--context")
+    if context is not None and not isinstance(given, dict):
+        raise CommandError('--context must be a JSON object, such as {"user": "ann"}')
+    return {"context": given}
+
+
 def read_schema(path: Path) -> dict[str, Any]:
     try:
         schema = json_value(_read(path, ITEM_BYTES).decode("utf-8-sig"), str(path))

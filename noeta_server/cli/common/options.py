@@ -40,6 +40,10 @@ Config = Annotated[
     str | None,
     Option("--config", metavar="JSON", help="The task's settings, such as budget or max_turns."),
 ]
+Context = Annotated[
+    str | None,
+    Option("--context", metavar="JSON", help="An object for tools and hooks, which the model does not see."),
+]
 Images = Annotated[
     list[Path] | None,
     Option("--image", metavar="FILE", help="An image to send with the message. Repeatable."),

@@ -14,8 +14,8 @@ from noeta_client.contract.text import to_json
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.exits import CommandError, ExitCode
 from noeta_server.cli.common.ids import for_table, resolve
-from noeta_server.cli.common.inputs import json_value, message_text, read_images
-from noeta_server.cli.common.options import Images, Json, Store, TaskId, Text, Token
+from noeta_server.cli.common.inputs import json_value, message_text, read_images, read_scope
+from noeta_server.cli.common.options import Context, Images, Json, Store, TaskId, Text, Token
 from noeta_server.cli.manage.following import Follower
 from noeta_server.cli.output.terminal import acknowledge, note, one_line, write, write_json, write_list
 
@@ -98,15 +98,18 @@ def send(
     now: Annotated[bool, Option("--now", help="Join the running turn; do not wait for its end.")] = False,
     wait: Annotated[bool, Option("--wait", "-w", help="Show the reply.")] = False,
     image: Images = None,
+    context: Context = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Send a message to a task."""
-    text = message_text(text)
+    text, scope = message_text(text), read_scope(context)
     with open_client(store, token) as client:
         task = resolve(client, task)
-        accepted = client.send(task, text, images=read_images(image), when="now" if now else "next_turn")
+        accepted = client.send(
+            task, text, images=read_images(image), when="now" if now else "next_turn", **scope
+        )
         if wait:
             outcome = Follower(
                 client, accepted.task_id, after=accepted.after_seq, as_json=json

@@ -13,8 +13,8 @@ from typer import Exit, Option
 from noeta_client import v1 as pb
 from noeta_server.cli.common.exits import CommandError, ExitCode
 from noeta_server.cli.common.ids import resolve
-from noeta_server.cli.common.inputs import message_text, read_config, read_images, read_schema
-from noeta_server.cli.common.options import ASSISTANT, Config, Images, Json, Store, Text, Token
+from noeta_server.cli.common.inputs import message_text, read_config, read_images, read_schema, read_scope
+from noeta_server.cli.common.options import ASSISTANT, Config, Context, Images, Json, Store, Text, Token
 from noeta_server.cli.manage.following import Follower
 from noeta_server.cli.output.terminal import note
 from noeta_server.cli.run.session import Session, open_session, pick_agent
@@ -43,18 +43,19 @@ def run(
     output_schema: Schema = None,
     config: Config = None,
     image: Images = None,
+    context: Context = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Run one task and print its answer."""
-    text, images = message_text(text), read_images(image)
+    text, images, scope = message_text(text), read_images(image), read_scope(context)
     settings = _settings(config, model, unattended, output_schema)
     if settings.get("one_shot") is False:
         raise CommandError("`noeta run` is always one_shot; leave that out of --config, or use `noeta chat`")
     settings["one_shot"] = True
     with open_session(store, token) as session:
-        task = _Start(session, agent, app, settings).create(text, images)
+        task = _Start(session, agent, app, settings).create(text, images, scope)
         follower = Follower(session.client, task, as_json=json)
         outcome = follower.until_outcome(
             partial(session.client.cancel, task, reason="interrupted at the terminal")
@@ -70,6 +71,7 @@ def chat(
     output_schema: Schema = None,
     config: Config = None,
     image: Images = None,
+    context: Context = None,
     task: Annotated[str | None, Option(metavar="ID", help="Take up this task again.")] = None,
     json: Json = False,
     store: Store = None,
@@ -77,6 +79,7 @@ def chat(
 ) -> None:
     """Talk with an agent. Ctrl-C stops a turn; Ctrl-D leaves."""
     settings, images = _settings(config, model, unattended, output_schema), read_images(image)
+    scope = read_scope(context)
     if task is not None and (agent or settings):
         raise CommandError(
             "a task keeps its agent and settings; "
@@ -91,14 +94,14 @@ def chat(
             start = _Start(session, agent, app, settings)
             if (first := next(messages, None)) is None:
                 return
-            task, images = start.create(first, images), []
+            task, images = start.create(first, images, scope), []
         follower = Follower(session.client, task, as_json=json)
         while True:
             outcome = follower.until_outcome(partial(session.client.cancel, task, turn_only=True))
             stuck = outcome.status != "waiting" or outcome.pending or outcome.blocked
             if stuck or (text := next(messages, None)) is None:
                 raise Exit(ExitCode.of(outcome))
-            session.client.send(task, text, images=images)
+            session.client.send(task, text, images=images, **scope)
             images = []
 
 
@@ -126,8 +129,10 @@ class _Start:
         self._queue = workspace_queue(app) if app else ""
         self._config = config
 
-    def create(self, text: str, images: Sequence[pb.Image]) -> str:
-        task = self._client.create(self._agent, text, images=images, config=self._config, queue=self._queue)
+    def create(self, text: str, images: Sequence[pb.Image], scope: dict[str, Any]) -> str:
+        task = self._client.create(
+            self._agent, text, images=images, config=self._config, queue=self._queue, **scope
+        )
         note(f"task {task}")
         return task
 

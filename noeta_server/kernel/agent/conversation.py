@@ -6,6 +6,7 @@ import msgspec
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
+from noeta_server.kernel.task.scope import Scope
 
 _SUMMARY_HEAD = "The conversation so far was summarized to make room:\n\n"
 _ERASABLE = (pb.ORIGIN_HUMAN, pb.ORIGIN_INLINE)
@@ -17,6 +18,8 @@ class Utterance(msgspec.Struct, array_like=True):
     message: pb.Message
     # The seq of the InputTaken that brought it, which is how an erasure names it.
     source: int = 0
+    # The scope that its turn must have. With None, any will do.
+    scope: Scope | None = None
 
     def erased_by(self, seqs: Collection[int]) -> bool:
         return self.source in seqs and self.message.origin in _ERASABLE

@@ -41,7 +41,8 @@ def _fork(state: AgentState, created: pb.TaskCreated) -> None:
     if state.config.model != created.config.model:
         history.conversation.changed_from(0)
     overtaken = state.cancel is not None and last.phase is Phase.FINISHED
-    task.reset(state, AgentState(state.task_id, seq=1, history=history))
+    fresh = AgentState(state.task_id, seq=1, history=history, own_scope=state.own_scope, scope=state.scope)
+    task.reset(state, fresh)
     history.conversation.inherit()
     for call in history.calls.values():
         call.inherited = True

@@ -9,6 +9,7 @@ from noeta_server.kernel.agent import turns
 from noeta_server.kernel.agent.conversation import Utterance
 from noeta_server.kernel.agent.state import AgentState, Phase
 from noeta_server.kernel.task import fold as task
+from noeta_server.kernel.task import scope
 from noeta_server.kernel.task.waits import call_id_of
 
 
@@ -30,7 +31,8 @@ def take(state: AgentState, taken: pb.InputTaken) -> None:
 def _message(state: AgentState, item: pb.InboxItem) -> None:
     say = item.body.message
     state.history.take_note_of(say.message.content[:])
-    turns.receive(state, Utterance(say.message, state.seq), now=say.when == pb.WHEN_NOW)
+    wanted = scope.of_message(item, state.own_scope)
+    turns.receive(state, Utterance(say.message, state.seq, wanted), now=say.when == pb.WHEN_NOW)
 
 
 def _cancel(state: AgentState, item: pb.InboxItem) -> None:
@@ -62,7 +64,7 @@ def _child_ended(state: AgentState, item: pb.InboxItem) -> None:
     if child.background:
         status = status_word(ended.status)
         report = f"Background task {ended.child_id} ended ({status}):\n{ended.answer or ended.error}"
-        turns.receive(state, Utterance(text_message(report, pb.ORIGIN_AGENT)), now=True)
+        turns.receive(state, Utterance(text_message(report, pb.ORIGIN_AGENT), scope=child.scope), now=True)
     call = state.history.calls.get(child.call_id)
     if call is None or call.finished is not None:
         del state.children[ended.child_id]
@@ -76,7 +78,8 @@ def _timer(state: AgentState, item: pb.InboxItem) -> None:
     if timer is not None and fired.set_at_seq in (0, timer.seq):
         del state.timers[fired.name]
         if timer.text:
-            turns.receive(state, Utterance(text_message(timer.text, pb.ORIGIN_SYSTEM)), now=False)
+            message = text_message(timer.text, pb.ORIGIN_SYSTEM)
+            turns.receive(state, Utterance(message, scope=timer.scope), now=False)
 
 
 # The other kinds only wake the task, or are for plugins to fold.

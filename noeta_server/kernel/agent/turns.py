@@ -1,5 +1,7 @@
 """When a turn opens and closes, and when a waiting message joins the conversation."""
 
+from itertools import takewhile
+
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_server.kernel.agent.conversation import Utterance
@@ -9,6 +11,8 @@ from noeta_server.kernel.agent.state import AgentState, Phase, Turn
 def receive(state: AgentState, entry: Utterance, *, now: bool) -> None:
     turn = state.turn
     joins = turn.phase is Phase.OPEN and not turn.stopping and (now or not turn.model_calls)
+    # A message that waits for a turn of its own is overtaken only by one that was sent to steer.
+    joins = joins and _fits(state, entry) and (now or all(_fits(state, each) for each in state.queued))
     (state.steering if joins else state.queued).append(entry)
     if turn.phase is Phase.IDLE:
         _open(state)
@@ -47,9 +51,18 @@ def close(state: AgentState) -> None:
         deliver(state)
 
 
+def _fits(state: AgentState, entry: Utterance) -> bool:
+    """Whether the message may be part of the open turn."""
+    return entry.scope is None or entry.scope.same_as(state.scope)
+
+
 def _open(state: AgentState) -> None:
     state.turn.phase, state.turn.opened_at = Phase.OPEN, state.seq
-    state.steering, state.queued = state.queued, []
+    first = state.queued[0]
+    # A person's message that was sent to steer, and found no turn, must not borrow the last caller's scope.
+    state.scope = first.scope or (state.own_scope if first.message.origin == pb.ORIGIN_HUMAN else state.scope)
+    state.steering = [first, *takewhile(lambda entry: _fits(state, entry), state.queued[1:])]
+    state.queued = state.queued[len(state.steering) :]
     if marker := state.history.marker:
         add_message(state, Utterance(text_message(marker, pb.ORIGIN_SYSTEM)))
         state.history.marker = ""

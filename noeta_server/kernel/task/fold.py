@@ -7,6 +7,7 @@ import msgspec
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.task.config import apply_signal
+from noeta_server.kernel.task.scope import Scope
 from noeta_server.kernel.task.state import Child, DamagedLog, NewerLog, TaskState, Timer
 
 
@@ -27,9 +28,15 @@ def next_event(state: TaskState, event: pb.Event) -> str:
 
 def create(state: TaskState, created: pb.TaskCreated) -> None:
     """A fork is folded after its source, and keeps none of the source's place, children or timers."""
+    own, inherited = state.own_scope.context_json, state.scope.context_json
     if state.seq > 1:
         reset(state, TaskState(state.task_id, seq=1))
     state.created, state.config = created, created.config
+    if created.first_id and created.history_from:
+        # A retry goes on with the turn that failed, which may have had a context of its own.
+        state.own_scope, state.scope = Scope(own), Scope(inherited)
+    else:
+        state.own_scope = state.scope = Scope(created.context_json or inherited)
 
 
 def reset(state: TaskState, fresh: TaskState) -> None:
@@ -80,11 +87,11 @@ def record(state: TaskState, recorded: pb.ExtensionRecorded) -> tuple[str, str, 
 def _spawned(state: TaskState, spawned: pb.Spawned) -> None:
     state.spawns += len(spawned.children)
     for child in spawned.children:
-        state.children[child.id] = Child(child.call_id, child.background)
+        state.children[child.id] = Child(child.call_id, child.background, scope=state.scope)
 
 
 def _timer(state: TaskState, timer: pb.Timer) -> None:
-    state.timers[timer.name] = Timer(timer.at, timer.text, state.seq)
+    state.timers[timer.name] = Timer(timer.at, timer.text, state.seq, state.scope)
 
 
 def _timer_cleared(state: TaskState, cleared: pb.TimerCleared) -> None:

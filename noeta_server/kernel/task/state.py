@@ -3,6 +3,7 @@
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_server.kernel.task.scope import Scope
 
 
 class DamagedLog(Exception):
@@ -17,6 +18,8 @@ class Child(msgspec.Struct):
     call_id: str
     background: bool
     ended: pb.ChildEnded | None = None
+    # The scope in which it was spawned, and in which its report is read.
+    scope: Scope | None = None
 
 
 class Timer(msgspec.Struct):
@@ -24,12 +27,16 @@ class Timer(msgspec.Struct):
     text: str
     # The seq of the record that set it.
     seq: int
+    scope: Scope | None = None
 
 
 class TaskState(msgspec.Struct):
     task_id: str
     created: pb.TaskCreated = msgspec.field(default_factory=pb.TaskCreated)
     config: pb.TaskConfig = msgspec.field(default_factory=pb.TaskConfig)
+    # The scope that the task was created with, and the scope of its newest turn or of its run.
+    own_scope: Scope = Scope()
+    scope: Scope = Scope()
     seq: int = 0
     # The seq of the last inbox item that the log has taken.
     inbox_through: int = 0

@@ -7,6 +7,7 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_client.contract.text import to_json
 from noeta_server.kernel.task import fold as task
+from noeta_server.kernel.task import scope
 from noeta_server.kernel.task.approvals import Approval
 from noeta_server.kernel.task.state import DamagedLog
 from noeta_server.kernel.workflow import forks, unnumbered
@@ -178,6 +179,7 @@ def _message(state: RunState, item: pb.InboxItem) -> None:
     text = text_of(item.body.message.message.content)
     if state.input is None:
         state.input = text
+        state.scope = scope.of_message(item, state.own_scope) or state.scope
     else:
         state.signals.setdefault(MESSAGE_SIGNAL, []).append(Signal(item.at, to_json(text)))
 

@@ -205,7 +205,7 @@ class Replay:
             given, input_json = self._workflow.decode_input(state.input or "", earlier)
             if state.decoded is None or input_json != earlier:
                 self.decoded = pb.InputDecoded(input_json=input_json)
-            self.outcome = await self._workflow.run(WorkflowContext(state.task_id, self), given)
+            self.outcome = await self._workflow.run(WorkflowContext(state.task_id, self, state.scope), given)
         except BaseException as error:
             self.outcome = error
 

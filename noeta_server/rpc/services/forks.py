@@ -14,6 +14,7 @@ def as_create(fork: pb.ForkRequest, source: pb.TaskCreated) -> pb.CreateRequest:
         history_from=fork.task_id,
         history_through=fork.through if fork.HasField("through") else None,
         say=fork.say if fork.HasField("say") else None,
+        context_json=fork.context_json,
         dedupe_key=fork.dedupe_key,
         request_id=fork.request_id,
     )

@@ -5,7 +5,7 @@ from noeta_client.contract.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTE
 from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
 from noeta_server.kernel.task.approvals import expiry
 from noeta_server.rpc.validation.fields import check_count, check_name, check_size
-from noeta_server.rpc.validation.inputs import check_history, prepare_config, prepare_signal
+from noeta_server.rpc.validation.inputs import check_history, prepare_config, prepare_context, prepare_signal
 
 
 def refuse_entries(request: pb.AppendRequest) -> dict[int, pb.AppendResult]:
@@ -71,6 +71,7 @@ def _check_entry(entry: pb.AppendEntry, seen: set[str]) -> None:
 def _prepare_successor(entry: pb.AppendEntry) -> None:
     continued_as = entry.intent[-1].task_ended.continued_as if entry.intent else ""
     check_name(continued_as, "With a successor, TaskEnded.continued_as", required=True)
+    prepare_context(entry.successor)
     for body in entry.successor.inbox:
         check_size(body, "An item of the successor's inbox")
         if body.HasField("external"):
@@ -90,6 +91,7 @@ def _prepare_child(child: pb.NewChild) -> None:
     check_history(child)
     check_size(child.say, "A child's message")
     prepare_config(child.config)
+    prepare_context(child)
 
 
 def _prepare_post(post: pb.NewPost) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import math
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import BLOB_BYTES, IMAGE_TYPES, ITEM_BYTES, MIB
+from noeta_client.contract.limits import BLOB_BYTES, CONTEXT_BYTES, IMAGE_TYPES, ITEM_BYTES, MIB
 from noeta_client.contract.text import clip
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server.kernel.task.config import apply_signal, split_model
@@ -22,6 +22,7 @@ def prepare_create(request: pb.CreateRequest) -> list[bytes]:
     check_name(request.queue, "queue")
     check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
     check_history(request)
+    prepare_context(request)
     if request.HasField("config"):
         prepare_config(request.config)
     given = request.WhichOneof("input")
@@ -70,6 +71,13 @@ def check_history(request: pb.CreateRequest | pb.NewChild) -> None:
         check_count(request.history_through, "history_through")
         if not request.history_from:
             raise InvalidRequest("history_through needs history_from")
+
+
+def prepare_context(holder: pb.CreateRequest | pb.Say | pb.NewChild | pb.NewSuccessor) -> None:
+    if text := holder.context_json:
+        if (size := len(text.encode())) > CONTEXT_BYTES:
+            raise TooLarge(f"context is {size:,} bytes and the limit is {CONTEXT_BYTES // 1024} KiB")
+        holder.context_json = json_field(text, "context", object_only=True)
 
 
 def prepare_config(config: pb.TaskConfig) -> None:
@@ -150,6 +158,7 @@ def _prepare_say(say: pb.Say) -> list[bytes]:
         raise InvalidRequest("message.content is empty; give it text or an image")
     for block in message.content:
         _check_block(block)
+    prepare_context(say)
     check_name(say.channel, "channel")
     check_enum(say.when, pb.When.DESCRIPTOR, "when")
     message.role, message.origin = pb.ROLE_USER, pb.ORIGIN_HUMAN

@@ -16,6 +16,7 @@ from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, from_json, to_json
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Retry, check_retry
+from noeta_server.kernel.task.scope import Scope
 from noeta_server.kernel.workflow.state import NOTICE_KIND
 from noeta_server.sdk import values
 from noeta_server.sdk.names import Named, check_name
@@ -56,9 +57,14 @@ class Task(Coroutine[Any, Any, TaskResult]):
 class WorkflowContext:
     """Its calls may be gathered, raced and cancelled like any other awaitables. Times are in seconds."""
 
-    def __init__(self, task_id: str, engine: Engine) -> None:
+    def __init__(self, task_id: str, engine: Engine, scope: Scope) -> None:
         self.task_id = task_id
-        self._engine = engine
+        self._engine, self._scope = engine, scope
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """What the caller sent as `context` with the run's input. It is the same on every replay."""
+        return self._scope.context()
 
     @property
     def idempotency_key(self) -> str:

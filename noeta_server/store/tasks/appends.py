@@ -127,7 +127,9 @@ def _plan_successor(
         raise InvalidRequest(f"TaskEnded.continued_as must be {wanted}, and the entry must have `successor`")
     if any(child.task_id == wanted for child in entry.children):
         raise InvalidRequest(f"children.task_id may not be {wanted}, which is the successor's id")
-    return creation.plan_successor(batch, task, entry.successor.inbox)
+    created = creation.plan_successor(batch, task, entry.successor.inbox)
+    created.context_json = entry.successor.context_json
+    return created
 
 
 def _continue(batch: Batch, task: TaskRow, created: pb.TaskCreated, items: Sequence[pb.InboxBody]) -> None:

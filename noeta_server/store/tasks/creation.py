@@ -165,6 +165,7 @@ def _creation_of(batch: Batch, task: TaskRow) -> pb.TaskCreated:
 def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: str) -> pb.TaskCreated:
     return pb.TaskCreated(
         agent=request.agent,
+        context_json=request.context_json,
         config=request.config if request.config.ByteSize() else None,
         history_from=request.history_from or None,
         history_through=request.history_through if request.HasField("history_through") else None,
