@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "NeedsHuman",
     "Retry",
     "Runner",
     "RunnerSettings",
@@ -41,6 +42,7 @@ _MODULES = {
     "ToolOutput": "sdk.tool",
     "tool": "sdk.tool",
     "StepFailed": "sdk.workflow",
+    "NeedsHuman": "sdk.workflow",
     "Retry": "kernel.task.effects",
     "TaskFailed": "sdk.workflow",
     "WaveFailed": "sdk.workflow",

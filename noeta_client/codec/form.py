@@ -44,6 +44,7 @@ _ALWAYS = {
     "SpawnedChild": "id call_id background",
     "Timer": "name at text",
     "TimerCleared": "name",
+    "HandOff": "agent",
     "Plugins": "pins",
     "Pin": "name source version arguments",
 }

@@ -136,6 +136,7 @@ from .records_pb2 import (
     Prompts,
     Plugins,
     Pin,
+    HandOff,
 )
 from .workflow_pb2 import (
     WorkflowRecord,
@@ -507,6 +508,7 @@ __all__ = [
     "Prompts",
     "Plugins",
     "Pin",
+    "HandOff",
     "WorkflowRecord",
     "RunStarted",
     "InputDecoded",

@@ -63,7 +63,9 @@ class _WithheldEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Withheld.Val
     WITHHELD_UNREAD: _Withheld.ValueType  # 2
     """The intent ends the task as done, and items are unread."""
     WITHHELD_CHILD_REFUSED: _Withheld.ValueType  # 3
-    """A child would pass the depth or spawn cap, or names an unknown agent or history."""
+    """A child would pass the depth or spawn cap, or names an unknown agent or history. Also for a hand-off
+    to an unknown agent or to a workflow.
+    """
     WITHHELD_BUDGET: _Withheld.ValueType  # 4
     """The entry asks to call a model, and a budget over the task is spent."""
     WITHHELD_NO_PRICE: _Withheld.ValueType  # 5
@@ -83,7 +85,9 @@ cancelled. An intent that blocks the task is held back only by a cancel of the w
 WITHHELD_UNREAD: Withheld.ValueType  # 2
 """The intent ends the task as done, and items are unread."""
 WITHHELD_CHILD_REFUSED: Withheld.ValueType  # 3
-"""A child would pass the depth or spawn cap, or names an unknown agent or history."""
+"""A child would pass the depth or spawn cap, or names an unknown agent or history. Also for a hand-off
+to an unknown agent or to a workflow.
+"""
 WITHHELD_BUDGET: Withheld.ValueType  # 4
 """The entry asks to call a model, and a budget over the task is spent."""
 WITHHELD_NO_PRICE: Withheld.ValueType  # 5

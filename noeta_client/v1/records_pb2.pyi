@@ -42,6 +42,8 @@ class CoreRecord(_message.Message):
     TIMER_CLEARED_FIELD_NUMBER: _builtins.int
     PROMPTS_FIELD_NUMBER: _builtins.int
     PLUGINS_FIELD_NUMBER: _builtins.int
+    HAND_OFF_ASKED_FIELD_NUMBER: _builtins.int
+    HANDED_OFF_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def notice(self) -> Global___Notice: ...
     @_builtins.property
@@ -72,6 +74,10 @@ class CoreRecord(_message.Message):
     def prompts(self) -> Global___Prompts: ...
     @_builtins.property
     def plugins(self) -> Global___Plugins: ...
+    @_builtins.property
+    def hand_off_asked(self) -> Global___HandOff: ...
+    @_builtins.property
+    def handed_off(self) -> Global___HandOff: ...
     def __init__(
         self,
         *,
@@ -89,12 +95,14 @@ class CoreRecord(_message.Message):
         timer_cleared: Global___TimerCleared | None = ...,
         prompts: Global___Prompts | None = ...,
         plugins: Global___Plugins | None = ...,
+        hand_off_asked: Global___HandOff | None = ...,
+        handed_off: Global___HandOff | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["continued", b"continued", "erased", b"erased", "kind", b"kind", "notice", b"notice", "parked", b"parked", "plugins", b"plugins", "prompts", b"prompts", "retry", b"retry", "spawned", b"spawned", "spent", b"spent", "timer", b"timer", "timer_cleared", b"timer_cleared", "turn_done", b"turn_done", "turn_failed", b"turn_failed", "turn_stopped", b"turn_stopped"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["continued", b"continued", "erased", b"erased", "hand_off_asked", b"hand_off_asked", "handed_off", b"handed_off", "kind", b"kind", "notice", b"notice", "parked", b"parked", "plugins", b"plugins", "prompts", b"prompts", "retry", b"retry", "spawned", b"spawned", "spent", b"spent", "timer", b"timer", "timer_cleared", b"timer_cleared", "turn_done", b"turn_done", "turn_failed", b"turn_failed", "turn_stopped", b"turn_stopped"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued", b"continued", "erased", b"erased", "kind", b"kind", "notice", b"notice", "parked", b"parked", "plugins", b"plugins", "prompts", b"prompts", "retry", b"retry", "spawned", b"spawned", "spent", b"spent", "timer", b"timer", "timer_cleared", b"timer_cleared", "turn_done", b"turn_done", "turn_failed", b"turn_failed", "turn_stopped", b"turn_stopped"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued", b"continued", "erased", b"erased", "hand_off_asked", b"hand_off_asked", "handed_off", b"handed_off", "kind", b"kind", "notice", b"notice", "parked", b"parked", "plugins", b"plugins", "prompts", b"prompts", "retry", b"retry", "spawned", b"spawned", "spent", b"spent", "timer", b"timer", "timer_cleared", b"timer_cleared", "turn_done", b"turn_done", "turn_failed", b"turn_failed", "turn_stopped", b"turn_stopped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["notice", "retry", "continued", "turn_stopped", "turn_failed", "turn_done", "spent", "erased", "parked", "spawned", "timer", "timer_cleared", "prompts", "plugins"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["notice", "retry", "continued", "turn_stopped", "turn_failed", "turn_done", "spent", "erased", "parked", "spawned", "timer", "timer_cleared", "prompts", "plugins", "hand_off_asked", "handed_off"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -613,3 +621,26 @@ class Pin(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Pin: _TypeAlias = Pin  # noqa: Y015
+
+@_typing.final
+class HandOff(_message.Message):
+    """Another agent takes over the task, with its id and its conversation. It is asked for with a tool's result,
+    and takes place once no call is open. `handed_off` must end an intent, and ends the claim.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HandOff: _TypeAlias = HandOff  # noqa: Y015

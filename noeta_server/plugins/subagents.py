@@ -11,7 +11,15 @@ from noeta_server.kernel.agent.reducers import Record
 from noeta_server.sdk.context import Park, ToolContext
 from noeta_server.sdk.plugin import Plugin
 from noeta_server.sdk.task_info import TaskInfo
-from noeta_server.sdk.tool import FunctionTool, ToolError, ToolOutput, tool
+from noeta_server.sdk.tool import FunctionTool, Tool, ToolError, ToolOutput, tool
+
+
+def list_agents(chooser: Tool, descriptions: Mapping[str, str]) -> Tool:
+    """Add the agents that the model may choose from to a tool's description."""
+    menu = "".join(f"\n- {name}: {text}" if text else f"\n- {name}" for name, text in descriptions.items())
+    description = f"{chooser.spec.description}\n\nAgents:{menu}"
+    chooser.spec = msgspec.structs.replace(chooser.spec, description=description)
+    return chooser
 
 
 class _Delegate(FunctionTool[..., Any]):
@@ -33,14 +41,7 @@ class SubAgents(Plugin):
 
     def __init__(self, descriptions: Mapping[str, str]) -> None:
         self.arguments = {"agents": list(descriptions)}
-        delegate = _Delegate(self.delegate, retry_safe=True)
-        menu = "".join(
-            f"\n- {name}: {text}" if text else f"\n- {name}" for name, text in descriptions.items()
-        )
-        delegate.spec = msgspec.structs.replace(
-            delegate.spec, description=f"{delegate.spec.description}\n\nAgents:{menu}"
-        )
-        self.tools = (delegate, message_agent)
+        self.tools = (list_agents(_Delegate(self.delegate, retry_safe=True), descriptions), message_agent)
 
     def initial(self) -> dict[str, str]:
         return {}

@@ -7,25 +7,30 @@ from typing import Any
 from noeta_server.plugins.builtin import plugins_of
 from noeta_server.programs.agent.definition import LoadedAgent, check_unique
 from noeta_server.programs.agent.program import AgentProgram
+from noeta_server.programs.deps import Deps
 from noeta_server.programs.workflow.program import WorkflowProgram
 from noeta_server.runner.program import Program
-from noeta_server.sdk.agent import Agent
+from noeta_server.sdk.agent import Agent, descriptions
 from noeta_server.sdk.workflow import Workflow
 
 
 async def load_programs(given: Sequence[Agent | Workflow], stack: AsyncExitStack) -> dict[str, Program[Any]]:
     hosted = list(dict.fromkeys(given))
-    for each in hosted:  # It grows as sub-agents are found.
-        found = each.subagents if isinstance(each, Agent) else ()
+    for each in hosted:  # It grows as sub-agents and hand-offs are found.
+        found = (*each.subagents, *each.handoffs) if isinstance(each, Agent) else ()
         hosted += [child for child in found if isinstance(child, Agent | Workflow) and child not in hosted]
     check_unique("agents and workflows", [each.name for each in hosted])
     agents = [each for each in hosted if isinstance(each, Agent)]
     for plugin in {id(plugin): plugin for agent in agents for plugin in agent.plugins}.values():
         await stack.enter_async_context(plugin.connect())
-    subagents = {name for agent in agents for name in agent.subagent_descriptions()}
-    return {
-        each.name: AgentProgram(LoadedAgent(each, plugins_of(each, subagents)))
-        if isinstance(each, Agent)
-        else WorkflowProgram(each)
-        for each in hosted
-    }
+    subagents = {name for agent in agents for name in descriptions(agent.subagents)}
+    programs: dict[str, Program[Any]] = {}
+    sources = Deps(stack)
+    for each in hosted:
+        deps = await sources.open(each.deps, each.name)
+        programs[each.name] = (
+            AgentProgram(LoadedAgent(each, plugins_of(each, subagents), deps))
+            if isinstance(each, Agent)
+            else WorkflowProgram(each, deps)
+        )
+    return programs

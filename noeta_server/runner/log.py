@@ -296,4 +296,5 @@ def _is_refused(result: pb.AppendResult) -> bool:
 
 
 def _gives_back(event: pb.Event) -> bool:
-    return event.WhichOneof("type") in ("waiting", "task_ended")
+    kind = event.WhichOneof("type")
+    return kind in ("waiting", "task_ended") or event.extension_recorded.core.HasField("handed_off")

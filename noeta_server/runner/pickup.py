@@ -30,7 +30,11 @@ class Pickup:
 
     async def load(self, claimed: pb.ClaimedTask, program: Program[Any]) -> LoadedTask[Any]:
         loaded = self._take(claimed.task_id)
-        if loaded is None or loaded.log_id != claimed.log_id or loaded.state.seq > claimed.last_seq:
+        if (
+            loaded is None
+            or (loaded.log_id, loaded.agent) != (claimed.log_id, claimed.agent)
+            or loaded.state.seq > claimed.last_seq
+        ):
             if loaded is not None:
                 loaded.close()
             saved = (
@@ -43,7 +47,7 @@ class Pickup:
                 if saved
                 else LoadedTask(program.state_type(claimed.task_id))
             )
-        state, loaded.log_id = loaded.state, claimed.log_id
+        state, loaded.log_id, loaded.agent = loaded.state, claimed.log_id, claimed.agent
         if claimed.events and not state.seq and not claimed.events[0].event.task_created.history_from:
             for recorded in claimed.events:
                 _apply(state, recorded, program)

@@ -49,6 +49,8 @@ class LoadedTask(Generic[_State]):
     memory: Memory | None = None
     # This tells it from a later task that has the same id.
     log_id: str = ""
+    # The agent whose code folded it. After a hand-off, the log is folded again for the new one.
+    agent: str = ""
 
     def close(self) -> None:
         if self.memory is not None:

@@ -1,6 +1,7 @@
 """An agent's definition."""
 
-from collections.abc import Collection, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any, Literal, cast, get_args
 
 from noeta_server.kernel.task.config import split_model
 from noeta_server.kernel.task.effects import Retry, check_retry
+from noeta_server.sdk.context import TaskView
 from noeta_server.sdk.model import Model
 from noeta_server.sdk.names import Named, check_name
 from noeta_server.sdk.plugin import Plugin
 from noeta_server.sdk.tool import Tool
 
+PromptFunction = Callable[[TaskView], str | Awaitable[str]]
 OnEdit = Literal["keep", "update", "rerun", "pin"]
 
 
@@ -25,11 +28,16 @@ class Agent:
     # With a list, a call that fails for a passing cause falls back on the next.
     model: str | Model | Sequence[str | Model]
     _: KW_ONLY
-    prompt: str = ""
+    # A function is given a view of the task, and is called once for each turn.
+    prompt: str | PromptFunction = ""
     tools: Sequence[Tool] = ()
     plugins: Sequence[Plugin] = ()
     # Agents that this one may delegate to: hosted along with it or, given by name, by any runner.
     subagents: Sequence[Named | str] = ()
+    # Agents that this one may pass its task to, given in the same way.
+    handoffs: Sequence["Agent | str"] = ()
+    # Makes `ctx.deps`, once for each runner: a generator function, a context manager, or the value itself.
+    deps: object = None
     # Tells other agents and people what this one is for.
     description: str = ""
     # A folder of NAME.md files that override prompts, read as each task starts. `prompt` is named "system".
@@ -43,9 +51,11 @@ class Agent:
         check_name(self.name)
         check_retry(self.retry, f"agent {self.name!r}")
         self._check_models()
-        for name in ("prompt", "description"):
-            if not isinstance(value := getattr(self, name), str):
-                raise TypeError(f"the {name} of agent {self.name!r} must be text, not {type(value).__name__}")
+        self._check_prompt()
+        if not isinstance(self.description, str):
+            kind = type(self.description).__name__
+            raise TypeError(f"the description of agent {self.name!r} must be text, not {kind}")
+        self._check_members("handoffs", Agent | str, "an Agent or a name")
         self._check_members("plugins", Plugin, "a Plugin, such as MyPlugin()")
         self._check_members("subagents", Named | str, "an Agent, a workflow or a name")
         self._check_members("tools", object, "")
@@ -70,6 +80,17 @@ class Agent:
             elif not isinstance(each, Model):
                 raise TypeError(f"the model of agent {self.name!r} must be a name or a Model, not {each!r}")
 
+    def _check_prompt(self) -> None:
+        if isinstance(self.prompt, str):
+            return
+        try:
+            inspect.signature(self.prompt).bind(None)
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"the prompt of agent {self.name!r} must be text, or a function of one parameter such as "
+                f"`lambda ctx: ...`, not {self.prompt!r}"
+            ) from None
+
     def _check_members(self, field: str, kind: Any, wanted: str) -> None:
         members = getattr(self, field)
         if isinstance(members, str) or not isinstance(members, Collection):
@@ -80,7 +101,6 @@ class Agent:
             if not isinstance(each, kind):
                 raise TypeError(f"each of the {field} of agent {self.name!r} must be {wanted}, not {each!r}")
 
-    def subagent_descriptions(self) -> dict[str, str]:
-        return dict(
-            (each, "") if isinstance(each, str) else (each.name, each.description) for each in self.subagents
-        )
+
+def descriptions(agents: Sequence[Named | str]) -> dict[str, str]:
+    return dict((each, "") if isinstance(each, str) else (each.name, each.description) for each in agents)

@@ -66,6 +66,11 @@ class TaskContext:
         return self._backend.state.scope.context()
 
     @property
+    def deps(self) -> Any:
+        """What the agent's `deps` made when the runner started."""
+        return self._backend.deps
+
+    @property
     def messages(self) -> Sequence[pb.Message]:
         return self._backend.state.history.conversation.messages
 
@@ -276,6 +281,11 @@ def take_recorded(context: TaskContext) -> Results:
     results = Results(context._events, context._posts)
     context._events, context._posts = [], []
     return results
+
+
+def hold(context: TaskContext, event: pb.Event) -> None:
+    """For the built-in plugins, which may write the kernel's own records."""
+    context._hold(event)
 
 
 def backend_of(context: TaskContext) -> Backend:

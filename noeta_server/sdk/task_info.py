@@ -26,7 +26,7 @@ class TaskInfo:
         created = state.created
         return cls(
             state.task_id,
-            created.agent,
+            state.agent or created.agent,
             created.parent_id,
             created.root_id,
             state.seq,

@@ -10,10 +10,11 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import clean, to_json
+from noeta_client.contract.text import clean, from_json, to_json
 from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.kernel.task.effects import Retry, check_retry, unknown_text
 from noeta_server.kernel.task.waits import added_words
+from noeta_server.sdk.approval import ApprovalRule, Predicate
 from noeta_server.sdk.context import ToolContext
 from noeta_server.sdk.signature import read_signature
 from noeta_server.threads import in_thread
@@ -52,7 +53,7 @@ def unknown_outcome(cause: str) -> ToolOutput:
 class Options(TypedDict, total=False):
     """The keywords of `@tool`; `Tool` describes them."""
 
-    approval: bool
+    approval: bool | Predicate
     retry_safe: bool
     read_only: bool
     timeout: float | None
@@ -65,7 +66,7 @@ class Tool(ABC):
     """Subclass this for a tool that is not a Python function.
 
     Args:
-        approval: A person must allow each call.
+        approval: A person must allow each call, or each for which this function returns true.
         retry_safe: A call cut short by a crash may be started again, with the same idempotency key.
         read_only: It changes nothing, so calls may run together and be started again.
         timeout: Seconds after which a call gets an error result.
@@ -78,7 +79,7 @@ class Tool(ABC):
         self,
         spec: ToolSpec,
         *,
-        approval: bool = False,
+        approval: bool | Predicate = False,
         retry_safe: bool = False,
         read_only: bool = False,
         timeout: float | None = None,
@@ -100,6 +101,11 @@ class Tool(ABC):
         self.name = spec.name
         self.spec = spec
         self.approval = approval
+        self._approval_rule = (
+            ApprovalRule(approval, spec.name, from_json(spec.schema_json, {}).get("properties", ()))
+            if callable(approval)
+            else None
+        )
         self.retry_safe = retry_safe
         self.read_only = read_only
         self.timeout = timeout
@@ -120,6 +126,8 @@ class Tool(ABC):
 
     def approval_prompt(self, ctx: ToolContext, arguments: Any) -> str:
         """What to ask a person before this call, or "" to run it unasked. It must not block."""
+        if self._approval_rule is not None:
+            return self._approval_rule.prompt(ctx, arguments, f"Allow {self.name}?")
         return f"Allow {self.name}?" if self.approval else ""
 
     async def preview(self, ctx: ToolContext, arguments: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
 from noeta_server import Agent
-from noeta_server.models import ScriptedModel
+from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Plugin
 from tests.support.scenarios import SCENARIOS, World
 
@@ -44,6 +44,9 @@ async def test_real_scenarios_produce_every_case(client, host):
     for scenario, expected in SCENARIOS.items():
         assert await scenario(client, world) == expected
     await resume_a_blocked_task(client, host)
+    model = ScriptedModel([call("hand_off", agent="second"), "Hi."])
+    await host(Agent("first", model, handoffs=[Agent("second", model)]))
+    await client.run("first", "Go")
 
     logs = [await client.events(task.id) for task in await client.tasks()]
     produced = {case for log in logs for recorded in log for case in cases_in(recorded)}

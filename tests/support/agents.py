@@ -99,10 +99,3 @@ async def until(client, task_id, name, after=0):
             if names([recorded]) == [name]:
                 return recorded
     raise AssertionError(f"the task ended with no {name}")
-
-
-async def until_handed_back(client, task_id):
-    """A hand-back writes no event, so this asks again and again."""
-    async with asyncio.timeout(60):
-        while not any("handed back" in each.text for each in await client.explain(task_id)):
-            pass

@@ -89,6 +89,8 @@ class Transcript:
             case "retry":
                 self._begin_try()
                 self._note(f"{_next_try(record.retry)}: {one_line(record.retry.error)}", "yellow")
+            case "handed_off":
+                self._note(f"handed off to {one_line(record.handed_off.agent)}")
             case "turn_stopped":
                 self._settle(record.turn_stopped.partial)
                 self._note("stopped", "yellow")

@@ -9,7 +9,7 @@ from noeta_server.kernel.agent import waiting
 from noeta_server.kernel.agent.calls import next_call_step
 from noeta_server.kernel.agent.endings import cancel_foreground, close_calls
 from noeta_server.kernel.agent.state import AgentState, Phase
-from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, Post, Step, Verdict, Yield
+from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, HandOff, Post, Step, Verdict, Yield
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.config import DEFAULT_MAX_TURNS
 from noeta_server.kernel.task.events import Results, task_ended
@@ -36,6 +36,8 @@ def decide(
         return next_call_step(state, verdicts, now)
     if turn.phase is not Phase.OPEN:
         return _between_turns(state)
+    if state.history.hand_off_to:
+        return HandOff(state.history.hand_off_to)
     limit = state.config.max_turns or DEFAULT_MAX_TURNS
     if (retry_at := turn.model_call.retry_at) is not None and retry_at > now:
         return AwaitRetry(retry_at)

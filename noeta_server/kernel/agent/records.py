@@ -103,6 +103,16 @@ def _plugins(state: AgentState, pins: pb.Plugins) -> None:
     history.pins = pins
 
 
+def _hand_off_asked(state: AgentState, asked: pb.HandOff) -> None:
+    state.history.hand_off_to = asked.agent
+
+
+def _handed_off(state: AgentState, handed: pb.HandOff) -> None:
+    """The new agent records its own prompts and plugins, and what people allowed the old one lapses."""
+    state.agent, state.started, state.always = handed.agent, False, set()
+    state.history.hand_off_to = state.turn.fallback = ""
+
+
 # A notice and a spent record change nothing here: front ends and the store read them.
 _HANDLERS: dict[str, Callable[[AgentState, Any], None]] = {
     "retry": _retry,
@@ -114,4 +124,6 @@ _HANDLERS: dict[str, Callable[[AgentState, Any], None]] = {
     "parked": _parked,
     "prompts": _prompts,
     "plugins": _plugins,
+    "hand_off_asked": _hand_off_asked,
+    "handed_off": _handed_off,
 }

@@ -77,6 +77,8 @@ class History(msgspec.Struct):
     has_image_blobs: bool = False
     # Opens the next turn, after a stop.
     marker: str = ""
+    # The agent that is to take the task over, once no call is open.
+    hand_off_to: str = ""
     prompts: dict[str, str] = {}
     pins: pb.Plugins | None = None
     plugins: dict[str, Any] = {}
@@ -96,6 +98,8 @@ class History(msgspec.Struct):
 
 class AgentState(TaskState):
     history: History = msgspec.field(default_factory=History)
+    # Set once the task has been handed off by the agent that it was created for.
+    agent: str = ""
     # The seq of the newest InputTaken.
     input_seq: int = 0
     # A runner has recorded the prompts of this task, as opposed to those of its history.

@@ -60,6 +60,12 @@ class CallModel(msgspec.Struct):
     """Commit a ModelCalled, then send the request."""
 
 
+class HandOff(msgspec.Struct):
+    """Give the task to this agent, and with it give the claim back."""
+
+    agent: str
+
+
 class Yield(msgspec.Struct):
     """Commit this Waiting or TaskEnded, and with it give the claim back."""
 
@@ -67,4 +73,4 @@ class Yield(msgspec.Struct):
 
 
 # Results are added to the next append, and then the runner decides again.
-Step = Results | AwaitRetry | Post | Vet | StartTools | Resume | CallModel | Yield
+Step = Results | AwaitRetry | Post | Vet | StartTools | Resume | CallModel | HandOff | Yield

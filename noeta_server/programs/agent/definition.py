@@ -25,7 +25,7 @@ _RESERVED = ("core", "inbox", "tools", "workflow")
 
 
 class LoadedAgent:
-    def __init__(self, agent: Agent, plugins: Sequence[Plugin]) -> None:
+    def __init__(self, agent: Agent, plugins: Sequence[Plugin], deps: object = None) -> None:
         owned = [("tools", tool) for tool in agent.tools] + [
             (p.name, tool) for p in plugins for tool in p.tools
         ]
@@ -33,7 +33,7 @@ class LoadedAgent:
         named = [(name, (owner, tool)) for owner, tool in owned for name in (tool.name, *tool.aliases)]
         check_unique(f"tools of agent {agent.name!r}", [name for name, _ in named])
         check_unique(f"plugins of agent {agent.name!r}", [*_RESERVED, *(plugin.name for plugin in plugins)])
-        self.name, self.retry, self.on_edit = agent.name, agent.retry, agent.on_edit
+        self.name, self.retry, self.on_edit, self.deps = agent.name, agent.retry, agent.on_edit, deps
         # The first is the agent's own, and the others are what it falls back on.
         self.models = [resolve_model(each) if isinstance(each, str) else each for each in agent.models()]
         # By name and by alias, each with the name of the plugin that it records for.
@@ -42,10 +42,12 @@ class LoadedAgent:
         self.hooks = {hook: [plugin for plugin in plugins if _overrides(plugin, hook)] for hook in HOOKS}
         self.folding = Folding(_reducer(plugin) for plugin in plugins if _overrides(plugin, "reduce"))
         self.prompts = {name: text for plugin in plugins for name, text in plugin.prompts.items()}
-        self.prompts["system"] = agent.prompt
+        # A prompt that is a function is recorded later, by its plugin.
+        self._own_prompt = {"system": agent.prompt} if isinstance(agent.prompt, str) else {}
+        self.prompts |= self._own_prompt
         self._specs = self._select(())
         self.pins = Pins(agent.name, self.models[0], self._listed, plugins)
-        self._prompts_event = events.core(prompts=pb.Prompts(texts={"system": agent.prompt}))
+        self._prompts_event = events.core(prompts=pb.Prompts(texts=self._own_prompt))
         self._prompt_dir = Path(agent.prompt_dir).absolute() if agent.prompt_dir else None
         try:
             self.prompts_event()
@@ -64,7 +66,7 @@ class LoadedAgent:
         """The prompts of a task that starts now. Raises ValueError for an unreadable override."""
         if self._prompt_dir is None:
             return self._prompts_event
-        texts = {"system": self.prompts["system"]} | read_overrides(self._prompt_dir, self.prompts)
+        texts = self._own_prompt | read_overrides(self._prompt_dir, self.prompts)
         return events.core(prompts=pb.Prompts(texts=texts))
 
     def under_its_name(self, use: pb.ToolUse) -> pb.ToolUse:

@@ -46,7 +46,9 @@ def new_prompts(state: AgentState, agent: LoadedAgent) -> list[pb.Event]:
         event = agent.prompts_event()
     except ValueError as error:
         return [events.notice(f"The task keeps its prompts: {error}", "bad_prompt")]
-    return [event] if dict(event.extension_recorded.core.prompts.texts) != state.history.prompts else []
+    # A system prompt that comes from a function stands until that is next called.
+    texts = {"system": state.history.prompts.get("system", ""), **event.extension_recorded.core.prompts.texts}
+    return [events.core(prompts=pb.Prompts(texts=texts))] if texts != state.history.prompts else []
 
 
 def _check_pinned_plugins(recorded: pb.Plugins, agent: LoadedAgent) -> None:

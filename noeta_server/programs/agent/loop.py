@@ -8,7 +8,17 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.agent.decide import decide
 from noeta_server.kernel.agent.endings import force_end
 from noeta_server.kernel.agent.state import Phase
-from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, Post, Resume, StartTools, Step, Vet, Yield
+from noeta_server.kernel.agent.steps import (
+    AwaitRetry,
+    CallModel,
+    HandOff,
+    Post,
+    Resume,
+    StartTools,
+    Step,
+    Vet,
+    Yield,
+)
 from noeta_server.kernel.agent.waiting import for_budget, for_retry
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.events import Results
@@ -17,7 +27,7 @@ from noeta_server.programs.agent.deploys import check_plugins, on_pickup
 from noeta_server.programs.agent.hooks import review_answer, run_start_hooks, take_input
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.programs.agent.side_calls import ModelDown
-from noeta_server.programs.agent.steps import await_retry, call_model, park, resume_tool, run_tools
+from noeta_server.programs.agent.steps import await_retry, call_model, hand_off, park, resume_tool, run_tools
 from noeta_server.programs.agent.vetting import vet
 from noeta_server.runner.stops import Interrupted
 
@@ -116,6 +126,7 @@ async def _wait_for_model(run: AgentRun, retry: pb.Retry) -> None:
 _PERFORM: dict[type[Step], Callable[[AgentRun, Any], Awaitable[None]]] = {
     CallModel: call_model,
     Vet: vet,
+    HandOff: hand_off,
     StartTools: run_tools,
     Resume: resume_tool,
     AwaitRetry: await_retry,

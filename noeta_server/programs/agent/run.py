@@ -29,7 +29,7 @@ class AgentRun:
         self, environment: Environment, agent: LoadedAgent, log: ClaimedLog[AgentState], hasher: RequestHasher
     ) -> None:
         self.environment, self.agent, self.log, self.hasher = environment, agent, log, hasher
-        self.state = log.state
+        self.state, self.deps = log.state, agent.deps
         self.home, self.workspace = environment.home, environment.workspace
         cwd = log.state.config.cwd
         self.cwd: Path = (self.workspace / cwd).resolve() if cwd else self.workspace

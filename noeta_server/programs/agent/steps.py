@@ -4,7 +4,7 @@ from noeta_client import v1 as pb
 from noeta_client.contract.limits import ITEM_BYTES
 from noeta_client.contract.text import clean, clip
 from noeta_server.kernel.agent import waiting
-from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, Resume, StartTools
+from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, HandOff, Resume, StartTools
 from noeta_server.kernel.task import events
 from noeta_server.programs.agent.budgets import check_budget
 from noeta_server.programs.agent.deploys import new_prompts
@@ -86,6 +86,13 @@ async def _run_together(run: AgentRun, runs: list[ToolRun]) -> None:
                     await log.commit()
     finally:
         await running.close()
+
+
+async def hand_off(run: AgentRun, step: HandOff) -> None:
+    result = await run.log.commit([events.core(handed_off=pb.HandOff(agent=step.agent))])
+    if result.withheld == pb.WITHHELD_CHILD_REFUSED:
+        failure = events.turn_failed("bad_config", f"the task cannot be handed off: {result.detail}")
+        run.log.stage([events.core(hand_off_asked=pb.HandOff()), failure])
 
 
 async def resume_tool(run: AgentRun, step: Resume) -> None:

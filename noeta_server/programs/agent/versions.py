@@ -45,11 +45,12 @@ def agent_version(
 ) -> str:
     """The source counts, so that mending a tool or a plugin makes a version that blocked tasks will try."""
     settings = [
-        (tool.name, sorted(tool.aliases), tool.approval, tool.retry_safe, tool.read_only, tool.deferred)
+        (tool.name, sorted(tool.aliases), bool(tool.approval), tool.retry_safe, tool.read_only, tool.deferred)
         for tool in tools
     ]
-    code = [tool.function if isinstance(tool, FunctionTool) else type(tool) for tool in tools]
+    code: list[Any] = [tool.function if isinstance(tool, FunctionTool) else type(tool) for tool in tools]
     code += [base for each in (*agent.plugins, *models) for base in type(each).__mro__]
+    code += filter(inspect.isfunction, (agent.prompt, agent.deps, *(tool.approval for tool in tools)))
     parts = [
         [model.name for model in models],
         agent.on_edit,

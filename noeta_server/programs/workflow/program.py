@@ -16,8 +16,8 @@ class WorkflowProgram(Program[RunState]):
     state_type = RunState
     fold_version = "workflow"
 
-    def __init__(self, workflow: Workflow) -> None:
-        self._workflow, self.apply = workflow, fold.apply
+    def __init__(self, workflow: Workflow, deps: object = None) -> None:
+        self._workflow, self._deps, self.apply = workflow, deps, fold.apply
         self.info = pb.AgentInfo(
             name=workflow.name,
             version=workflow.version,
@@ -51,7 +51,7 @@ class WorkflowProgram(Program[RunState]):
         kept = task.memory
         if not isinstance(kept, Replay) or kept.invalidations != task.state.invalidations:
             task.close()
-            kept = task.memory = Replay(self._workflow, task.state)
+            kept = task.memory = Replay(self._workflow, task.state, self._deps)
         return kept
 
     def close_effects(self, state: RunState, cause: str) -> list[pb.Event]:

@@ -29,8 +29,8 @@ _OUTSIDE = "ctx can be used only by the workflow's own code, and not inside a st
 
 
 class Replay:
-    def __init__(self, workflow: Workflow, state: RunState) -> None:
-        self._workflow, self._state = workflow, state
+    def __init__(self, workflow: Workflow, state: RunState, deps: object) -> None:
+        self._workflow, self._state, self.deps = workflow, state, deps
         self._real_loop = asyncio.get_running_loop()
         first_log = (state.calls[0].origin if state.calls else "") or state.task_id
         self._loop = WorkflowLoop(zlib.crc32(first_log.encode()) << 20, self._start_sleep)  # type: ignore[abstract]

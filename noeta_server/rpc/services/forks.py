@@ -5,10 +5,13 @@ from noeta_client.codec import from_builtins, to_builtins
 from noeta_server.rpc.validation.inputs import prepare_config
 
 
-def as_create(fork: pb.ForkRequest, source: pb.TaskCreated) -> pb.CreateRequest:
-    """Whatever the fork does not give comes from the first event of its source."""
+def as_create(fork: pb.ForkRequest, source: pb.TaskCreated, agent_now: str) -> pb.CreateRequest:
+    """Whatever the fork does not give comes from the first event of its source.
+
+    After a hand-off, a fork of the whole log goes to the agent that has the source now.
+    """
     create = pb.CreateRequest(
-        agent=fork.agent or source.agent,
+        agent=fork.agent or (source.agent if fork.HasField("through") else agent_now),
         queue=fork.queue or source.queue,
         config=_config(fork, source.config),
         history_from=fork.task_id,

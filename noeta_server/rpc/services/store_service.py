@@ -37,7 +37,7 @@ class StoreService:
         check_name(request.task_id, "task_id", required=True)
         check_count(request.through, "through")
         first = await self._store.read_page(caller, request.task_id, through=1)
-        create = forks.as_create(request, first.page.events[0].event.task_created)
+        create = forks.as_create(request, first.page.events[0].event.task_created, first.task.agent)
         return pb.ForkResponse(accepted=await self._create(create, caller, callers_traceparent()))
 
     async def _create(

@@ -67,6 +67,11 @@ class WorkflowContext:
         return self._scope.context()
 
     @property
+    def deps(self) -> Any:
+        """What the workflow's `deps` made when the runner started. Use it in steps."""
+        return self._engine.deps
+
+    @property
     def idempotency_key(self) -> str:
         """Inside a step's function: the same on every start of that step, and on no other."""
         if key := requests.idempotency_key.get(None):

@@ -21,7 +21,12 @@ class Workflow:
     """A runner hosts it, and clients start it by name, as they do an agent."""
 
     def __init__(
-        self, function: Function, name: str | None = None, version: str = "", on_edit: OnEdit = "replay"
+        self,
+        function: Function,
+        name: str | None = None,
+        version: str = "",
+        on_edit: OnEdit = "replay",
+        deps: object = None,
     ) -> None:
         self.name = name or function.__name__
         check_name(self.name)
@@ -29,7 +34,7 @@ class Workflow:
             raise ValueError(
                 f'the on_edit of workflow {self.name} must be "replay" or "pin", not {on_edit!r}'
             )
-        self.on_edit = on_edit
+        self.on_edit, self.deps = on_edit, deps
         parameters = list(inspect.signature(function).parameters)
         if not inspect.iscoroutinefunction(function) or len(parameters) not in (1, 2):
             raise TypeError(f"the workflow {self.name} must be `async def {self.name}(ctx, text)`")
@@ -76,11 +81,17 @@ def _filled(value: Any, defaults: Any) -> Any:
 
 @overload
 def workflow(
-    function: Function, /, *, name: str | None = None, version: str = "", on_edit: OnEdit = "replay"
+    function: Function,
+    /,
+    *,
+    name: str | None = None,
+    version: str = "",
+    on_edit: OnEdit = "replay",
+    deps: object = None,
 ) -> Workflow: ...
 @overload
 def workflow(
-    *, name: str | None = None, version: str = "", on_edit: OnEdit = "replay"
+    *, name: str | None = None, version: str = "", on_edit: OnEdit = "replay", deps: object = None
 ) -> Callable[[Function], Workflow]: ...
 def workflow(
     function: Function | None = None,
@@ -89,8 +100,9 @@ def workflow(
     name: str | None = None,
     version: str = "",
     on_edit: OnEdit = "replay",
+    deps: object = None,
 ) -> object:
     """Make a workflow of an `async def`. `version` defaults to a digest of its source file."""
     if function is None:
-        return lambda later: Workflow(later, name, version, on_edit)
-    return Workflow(function, name, version, on_edit)
+        return lambda later: Workflow(later, name, version, on_edit, deps)
+    return Workflow(function, name, version, on_edit, deps)

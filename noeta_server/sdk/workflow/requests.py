@@ -53,6 +53,8 @@ class Step(Request):
 
 
 class Engine(Protocol):
+    @property
+    def deps(self) -> object: ...
     async def call(self, request: Request) -> Any:
         """The call's result, from the log if it is there."""
 

@@ -19,6 +19,7 @@ from noeta_server.store.tasks import (
     budgets,
     creation,
     eligibility,
+    handoffs,
     inbox,
     lifecycle,
     versions,
@@ -96,6 +97,9 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
         withheld = budgets.why_withheld(batch, task, entry)
     if children and withheld is None:
         withheld = _spawn(batch, task, entry)
+    if intent and withheld is None and checked[-1][0] == "extension_recorded":
+        agent = intent[-1].extension_recorded.core.handed_off.agent
+        withheld = handoffs.why_withheld(batch, task, agent) if agent else None
     closing = None
     if intent and withheld is None:
         applying.record(batch, task, checked[len(new) :])

@@ -13,7 +13,16 @@ from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.events import is_result, is_unknown
 from noeta_server.kernel.task.usage import DROPPED_REPLY, usage_of
 from noeta_server.kernel.task.waits import requests_opened
-from noeta_server.store.tasks import broadcasts, eligibility, inbox, ledgers, lifecycle, outcomes, pending
+from noeta_server.store.tasks import (
+    broadcasts,
+    eligibility,
+    handoffs,
+    inbox,
+    ledgers,
+    lifecycle,
+    outcomes,
+    pending,
+)
 from noeta_server.store.tasks.records import snapshots, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -45,6 +54,9 @@ def check(task: TaskRow, new: Sequence[pb.Event], *, may_end: bool) -> list[Chec
                 raise InvalidRequest("TaskEnded must end the intent, as done, failed or cancelled")
             if event.task_ended.continued_as and event.task_ended.status != pb.TASK_STATUS_DONE:
                 raise InvalidRequest("TaskEnded.continued_as goes only with the status done")
+        elif kind == "extension_recorded" and event.extension_recorded.core.HasField("handed_off"):
+            if not may_end or len(checked) + 1 < len(new):
+                raise InvalidRequest("A handed_off record must end the intent")
         elif kind == "task_created":
             raise InvalidRequest("Only the store writes TaskCreated")
         checked.append((kind, event, listed))
@@ -128,8 +140,10 @@ def _count_usage(task: TaskRow, event: pb.Event) -> bytes | None:
 
 
 def settle(batch: Batch, task: TaskRow, last: CheckedEvent, keep_claim: bool = False) -> None:
-    """Make the task wait or end if an append's last event says so. That event is already in the log."""
+    """Make the task wait, end or change agent if an append's last event, now in the log, says so."""
     kind, event, _ = last
+    if kind == "extension_recorded" and (agent := event.extension_recorded.core.handed_off.agent):
+        handoffs.hand_off(batch, task, agent)
     if kind not in ("waiting", "task_ended"):
         return
     outcome = batch.outbox.closings[task.key] = outcomes.stated_by(task, event)

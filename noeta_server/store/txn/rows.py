@@ -27,7 +27,7 @@ class TaskRow(msgspec.Struct, gc=False):
     as it can.
     """
 
-    # These fields are fixed at creation.
+    # These fields are fixed at creation, except that a hand-off changes the agent.
     key: int
     namespace: str
     id: str

@@ -11,11 +11,12 @@ from noeta_server.store.db.statements import Args, Statement, insert_into, updat
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.txn.rows import TaskRow
 
-# Where the second and third groups of a row's fields begin. The first group never changes.
+# Where the second and third groups of a row's fields begin. Only `set_agent` changes the first.
 _STATE, _STEP = map(TaskRow.__struct_fields__.index, ("status", "updated_at"))
 _MUTABLE_COLUMNS = frozenset(map(str, list(tasks.c)[_STATE:]))
 
 _INSERT = insert_into(tasks)
+_UPDATE_AGENT = update_by(tasks.c.key, [tasks.c.agent])
 _UPDATE_STATE, _UPDATE_STEP = (update_by(tasks.c.key, list(tasks.c)[start:]) for start in (_STATE, _STEP))
 
 
@@ -61,6 +62,13 @@ class WriteBuffer(BufferedConnection):
         self._update_tasks()
         self._insert_tasks()
         self._tracked = [pair for pair in self._tracked if pair[0].key not in keys]
+
+    def set_agent(self, task: TaskRow, agent: str) -> None:
+        """A hand-off has a write of its own, so that other updates can leave this indexed column alone."""
+        self.untrack({task.key})
+        task.agent = agent
+        _UPDATE_AGENT.run(self._connection, [(agent, task.key)])
+        self.track(task, astuple(task))
 
     def flushed_for(self, footprint: Footprint) -> Connection:
         for table in footprint.tables:

@@ -258,3 +258,32 @@ async def test_cancelling_closes_the_request(client, start, payments):
     with pytest.raises(errors.TaskEnded):
         await client.answer(task_id, request.request_id, "allow")
     assert await client.pending() == [] and payments.made == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "asked"),
+    [
+        (lambda ctx, cents: cents > 5000, ["Allow refund?"]),
+        (lambda cents, note: cents > 5000 and f"Refund {cents} {note}?", ["Refund 9000 late?"]),
+        (lambda ctx, **arguments: arguments["cents"] > 5000 and ctx.task.agent == "a", ["Allow refund?"]),
+        (lambda ctx: None, ["Allow refund?"] * 2),
+        (lambda ctx: 1 / 0, ["Allow refund?"] * 2),
+    ],
+)
+async def test_a_function_decides_which_calls_need_approval(client, host, rule, asked):
+    @tool(approval=rule)
+    def refund(cents: int, note: str = "late") -> str:
+        return "Refunded."
+
+    script = [[call("refund", cents=10), call("refund", cents=9000)]]
+    await host(Agent("a", ScriptedModel(script), tools=[refund]))
+    assert [request.prompt for request in (await client.run("a", "Go")).pending] == asked
+
+
+def test_an_approval_function_that_cannot_work_is_refused_where_it_is_written():
+    async def slow(ctx):
+        return False
+
+    for rule, words in (slow, "must not be async"), (lambda ctx, amount: True, "'amount'.*cents"):
+        with pytest.raises(TypeError, match=words):
+            tool(lambda cents: "", name="refund", approval=rule)

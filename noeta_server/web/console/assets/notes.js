@@ -24,6 +24,7 @@ const RECORDS = {
   "core/turn_failed": (data) => [`The turn failed (${words(data.reason)})`, detail(data.detail)],
   "core/turn_stopped": () => "The turn was stopped",
   "core/turn_done": (data) => ["The turn ended", detail(data.answer)],
+  "core/handed_off": (data) => `Handed off to ${data.agent}`,
   "core/spawned": ({ children }) => [
     "Started",
     children.slice(0, SHOWN_CHILDREN).map((child) => [" ", taskLink(child.id)]),
