@@ -11,7 +11,14 @@ if TYPE_CHECKING:
     from noeta_server.sdk.agent import Agent
     from noeta_server.sdk.context import TaskView, ToolContext
     from noeta_server.sdk.tool import ToolError, ToolOutput, tool
-    from noeta_server.sdk.workflow import StepFailed, TaskFailed, WaveFailed, WorkflowContext, workflow
+    from noeta_server.sdk.workflow import (
+        NeedsHuman,
+        StepFailed,
+        TaskFailed,
+        WaveFailed,
+        WorkflowContext,
+        workflow,
+    )
 
 __all__ = [
     "Agent",

@@ -4,6 +4,7 @@ from noeta_server.sdk.workflow.context import WorkflowContext
 from noeta_server.sdk.workflow.definition import Workflow, workflow
 from noeta_server.sdk.workflow.results import (
     Approval,
+    NeedsHuman,
     StepFailed,
     TaskFailed,
     TaskResult,
@@ -13,6 +14,7 @@ from noeta_server.sdk.workflow.results import (
 
 __all__ = [
     "Approval",
+    "NeedsHuman",
     "StepFailed",
     "TaskFailed",
     "TaskResult",
