@@ -86,6 +86,18 @@ class NotBlocked(NoetaError):
     reason, code = "NOT_BLOCKED", StatusCode.FAILED_PRECONDITION
 
 
+class NotRetryable(NoetaError):
+    """The task has not failed, or cannot go on safely. The message says what to do instead."""
+
+    reason, code = "NOT_RETRYABLE", StatusCode.FAILED_PRECONDITION
+
+
+class CallNotFound(NoetaError):
+    """The task has no such call whose outcome is unknown."""
+
+    reason, code = "CALL_NOT_FOUND", StatusCode.NOT_FOUND
+
+
 class DedupeConflict(NoetaError):
     """The dedupe key was used with other content."""
 

@@ -136,6 +136,8 @@ class SyncClient:
     signal = _method(writes.signal)
     cancel = _method(writes.cancel)
     resume = _method(writes.resume)
+    retry = _method(writes.retry)
+    resolve = _method(writes.resolve)
     post = _method(writes.post)
     set_budget = _method(writes.set_budget)
     explain = _method(reads.explain)

@@ -181,6 +181,34 @@ def resume(
     return post(session, task_id, {"kind": "resume", "choice": choice}, dedupe_key=dedupe_key)
 
 
+def retry(session: Session, task_id: str, *, dedupe_key: str | None = None) -> Steps[str]:
+    """Go on from where a failed task, turn or run stopped, and return the id to wait on."""
+    fields = {"task_id": task_id, "dedupe_key": dedupe_key or requests.random_key()}
+    request = from_builtins(fields, pb.RetryRequest)
+    response: pb.RetryResponse = yield from session.call(session.store.Retry, lambda: request)
+    return response.accepted.task_id
+
+
+def resolve(
+    session: Session,
+    task_id: str,
+    call_id: str | int,
+    *,
+    happened: bool | None = None,
+    result: Any = None,
+    note: str = "",
+) -> Steps[pb.Accepted]:
+    """Record that you have checked a tool call or a step whose outcome is unknown.
+
+    A retry runs the step again if it has not `happened`. If it has, a retry gives the workflow `result`.
+    """
+    fields = {"task_id": task_id, "call_id": str(call_id), "happened": happened, "note": note}
+    request = from_builtins(fields | {"result": result}, pb.ResolveRequest)
+    requests.check_size(request)
+    response: pb.ResolveResponse = yield from session.call(session.store.Resolve, lambda: request)
+    return response.accepted
+
+
 def post(
     session: Session, task_id: str, body: pb.InboxBody | Mapping[str, Any], *, dedupe_key: str | None = None
 ) -> Steps[pb.Accepted]:

@@ -594,6 +594,7 @@ class NewChild(_message.Message):
     HISTORY_THROUGH_FIELD_NUMBER: _builtins.int
     BY_MODEL_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    RETRY_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Chosen by the runner; it must be new."""
@@ -605,6 +606,10 @@ class NewChild(_message.Message):
     """Counts towards the 200 tasks that models may spawn in one tree."""
     traceparent: _builtins.str
     """The span that spawns it. If empty or malformed, it takes its parent's TaskCreated.traceparent."""
+    retry: _builtins.bool
+    """Passes on the permission of a person's retry. The child continues the newest task in the line of
+    `history_from`, with what is left of that task's budget.
+    """
     context_json: _builtins.str
     """The context of the turn or the run that spawns it."""
     @_builtins.property
@@ -622,11 +627,12 @@ class NewChild(_message.Message):
         history_through: _builtins.int | None = ...,
         by_model: _builtins.bool = ...,
         traceparent: _builtins.str = ...,
+        retry: _builtins.bool = ...,
         context_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "config", b"config", "history_through", b"history_through", "say", b"say"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "say", b"say", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "retry", b"retry", "say", b"say", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015

@@ -68,6 +68,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION. A tree cannot be deleted until all of it has ended."""
     ERROR_REASON_NOT_BLOCKED: _ErrorReason.ValueType  # 22
     """FAILED_PRECONDITION. Only a blocked task can be resumed."""
+    ERROR_REASON_NOT_RETRYABLE: _ErrorReason.ValueType  # 23
+    """FAILED_PRECONDITION. It has not failed, or cannot go on safely. The message says what to do instead."""
+    ERROR_REASON_CALL_NOT_FOUND: _ErrorReason.ValueType  # 24
+    """NOT_FOUND. The task has no such call whose outcome is unknown."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Each failure carries a google.rpc.ErrorInfo with the domain "noeta" and, as its
@@ -119,6 +123,10 @@ ERROR_REASON_TASK_LIVE: ErrorReason.ValueType  # 21
 """FAILED_PRECONDITION. A tree cannot be deleted until all of it has ended."""
 ERROR_REASON_NOT_BLOCKED: ErrorReason.ValueType  # 22
 """FAILED_PRECONDITION. Only a blocked task can be resumed."""
+ERROR_REASON_NOT_RETRYABLE: ErrorReason.ValueType  # 23
+"""FAILED_PRECONDITION. It has not failed, or cannot go on safely. The message says what to do instead."""
+ERROR_REASON_CALL_NOT_FOUND: ErrorReason.ValueType  # 24
+"""NOT_FOUND. The task has no such call whose outcome is unknown."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

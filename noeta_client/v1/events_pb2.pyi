@@ -156,6 +156,9 @@ class TaskCreated(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     FIRST_ID_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
+    RETRIED_AT_FIELD_NUMBER: _builtins.int
+    RETRIES_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
@@ -176,6 +179,14 @@ class TaskCreated(_message.Message):
     """
     first_id: _builtins.str
     """On a successor: the id of the first task in its line."""
+    retried_at: _builtins.float
+    """Set when a person's retry made this task, directly or through an ancestor. It is their permission to
+    run again the steps that `history_from` failed on.
+    """
+    retries: _builtins.int
+    """How many times its line has been retried."""
+    title: _builtins.str
+    """On a retry, which has no first message: the title of the task that it continues."""
     context_json: _builtins.str
     """As in CreateRequest. When it is empty on a task with a history, that history's context applies."""
     @_builtins.property
@@ -199,11 +210,14 @@ class TaskCreated(_message.Message):
         traceparent: _builtins.str = ...,
         first_id: _builtins.str = ...,
         spent: _abc.Iterable[_inbox_pb2.Spending] | None = ...,
+        retried_at: _builtins.float | None = ...,
+        retries: _builtins.int = ...,
+        title: _builtins.str = ...,
         context_json: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "parent_id", b"parent_id", "root_id", b"root_id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_retried_at", b"_retried_at", "_root_id", b"_root_id", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "parent_id", b"parent_id", "retried_at", b"retried_at", "root_id", b"root_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "root_id", b"root_id", "spent", b"spent", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_retried_at", b"_retried_at", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "retried_at", b"retried_at", "retries", b"retries", "root_id", b"root_id", "spent", b"spent", "title", b"title", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_from: _TypeAlias = _typing.Literal["history_from"]  # noqa: Y015
     _WhichOneofArgType__history_from: _TypeAlias = _typing.Literal["_history_from", b"_history_from"]  # noqa: Y015
@@ -211,6 +225,8 @@ class TaskCreated(_message.Message):
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015
     _WhichOneofReturnType__parent_id: _TypeAlias = _typing.Literal["parent_id"]  # noqa: Y015
     _WhichOneofArgType__parent_id: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id"]  # noqa: Y015
+    _WhichOneofReturnType__retried_at: _TypeAlias = _typing.Literal["retried_at"]  # noqa: Y015
+    _WhichOneofArgType__retried_at: _TypeAlias = _typing.Literal["_retried_at", b"_retried_at"]  # noqa: Y015
     _WhichOneofReturnType__root_id: _TypeAlias = _typing.Literal["root_id"]  # noqa: Y015
     _WhichOneofArgType__root_id: _TypeAlias = _typing.Literal["_root_id", b"_root_id"]  # noqa: Y015
     @_typing.overload
@@ -219,6 +235,8 @@ class TaskCreated(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__history_through) -> _WhichOneofReturnType__history_through | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parent_id) -> _WhichOneofReturnType__parent_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__retried_at) -> _WhichOneofReturnType__retried_at | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__root_id) -> _WhichOneofReturnType__root_id | None: ...
 
@@ -478,6 +496,7 @@ class TaskEnded(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     FORCED_FIELD_NUMBER: _builtins.int
     CONTINUED_AS_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
     status: _task_pb2.TaskStatus.ValueType
     """Done, failed or cancelled."""
     answer: _builtins.str
@@ -491,6 +510,10 @@ class TaskEnded(_message.Message):
     """It ended on a forced cancel, which is passed on to its children."""
     continued_as: _builtins.str
     """With TASK_STATUS_DONE: the run goes on as this task, which the same transaction creates."""
+    @_builtins.property
+    def failure(self) -> _workflow_pb2.RunFailure:
+        """On a run whose function raised: what a retry needs to know."""
+
     def __init__(
         self,
         *,
@@ -499,10 +522,11 @@ class TaskEnded(_message.Message):
         error: _builtins.str = ...,
         forced: _builtins.bool = ...,
         continued_as: _builtins.str = ...,
+        failure: _workflow_pb2.RunFailure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "continued_as", b"continued_as", "error", b"error", "forced", b"forced", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "continued_as", b"continued_as", "error", b"error", "failure", b"failure", "forced", b"forced", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -110,6 +110,38 @@ class NewFork(_message.Message):
 Global___NewFork: _TypeAlias = NewFork  # noqa: Y015
 
 @_typing.final
+class NewResolution(_message.Message):
+    """The body of POST /v1/tasks/{task_id}/resolve. Its fields are as in ResolveRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    HAPPENED_FIELD_NUMBER: _builtins.int
+    RESULT_JSON_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    call_id: _builtins.str
+    happened: _builtins.bool
+    result_json: _builtins.str
+    note: _builtins.str
+    def __init__(
+        self,
+        *,
+        call_id: _builtins.str = ...,
+        happened: _builtins.bool | None = ...,
+        result_json: _builtins.str = ...,
+        note: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "happened", b"happened"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "call_id", b"call_id", "happened", b"happened", "note", b"note", "result_json", b"result_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__happened: _TypeAlias = _typing.Literal["happened"]  # noqa: Y015
+    _WhichOneofArgType__happened: _TypeAlias = _typing.Literal["_happened", b"_happened"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__happened) -> _WhichOneofReturnType__happened | None: ...
+
+Global___NewResolution: _TypeAlias = NewResolution  # noqa: Y015
+
+@_typing.final
 class CreatedTask(_message.Message):
     """A new task is durable."""
 

@@ -99,7 +99,7 @@ Global___InboxItem: _TypeAlias = InboxItem  # noqa: Y015
 
 @_typing.final
 class InboxBody(_message.Message):
-    """What an inbox item says. Clients may not post `child_ended`, `timer` or `budget_set`."""
+    """What an inbox item says. Clients may post only `message`, `cancel`, `answer`, `external` and `resume`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -111,6 +111,9 @@ class InboxBody(_message.Message):
     EXTERNAL_FIELD_NUMBER: _builtins.int
     BUDGET_SET_FIELD_NUMBER: _builtins.int
     RESUME_FIELD_NUMBER: _builtins.int
+    RETRY_FIELD_NUMBER: _builtins.int
+    RESOLVED_FIELD_NUMBER: _builtins.int
+    CHILD_RETRIED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def message(self) -> Global___Say: ...
     @_builtins.property
@@ -127,6 +130,12 @@ class InboxBody(_message.Message):
     def budget_set(self) -> Global___BudgetSet: ...
     @_builtins.property
     def resume(self) -> _blocked_pb2.Resume: ...
+    @_builtins.property
+    def retry(self) -> Global___RetryAsked: ...
+    @_builtins.property
+    def resolved(self) -> Global___Resolved: ...
+    @_builtins.property
+    def child_retried(self) -> Global___ChildRetried: ...
     def __init__(
         self,
         *,
@@ -138,12 +147,15 @@ class InboxBody(_message.Message):
         external: Global___External | None = ...,
         budget_set: Global___BudgetSet | None = ...,
         resume: _blocked_pb2.Resume | None = ...,
+        retry: Global___RetryAsked | None = ...,
+        resolved: Global___Resolved | None = ...,
+        child_retried: Global___ChildRetried | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "resume", b"resume", "timer", b"timer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "child_retried", b"child_retried", "external", b"external", "kind", b"kind", "message", b"message", "resolved", b"resolved", "resume", b"resume", "retry", b"retry", "timer", b"timer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "external", b"external", "kind", b"kind", "message", b"message", "resume", b"resume", "timer", b"timer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "child_retried", b"child_retried", "external", b"external", "kind", b"kind", "message", b"message", "resolved", b"resolved", "resume", b"resume", "retry", b"retry", "timer", b"timer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["message", "cancel", "answer", "child_ended", "timer", "external", "budget_set", "resume"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["message", "cancel", "answer", "child_ended", "timer", "external", "budget_set", "resume", "retry", "resolved", "child_retried"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -248,7 +260,9 @@ Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
 @_typing.final
 class ChildEnded(_message.Message):
-    """Posted by the store in the transaction that ends a child, under the key `child:<child_id>`."""
+    """Posted by the store in the transaction that ends a child, under the key `child:<child_id>`. After the
+    child's Nth retry, the key ends with `:N`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -260,6 +274,7 @@ class ChildEnded(_message.Message):
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     LAST_ID_FIELD_NUMBER: _builtins.int
+    CLEANED_UP_FIELD_NUMBER: _builtins.int
     child_id: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
     answer: _builtins.str
@@ -268,6 +283,8 @@ class ChildEnded(_message.Message):
     output_tokens: _builtins.int
     last_id: _builtins.str
     """If the child went on in successors: the last of them, whose result this is."""
+    cleaned_up: _builtins.bool
+    """It is a run that cleaned up as it ended, so no retry can go on from its log."""
     @_builtins.property
     def last_usage(self) -> _content_pb2.Usage:
         """The usage of the child's newest reply."""
@@ -283,14 +300,99 @@ class ChildEnded(_message.Message):
         tool_calls: _builtins.int = ...,
         output_tokens: _builtins.int = ...,
         last_id: _builtins.str = ...,
+        cleaned_up: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["last_usage", b"last_usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "child_id", b"child_id", "error", b"error", "last_id", b"last_id", "last_usage", b"last_usage", "output_tokens", b"output_tokens", "status", b"status", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "child_id", b"child_id", "cleaned_up", b"cleaned_up", "error", b"error", "last_id", b"last_id", "last_usage", b"last_usage", "output_tokens", b"output_tokens", "status", b"status", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ChildEnded: _TypeAlias = ChildEnded  # noqa: Y015
+
+@_typing.final
+class ChildRetried(_message.Message):
+    """Posted by Retry to the parent of a failed child. Another ChildEnded will follow."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHILD_ID_FIELD_NUMBER: _builtins.int
+    child_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        child_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["child_id", b"child_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChildRetried: _TypeAlias = ChildRetried  # noqa: Y015
+
+@_typing.final
+class RetryAsked(_message.Message):
+    """Posted by Retry, to reopen a failed turn or as the first item of a successor."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryAsked: _TypeAlias = RetryAsked  # noqa: Y015
+
+@_typing.final
+class Resolved(_message.Message):
+    """Posted by Resolve to the task whose log has the unknown outcome. If that has ended, it stays unread."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    SEQ_FIELD_NUMBER: _builtins.int
+    HAPPENED_FIELD_NUMBER: _builtins.int
+    RESULT_JSON_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    AMENDS_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    call_id: _builtins.str
+    """A tool call's id, or a step's number."""
+    seq: _builtins.int
+    """Of the event that left the outcome unknown."""
+    happened: _builtins.bool
+    """As in ResolveRequest."""
+    result_json: _builtins.str
+    note: _builtins.str
+    amends: _builtins.bool
+    """It replaces an earlier resolution of the same call."""
+    task_id: _builtins.str
+    """Set on the copy that a retry is given: the task whose log has that event."""
+    def __init__(
+        self,
+        *,
+        call_id: _builtins.str = ...,
+        seq: _builtins.int = ...,
+        happened: _builtins.bool | None = ...,
+        result_json: _builtins.str = ...,
+        note: _builtins.str = ...,
+        amends: _builtins.bool = ...,
+        task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "happened", b"happened"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "amends", b"amends", "call_id", b"call_id", "happened", b"happened", "note", b"note", "result_json", b"result_json", "seq", b"seq", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__happened: _TypeAlias = _typing.Literal["happened"]  # noqa: Y015
+    _WhichOneofArgType__happened: _TypeAlias = _typing.Literal["_happened", b"_happened"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__happened) -> _WhichOneofReturnType__happened | None: ...
+
+Global___Resolved: _TypeAlias = Resolved  # noqa: Y015
 
 @_typing.final
 class TimerFired(_message.Message):

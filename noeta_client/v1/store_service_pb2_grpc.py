@@ -54,6 +54,16 @@ class StoreServiceStub:
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.ForkRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.ForkResponse.FromString,
                 _registered_method=True)
+        self.Retry = channel.unary_unary(
+                '/noeta.v1.StoreService/Retry',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.RetryRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.RetryResponse.FromString,
+                _registered_method=True)
+        self.Resolve = channel.unary_unary(
+                '/noeta.v1.StoreService/Resolve',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.ResolveRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.ResolveResponse.FromString,
+                _registered_method=True)
         self.Post = channel.unary_stream(
                 '/noeta.v1.StoreService/Post',
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.PostRequest.SerializeToString,
@@ -138,6 +148,21 @@ class StoreServiceServicer:
     def Fork(self, request, context):
         """Creates a task that continues another's conversation, by default with that task's agent, queue
         and config. It keeps a `traceparent` as Create does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Retry(self, request, context):
+        """Goes on from where a failed task, turn or run stopped. A turn is reopened in place, and a task that
+        has ended gets a successor. If its descendants are still stopping, this waits up to 20 seconds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Resolve(self, request, context):
+        """Records that a person has checked a call whose outcome is unknown, in a live or an ended task.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -237,6 +262,16 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     servicer.Fork,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.ForkRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.ForkResponse.SerializeToString,
+            ),
+            'Retry': grpc.unary_unary_rpc_method_handler(
+                    servicer.Retry,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.RetryRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.RetryResponse.SerializeToString,
+            ),
+            'Resolve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resolve,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.ResolveRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.ResolveResponse.SerializeToString,
             ),
             'Post': grpc.unary_stream_rpc_method_handler(
                     servicer.Post,
@@ -380,6 +415,60 @@ class StoreService:
             '/noeta.v1.StoreService/Fork',
             noeta_dot_v1_dot_store__service__pb2.ForkRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.ForkResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Retry(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/Retry',
+            noeta_dot_v1_dot_store__service__pb2.RetryRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.RetryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resolve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/Resolve',
+            noeta_dot_v1_dot_store__service__pb2.ResolveRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.ResolveResponse.FromString,
             options,
             channel_credentials,
             insecure,

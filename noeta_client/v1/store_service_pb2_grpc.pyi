@@ -50,6 +50,12 @@ class StoreServiceStub:
     """Creates a task that continues another's conversation, by default with that task's agent, queue
     and config. It keeps a `traceparent` as Create does.
     """
+    Retry: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.RetryRequest, _store_service_pb2.RetryResponse]
+    """Goes on from where a failed task, turn or run stopped. A turn is reopened in place, and a task that
+    has ended gets a successor. If its descendants are still stopping, this waits up to 20 seconds.
+    """
+    Resolve: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ResolveRequest, _store_service_pb2.ResolveResponse]
+    """Records that a person has checked a call whose outcome is unknown, in a live or an ended task."""
     Post: _grpc.UnaryStreamMultiCallable[_store_service_pb2.PostRequest, _store_service_pb2.PostResponse]
     """Adds an item to a task's inbox. Responses are as for Create."""
     Events: _grpc.UnaryStreamMultiCallable[_store_service_pb2.EventsRequest, _store_service_pb2.EventsResponse]
@@ -95,6 +101,12 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Creates a task that continues another's conversation, by default with that task's agent, queue
     and config. It keeps a `traceparent` as Create does.
     """
+    Retry: _aio.UnaryUnaryMultiCallable[_store_service_pb2.RetryRequest, _store_service_pb2.RetryResponse]  # type: ignore[assignment]
+    """Goes on from where a failed task, turn or run stopped. A turn is reopened in place, and a task that
+    has ended gets a successor. If its descendants are still stopping, this waits up to 20 seconds.
+    """
+    Resolve: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ResolveRequest, _store_service_pb2.ResolveResponse]  # type: ignore[assignment]
+    """Records that a person has checked a call whose outcome is unknown, in a live or an ended task."""
     Post: _aio.UnaryStreamMultiCallable[_store_service_pb2.PostRequest, _store_service_pb2.PostResponse]  # type: ignore[assignment]
     """Adds an item to a task's inbox. Responses are as for Create."""
     Events: _aio.UnaryStreamMultiCallable[_store_service_pb2.EventsRequest, _store_service_pb2.EventsResponse]  # type: ignore[assignment]
@@ -155,6 +167,24 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         """Creates a task that continues another's conversation, by default with that task's agent, queue
         and config. It keeps a `traceparent` as Create does.
         """
+
+    @_abc_1.abstractmethod
+    def Retry(
+        self,
+        request: _store_service_pb2.RetryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.RetryResponse, _abc.Awaitable[_store_service_pb2.RetryResponse]]:
+        """Goes on from where a failed task, turn or run stopped. A turn is reopened in place, and a task that
+        has ended gets a successor. If its descendants are still stopping, this waits up to 20 seconds.
+        """
+
+    @_abc_1.abstractmethod
+    def Resolve(
+        self,
+        request: _store_service_pb2.ResolveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.ResolveResponse, _abc.Awaitable[_store_service_pb2.ResolveResponse]]:
+        """Records that a person has checked a call whose outcome is unknown, in a live or an ended task."""
 
     @_abc_1.abstractmethod
     def Post(

@@ -332,6 +332,7 @@ class StepFinished(_message.Message):
     UNKNOWN_FIELD_NUMBER: _builtins.int
     CALL_FIELD_NUMBER: _builtins.int
     BLOB_ID_FIELD_NUMBER: _builtins.int
+    INHERITED_FIELD_NUMBER: _builtins.int
     result_json: _builtins.str
     error: _builtins.str
     """Set if it failed."""
@@ -340,6 +341,8 @@ class StepFinished(_message.Message):
     call: _builtins.int
     blob_id: _builtins.str
     """Holds the result's JSON, in place of `result_json`, when that is large."""
+    inherited: _builtins.bool
+    """The step did not run here. This repeats the failure in the log of a fork's source."""
     def __init__(
         self,
         *,
@@ -348,10 +351,11 @@ class StepFinished(_message.Message):
         unknown: _builtins.bool = ...,
         call: _builtins.int = ...,
         blob_id: _builtins.str = ...,
+        inherited: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_id", b"blob_id", "call", b"call", "error", b"error", "result_json", b"result_json", "unknown", b"unknown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_id", b"blob_id", "call", b"call", "error", b"error", "inherited", b"inherited", "result_json", b"result_json", "unknown", b"unknown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -796,6 +800,84 @@ class TasksDropped(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TasksDropped: _TypeAlias = TasksDropped  # noqa: Y015
+
+@_typing.final
+class RunFailure(_message.Message):
+    """How a run came to fail, and what stands in the way of a retry."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSES_FIELD_NUMBER: _builtins.int
+    FIRST_CALL_AFTER_FIELD_NUMBER: _builtins.int
+    CLEANED_UP_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    UNKNOWN_STEPS_FIELD_NUMBER: _builtins.int
+    first_call_after: _builtins.int
+    """The first call that it made after the error had been raised, if it made any."""
+    cleaned_up: _builtins.str
+    """Set if it had effects after it failed, so that it cannot be retried: which, in words."""
+    remedy: _builtins.str
+    """Where to fork from, for when it cannot be retried."""
+    @_builtins.property
+    def causes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The calls whose errors ended it."""
+
+    @_builtins.property
+    def unknown_steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___UnknownCall]:
+        """The steps that a person must resolve before a retry; at most 1,000."""
+
+    def __init__(
+        self,
+        *,
+        causes: _abc.Iterable[_builtins.int] | None = ...,
+        first_call_after: _builtins.int = ...,
+        cleaned_up: _builtins.str = ...,
+        remedy: _builtins.str = ...,
+        unknown_steps: _abc.Iterable[Global___UnknownCall] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["causes", b"causes", "cleaned_up", b"cleaned_up", "first_call_after", b"first_call_after", "remedy", b"remedy", "unknown_steps", b"unknown_steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunFailure: _TypeAlias = RunFailure  # noqa: Y015
+
+@_typing.final
+class UnknownCall(_message.Message):
+    """A tool call or a step that may or may not have had its effect."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SEQ_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    """The log that says so, which is the present one when this is empty, and the event in it."""
+    seq: _builtins.int
+    call_id: _builtins.str
+    """A tool call's id, or a step's number."""
+    name: _builtins.str
+    """Of the tool or the step."""
+    step: _builtins.bool
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        seq: _builtins.int = ...,
+        call_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        step: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "name", b"name", "seq", b"seq", "step", b"step", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UnknownCall: _TypeAlias = UnknownCall  # noqa: Y015
 
 @_typing.final
 class StepsVoided(_message.Message):

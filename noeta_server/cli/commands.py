@@ -24,6 +24,8 @@ _PANELS = {
         "fork": "manage.tasks.fork",
         "cancel": "manage.tasks.cancel",
         "resume": "manage.tasks.resume",
+        "retry": "manage.failures.retry",
+        "resolve": "manage.failures.resolve",
         "schedule": "manage.schedules.app",
     },
     "Answer an agent": {

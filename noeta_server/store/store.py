@@ -34,7 +34,9 @@ from noeta_server.store.tasks import (
     eligibility,
     outcomes,
     posting,
+    retries,
     spending,
+    unknowns,
 )
 from noeta_server.store.tasks.eligibility import Fleet
 from noeta_server.store.tasks.records import blobs, pages, snapshots, successors
@@ -137,6 +139,20 @@ class Store:
             self.wakeups.attach(follower, (caller.namespace, accepted.task_id))
             follower.request_read()
         return accepted
+
+    async def retry(self, caller: Caller, request: pb.RetryRequest) -> pb.Accepted:
+        await retries.let_descendants_stop(self._database, self.wakeups, caller, request.task_id)
+        return await self._writer.submit(
+            lambda batch: retries.retry(batch, caller, request), caller.namespace, [request.task_id]
+        )
+
+    async def resolve(self, caller: Caller, request: pb.ResolveRequest) -> pb.Accepted:
+        found = await self._read(unknowns.find, caller.namespace, request)
+        return await self._writer.submit(
+            lambda batch: unknowns.resolve(batch, caller, request, found),
+            caller.namespace,
+            [found.call.task_id],
+        )
 
     async def set_budget(self, caller: Caller, request: pb.SetBudgetRequest) -> pb.SetBudgetResponse:
         response = await self._writer.submit(

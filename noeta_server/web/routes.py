@@ -88,6 +88,15 @@ ROUTES = (
         body=pb.NewFork,
         headers=_KEYED,
     ),
+    Route("POST", f"{_TASK}/retry", "Go on from a failure", tasks.retry_task, pb.Accepted, headers=_KEYED),
+    Route(
+        "POST",
+        f"{_TASK}/resolve",
+        "Record that a person has checked an unknown outcome",
+        tasks.resolve_call,
+        pb.Accepted,
+        body=pb.NewResolution,
+    ),
     Route(
         "GET", f"{_TASK}/events", "Read a page of the log", tasks.list_events, pb.EventList, pb.EventsQuery
     ),

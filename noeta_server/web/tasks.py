@@ -45,6 +45,18 @@ async def post_to_inbox(call: Call) -> pb.Accepted:
     return response.accepted
 
 
+async def retry_task(call: Call) -> pb.Accepted:
+    key = call.headers[IDEMPOTENCY_KEY]
+    response: pb.RetryResponse = await call.ask(pb.RetryRequest(task_id=call.path["task_id"], dedupe_key=key))
+    return response.accepted
+
+
+async def resolve_call(call: Call) -> pb.Accepted:
+    given = {field.name: value for field, value in call.body.ListFields()}
+    response: pb.ResolveResponse = await call.ask(pb.ResolveRequest(task_id=call.path["task_id"], **given))
+    return response.accepted
+
+
 async def set_budget(call: Call) -> pb.Accepted:
     key = call.headers[IDEMPOTENCY_KEY]
     response: pb.SetBudgetResponse = await call.ask(

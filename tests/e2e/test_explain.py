@@ -78,7 +78,7 @@ async def test_it_says_when_a_runner_is_lost_and_none_can_take_over(client, host
     await host(agent)
     await client.wait(task_id)
     idle, unknown = await told(client, task_id)
-    assert f"noeta send {task_id}" in idle and unknown.startswith("UNKNOWN_OUTCOME: 1 of its calls")
+    assert f"noeta send {task_id}" in idle and unknown.startswith("UNKNOWN_OUTCOME: The call to 'hold'")
     assert [(task.id, task.unknown_outcomes) for task in await client.tasks(unknown_outcomes=True)] == [
         (task_id, 1)
     ]

@@ -156,6 +156,7 @@ async def test_another_namespace_can_neither_see_nor_change_anything(wire, clien
     await type(wire)(wire.channel, token).register()
     fields |= {
         "agent": "desk",
+        "call_id": "call_1",
         "version": "1",
         "number": 9,
         "max_tasks": 9,
@@ -175,6 +176,8 @@ async def test_another_namespace_can_neither_see_nor_change_anything(wire, clien
     named = (
         "Create",
         "Fork",
+        "Retry",
+        "Resolve",
         "Post",
         "Events",
         "Watch",

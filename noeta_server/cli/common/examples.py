@@ -28,6 +28,11 @@ noeta cancel 3fa8 --turn-only
 noeta cancel 3fa8 --force
 noeta resume 3fa8
 noeta resume 3fa8 --reuse
+noeta retry 3fa8
+noeta retry 3fa8 --wait
+noeta resolve 3fa8 call_7 --note "The refund is in the ledger"
+noeta resolve 3fa8 charge --not-happened
+noeta resolve 3fa8 charge --happened --result '{"receipt": "r_81"}'
 noeta schedule add digest "0 9 * * MON-FRI" "Sum up yesterday" --agent desk
 noeta schedule list
 noeta schedule pause digest

@@ -43,7 +43,11 @@ def tasks(
     """List tasks, newest first."""
     with open_client(store, token) as client:
         found = client.tasks(
-            statuses=status or (), agent=agent, blocked=blocked, limit=limit + 1 if limit else None
+            statuses=status or (),
+            agent=agent,
+            newest_only=Status.FAILED in (status or ()),
+            blocked=blocked,
+            limit=limit + 1 if limit else None,
         )
     listed = found[: limit or None]
     write_list(listed, "tasks", ["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], _task_row, json)
@@ -54,7 +58,7 @@ def tasks(
 def _task_row(task: pb.Task) -> list[str]:
     status = status_word(task.status)
     if task.continued_as:
-        status += " (continued)"
+        status += " (retried)" if task.status == pb.TASK_STATUS_FAILED else " (continued)"
     elif task.HasField("blocked"):
         status += " (blocked)"
     elif task.status == pb.TASK_STATUS_WAITING and task.waiting_on:

@@ -1,15 +1,17 @@
 """From an agent's events to its state. Live runs, recovery and forks all go through `apply`."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent import inbox, records, turns
+from noeta_server.kernel.agent.conversation import Utterance
 from noeta_server.kernel.agent.replies import EMPTY_REPLY
 from noeta_server.kernel.agent.state import AgentState, Phase, ToolCall
 from noeta_server.kernel.task import fold as task
 from noeta_server.kernel.task.effects import Progress
-from noeta_server.kernel.task.state import DamagedLog
+from noeta_server.kernel.task.state import DamagedLog, TaskState
 from noeta_server.kernel.task.waits import approvals_in, budget_message, call_id_of
 
 
@@ -29,28 +31,53 @@ def apply(state: AgentState, event: pb.Event) -> None:
 
 
 def _created(state: AgentState, created: pb.TaskCreated) -> None:
-    if state.seq > 1:
-        _fork(state, created)
+    source = copy(state) if state.seq > 1 else None
     task.create(state, created)
+    if source is not None:
+        _fork(state, source)
 
 
-def _fork(state: AgentState, created: pb.TaskCreated) -> None:
+def _fork(state: AgentState, source: AgentState) -> None:
     """Keep only the history. A turn that the source did not complete goes on."""
-    history = state.history
-    last = state.closed if state.turn.phase is Phase.IDLE else state.turn
-    if state.config.model != created.config.model:
+    history, created = source.history, state.created
+    last = source.closed if source.turn.phase is Phase.IDLE else source.turn
+    if source.config.model != state.config.model:
         history.conversation.changed_from(0)
-    overtaken = state.cancel is not None and last.phase is Phase.FINISHED
-    fresh = AgentState(state.task_id, seq=1, history=history, own_scope=state.own_scope, scope=state.scope)
-    task.reset(state, fresh)
+    retried = created.HasField("retried_at")
+    overtaken = (source.cancel is not None or retried) and last.phase is Phase.FINISHED
+    shared = {name: getattr(state, name) for name in TaskState.__struct_fields__}
+    task.reset(state, AgentState(**shared, history=history))
     history.conversation.inherit()
     for call in history.calls.values():
         call.inherited = True
     if history.calls or (history.conversation.messages and (last.phase is Phase.OPEN or last.failure)):
         state.turn.phase = Phase.OPEN
-    elif overtaken and created.parent_id:
+    elif overtaken and (created.parent_id or retried):
         # A cancel came just ahead of its answer, which a new attempt need not pay for again.
         state.turn = last
+    if retried:
+        _keep_for_retry(state, source, last.failure)
+
+
+def _keep_for_retry(state: AgentState, source: AgentState, failure: str) -> None:
+    """A retry is the same task going on, so it keeps what was said to it and what it was allowed."""
+    state.always = source.always
+    if failure and state.turn.phase is Phase.OPEN:
+        turns.reopen(state, failure)
+    for entry in source.steering:
+        turns.receive(state, Utterance(entry.message, scope=entry.scope), now=True)
+    if state.turn.phase is Phase.OPEN:
+        state.queued += [Utterance(entry.message, scope=entry.scope) for entry in source.queued]
+    else:
+        for entry in source.queued:
+            turns.receive(state, Utterance(entry.message, scope=entry.scope), now=False)
+    for child_id, child in source.children.items():
+        if child.background and child.ended is None:
+            error = "it was stopped when this task ended"
+            inbox.report(
+                state, child, pb.ChildEnded(child_id=child_id, status=pb.TASK_STATUS_CANCELLED, error=error)
+            )
+    turns.deliver(state)
 
 
 def _model_called(state: AgentState, called: pb.ModelCalled) -> None:

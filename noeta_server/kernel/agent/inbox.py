@@ -10,6 +10,7 @@ from noeta_server.kernel.agent.conversation import Utterance
 from noeta_server.kernel.agent.state import AgentState, Phase
 from noeta_server.kernel.task import fold as task
 from noeta_server.kernel.task import scope
+from noeta_server.kernel.task.state import Child
 from noeta_server.kernel.task.waits import call_id_of
 
 
@@ -62,14 +63,30 @@ def _child_ended(state: AgentState, item: pb.InboxItem) -> None:
     if child is None:
         return
     if child.background:
-        status = status_word(ended.status)
-        report = f"Background task {ended.child_id} ended ({status}):\n{ended.answer or ended.error}"
-        turns.receive(state, Utterance(text_message(report, pb.ORIGIN_AGENT), scope=child.scope), now=True)
+        report(state, child, ended)
     call = state.history.calls.get(child.call_id)
     if call is None or call.finished is not None:
         del state.children[ended.child_id]
     else:
         child.ended = ended
+
+
+def report(state: AgentState, child: Child, ended: pb.ChildEnded) -> None:
+    """Tell the model how a background child ended."""
+    status = status_word(ended.status)
+    text = f"Background task {ended.child_id} ended ({status}):\n{ended.answer or ended.error}"
+    turns.receive(state, Utterance(text_message(text, pb.ORIGIN_AGENT), scope=child.scope), now=True)
+
+
+def _child_retried(state: AgentState, item: pb.InboxItem) -> None:
+    """A call that is still open waits for the child again. Otherwise it reports as a background child."""
+    state.children.setdefault(item.body.child_retried.child_id, Child("", background=True)).ended = None
+
+
+def _retry(state: AgentState, item: pb.InboxItem) -> None:
+    """It does nothing if another retry or a message has already opened a turn."""
+    if state.turn.phase is Phase.IDLE and state.closed.failure:
+        turns.reopen(state, state.closed.failure)
 
 
 def _timer(state: AgentState, item: pb.InboxItem) -> None:
@@ -88,5 +105,7 @@ _HANDLERS: dict[str, Callable[[AgentState, pb.InboxItem], None]] = {
     "cancel": _cancel,
     "answer": _answer,
     "child_ended": _child_ended,
+    "child_retried": _child_retried,
+    "retry": _retry,
     "timer": _timer,
 }

@@ -51,6 +51,17 @@ def close(state: AgentState) -> None:
         deliver(state)
 
 
+def reopen(state: AgentState, failure: str) -> None:
+    """Go on with a turn that failed, with a fresh allowance of model calls and tries."""
+    state.turn = Turn(Phase.OPEN, state.seq, inputs=1)
+    messages = state.history.conversation.messages
+    # A turn that failed on the model's own reply needs something for the model to reply to.
+    if messages and messages[-1].role == pb.ROLE_ASSISTANT and not state.history.calls:
+        add_message(
+            state, Utterance(text_message(f"[That failed ({failure}). Try again.]", pb.ORIGIN_SYSTEM))
+        )
+
+
 def _fits(state: AgentState, entry: Utterance) -> bool:
     """Whether the message may be part of the open turn."""
     return entry.scope is None or entry.scope.same_as(state.scope)

@@ -83,3 +83,8 @@ def is_unknown(finished: pb.ToolFinished) -> bool:
         return bool(from_json(finished.meta_json)["outcome"] == "unknown")
     except (ValueError, LookupError, TypeError):
         return False
+
+
+def is_unknown_step(finished: pb.StepFinished) -> bool:
+    """Whether this is the record that left a step's outcome unknown, and not a fork's repeat of it."""
+    return finished.unknown and not finished.inherited

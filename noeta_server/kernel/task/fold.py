@@ -29,9 +29,17 @@ def next_event(state: TaskState, event: pb.Event) -> str:
 def create(state: TaskState, created: pb.TaskCreated) -> None:
     """A fork is folded after its source, and keeps none of the source's place, children or timers."""
     own, inherited = state.own_scope.context_json, state.scope.context_json
+    config = created.config
     if state.seq > 1:
+        # A retry also keeps the settings that signals have changed, and the timers.
+        retried, timers = created.HasField("retried_at"), state.timers
+        config = state.config if retried else config
         reset(state, TaskState(state.task_id, seq=1))
-    state.created, state.config = created, created.config
+        if retried:
+            state.timers = {
+                name: Timer(timer.at, timer.text, 0, timer.scope) for name, timer in timers.items()
+            }
+    state.created, state.config = created, config
     if created.first_id and created.history_from:
         # A retry goes on with the turn that failed, which may have had a context of its own.
         state.own_scope, state.scope = Scope(own), Scope(inherited)

@@ -10,7 +10,7 @@ from noeta_server.kernel.task import fold as task
 from noeta_server.kernel.task import scope
 from noeta_server.kernel.task.approvals import Approval
 from noeta_server.kernel.task.state import DamagedLog
-from noeta_server.kernel.workflow import forks, unnumbered
+from noeta_server.kernel.workflow import forks, retries, unnumbered
 from noeta_server.kernel.workflow.state import (
     MESSAGE_SIGNAL,
     NOTICE_KIND,
@@ -18,6 +18,7 @@ from noeta_server.kernel.workflow.state import (
     RecordedCall,
     RunState,
     Signal,
+    UnknownOutcome,
     divergence,
     key_of,
 )
@@ -41,8 +42,13 @@ def apply(state: RunState, event: pb.Event) -> None:
         task.create(state, event.task_created)
         for call in state.calls:
             call.origin = call.origin or event.task_created.history_from
+            if call.unknown is not None:
+                call.unknown.origin = call.unknown.origin or event.task_created.history_from
+                call.unknown.retrying = False
     elif kind == "task_ended":
         task.end(state, event.task_ended)
+        if event.task_ended.HasField("failure"):
+            state.failure = event.task_ended.failure
 
 
 def _record(state: RunState, recorded: pb.ExtensionRecorded) -> None:
@@ -56,8 +62,9 @@ def _record(state: RunState, recorded: pb.ExtensionRecorded) -> None:
             run_handler(state, message)
     elif owner == "core" and kind == "retry" and message.call_id:
         _call_of(state, int(message.call_id)).note_failure(message)
-    elif owner == "core" and kind == "notice":
-        state.notices += message.kind == NOTICE_KIND
+    elif owner == "core" and kind == "notice" and message.kind == NOTICE_KIND:
+        state.notices += 1
+        state.notice_places.append(len(state.timeline))
 
 
 def _call_of(state: RunState, number: int) -> RecordedCall:
@@ -101,12 +108,16 @@ def _open(state: RunState, record: pb.WorkflowRecord, opened: Any) -> None:
 
 
 def _step_started_again(state: RunState, call: RecordedCall, started: pb.StepStarted) -> None:
-    call.step = None
+    call.step = call.unknown = None
     call.note_start()
 
 
 def _step_finished(state: RunState, call: RecordedCall, finished: pb.StepFinished) -> None:
     call.step = finished
+    if call.unknown is not None:
+        call.unknown.retrying = False
+    elif finished.unknown:
+        call.unknown = UnknownOutcome(finished, state.seq)
     state.finish(call)
 
 
@@ -149,9 +160,11 @@ def _wave_settled(state: RunState, call: RecordedCall, settled: pb.WaveSettled) 
 
 
 def _run_started(state: RunState, started: pb.RunStarted) -> None:
-    if state.started:
+    if state.started and state.created.HasField("retried_at"):
+        retries.inherit(state)
+    elif state.started:
         forks.inherit(state)
-    state.started = True
+    state.started, state.failure = True, None
 
 
 def _input_decoded(state: RunState, decoded: pb.InputDecoded) -> None:
@@ -209,6 +222,20 @@ def _child_ended(state: RunState, item: pb.InboxItem) -> None:
         state.waves_with_news[ended.call] = None
 
 
+def _child_retried(state: RunState, item: pb.InboxItem) -> None:
+    """A wave that has settled keeps its results, since the workflow has been given them."""
+    child_id = item.body.child_retried.child_id
+    task = next((each for each in state.tasks.by_id.values() if each.child_id == child_id), None)
+    wave = state.call(task.call).wave if task is not None and task.call else None
+    if task is None or (wave is not None and wave.settled is not None):
+        return
+    task.ended, state.tasks.by_child[child_id] = None, task.planned.task_id
+    if wave is not None:
+        wave.wait_again(task)
+        if not wave.ended:
+            state.waves_with_news.pop(task.call, None)
+
+
 def _cancel(state: RunState, item: pb.InboxItem) -> None:
     """A run has only one turn, so stopping that cancels it."""
     state.cancel = state.cancel or item.body.cancel
@@ -257,6 +284,8 @@ _INBOX_HANDLERS: dict[str, Callable[[RunState, pb.InboxItem], None]] = {
     "external": _external,
     "answer": _answer,
     "child_ended": _child_ended,
+    "child_retried": _child_retried,
+    "resolved": lambda state, item: retries.resolve(state, item.body.resolved),
     "cancel": _cancel,
     "resume": _resume,
 }

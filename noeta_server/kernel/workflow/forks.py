@@ -1,4 +1,4 @@
-"""What a fork or a retry of a run keeps of its source: every call, less the failure that it stopped at."""
+"""What a fork of a run keeps of its source: every call, less the failure that it stopped at."""
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.workflow import unnumbered

@@ -29,6 +29,18 @@ class Mark(enum.IntEnum):
     CANCELLED = 3
 
 
+class UnknownOutcome(msgspec.Struct):
+    """The newest start of a step was cut short."""
+
+    result: pb.StepFinished
+    # The seq of that result, and its log if that is a fork's source.
+    seq: int
+    origin: str = ""
+    resolution: pb.Resolved = msgspec.field(default_factory=pb.Resolved)
+    # The run is a retry that has reopened the step, so a resolution decides what becomes of it.
+    retrying: bool = False
+
+
 class RecordedCall(Progress):
     number: int
     key: Key
@@ -49,6 +61,7 @@ class RecordedCall(Progress):
     signal_json: str | None = None
     approval: Approval | None = None
     wave: Wave | None = None
+    unknown: UnknownOutcome | None = None
 
     @property
     def kind(self) -> str:
@@ -92,6 +105,10 @@ class RunState(TaskState):
     # The number of the call that made each request, until it has an answer.
     requests: dict[str, int] = {}
     notices: int = 0
+    # How long the timeline was at each notice.
+    notice_places: list[int] = []
+    # How the run that this one goes on from failed, until this one has started.
+    failure: pb.RunFailure | None = None
     # For each name, how many new steps a person has allowed despite a conflict.
     reruns: dict[str, int] = {}
     # A runner has begun this run, or one that it goes on from.

@@ -34,6 +34,8 @@ class WaveTask(msgspec.Struct, array_like=True):
     # The run itself stopped this attempt, so going on with it uses up no retry.
     dropped: bool = False
     standing: Standing = Standing.UNCHECKED
+    # Its next attempt carries the permission of a person's retry.
+    retried: bool = False
 
     @property
     def live(self) -> bool:
@@ -75,6 +77,16 @@ class Wave(msgspec.Struct):
             self.ended[task.index] = None
         else:
             self.queue.append(task.index)
+
+    def wait_again(self, task: WaveTask) -> None:
+        """Forget how a task ended, since a person has retried it."""
+        index = task.index
+        self.ended.pop(index, None)
+        self.queue[self.dispatched :] = [each for each in self.queue[self.dispatched :] if each != index]
+        self.failed -= self.statuses.pop(index, None) == pb.TASK_STATUS_FAILED
+        losses = (each for each, status in self.statuses.items() if status != pb.TASK_STATUS_DONE)
+        self.first_loss = next(losses, None)
+        self.running[index] = None
 
     def absorb(self, settled: pb.WaveTaskSettled) -> None:
         index, status = settled.attempt.index, settled.status
@@ -122,7 +134,7 @@ class WaveTasks(msgspec.Struct):
     def dispatch(self, wave: Wave, attempt: pb.TaskAttempt) -> None:
         task = self.by_id[task_id := wave.task_ids[attempt.index]]
         task.child_id, task.attempt, task.ended, task.dropped = attempt.child_id, attempt.attempt, None, False
-        self.by_child[task.child_id] = task_id
+        self.by_child[task.child_id], task.retried = task_id, False
         wave.dispatched += 1
         wave.place(task)
 
@@ -153,6 +165,7 @@ class WaveTasks(msgspec.Struct):
         """The run is a fork, to which the children of its source do not report."""
         self.by_child.clear()
         for task in self.by_id.values():
+            task.retried = False
             if task.live:
                 task.ended = pb.ChildEnded(child_id=task.child_id, status=pb.TASK_STATUS_CANCELLED)
             if task.ended is not None and task.ended.status != pb.TASK_STATUS_DONE:

@@ -65,7 +65,7 @@ class Driver:
         if replay.finished and replay.outcome is not None:
             if self._steps.running:
                 return False
-            await endings.end(self._log, replay.outcome)
+            await endings.end(self._log, replay.outcome, replay.errors)
             return True
         # This is asked several times for each step, so each part is skipped when it has nothing to look at.
         waiting = run.outstanding

@@ -11,6 +11,8 @@ from noeta_client.contract.limits import ITEM_BYTES, MIB
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.errors import describe, leaves, message_of
 from noeta_server.kernel.workflow.state import RunState
+from noeta_server.programs.workflow.error_trail import ErrorTrail
+from noeta_server.programs.workflow.failures import describe_failure
 from noeta_server.programs.workflow.steps import unfinished
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.schemas import problem_with
@@ -58,8 +60,11 @@ def close_steps(state: RunState, cause: str) -> list[pb.Event]:
     ]
 
 
-async def end(log: ClaimedLog[RunState], outcome: str | BaseException) -> None:
+async def end(
+    log: ClaimedLog[RunState], outcome: str | BaseException, trail: ErrorTrail | None = None
+) -> None:
     state, successor = log.state, None
+    log.stage(close_steps(state, "its runner stopped while it ran"))
     if state.cancel is not None:
         ending = events.cancelled(state.cancel)
         if isinstance(outcome, Exception):
@@ -77,7 +82,8 @@ async def end(log: ClaimedLog[RunState], outcome: str | BaseException) -> None:
         ending.task_ended.continued_as = successor_id(state.task_id)
     else:
         ending = events.task_ended(pb.TASK_STATUS_FAILED, error=_error(state, outcome))
-    log.stage(close_steps(state, "its runner stopped while it ran"))
+        if trail is not None:
+            ending.task_ended.failure.CopyFrom(describe_failure(state, trail, outcome))
     await log.commit([ending], successor=successor)
 
 

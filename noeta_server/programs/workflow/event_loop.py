@@ -71,13 +71,18 @@ def _given_to_as_completed(caller: FrameType | None) -> Collection[object]:
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
-    def __init__(self, seed: int, sleep: Callable[[float], "asyncio.Future[Any]"]) -> None:
-        """`sleep` starts a durable sleep.
+    def __init__(
+        self,
+        seed: int,
+        sleep: Callable[[float], "asyncio.Future[Any]"],
+        on_task: Callable[["asyncio.Task[Any]"], None],
+    ) -> None:
+        """`sleep` starts a durable sleep, and `on_task` is called with each new task.
 
         Tasks are numbered from `seed`, which must be the same on every replay of a run. It should differ
         between runs, or their tasks would collide in asyncio's own set of all tasks.
         """
-        self._sleep = sleep
+        self._sleep, self._on_task = sleep, on_task
         self._numbers = itertools.count(seed)
         self._ready: deque[asyncio.Handle] = deque()
         self._timers: dict[int, asyncio.Future[Any]] = {}
@@ -185,6 +190,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         task = _Task(next(self._numbers), coroutine, loop=self, **options)
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
+        self._on_task(task)
         return task
 
     def get_task_factory(self) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 from noeta_client import v1 as pb
 from noeta_server.kernel.workflow.state import Key, Mark, RecordedCall, RunState
 from noeta_server.kernel.workflow.unused import UnusedCalls
+from noeta_server.programs.workflow.error_trail import ErrorTrail
 from noeta_server.programs.workflow.event_loop import NotDurable, WorkflowLoop
 from noeta_server.programs.workflow.pending import Outstanding, PendingCall
 from noeta_server.programs.workflow.results import result_of
@@ -33,7 +34,9 @@ class Replay:
         self._workflow, self._state, self.deps = workflow, state, deps
         self._real_loop = asyncio.get_running_loop()
         first_log = (state.calls[0].origin if state.calls else "") or state.task_id
-        self._loop = WorkflowLoop(zlib.crc32(first_log.encode()) << 20, self._start_sleep)  # type: ignore[abstract]
+        self.errors = ErrorTrail()
+        seed = zlib.crc32(first_log.encode()) << 20
+        self._loop = WorkflowLoop(seed, self._start_sleep, self.errors.task_started)  # type: ignore[abstract]
         self._unnumbered = bool(state.calls) and not state.calls[0].opened.call
         # The count when the log last agreed with this replay.
         self.invalidations = state.invalidations
@@ -122,6 +125,7 @@ class Replay:
             request, asyncio.Future(loop=self._loop), keys, self.calls_made, sys.exception()
         )
         self.calls_made += 1
+        self.errors.call_made(pending)
         self._just_made.append(pending)
         return pending
 
@@ -208,6 +212,7 @@ class Replay:
             self.outcome = await self._workflow.run(WorkflowContext(state.task_id, self, state.scope), given)
         except BaseException as error:
             self.outcome = error
+            self.errors.note(error)
 
     def _sort_calls(self) -> None:
         """Look in the log for each call that the function has just made."""
@@ -237,6 +242,7 @@ class Replay:
         if not self.new:
             self._new_by_key.clear()
         pending.recorded = call
+        self.errors.call_recorded(pending)
         self.outstanding.add(pending)
         if call.finished_at is not None and call.finished_at < self._cursor:
             heapq.heappush(self._passed, (call.finished_at, call.number))
@@ -280,6 +286,7 @@ class Replay:
             result = result_of(self._state, call, pending.request)
         self.outstanding.remove(call)
         self._given_at = call.finished_at or 0
+        self.errors.result_given(call, result)
         if isinstance(result, Exception):
             pending.future.set_exception(result)
         else:

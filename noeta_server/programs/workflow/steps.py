@@ -12,6 +12,7 @@ from noeta_client.contract.text import clean, clip
 from noeta_server.kernel.task.effects import Progress, unknown_text, why_not_restart
 from noeta_server.kernel.task.errors import Failed, message_of
 from noeta_server.kernel.task.events import ERROR_CHARS, Results
+from noeta_server.kernel.workflow.retries import RAN_BUT
 from noeta_server.kernel.workflow.state import RecordedCall
 from noeta_server.programs.workflow.pending import PendingCall
 from noeta_server.programs.workflow.run import Run, record
@@ -57,7 +58,7 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
         try:
             return values.encode(value)
         except Exception as error:
-            return _failure(f"it ran, but its result cannot be written as JSON: {message_of(error)}")
+            return _failure(f"{RAN_BUT} its result cannot be written as JSON: {message_of(error)}")
 
     def traced(
         self, spans: "Spans", work: Awaitable[pb.StepFinished | str]
@@ -70,7 +71,7 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
         if len(value) <= _INLINE_CHARS:
             return self._finish(pb.StepFinished(result_json=value))
         blob_id, whole = await self.store(value)
-        too_large = f"it ran, but its result is over {BLOB_BYTES // MIB} MiB"
+        too_large = f"{RAN_BUT} its result is over {BLOB_BYTES // MIB} MiB"
         return self._finish(pb.StepFinished(blob_id=blob_id) if whole else _failure(too_large))
 
     async def failed(self, failure: Failed) -> Results:
@@ -92,7 +93,7 @@ def unfinished(call: RecordedCall, cause: str) -> pb.Event:
     """The result of a step that has started, and is not going to finish."""
     if call.step is not None:
         # The run is a fork, and this is the result that the step had in its source.
-        finished = pb.StepFinished(error=call.step.error, unknown=call.step.unknown)
+        finished = pb.StepFinished(error=call.step.error, unknown=call.step.unknown, inherited=True)
     elif not call.in_flight:
         finished = _failure(f"it failed, and was to be tried again when {cause}")
     elif call.opened.read_only:

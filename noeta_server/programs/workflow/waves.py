@@ -140,7 +140,7 @@ def _next_attempt(run: Run, task: WaveTask) -> pb.NewChild:
     child = pb.NewChild(task_id=planned.task_id, agent=planned.agent, config=planned.config)
     if task.child_id:
         child.task_id = derive(run.log.task_id, planned.task_id, str(task.attempt + 1))
-        child.history_from = task.last_log_id
+        child.history_from, child.retry = task.last_log_id, task.retried
     else:
         child.say.CopyFrom(
             pb.Say(message=text_message(planned.input, pb.ORIGIN_AGENT), when=pb.WHEN_NEXT_TURN)

@@ -49,6 +49,8 @@ _RULES = {
     ),
     "StoreService.Fork": Rule(_CLIENTS, Traffic(Kind.WRITE, traced=True)),
     "StoreService.Post": Rule(_CLIENTS, Traffic(Kind.WRITE, follows=_follows)),
+    "StoreService.Retry": Rule(_CLIENTS, _WRITE),
+    "StoreService.Resolve": Rule(_CLIENTS, _WRITE),
     "StoreService.SetBudget": Rule(_CLIENTS, _WRITE),
     "StoreService.Events": Rule(_READERS | _RUNNERS, _READ),
     "StoreService.Watch": Rule(_READERS, _STREAM),

@@ -10,7 +10,13 @@ from noeta_server.rpc.services import forks
 from noeta_server.rpc.streaming.batches import check_batch, merged
 from noeta_server.rpc.streaming.cursor import Following
 from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_page
-from noeta_server.rpc.validation.inputs import check_set_budget, prepare_create, prepare_post
+from noeta_server.rpc.validation.inputs import (
+    check_retry,
+    check_set_budget,
+    prepare_create,
+    prepare_post,
+    prepare_resolve,
+)
 from noeta_server.store import Caller, Follower, Store
 from noeta_server.transport.trace_context import callers_traceparent
 
@@ -54,6 +60,14 @@ class StoreService:
             return await self._store.post(caller, request, follower)
 
         return self._following.stream(pb.PostResponse, request, caller, write)
+
+    async def Retry(self, request: pb.RetryRequest, caller: Caller) -> pb.RetryResponse:
+        check_retry(request)
+        return pb.RetryResponse(accepted=await self._store.retry(caller, request))
+
+    async def Resolve(self, request: pb.ResolveRequest, caller: Caller) -> pb.ResolveResponse:
+        prepare_resolve(request)
+        return pb.ResolveResponse(accepted=await self._store.resolve(caller, request))
 
     def Watch(self, request: pb.WatchRequest, caller: Caller) -> AsyncIterator[pb.WatchResponse]:
         _check_position(request)

@@ -5,7 +5,13 @@ from noeta_client.contract.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTE
 from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
 from noeta_server.kernel.task.approvals import expiry
 from noeta_server.rpc.validation.fields import check_count, check_name, check_size
-from noeta_server.rpc.validation.inputs import check_history, prepare_config, prepare_context, prepare_signal
+from noeta_server.rpc.validation.inputs import (
+    POSTED_BY_RPC,
+    check_history,
+    prepare_config,
+    prepare_context,
+    prepare_signal,
+)
 
 
 def refuse_entries(request: pb.AppendRequest) -> dict[int, pb.AppendResult]:
@@ -89,6 +95,8 @@ def _prepare_child(child: pb.NewChild) -> None:
     check_name(child.task_id, "A child's task_id", required=True)
     check_name(child.agent, "A child's agent", required=True)
     check_history(child)
+    if child.retry and (not child.history_from or child.HasField("history_through")):
+        raise InvalidRequest("A child with `retry` needs history_from, and no history_through")
     check_size(child.say, "A child's message")
     prepare_config(child.config)
     prepare_context(child)
@@ -108,3 +116,5 @@ def _prepare_post(post: pb.NewPost) -> None:
         raise Forbidden("A runner cannot resume a task; post that with a client's token")
     elif kind == "budget_set":
         raise Forbidden("A runner cannot set a budget; call SetBudget with a client's token")
+    elif kind in POSTED_BY_RPC:
+        raise Forbidden(f"A runner cannot post body.{kind}; call {POSTED_BY_RPC[kind]} with a client's token")

@@ -12,6 +12,8 @@ from noeta_server.rpc.validation.fields import check_count, check_enum, check_na
 from noeta_server.schemas import validator
 
 _RESERVED_KEYS = ("child:", "timer:", "answer:")
+# The kinds of inbox item that only one RPC may post, since it checks them first.
+POSTED_BY_RPC = {"budget_set": "SetBudget", "retry": "Retry", "child_retried": "Retry", "resolved": "Resolve"}
 
 
 def prepare_create(request: pb.CreateRequest) -> list[bytes]:
@@ -49,8 +51,8 @@ def prepare_post(request: pb.PostRequest) -> list[bytes]:
         return _prepare_say(body.message)
     if kind is None:
         raise InvalidRequest("Give text, or a body with a message, cancel, answer, external or resume")
-    if kind == "budget_set":
-        raise InvalidRequest("Clients cannot post body.budget_set; call SetBudget")
+    if kind in POSTED_BY_RPC:
+        raise InvalidRequest(f"Clients cannot post body.{kind}; call {POSTED_BY_RPC[kind]}")
     if kind in ("child_ended", "timer"):
         raise InvalidRequest(f"Clients cannot post body.{kind}; to signal a task, post body.external")
     check_size(body, "body")
@@ -107,6 +109,21 @@ def check_set_budget(request: pb.SetBudgetRequest) -> None:
     check_name(request.task_id, "task_id", required=True)
     _check_key(request.dedupe_key)
     _check_budget(request.budget, "budget")
+
+
+def check_retry(request: pb.RetryRequest) -> None:
+    check_name(request.task_id, "task_id", required=True)
+    _check_key(request.dedupe_key)
+
+
+def prepare_resolve(request: pb.ResolveRequest) -> None:
+    check_name(request.task_id, "task_id", required=True)
+    check_name(request.call_id, "call_id", required=True)
+    check_size(request, "The resolution")
+    if request.result_json:
+        if not request.happened:
+            raise InvalidRequest("A result goes only with a call that happened")
+        request.result_json = json_field(request.result_json, "result_json")
 
 
 def _check_budget(budget: pb.Budget, name: str) -> None:

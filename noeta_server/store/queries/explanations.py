@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import islice
 
 from sqlalchemy import Connection, func, select
 
@@ -14,7 +15,7 @@ from noeta_client.errors import UnreadableLog
 from noeta_client.operations.blocks import blocked_finding
 from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.queries import version_waits
+from noeta_server.store.queries import failures, version_waits
 from noeta_server.store.tasks import blocks, eligibility, pending, spending, suspects
 from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.rows import TaskRow, below
@@ -35,6 +36,7 @@ def explain(db: Connection, namespace: str, task_id: str, fleet: eligibility.Fle
     others = [_request(each, now) for each in requests]
     for task in _live_descendants(db, top) if top.children else ():
         others += [each for each in explainer.findings(task) if each.kind != pb.FINDING_KIND_CHILDREN]
+    others += islice(failures.unknown_outcomes(db, top, _MOST_FINDINGS), _MOST_FINDINGS)
     others.sort(key=lambda finding: (finding.task_id != top.id, _urgency(finding.kind)))
     return pb.ExplainResponse(findings=[*own, *others][:_MOST_FINDINGS])
 
@@ -85,10 +87,7 @@ class _Explainer:
 
     def _said(self, task: TaskRow) -> Iterator[_Said]:
         if task.ended:
-            status = status_word(task.status)
-            cause = f": {task.error.decode()}" if task.error else "."
-            remedy = "" if status == "done" else f"noeta fork {task.id} goes on from where it stopped"
-            yield pb.FINDING_KIND_ENDED, f"It ended {status} {self._ago(task.updated_at)}{cause}", remedy
+            yield self._ended(task)
         elif blocked := blocks.summary(task):
             finding = blocked_finding(blocked)
             if more := version_waits.while_blocked(self._fleet, task):
@@ -100,17 +99,18 @@ class _Explainer:
             yield self._unclaimed(task) or self._queued(task)
         elif task.lease_expired(self._now):
             text = f"The lease of runner {task.runner_id} ran out {self._ago(task.lease_until or 0)}."
-            yield pb.FINDING_KIND_RUNNER_LOST, text, "Any runner that hosts its agent takes it over"
+            yield pb.FINDING_KIND_RUNNER_LOST, f"{text} Any runner that hosts its agent takes it over.", ""
             yield from filter(None, [self._unclaimed(task)])
         else:
             yield self._running(task)
-        if task.unknown_outcomes:
-            text = f"{task.unknown_outcomes} of its calls may or may not have taken effect."
-            yield (
-                pb.FINDING_KIND_UNKNOWN_OUTCOME,
-                text,
-                f"Find them with noeta events {task.id}, and check outside",
-            )
+
+    def _ended(self, task: TaskRow) -> _Said:
+        cause = f": {task.error.decode()}" if task.error else "."
+        text = f"It ended {status_word(task.status)} {self._ago(self._tail(task, 1)[-1].at)}{cause}"
+        if task.status == pb.TASK_STATUS_FAILED:
+            obstacle, remedy = failures.way_on(self._db, task)
+            return pb.FINDING_KIND_ENDED, f"{text.removesuffix('.')}.{obstacle}" if obstacle else text, remedy
+        return pb.FINDING_KIND_ENDED, text, ""
 
     def _unclaimed(self, task: TaskRow) -> _Said | None:
         """Return a finding if no live runner will take the task."""
@@ -121,13 +121,12 @@ class _Explainer:
             return (
                 pb.FINDING_KIND_NO_RUNNER,
                 text,
-                "Start a runner that can run it",
+                f"{version_waits.start_runner(task)} with code that can run it",
             )
         if found := version_waits.no_taker(self._fleet, task):
             return pb.FINDING_KIND_NO_RUNNER, *found
-        queue = "" if task.queue == "default" else f" --queue {shlex.quote(task.queue)}"
         text = f"No live runner hosts the agent {task.agent!r} on the queue {task.queue!r}."
-        remedy = f"noeta runner APP{queue}"
+        remedy = version_waits.start_runner(task)
         if task.cancelled and not task.forced:
             remedy += f", or noeta cancel {shlex.quote(task.id)} --force to end it with no clean-up"
         return pb.FINDING_KIND_NO_RUNNER, text, remedy
@@ -137,7 +136,7 @@ class _Explainer:
         text += version_waits.only_takers(self._fleet, task)
         if task.takeovers >= suspects.SUSPECT:
             text += f" It has lost {task.takeovers} runners in a row, so it runs apart from healthy tasks."
-        return pb.FINDING_KIND_QUEUED, text, "Add runners, or raise their --concurrency"
+        return pb.FINDING_KIND_QUEUED, text, f"{version_waits.start_runner(task)} adds a runner"
 
     def _running(self, task: TaskRow) -> _Said:
         holder, tail = f"Runner {task.runner_id} holds it", self._tail(task, _TAIL_EVENTS)
@@ -170,7 +169,7 @@ class _Explainer:
             yield (
                 pb.FINDING_KIND_SIGNAL,
                 f"It waits for the signal {name!r}.{wakes}",
-                f"noeta signal {task.id} {shlex.quote(name)}",
+                f"noeta signal {shlex.quote(task.id)} {shlex.quote(name)}",
             )
         elif on == pb.WAIT_ON_CHILDREN:
             yield pb.FINDING_KIND_CHILDREN, f"It waits for {self._children(task, waiting)}.{wakes}", ""
@@ -179,12 +178,11 @@ class _Explainer:
         elif on == pb.WAIT_ON_TIMER or (on == pb.WAIT_ON_INPUT and task.one_shot and wakes):
             yield pb.FINDING_KIND_TIMER, f"It waits for a timer.{wakes}", ""
         elif on == pb.WAIT_ON_INPUT:
-            failed = f" Its last turn failed: {task.error.decode()}" if task.error else ""
-            yield (
-                pb.FINDING_KIND_INPUT,
-                f"It waits for a message.{wakes}{failed}",
-                f"noeta send {task.id} TEXT",
-            )
+            text, remedies = f"It waits for a message.{wakes}", [f"noeta send {shlex.quote(task.id)} TEXT"]
+            if task.error:
+                text += f" Its last turn failed: {task.error.decode()}"
+                remedies.insert(0, failures.way_on(self._db, task)[1])
+            yield pb.FINDING_KIND_INPUT, text, ", or ".join(dict.fromkeys(remedies))
         if task.runner_id is not None:
             yield pb.FINDING_KIND_RUNNING, f"Runner {task.runner_id} holds it for work in the background.", ""
         elif task.wake_at is not None and task.wake_at <= self._now:

@@ -6,13 +6,17 @@ from noeta_server.store.tasks.eligibility import Fleet
 from noeta_server.store.txn.rows import TaskRow, ids_in
 
 
+def start_runner(task: TaskRow) -> str:
+    return "noeta runner APP" + ("" if task.queue == "default" else f" --queue {shlex.quote(task.queue)}")
+
+
 def no_taker(fleet: Fleet, task: TaskRow) -> tuple[str, str] | None:
     """If its version is why no live runner may take the task, describe that and give the remedy."""
     own = task.agent_version
     if task.pinned:
         return (
             f"It is pinned to version {own}, and no runner of it is alive on the queue {task.queue!r}.",
-            f"Start a runner of version {own}, or go on with other code: noeta fork {shlex.quote(task.id)}",
+            f"{start_runner(task)} with version {own}, or for other code: noeta fork {shlex.quote(task.id)}",
         )
     live = _live_versions(fleet, task)
     if not live:
@@ -21,7 +25,7 @@ def no_taker(fleet: Fleet, task: TaskRow) -> tuple[str, str] | None:
     untried = live - set(ids_in(task.blocked_by or ""))
     then = f"After two leases with none, {'another version may take it' if untried else 'it is blocked'}."
     text = f"It waits for {wanted}, which has no live runner.{_reason(fleet, task, live)} {then}"
-    return text, f"Start a runner of {wanted}, or wait"
+    return text, f"{start_runner(task)} with {wanted}, or wait"
 
 
 def only_takers(fleet: Fleet, task: TaskRow) -> str:

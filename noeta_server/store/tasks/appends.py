@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.contract.keys import successor_id
-from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict
+from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict, TaskLive
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import events
 from noeta_server.store.tasks import (
@@ -172,6 +172,9 @@ def _spawn(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendResul
     try:
         planned = creation.plan_children(batch, task, entry.children, len(entry.results))
     except NoetaError as refusal:
+        if isinstance(refusal, TaskLive) and task.unread:
+            # A person has just retried the child, and the runner has yet to read of it.
+            return pb.AppendResult(withheld=pb.WITHHELD_UNREAD)
         return pb.AppendResult(withheld=pb.WITHHELD_CHILD_REFUSED, detail=str(refusal))
     creation.create_children(batch, task, planned)
     return None

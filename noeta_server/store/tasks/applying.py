@@ -10,9 +10,10 @@ from noeta_client.contract.limits import ITEM_BYTES
 from noeta_client.contract.text import clip
 from noeta_client.contract.usage import add_usage
 from noeta_client.errors import InvalidRequest
-from noeta_server.kernel.task.events import is_result, is_unknown
+from noeta_server.kernel.task.events import is_result, is_unknown, is_unknown_step
 from noeta_server.kernel.task.usage import DROPPED_REPLY, usage_of
 from noeta_server.kernel.task.waits import requests_opened
+from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.tasks import (
     broadcasts,
     eligibility,
@@ -23,7 +24,7 @@ from noeta_server.store.tasks import (
     outcomes,
     pending,
 )
-from noeta_server.store.tasks.records import snapshots, successors
+from noeta_server.store.tasks.records import pages, snapshots, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -105,7 +106,7 @@ def record(batch: Batch, task: TaskRow, checked: Sequence[CheckedEvent]) -> None
             _count_usage(task, event)
             if (spent := event.extension_recorded.core.spent).model and spent.purpose != DROPPED_REPLY:
                 _note_model(task, spent.model)
-            if event.extension_recorded.workflow.step_finished.unknown:
+            if is_unknown_step(event.extension_recorded.workflow.step_finished):
                 task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
         if task.takeovers and is_result(event):
             task.takeovers = 0
@@ -184,14 +185,18 @@ def cancel_orphan(batch: Batch, child: TaskRow) -> None:
     inbox.deliver(batch, child, _parent_ended(parent.forced), "")
 
 
-def report_key(child: TaskRow) -> str:
-    return f"child:{child.line_id}"
+def report_key(db: AnyConnection, child: TaskRow) -> str:
+    """A line reports its end once, and once more for each time that it is retried."""
+    retries = pages.read_created(db, child).retries if child.first_id else 0
+    return f"child:{child.line_id}" + (f":{retries}" if retries else "")
 
 
 def tell_parent(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
-    if task.parent_id is not None and not ended.continued_as:
+    if task.parent_id is None or ended.continued_as:
+        return
+    if parent := batch.tasks.find(task.namespace, task.parent_id):
         body = pb.InboxBody(child_ended=_report(task, ended))
-        inbox.deliver(batch, batch.tasks.find(task.namespace, task.parent_id), body, report_key(task))
+        inbox.deliver(batch, parent, body, report_key(batch.db, task))
 
 
 def _report(task: TaskRow, ended: pb.TaskEnded) -> pb.ChildEnded:
@@ -205,6 +210,7 @@ def _report(task: TaskRow, ended: pb.TaskEnded) -> pb.ChildEnded:
         status=ended.status,
         answer=answer,
         error=error,
+        cleaned_up=bool(ended.failure.cleaned_up),
         last_usage=pb.Usage.FromString(task.last_usage) if task.last_usage else None,
         tool_calls=task.tool_calls,
         output_tokens=pb.Usage.FromString(task.usage or b"").output,

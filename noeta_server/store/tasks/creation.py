@@ -9,10 +9,10 @@ from noeta_client import v1 as pb
 from noeta_client.contract.keys import derive, successor_id
 from noeta_client.contract.limits import TREE_DEPTH, TREE_SPAWNS
 from noeta_client.contract.tracing import checked_traceparent
-from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest
+from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest, TaskLive
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
-from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle, versions
+from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle, unknowns, versions
 from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
@@ -80,13 +80,15 @@ def plan_children(
     spawns = sum(child.by_model for child in children)
     if spawns and batch.tasks.get(namespace, parent.tree_id).spawns + spawns > TREE_SPAWNS:
         raise InvalidRequest(f"Models may spawn only {TREE_SPAWNS} tasks in one tree")
-    first = _creation_of(batch, parent)
+    first = pages.read_created(batch.db, parent)
     inherited = first.config
     planned = []
     for child in children:
         check_agent(batch, namespace, child.agent)
         created = _describe(child, namespace, parent.queue)
         budgets.check_new(batch, namespace, created)
+        if child.history_from:
+            _follow_line(batch, parent, child, created)
         unwritten = results if child.history_from == parent.id else 0
         _pin_history(batch, namespace, child.task_id, created, unwritten)
         created.parent_id, created.root_id = parent.id, parent.tree_id
@@ -119,6 +121,8 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
         ledgers.start(task, created, parent.budgets)
         origins.record(batch, task, by_model=child.by_model)
         parent.children += 1
+        if child.retry:
+            carry_over(batch, batch.tasks.get(parent.namespace, created.history_from), task)
         if child.by_model:
             batch.tasks.get(parent.namespace, parent.tree_id).spawns += 1
 
@@ -130,8 +134,8 @@ def plan_successor(batch: Batch, task: TaskRow, items: Sequence[pb.InboxBody]) -
         raise InvalidRequest(f"Task {task.id} cannot be continued, since the id {name[1]} is taken")
     for body in items:
         blobs.named_in(batch, task.namespace, body.message)
-    created = _creation_of(batch, task)
-    for field in ("history_from", "history_through", "dedupe_key", "spent"):
+    created = pages.read_created(batch.db, task)
+    for field in ("history_from", "history_through", "dedupe_key", "spent", "retried_at", "title"):
         created.ClearField(field)
     created.first_id = task.line_id
     return created
@@ -158,8 +162,31 @@ def create_successor(
     return successor
 
 
-def _creation_of(batch: Batch, task: TaskRow) -> pb.TaskCreated:
-    return pages.read_events(batch.db, task, 0, 1).events[0].event.task_created
+def _follow_line(batch: Batch, parent: TaskRow, child: pb.NewChild, created: pb.TaskCreated) -> None:
+    """Make a new attempt start from the newest log of the last one, which a person may have retried."""
+    source = successors.lock_newest(batch, parent.namespace, child.history_from)
+    if source is None:
+        return
+    if child.retry:
+        created.history_from = source.id
+        ledgers.hand_over(source, created)
+        mark_as_retry(batch, source, created)
+    elif source.parent_id == parent.id and source.id != child.history_from and not source.ended:
+        raise TaskLive(f"Task {child.history_from} is still going on, as {source.id}")
+
+
+def mark_as_retry(batch: Batch, source: TaskRow, created: pb.TaskCreated) -> None:
+    created.retried_at, created.title = batch.now, (source.title or b"").decode()
+
+
+def carry_over(batch: Batch, source: TaskRow, retry: TaskRow) -> None:
+    """Give a retry what people have resolved in its history, and what its source never got to read."""
+    for item in unknowns.resolutions_for_retry(batch.db, source):
+        inbox.add(batch, retry, item.body, by=item.by)
+    for item in inbox.read_unread(batch.db, source):
+        if item.body.WhichOneof("kind") in ("message", "external"):
+            blobs.tie(batch, retry, blobs.named_in(batch, retry.namespace, item.body.message))
+            inbox.add(batch, retry, item.body, by=item.by)
 
 
 def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: str) -> pb.TaskCreated:
@@ -204,6 +231,7 @@ def new_row(batch: Batch, key: int, namespace: str, task_id: str, created: pb.Ta
     queue, one_shot = created.queue or _DEFAULT, created.config.one_shot
     task = TaskRow(key, namespace, task_id, created.agent, queue, one_shot, batch.now)
     successors.place_in_line(task, created)
+    task.title = created.title.encode() or None
     batch.tasks.add(task)
     return task
 

@@ -1,6 +1,7 @@
 """Inboxes: adding items to them, and handing their unread items to runners."""
 
 import hashlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -20,6 +21,7 @@ BY_DEADLINE = "deadline"
 _TITLE_CHARS = 100
 # Protobuf adds at most this much to each item, for its tag and its length.
 _FRAME_BYTES = 8
+_ITEMS_AT_ONCE = 16
 
 _INSERT = insert_into(inbox)
 _BY_KEY = Statement(
@@ -100,6 +102,8 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
             lifecycle.unblock(batch, task)
     elif task.ledger and body.HasField("budget_set"):
         ledgers.change_caps(task, task.inbox_seq, body.budget_set)
+    elif body.HasField("resolved") and not (body.resolved.amends or body.resolved.task_id):
+        task.unknown_outcomes = max((task.unknown_outcomes or 0) - 1, 0) or None
     elif task.title is None and body.HasField("message"):
         text = next((block.text for block in body.message.message.content if block.text), "")
         task.title = clip(text, _TITLE_CHARS).encode()
@@ -115,6 +119,12 @@ def has_unread_task_cancel(batch: Batch, task: TaskRow) -> bool:
         if body.HasField("cancel") and not body.cancel.turn_only:
             return True
     return False
+
+
+def read_unread(db: AnyConnection, task: TaskRow) -> Iterator[pb.InboxItem]:
+    for after in range(task.inbox_taken, task.inbox_seq, _ITEMS_AT_ONCE):
+        for (payload,) in _PAYLOADS.rows(db, task.key, after, min(after + _ITEMS_AT_ONCE, task.inbox_seq)):
+            yield pb.InboxItem.FromString(payload)
 
 
 def take(batch: Batch, task: TaskRow, through: int) -> None:

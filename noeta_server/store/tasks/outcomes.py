@@ -68,4 +68,4 @@ def read_outcome(db: AnyConnection, namespace: str, task_id: str) -> pb.Outcome 
 
 
 def _from_log(db: AnyConnection, task: TaskRow) -> pb.Outcome:
-    return stated_by(task, pages.read_events(db, task, task.last_seq - 1).events[0].event)
+    return stated_by(task, pages.read_last(db, task).event)

@@ -134,7 +134,7 @@ def find_unposted(db: AnyConnection, namespace: str, comparisons: Sequence[Compa
                     child.unposted = "its parent has ended, but it has not been cancelled"
             continue
         ended = {
-            applying.report_key(each.wanted).encode(): each for each in children if each.reports_to_parent
+            applying.report_key(db, each.wanted).encode(): each for each in children if each.reports_to_parent
         }
         for key in ended.keys() - {key for (key,) in _POSTED.rows(db, list(ended), parent.key)}:
             ended[key].unposted = "it has ended, but its parent has not been told"

@@ -1,6 +1,6 @@
 """Which log each fork continues. Links are by key, since a deleted task's id can be used again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import select
 
@@ -8,12 +8,19 @@ from noeta_client.errors import InvalidRequest
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Lookup, Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import forks, hidden_logs, tasks
-from noeta_server.store.db.visibility import HIDDEN
+from noeta_server.store.db.visibility import HIDDEN, VISIBLE
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow, read_task
 
 _LINK, _HIDE = insert_into(forks), insert_into(hidden_logs)
 _LINKS = Lookup(lambda keys: select(forks).where(forks.c.task_key.in_(keys)))
+_TASK = Statement(select(tasks).where(tasks.c.key == arg(0), VISIBLE))
+_SIBLING_FORK = Statement(
+    select(tasks.c.id)
+    .where(forks.c.source_key == arg(0), tasks.c.key == forks.c.task_key)
+    .where(unindexed(tasks.c.parent_id) == arg(1))
+    .limit(1)
+)
 # A deleted task's log counts as hidden at once, though its row may take a while to go.
 _HIDDEN = Statement(
     select(hidden_logs.c.key, hidden_logs.c.last_seq)
@@ -41,6 +48,22 @@ def sources_of(db: AnyConnection, keys: Sequence[int]) -> dict[int, tuple[int, i
     uses.
     """
     return {key: (source_key, through) for key, source_key, through in _LINKS.rows(db, keys)}
+
+
+def history_of(db: AnyConnection, task: TaskRow) -> Iterator[TaskRow]:
+    """Yield the task, and then each task that its history comes from, as far as the store still has them."""
+    yield task
+    key = task.key
+    while source := sources_of(db, [key]).get(key):
+        key = source[0]
+        if row := _TASK.first(db, key):
+            yield TaskRow(*row)
+
+
+def next_attempt_of(db: AnyConnection, task: TaskRow) -> str:
+    """The id of a sibling that continues this task's log, or empty if it has none."""
+    row = _SIBLING_FORK.first(db, task.key, task.parent_id)
+    return str(row[0]) if row else ""
 
 
 def stand_in(key: int, namespace: str, task_id: str, last_seq: int) -> TaskRow:

@@ -79,6 +79,14 @@ def _read(db: AnyConnection, task: TaskRow, after: int, through: int | None, siz
     return Page(task, page, b"" if surplus or end > through else stored)
 
 
+def read_created(db: AnyConnection, task: TaskRow) -> pb.TaskCreated:
+    return read_events(db, task, 0, 1).events[0].event.task_created
+
+
+def read_last(db: AnyConnection, task: TaskRow) -> pb.Recorded:
+    return read_events(db, task, task.last_seq - 1).events[0]
+
+
 def read_all(db: AnyConnection, task: TaskRow) -> Iterator[pb.Recorded]:
     after = 0
     while page := read_events(db, task, after).events:

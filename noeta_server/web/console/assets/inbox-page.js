@@ -11,7 +11,7 @@ export const inboxPage = (signal) => [
   h(
     "section.unknown",
     h("h2", "Calls whose outcome is unknown"),
-    h("p", "These tasks have a call that was cut short. It may or may not have had its effect, so check before repeating it."),
+    h("p", "These tasks have a call that was cut short. It may or may not have had its effect, so check, and record what you find with `noeta resolve`."),
     taskTable(signal, { unknown_outcomes: true }, undefined, 5),
   ),
   h(

@@ -12,6 +12,9 @@ const ITEMS = {
   cancel: (body, by) => [by, body.turn_only ? " stopped the turn" : " cancelled the task", body.force && " by force", detail(body.reason)],
   answer: (body, by) => [{ allow: "Approved", deny: "Denied" }[body.decision] ?? "Answered", ` by ${by}`, json(body.data)],
   resume: (body, by) => [by, " resumed the task", { reuse: ", reusing the recorded result", rerun: ", running the new call" }[body.choice]],
+  retry: (_, by) => [by, " asked for a retry"],
+  resolved: (body, by) => [by, ` checked call ${body.call_id}`, { true: ", which happened", false: ", which did not happen" }[body.happened], detail(body.note)],
+  child_retried: (body) => ["Child ", taskLink(body.child_id), " is being retried"],
   external: (body) => [`Signal ${body.name}`, json(body.data)],
   child_ended: (body) => ["Child ", taskLink(body.last_id ?? body.child_id), ` ${body.status}`, detail(body.error)],
   budget_set: (body) => (body.spent ? ["An earlier task of the run spent", json(body.spent)] : ["Budget changed", json(body.budget)]),
@@ -47,7 +50,7 @@ const RECORDS = {
 
 const EVENTS = {
   TaskCreated: (event) =>
-    event.history_from && ["Forked from ", taskLink(event.history_from), ` at step ${event.history_through}`],
+    event.history_from && [event.retried_at ? "Retried from " : "Forked from ", taskLink(event.history_from), ` at step ${event.history_through}`],
   Compacted: (event) => `Steps up to ${event.through} were replaced by a summary: ${event.summary}`,
   Waiting: (event) => event.blocked && ["Blocked", detail(event.blocked.message)],
   TaskEnded: (event) => (event.continued_as ? ["The run goes on as ", taskLink(event.continued_as)] : [`Task ${event.status}`, detail(event.error)]),
