@@ -59,12 +59,20 @@ async def test_a_resend_is_not_a_second_retry_even_when_the_first_has_failed(cli
 
 
 async def test_a_failed_turn_is_reopened_in_place_with_a_fresh_allowance(client, host):
+    async def answer(request):
+        if len(request.messages) == 1:
+            return call("hold")
+        await both_asked.wait()
+        return "Done."
+
     (gate := Gate()).open()
-    await host(Agent("a", model := Recording([call("hold"), "Done."]), tools=[gate.tool]))
+    both_asked = asyncio.Event()
+    await host(Agent("a", model := Recording(answer), tools=[gate.tool]))
     task = await client.create("a", "Go", config={"max_turns": 1})
     assert (await client.wait(task)).reason == "max_turns"
     await client.signal(task, "anything")
     assert await asyncio.gather(client.retry(task), client.retry(task)) == [task, task]
+    both_asked.set()
     assert (await client.wait(task)).answer == "Done."
     assert spoken(model.requests[-1].messages) == ["Go", "hold()", "-> hold finished"]
     assert (len(model.requests), gate.starts) == (2, 1)
