@@ -142,9 +142,16 @@ def answer(
     *,
     always: bool = False,
     data: Any = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> Steps[pb.Accepted]:
-    """Settle an approval with a `decision`, or a question with `data`."""
+    """Settle an approval with a `decision`, or a question with `data`.
+
+    With "allow", `arguments` are merged into those of the call.
+    """
     body = {"kind": "answer", "request_id": request_id, "decision": decision, "always": always, "data": data}
+    if arguments is not None:
+        # A store that knows nothing of edits refuses this decision. It would take "allow" for the original.
+        body |= {"arguments": arguments, "decision": "edit" if decision == "allow" else decision}
     return post(session, task_id, body)
 
 

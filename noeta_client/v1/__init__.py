@@ -121,6 +121,7 @@ from .inbox_pb2 import (
     DECISION_UNSPECIFIED,
     DECISION_ALLOW,
     DECISION_DENY,
+    DECISION_EDIT,
 )
 from .records_pb2 import (
     CoreRecord,
@@ -507,6 +508,7 @@ __all__ = [
     "DECISION_UNSPECIFIED",
     "DECISION_ALLOW",
     "DECISION_DENY",
+    "DECISION_EDIT",
     "CoreRecord",
     "PluginRecord",
     "Notice",

@@ -54,6 +54,10 @@ class _DecisionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Decision.Val
     """For answers to questions."""
     DECISION_ALLOW: _Decision.ValueType  # 1
     DECISION_DENY: _Decision.ValueType  # 2
+    DECISION_EDIT: _Decision.ValueType  # 3
+    """Allows the call with `arguments_json`. The store records DECISION_ALLOW with arguments as this, so that a
+    runner which knows nothing of edits declines the call, and never runs the original arguments.
+    """
 
 class Decision(_Decision, metaclass=_DecisionEnumTypeWrapper):
     """A person's verdict on an approval."""
@@ -62,6 +66,10 @@ DECISION_UNSPECIFIED: Decision.ValueType  # 0
 """For answers to questions."""
 DECISION_ALLOW: Decision.ValueType  # 1
 DECISION_DENY: Decision.ValueType  # 2
+DECISION_EDIT: Decision.ValueType  # 3
+"""Allows the call with `arguments_json`. The store records DECISION_ALLOW with arguments as this, so that a
+runner which knows nothing of edits declines the call, and never runs the original arguments.
+"""
 Global___Decision: _TypeAlias = Decision  # noqa: Y015
 
 @_typing.final
@@ -234,6 +242,7 @@ class Answer(_message.Message):
     DECISION_FIELD_NUMBER: _builtins.int
     ALWAYS_FIELD_NUMBER: _builtins.int
     DATA_JSON_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     decision: Global___Decision.ValueType
     always: _builtins.bool
@@ -242,6 +251,10 @@ class Answer(_message.Message):
     """For an approval, {"message": "words for the model"}.
     For a question, {"answers": {"<id>": {"selected": ["<label>"], "other": "free text"}}}.
     """
+    arguments_json: _builtins.str
+    """For the approval of a tool call: an object to merge into the request's `input_json`. Objects are merged
+    at every depth, and any other value replaces the one that was there.
+    """
     def __init__(
         self,
         *,
@@ -249,10 +262,11 @@ class Answer(_message.Message):
         decision: Global___Decision.ValueType = ...,
         always: _builtins.bool = ...,
         data_json: _builtins.str = ...,
+        arguments_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "data_json", b"data_json", "decision", b"decision", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "arguments_json", b"arguments_json", "data_json", b"data_json", "decision", b"decision", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -42,6 +42,7 @@ noeta pending
 noeta pending 3fa8 --json
 noeta approve 3fa8
 noeta approve 3fa8 --always
+noeta approve 3fa8 --arguments '{"cents": 4000}'
 noeta deny 3fa8 --message "Refund half of it"
 noeta answer 3fa8 Large "Ham, Egg"
 noeta usage 3fa8

@@ -43,6 +43,9 @@ def approve(
     task: TaskId,
     request: RequestId = None,
     always: Annotated[bool, Option("--always", help="Stop asking about this tool in this task.")] = False,
+    arguments: Annotated[
+        str | None, Option(metavar="JSON", help="Changes to merge into the call's arguments.")
+    ] = None,
     message: Words = "",
     json: Json = False,
     store: Store = None,
@@ -52,8 +55,13 @@ def approve(
     with open_client(store, token) as client:
         found = _find(client, task, request, pb.WAIT_ON_APPROVAL)
         reply = asking.decision(allow=True, always=always, words=message)
+        if arguments is not None:
+            reply["arguments"] = json_value(arguments, "--arguments")
+            if not isinstance(reply["arguments"], dict):
+                raise CommandError("--arguments must be a JSON object")
         accepted = client.answer(found.task_id, found.request_id, **reply)
-    acknowledge(accepted, f"approved {found.tool} with {found.input_json}", json)
+    edited = "" if arguments is None else f", changed by {arguments}"
+    acknowledge(accepted, f"approved {found.tool} with {found.input_json}{edited}", json)
 
 
 def deny(

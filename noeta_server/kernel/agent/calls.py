@@ -31,7 +31,7 @@ def next_call_step(state: AgentState, verdicts: Mapping[str, Verdict], now: floa
                 break
             return AwaitRetry(call.retry_at)
         verdict = verdicts.get(call.id)
-        if verdict is None:
+        if verdict is None or (call.edit and call.edit.request_id != verdict.edit_id):
             return Vet(call)
         refusal = _refusal(state, call, verdict)
         asks = refusal is None and _needs_person(state, call, verdict)
@@ -61,7 +61,7 @@ def _refusal(state: AgentState, call: ToolCall, verdict: Verdict) -> pb.Event | 
             return events.outcome_unknown(call.id, cause)
         return events.tool_failed(call.id, verdict.refusal) if verdict.refusal else None
     for approval in call.approvals:
-        if approval.item is not None and not approval.allowed:
+        if approval.item is not None and approval.declined:
             return _declined(state, call, approval.item)
     return events.not_started(call.id, verdict.refusal) if verdict.refusal else None
 
@@ -78,18 +78,25 @@ def _declined(state: AgentState, call: ToolCall, item: pb.InboxItem) -> pb.Event
 
 def _matching(call: ToolCall, verdict: Verdict) -> Approval | None:
     """An approval covers only the arguments that the person saw. A replaced request stays closed."""
-    standing = [each for each in call.approvals if each.item is not None or each is call.approvals[-1]]
+    standing: list[Approval] = []
+    for each in call.approvals:
+        if each.changes_json:
+            standing.clear()  # Whoever edits the arguments has not agreed to them as they were.
+        elif each.item is not None or each is call.approvals[-1]:
+            standing.append(each)
     return next((each for each in standing if each.input_json == verdict.use.input_json), None)
 
 
 def _needs_person(state: AgentState, call: ToolCall, verdict: Verdict) -> bool:
     if call.starts or not (verdict.ask or call.approvals):
         return False
+    if call.edit:
+        return verdict.edit_refused
     approval = _matching(call, verdict)
     if approval is not None and approval.item is not None:
         return False
     # A request that is already listed stays the person's to decide, even if new code would not ask.
-    return call.use.name not in state.always
+    return call.use.name not in state.always or any(each.changes_json for each in call.approvals)
 
 
 def approval_note(call: ToolCall) -> str:

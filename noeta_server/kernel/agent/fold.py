@@ -5,6 +5,8 @@ from copy import copy
 from typing import Any
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import RESULT_CHARS
+from noeta_client.contract.text import clip
 from noeta_server.kernel.agent import inbox, records, turns
 from noeta_server.kernel.agent.conversation import Utterance
 from noeta_server.kernel.agent.replies import EMPTY_REPLY
@@ -151,6 +153,12 @@ def _land(state: AgentState, results: list[pb.ToolFinished], *, inherited: bool)
     content = message.content
     for finished in results:
         content.add().tool_result.CopyFrom(finished.result)
+    for call in history.calls.values():
+        if call.starts and call.edit:
+            arguments = clip(call.use.input_json, RESULT_CHARS)
+            content.add(
+                text=f"[A reviewer edited the call to {call.use.name}. Its arguments were: {arguments}]"
+            )
     ending = None
     for finished in results:
         if finished.note:

@@ -56,6 +56,11 @@ class ToolCall(Progress):
     finished: pb.ToolFinished | None = None
     parks: int = 0
 
+    @property
+    def edit(self) -> Approval | None:
+        """The newest request, if its answer edited the arguments."""
+        return self.approvals[-1] if self.approvals and self.approvals[-1].changes_json else None
+
     def next_request_id(self) -> str:
         number = len(self.approvals) + self.parks + 1
         return self.id if number == 1 else f"{self.id}#{number}"

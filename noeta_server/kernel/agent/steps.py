@@ -22,6 +22,9 @@ class Verdict(msgspec.Struct):
     # If set, a person must agree to this prompt first.
     ask: str = ""
     show: Mapping[str, Any] = {}
+    # The request whose edited arguments were judged, if any. They are in `use` unless they were refused.
+    edit_id: str = ""
+    edit_refused: bool = False
     # The runner's own; the kernel does not look inside.
     arguments: Any = None
 

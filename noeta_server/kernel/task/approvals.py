@@ -15,7 +15,17 @@ class Approval(msgspec.Struct):
 
     @property
     def allowed(self) -> bool:
+        """Whether the person agreed to `input_json` as it is."""
         return self.item is not None and self.item.body.answer.decision == pb.DECISION_ALLOW
+
+    @property
+    def declined(self) -> bool:
+        return self.item is not None and not (self.allowed or self.changes_json)
+
+    @property
+    def changes_json(self) -> str:
+        """What the reviewer changed in the arguments, if anything."""
+        return "" if self.item is None else self.item.body.answer.arguments_json
 
     def is_overdue(self, now: float) -> bool:
         return self.item is None and self.deadline is not None and self.deadline <= now

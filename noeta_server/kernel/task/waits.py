@@ -97,10 +97,12 @@ def added_words(answer: pb.Answer) -> str:
 
 def check_answer(request: pb.PendingRequest, answer: pb.Answer) -> None:
     """Raise ValueError unless the answer fits the request."""
+    if answer.decision == pb.DECISION_EDIT and request.on == pb.WAIT_ON_QUESTION:
+        raise ValueError(f"request {request.request_id} is a question, so it has no arguments to edit")
     if request.on == pb.WAIT_ON_QUESTION:
         if answer.decision != pb.DECISION_DENY:
             check_answers(request.detail_json, answer.data_json)
-    elif answer.decision not in (pb.DECISION_ALLOW, pb.DECISION_DENY):
+    elif answer.decision not in (pb.DECISION_ALLOW, pb.DECISION_DENY, pb.DECISION_EDIT):
         raise ValueError(f"request {request.request_id} is an approval: give the decision allow or deny")
     elif answer.always and answer.decision == pb.DECISION_DENY:
         raise ValueError("`always` goes only with the decision allow")

@@ -93,6 +93,5 @@ def _is_called_off(state: AgentState, call: ToolCall, unread: Sequence[pb.InboxI
         return True
     denied = {item.body.answer.request_id for item in unread if item.body.answer.decision == pb.DECISION_DENY}
     return any(item.body.HasField("cancel") for item in unread) or any(
-        approval.request_id in denied or (approval.item is not None and not approval.allowed)
-        for approval in call.approvals
+        approval.request_id in denied or approval.declined for approval in call.approvals
     )

@@ -7,11 +7,13 @@ from msgspec import Raw
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import RESULT_CHARS
 from noeta_client.contract.sizes import check_bytes
-from noeta_client.contract.text import checked_json, clean, clip, to_json
+from noeta_client.contract.text import checked_json, clean, clip, from_json, to_json
 from noeta_server.kernel.agent.state import ToolCall
 from noeta_server.kernel.agent.steps import Verdict, Vet
 from noeta_server.kernel.task import events
+from noeta_server.kernel.task.approvals import Approval
 from noeta_server.kernel.task.errors import Failed, message_of
+from noeta_server.programs.agent.edited_arguments import added_keys, merged
 from noeta_server.programs.agent.hooks import HookFailed, call_hook
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner import user_code
@@ -25,14 +27,32 @@ _SHOW_CHARS = 100_000
 
 async def vet(run: AgentRun, step: Vet) -> None:
     call = step.call
+    # A call that has started already holds the arguments that it started with.
+    edit = None if call.starts else call.edit
+    verdict = await _judge(run, call, edit)
+    if edit and verdict.refusal:
+        why, verdict = verdict.refusal, await _judge(run, call, None)
+        verdict.edit_refused = True
+        verdict.ask = (
+            f"The edit {clip(edit.changes_json, _PROMPT_CHARS // 4)} was refused. "
+            f"{clip(clean(why), _PROMPT_CHARS // 2)}\n{verdict.ask or f'Allow {verdict.use.name}?'}"
+        )
+    if call.edit:
+        verdict.edit_id = call.edit.request_id
+    run.verdicts[call.id] = verdict
+
+
+async def _judge(run: AgentRun, call: ToolCall, edit: Approval | None) -> Verdict:
     use = call.use
     owner, tool = run.agent.tools.get(use.name) or ("", None)
     if tool is None or use.HasField("invalid_input"):
-        run.verdicts[call.id] = Verdict(use, refusal=_unusable(run, use, tool))
-        return
+        return Verdict(use, refusal=_unusable(run, use, tool))
     verdict = Verdict(run.agent.under_its_name(use), tool.read_only, tool.retry_safe or tool.read_only)
     context = ToolContext(run, owner, call.id)
     try:
+        if edit:
+            await _judge_edit(run, tool, context, verdict, edit)
+            return verdict
         _read_arguments(tool, context, verdict)
         # A call that has started passed its gates then.
         if run.agent.hooks["before_tool"] and not call.starts:
@@ -43,7 +63,37 @@ async def vet(run: AgentRun, step: Vet) -> None:
         await _preview(run, tool, context, verdict)
     elif verdict.show:
         verdict.show = _displayable(verdict.show)
-    run.verdicts[call.id] = verdict
+    return verdict
+
+
+async def _judge_edit(
+    run: AgentRun, tool: Tool, context: ToolContext, verdict: Verdict, edit: Approval
+) -> None:
+    """Put the reviewer's arguments in the verdict. Raises BadArguments unless exactly those can run."""
+    try:
+        edited = user_code.call(lambda: _arguments_json(Raw(merged(edit.input_json, edit.changes_json))))
+    except Failed as failure:
+        raise BadArguments(message_of(failure.error)) from None
+    verdict.use = pb.ToolUse(id=verdict.use.id, name=tool.name, input_json=edited)
+    _read_arguments(tool, context, verdict)
+    if ignored := _ignored_key(tool, edit, verdict.arguments):
+        raise BadArguments(f"{tool.name} has no argument or field named {ignored!r}.")
+    await _pass_gates(run, tool, context, verdict)
+    if from_json(verdict.use.input_json) != from_json(edited):
+        raise BadArguments(f"A plugin would change the arguments to {verdict.use.input_json}")
+
+
+def _ignored_key(tool: Tool, edit: Approval, arguments: object) -> str:
+    """Many types ignore a key that they do not know, so a misspelt one would leave the old value to run."""
+    schema = to_json(from_json(tool.spec.schema_json))
+    unknown = {key for key in added_keys(edit.input_json, edit.changes_json) if to_json(key) not in schema}
+    if not unknown:
+        return ""
+    without = merged(edit.input_json, edit.changes_json, lambda key: key not in unknown)
+    try:
+        return min(unknown) if user_code.call(lambda: bool(tool.parse(without) == arguments)) else ""
+    except Failed:
+        return ""
 
 
 def refuse_unknown_tools(run: AgentRun) -> None:
@@ -79,7 +129,7 @@ def _unusable(run: AgentRun, use: pb.ToolUse, tool: Tool | None) -> str:
 
 
 def _undecided(run: AgentRun, call: ToolCall) -> bool:
-    answered = bool(call.approvals) and call.approvals[-1].item is not None
+    answered = bool(call.approvals) and call.approvals[-1].item is not None and not call.edit
     return not (call.starts or answered or call.use.name in run.log.state.always)
 
 

@@ -159,9 +159,22 @@ def _check_key(key: str) -> None:
         raise InvalidRequest(f"dedupe_key may not start with any of {' '.join(_RESERVED_KEYS)}")
 
 
+def _prepare_edit(answer: pb.Answer) -> None:
+    if answer.decision not in (pb.DECISION_ALLOW, pb.DECISION_EDIT):
+        raise InvalidRequest("answer.arguments goes only with the decision allow")
+    if not answer.arguments_json:
+        raise InvalidRequest("The decision edit needs answer.arguments")
+    if answer.always:
+        raise InvalidRequest("Give always or arguments, not both: later calls would run without the edit")
+    answer.arguments_json = json_field(answer.arguments_json, "answer.arguments", object_only=True)
+    answer.decision = pb.DECISION_EDIT
+
+
 def _prepare_answer(answer: pb.Answer) -> None:
     check_name(answer.request_id, "answer.request_id", required=True)
     check_enum(answer.decision, pb.Decision.DESCRIPTOR, "answer.decision")
+    if answer.arguments_json or answer.decision == pb.DECISION_EDIT:
+        _prepare_edit(answer)
     if answer.always and answer.decision != pb.DECISION_ALLOW:
         raise InvalidRequest("answer.always goes only with the decision to allow")
     answer.data_json = json_field(answer.data_json, "answer.data_json")

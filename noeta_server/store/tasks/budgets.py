@@ -4,22 +4,16 @@ Each operation first locks the row of the task that has the budget. So a task ca
 while another transaction is raising it.
 """
 
-from sqlalchemy import select
-
 from noeta_client import v1 as pb
 from noeta_client.contract.usage import dollars, tokens_in
 from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.waits import budget_message
-from noeta_server.store.db.statements import Statement, arg
-from noeta_server.store.db.tables import agents
-from noeta_server.store.tasks import broadcasts, inbox, ledgers, posting
+from noeta_server.store.tasks import agents, broadcasts, inbox, ledgers, posting
 from noeta_server.store.tasks.records import successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.prices import Prices
 from noeta_server.store.txn.rows import TaskRow
-
-_AGENT = Statement(select(agents.c.info).where(agents.c.namespace == arg(0), agents.c.name == arg(1)))
 
 
 def why_withheld(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendResult | None:
@@ -73,8 +67,7 @@ def _at_cap(owner: TaskRow, amounts: str, flag: str) -> pb.AppendResult:
 def check_new(batch: Batch, namespace: str, created: pb.TaskCreated) -> None:
     """Refuse a money cap on a task whose own model is known to have no price."""
     if created.config.budget.HasField("usd"):
-        (info,) = _AGENT.first(batch.db, namespace, created.agent)
-        model = created.config.model or pb.AgentInfo.FromString(info).model
+        model = created.config.model or agents.info_of(batch.db, namespace, created.agent).model
         if model and (why := _lacking(batch.settings.prices, [model])):
             raise InvalidRequest(why)
 

@@ -12,7 +12,7 @@ from noeta_client.errors import (
     TaskEnded,
 )
 from noeta_server.kernel.task.waits import check_answer
-from noeta_server.store.tasks import applying, blocks, inbox, pending
+from noeta_server.store.tasks import agents, applying, blocks, inbox, pending
 from noeta_server.store.tasks.records import blobs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
@@ -75,6 +75,9 @@ def _check_answer(batch: Batch, task: TaskRow, asked: pending.Asked | None, answ
     request = asked.open
     if request is None or (request.HasField("deadline") and request.deadline <= batch.now):
         raise RequestClosed(f"It is too late to answer {name}: it expired, or its call ended")
+    if answer.arguments_json and agents.info_of(batch.db, task.namespace, task.agent).workflow:
+        # The workflow's code would go on with its own values, whatever the reviewer had written.
+        raise InvalidRequest(f"A workflow made {name}, so it has no arguments to edit; allow or deny it")
     try:
         check_answer(request, answer)
     except ValueError as error:

@@ -10,7 +10,7 @@ const SHOWN_CHILDREN = 10;
 
 const ITEMS = {
   cancel: (body, by) => [by, body.turn_only ? " stopped the turn" : " cancelled the task", body.force && " by force", detail(body.reason)],
-  answer: (body, by) => [{ allow: "Approved", deny: "Denied" }[body.decision] ?? "Answered", ` by ${by}`, json(body.data)],
+  answer: (body, by) => [{ allow: "Approved", deny: "Denied", edit: "Approved with changes" }[body.decision] ?? "Answered", ` by ${by}`, json(body.arguments ? { arguments: body.arguments, ...body.data } : body.data)],
   resume: (body, by) => [by, " resumed the task", { reuse: ", reusing the recorded result", rerun: ", running the new call" }[body.choice]],
   retry: (_, by) => [by, " asked for a retry"],
   resolved: (body, by) => [by, ` checked call ${body.call_id}`, { true: ", which happened", false: ", which did not happen" }[body.happened], detail(body.note)],
