@@ -49,6 +49,13 @@ async def test_a_failed_task_goes_on_in_one_successor_that_its_key_and_its_id_le
     assert await problems(client) == []
 
 
+async def test_a_retry_stays_with_the_agent_that_the_task_was_handed_to(client, host):
+    billing = Agent("billing", failing(1, "Refunded."))
+    await host(Agent("desk", ScriptedModel([call("hand_off", agent="billing")]), handoffs=[billing]))
+    outcome = await client.wait(await client.retry((await client.run("desk", "Go")).task_id))
+    assert (outcome.answer, (await client.get(outcome.task_id)).agent) == ("Refunded.", "billing")
+
+
 async def test_a_resend_is_not_a_second_retry_even_when_the_first_has_failed(client, host):
     await host(Agent("a", failing(2)))
     first = (await client.run("a", "Go")).task_id

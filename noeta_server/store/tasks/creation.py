@@ -177,6 +177,8 @@ def _follow_line(batch: Batch, parent: TaskRow, child: pb.NewChild, created: pb.
 
 def mark_as_retry(batch: Batch, source: TaskRow, created: pb.TaskCreated) -> None:
     created.retried_at, created.title = batch.now, (source.title or b"").decode()
+    # The source may have been handed to another agent since it was created.
+    created.agent = source.agent
 
 
 def carry_over(batch: Batch, source: TaskRow, retry: TaskRow) -> None:
