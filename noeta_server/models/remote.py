@@ -76,6 +76,7 @@ class RemoteModel(Model):
         self.id, self.name = id, f"{self.provider}:{id}"
         self.context_window = options.get("context_window", self.default_window())
         self.max_tokens = options.get("max_tokens")
+        self.awaits_users_code = type(self).complete is not RemoteModel.complete
         self._options = options
         self._opened: tuple[object, asyncio.Future[tuple[Any, Any]]] | None = None
 

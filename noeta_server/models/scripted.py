@@ -33,6 +33,9 @@ class ScriptedModel(Model):
         self.name = name
         self.context_window = context_window
         self._script = script
+        self.awaits_users_code = (
+            inspect.iscoroutinefunction(script) or type(self).complete is not ScriptedModel.complete
+        )
 
     async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
         script = self._script

@@ -90,8 +90,10 @@ class Appender:
             for future, result in zip(futures, results, strict=True):
                 if not future.cancelled():
                     future.set_result(result)
-            # Let those tasks take their next step, so that it joins the next batch.
-            await asyncio.sleep(0)
+            # Let those tasks take their next step, so that it joins the next batch. A tool that is done at
+            # once takes three turns of the event loop, since it runs in a task of its own.
+            for _ in range(3):
+                await asyncio.sleep(0)
 
     def _take_batch(self) -> tuple[Message, list[asyncio.Future[pb.AppendResult]]]:
         waiting = self._waiting

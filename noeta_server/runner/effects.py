@@ -37,6 +37,8 @@ class Effect(ABC, Generic[_T]):
     policy: Policy
     # What a Retry record calls it. A task has only one model call at a time, so that one needs no id.
     call_id: str = ""
+    # False if users' code never awaits anything in its work, which then needs no asyncio task of its own.
+    awaits_users_code = True
 
     @property
     @abstractmethod
@@ -48,7 +50,7 @@ class Effect(ABC, Generic[_T]):
 
     @abstractmethod
     def work(self) -> Awaitable[_T]:
-        """Users' code. It runs in a task of its own, and may raise anything."""
+        """Users' code. It may raise anything."""
 
     @abstractmethod
     def traced(self, spans: "Spans", work: Awaitable[_T]) -> Awaitable[_T]: ...
@@ -86,12 +88,14 @@ class Effect(ABC, Generic[_T]):
         return await self.log.link.put_blob(self.log.task_id, kept), kept is data
 
 
-async def start(log: ClaimedLog[Any], effects: Sequence[Effect[Any]]) -> pb.AppendResult:
+def start(log: ClaimedLog[Any], effects: Sequence[Effect[Any]]) -> Awaitable[pb.AppendResult]:
     """Commit the intents, with whatever is staged. Nothing may run if the result says `withheld`."""
+    intents = []
     for effect in effects:
         if not effect.policy.retry_safe:
             log.before_unsafe_effect()
-    return await log.commit([effect.intent() for effect in effects])
+        intents.append(effect.intent())
+    return log.commit(intents)
 
 
 async def perform(effect: Effect[_T]) -> None:
@@ -108,7 +112,7 @@ async def perform(effect: Effect[_T]) -> None:
 
 def try_once(effect: Effect[_T]) -> Awaitable[_T]:
     """Raises Failed, or TimeoutError if the effect's own time ran out."""
-    work = user_code.run(effect.work)
+    work = user_code.run(effect.work) if effect.awaits_users_code else user_code.run_here(effect.work)
     timeout = effect.policy.timeout
     timed = work if timeout is None else _within(timeout, work)
     return effect.traced(tracing.spans, timed) if tracing.spans else timed

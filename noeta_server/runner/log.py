@@ -247,7 +247,7 @@ class ClaimedLog(Generic[_State]):
 
     @property
     def cancel_unread(self) -> bool:
-        return self.is_folded and self._cancel_seq > self.state.inbox_through
+        return self._cancel_seq > 0 and self.is_folded and self._cancel_seq > self.state.inbox_through
 
     def note_inbox(self, word: pb.InboxWord) -> None:
         self.inbox_last = max(self.inbox_last, word.last_seq)

@@ -35,7 +35,8 @@ def _version(fold_version: str) -> str:
 
 
 def is_due(state: TaskState, saved_seq: int) -> bool:
-    return state.seq - saved_seq > MIN_EVENTS + state.snapshot_cost()
+    unsaved = state.seq - saved_seq
+    return unsaved > MIN_EVENTS and unsaved > MIN_EVENTS + state.snapshot_cost()
 
 
 class Snapshots:

@@ -53,3 +53,16 @@ async def run(function: Callable[_P, Awaitable[_T]], /, *args: _P.args, **kwargs
     if error is not None:
         raise Failed(error) from error
     return value
+
+
+async def run_here(function: Callable[[], Awaitable[_T]]) -> _T:
+    """As `run`, without the cost of a task. It is for work whose every wait is in Noeta's own code."""
+    try:
+        return await function()
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+            raise
+        raise Failed(error) from error

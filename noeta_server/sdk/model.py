@@ -35,6 +35,8 @@ class Model(ABC):
     name: str
     # In tokens. Without one, the conversation is compacted only on request or on overflow.
     context_window: int | None = None
+    # The built-in models clear this, which saves the runner an asyncio task for each call.
+    awaits_users_code = True
 
     @abstractmethod
     async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:

@@ -41,13 +41,13 @@ async def drive(run: AgentRun) -> None:
         await _begin(run)
         while log.held and not log.draining:
             try:
-                check_plugins(state)
                 if state.turn.phase is _FINISHED:
                     await _review(run)
-                if run.jobs.running or log.posts or log.has_input:
+                if run.jobs.running or log.posts or log.inbox_last > state.inbox_through:
                     await _catch_up(run)
                     await _review(run)
-                check_plugins(state)
+                if state.history.plugin_error:
+                    check_plugins(state)
                 step = decide(state, run.verdicts, max(now(), run.waited_until), run.partial)
                 await _PERFORM[type(step)](run, step)
             except Interrupted:
@@ -77,7 +77,7 @@ async def _begin(run: AgentRun) -> None:
 
 async def _review(run: AgentRun) -> None:
     """Show plugins a finished turn's answer: once, and again after input, which may change the config."""
-    state = run.log.state
+    check_plugins(state := run.state)
     if state.turn.phase is Phase.FINISHED and state.cancel is None:
         seen = state.turn.model_calls, state.input_seq, state.history.replies
         if seen != run.reviewed:
@@ -87,6 +87,7 @@ async def _review(run: AgentRun) -> None:
 
 async def _catch_up(run: AgentRun) -> None:
     """Bring in what happened outside the loop: finished jobs, and the inbox."""
+    check_plugins(run.state)
     for results in run.jobs.collect():
         run.log.stage_results(results)
     await run.log.catch_up(partial(take_input, run) if run.agent.hooks["on_input"] else None)

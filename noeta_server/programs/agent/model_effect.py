@@ -42,6 +42,7 @@ class ModelCall(Effect[pb.ModelResponse]):
         request_hash: str = "",
     ) -> None:
         self.log, self.policy, self.models = log, policy, models
+        self.awaits_users_code = model.awaits_users_code
         self.model, self.request, self._stream, self._request_hash = model, request, stream, request_hash
 
     @property
@@ -52,7 +53,7 @@ class ModelCall(Effect[pb.ModelResponse]):
         event = pb.Event()
         called = event.model_called
         called.model, called.request_hash = self.model.name, self._request_hash
-        called.attempt = self.progress.starts + 1
+        called.attempt = self.log.state.turn.model_call.starts + 1
         return event
 
     async def work(self) -> pb.ModelResponse:
@@ -119,4 +120,4 @@ class ModelCall(Effect[pb.ModelResponse]):
 
 def model_named(models: Sequence[Model], name: str) -> Model:
     """The first model stands in for a fallback that a deploy has removed."""
-    return next((model for model in models if model.name == name), models[0])
+    return next((model for model in models if model.name == name), models[0]) if name else models[0]

@@ -59,8 +59,7 @@ class AgentRun:
         return (resolve_model(name),) if name and name != models[0].name else models
 
     def model(self) -> Model:
-        models, fallback = self.models(), self.state.turn.fallback
-        return model_named(models, fallback) if fallback else models[0]
+        return model_named(self.models(), self.state.turn.fallback)
 
     def request(self) -> ModelRequest:
         state = self.state

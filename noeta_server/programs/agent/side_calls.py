@@ -74,7 +74,7 @@ async def complete_aside(
             call.tries.note_failure(retry)
             await asyncio.sleep(retry.delay)
             if retry.next_model:
-                call.model = model_named(models, retry.next_model)
+                call.model, call.awaits_users_code = model_named(models, retry.next_model), True
                 await _check_allowed(log, call.model)
         else:
             spent = pb.Spent(model=call.model.name, usage=response.usage, purpose=request.purpose)

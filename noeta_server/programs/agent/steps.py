@@ -9,7 +9,7 @@ from noeta_server.kernel.task import events
 from noeta_server.programs.agent.budgets import check_budget
 from noeta_server.programs.agent.deploys import new_prompts
 from noeta_server.programs.agent.hooks import run_turn_hooks
-from noeta_server.programs.agent.model_effect import ModelCall
+from noeta_server.programs.agent.model_effect import ModelCall, model_named
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.programs.agent.tool_effect import ToolRun
 from noeta_server.programs.agent.vetting import refuse_unknown_tools
@@ -27,19 +27,21 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
     if not again and run.agent.hooks["before_model"] and not await run_turn_hooks(run, "before_model"):
         return
     try:
-        model = run.model()
+        models = run.models()
     except ValueError as error:
         log.stage([events.turn_failed("llm_error", str(error))])
         return
+    model = model_named(models, state.turn.fallback)
     request, live = run.request(), LiveReply(run.environment.publisher, log.task_id)
     request_hash = run.hasher.digest(model.name, request, state.history.conversation.rewrites)
-    call = ModelCall(log, run.model_policy, run.models(), model, request, live, request_hash)
+    call = ModelCall(log, run.model_policy, models, model, request, live, request_hash)
     if (result := await effects.start(log, () if again else (call,))).withheld:
         check_budget(result)
         if result.withheld == pb.WITHHELD_NO_PRICE:
             log.stage([events.turn_failed("no_price", result.detail)])
         return
-    live.seq, failures = log.committed, call.progress.failures
+    progress = state.turn.model_call
+    live.seq, failures = log.committed, progress.failures
     if state.history.has_image_blobs:
         call.request = await run.images.fill(request)
     try:
@@ -51,7 +53,7 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
         raise
     finally:
         live.close()
-    run.retry_seq = state.seq if call.progress.failures > failures and len(call.models) == 1 else 0
+    run.retry_seq = state.seq if progress.failures > failures and len(models) == 1 else 0
     refuse_unknown_tools(run)
 
 

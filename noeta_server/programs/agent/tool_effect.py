@@ -101,17 +101,16 @@ class ToolRun(Effect[_Ending]):
         return await self.succeeded(unknown_outcome(cause))
 
     async def succeeded(self, value: _Ending) -> Results:
-        recorded = [take_recorded(self._context)]
+        recorded = take_recorded(self._context)
         if isinstance(value, ToolOutput):
             if self._run.agent.hooks["after_tool"]:
                 value = await self._after_hooks(value, recorded)
             value = await finished_event(self, self._call, value)
-        return Results(
-            [*(event for each in recorded for event in each.events), value],
-            [post for each in recorded for post in each.posts],
-        )
+        recorded.events = [*recorded.events, value]
+        return recorded
 
-    async def _after_hooks(self, output: ToolOutput, recorded: list[Results]) -> ToolOutput:
+    async def _after_hooks(self, output: ToolOutput, recorded: Results) -> ToolOutput:
+        """What the hooks record is added to `recorded`."""
         use = self._run.agent.under_its_name(self._call.use)
         for plugin in self._run.agent.hooks["after_tool"]:
             try:
@@ -122,5 +121,6 @@ class ToolRun(Effect[_Ending]):
                 # The hook may have been there to redact it.
                 why = clip(str(failure), events.ERROR_CHARS)
                 return ToolOutput(f"The call ran, but its output is withheld: {why}", is_error=True)
-            recorded.append(results)
+            recorded.events = [*recorded.events, *results.events]
+            recorded.posts = [*recorded.posts, *results.posts]
         return output

@@ -98,9 +98,9 @@ def _ignored_key(tool: Tool, edit: Approval, arguments: object) -> str:
 
 def refuse_unknown_tools(run: AgentRun) -> None:
     """These results commit with the reply, so a later version knows that each open call once had a tool."""
-    calls, tools = run.state.history.calls, run.agent.tools
-    if unknown := [call.use for call in calls.values() if call.use.name not in tools]:
-        run.log.stage([events.not_started(use.id, _unusable(run, use, None)) for use in unknown])
+    for call in run.state.history.calls.values():
+        if call.use.name not in run.agent.tools:
+            run.log.stage([events.not_started(call.id, _unusable(run, call.use, None))])
 
 
 def _read_arguments(tool: Tool, context: ToolContext, verdict: Verdict) -> None:
@@ -118,7 +118,8 @@ def _read_arguments(tool: Tool, context: ToolContext, verdict: Verdict) -> None:
 
 
 def _approval_prompt(tool: Tool, context: ToolContext, arguments: object) -> str:
-    return clip(clean(tool.approval_prompt(context, arguments)), _PROMPT_CHARS)
+    prompt = tool.approval_prompt(context, arguments)
+    return prompt if prompt == "" else clip(clean(prompt), _PROMPT_CHARS)
 
 
 def _unusable(run: AgentRun, use: pb.ToolUse, tool: Tool | None) -> str:

@@ -84,7 +84,8 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     posts = [(_target(batch, task, post), post) for post in entry.posts] if entry.posts else ()
     if children:
         creation.check_child_ids(batch, task.namespace, children)
-    successor = _plan_successor(batch, task, entry, intent[-1]) if intent else None
+    last_kind = checked[-1][0] if intent else None
+    successor = _plan_successor(batch, task, entry, intent[-1]) if last_kind == "task_ended" else None
 
     # Nothing may be refused after this point, because the batch is about to be changed.
     applying.record(batch, task, checked[: len(new)])
@@ -97,7 +98,7 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
         withheld = budgets.why_withheld(batch, task, entry)
     if children and withheld is None:
         withheld = _spawn(batch, task, entry)
-    if intent and withheld is None and checked[-1][0] == "extension_recorded":
+    if last_kind == "extension_recorded" and withheld is None:
         agent = intent[-1].extension_recorded.core.handed_off.agent
         withheld = handoffs.why_withheld(batch, task, agent) if agent else None
     closing = None

@@ -100,13 +100,17 @@ class Wakeups:
 
         `closing` is the outcome in the task's last event, if this commit wrote that event and it ends a turn.
         """
-        if task.may_need_person and task.status == pb.TASK_STATUS_WAITING:
+        if task.status == pb.TASK_STATUS_WAITING and task.may_need_person:
             for ancestor in task.ancestors():
                 for follower in self.followers.get((task.namespace, ancestor), ()):
                     follower.request_read()
         for follower in self.followers.get((task.namespace, task.id), ()):
             first, follower.version = not follower.version, task.version
-            if task.ended or (task.turn_closed and not task.children and not task.open_requests):
+            if task.status == pb.TASK_STATUS_RUNNING and not task.children:
+                # This is the usual commit, and it cannot give the task an outcome.
+                if follower.events:
+                    follower.changed.set()
+            elif task.ended or (task.turn_closed and not task.children and not task.open_requests):
                 follower.outcome = follower.outcome or closing
                 follower.request_read()
             elif task.blocked or (

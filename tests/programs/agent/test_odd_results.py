@@ -166,7 +166,7 @@ async def test_a_model_that_breaks_its_interface_fails_only_the_turn(client, hos
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"prompt": lambda ctx: "Hi"}, "the prompt of agent 'a' must be text, not function"),
+        ({"prompt": 3}, "the prompt of agent 'a' must be text, or a function"),
         ({"description": None}, "must be text"),
         ({"plugins": [Plugin]}, "must be a Plugin"),
         ({"tools": Gate().tool}, "must be a list"),
