@@ -14,12 +14,22 @@ from noeta_server.sdk.agent import Agent, descriptions
 from noeta_server.sdk.workflow import Workflow
 
 
-async def load_programs(given: Sequence[Agent | Workflow], stack: AsyncExitStack) -> dict[str, Program[Any]]:
+def all_hosted(given: Sequence[Agent | Workflow]) -> list[Agent | Workflow]:
+    """These, and the sub-agents and hand-off targets that are hosted along with them."""
     hosted = list(dict.fromkeys(given))
     for each in hosted:  # It grows as sub-agents and hand-offs are found.
         found = (*each.subagents, *each.handoffs) if isinstance(each, Agent) else ()
         hosted += [child for child in found if isinstance(child, Agent | Workflow) and child not in hosted]
     check_unique("agents and workflows", [each.name for each in hosted])
+    return hosted
+
+
+async def load_programs(given: Sequence[Agent | Workflow], stack: AsyncExitStack) -> dict[str, Program[Any]]:
+    return await load_exactly(all_hosted(given), stack)
+
+
+async def load_exactly(hosted: Sequence[Agent | Workflow], stack: AsyncExitStack) -> dict[str, Program[Any]]:
+    """Load these and no others."""
     agents = [each for each in hosted if isinstance(each, Agent)]
     for plugin in {id(plugin): plugin for agent in agents for plugin in agent.plugins}.values():
         await stack.enter_async_context(plugin.connect())

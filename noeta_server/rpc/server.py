@@ -26,6 +26,7 @@ from noeta_server.rpc.streaming.streams import Streams
 from noeta_server.startup import StartupError
 from noeta_server.store import ROOT, CannotOpen, Store, open_store
 from noeta_server.store.live_text import SharedText
+from noeta_server.store.queries.lulls import Lull
 from noeta_server.store.txn.prices import NO_PRICES, Prices, read_prices
 from noeta_server.transport.admission import Limits
 from noeta_server.transport.listening import ServerTls
@@ -59,6 +60,15 @@ class RunningStore:
     address: str
     token: str = field(repr=False)
     sessions: SessionService = field(repr=False)
+    _store: Store = field(repr=False)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether any client waits for a task's outcome."""
+        return bool(self._store.wakeups.awaited())
+
+    async def read_lull(self) -> Lull | None:
+        return await self._store.read_lull()
 
     async def create_sign_in_link(self) -> pb.CreateSignInLinkResponse:
         """A link that signs in as the root token."""
@@ -115,7 +125,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     )
     write_private(address_path(home), server.address)
     stack.callback(withdraw_address, address_path(home), server.address)
-    return RunningStore(server.address, token, sessions)
+    return RunningStore(server.address, token, sessions, store)
 
 
 def _prices(path: Path | None) -> Prices:

@@ -230,7 +230,7 @@ class Claims:
             if log.held:
                 await log.commit()
                 await self.release([log.lease()])
-            elif log.state.ended is None:
+            elif log.state.ended is None and log.keeps_state:
                 self._pickup.keep(loaded)
                 loaded = None
         finally:

@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from noeta_server.telemetry.genai import Spans
 
 _T = TypeVar("_T")
-# A wait for a retry that is shorter than this is spent on the claim. Giving the task back would cost more.
-HOLD_S = 2.0
 
 
 class Effect(ABC, Generic[_T]):

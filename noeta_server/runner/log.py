@@ -32,6 +32,10 @@ class ClaimedLog(Generic[_State]):
     staged while one is in flight: code that runs beside other code of the same task takes `lock`.
     """
 
+    # A shorter wait for a retry is spent on the claim, since giving the task back would cost more.
+    hold_s = 2.0
+    # Whether the runner remembers the task while it waits, to save folding and replaying its log again.
+    keeps_state = True
     # Set by `load`.
     state: _State
     _apply: Callable[[_State, pb.Event], None] | None = None
@@ -172,6 +176,9 @@ class ClaimedLog(Generic[_State]):
 
     def before_unsafe_effect(self) -> None:
         """Called ahead of the intent of an effect that a crash would leave unknown."""
+
+    def before_ending(self) -> None:
+        """Called when a workflow's function has ended. Setting `draining` leaves the end to another claim."""
 
     def check(self) -> None:
         """Raise again what a commit raised, in case users' code has swallowed it.

@@ -5,16 +5,17 @@ import contextlib
 import logging
 from collections.abc import Iterable
 from importlib.metadata import version
-from typing import Self
+from typing import Any, Self
 
 from noeta_client import v1 as pb
-from noeta_client.connection import find_target
+from noeta_client.connection import Target, find_target
 from noeta_client.errors import Internal, Unavailable
 from noeta_client.transport.failures import backoff
 from noeta_server.runner.claims import open_claims
 from noeta_server.runner.exchange import Exchange
 from noeta_server.runner.leases import renewing
 from noeta_server.runner.leases.identity import new_identity, take_slot
+from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.program import LoadPrograms
 from noeta_server.runner.service import serve_runner
 from noeta_server.runner.settings import RunnerSettings
@@ -30,6 +31,7 @@ class ProgramRunner:
     """An async context manager that serves in the background. Leaving it stops at once."""
 
     address: str
+    _log_type: type[ClaimedLog[Any]] = ClaimedLog
 
     def __init__(self, load: LoadPrograms, settings: RunnerSettings) -> None:
         self._load, self._settings = load, settings
@@ -71,9 +73,11 @@ class ProgramRunner:
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         settings = self._settings
-        target = find_target(settings.address, settings.token, folder=settings.home, tls=settings.store_tls)
+        target = self._find_store()
         identity = new_identity()
-        self._claims = claims = await open_claims(stack, self._load, settings, target, identity)
+        self._claims = claims = await open_claims(
+            stack, self._load, settings, target, identity, self._log_type
+        )
         self._link = link = claims.link
         self._suspects = Suspects(claims, lambda tasks: Job(target, identity, settings, tasks, link.now()))
         slot = stack.enter_context(take_slot(claims.environment.home))
@@ -90,14 +94,21 @@ class ProgramRunner:
         self._registration.address = self.address = (await stack.enter_async_context(serving)).address
         terms = await link.call(link.claims.Register, self._registration, patience_s=_FIRST_CONTACT_S)
         slot.occupy(identity.id)
-        loop = asyncio.get_running_loop()
+        stack.enter_context(self._renewing(terms.lease_seconds))
+        self._workers = [asyncio.create_task(job) for job in (self._serve(), *claims.background())]
+        stack.push_async_callback(self._stop)
+
+    def _find_store(self) -> Target:
+        settings = self._settings
+        return find_target(settings.address, settings.token, folder=settings.home, tls=settings.store_tls)
+
+    def _renewing(self, lease_s: float) -> contextlib.AbstractContextManager[None]:
+        claims, loop = self._claims, asyncio.get_running_loop()
 
         def report(response: pb.RenewResponse) -> None:
             loop.call_soon_threadsafe(claims.renewed, response)
 
-        stack.enter_context(renewing(link.target, terms.lease_seconds, claims.renewal, report))
-        self._workers = [asyncio.create_task(job) for job in (self._serve(), *claims.background())]
-        stack.push_async_callback(self._stop)
+        return renewing(claims.link.target, lease_s, claims.renewal, report)
 
     async def _stop(self) -> None:
         for worker in self._workers:

@@ -24,7 +24,7 @@ from noeta_server.store.db.opening import open_database
 from noeta_server.store.db.shared_reads import SharedReads
 from noeta_server.store.dispatch import claims, runners, schedules
 from noeta_server.store.janitor import Janitor
-from noeta_server.store.queries import backlog, explanations, listings, open_tasks, version_lists
+from noeta_server.store.queries import backlog, explanations, listings, lulls, open_tasks, version_lists
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.tasks import (
     appends,
@@ -291,6 +291,15 @@ class Store:
         return await self._read(
             lambda db: query(db, namespace, request, eligibility.read_fleet(db, namespace, self._writer))
         )
+
+    async def read_lull(self) -> lulls.Lull | None:
+        """Do what has fallen due, and then say what the store waits for. None means that it is busy."""
+        self._writer.look_for_work()
+        await self.janitor.fire()
+        await self.janitor.sweep()
+        awaited = self.wakeups.awaited()
+        lull = await self._read(lulls.read_lull, self._writer, {each.name for each in awaited if each.name})
+        return lull if awaited == self.wakeups.awaited() else None
 
     async def list_runners(self, caller: Caller) -> pb.ListRunnersResponse:
         alive_since = self._writer.clock() - self._writer.settings.lease_s

@@ -1,6 +1,6 @@
 """An Agent as a runner holds it: plugins connected, tools indexed, opening records built once."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from noeta_client import v1 as pb
@@ -9,7 +9,7 @@ from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.errors import Failed
-from noeta_server.models import resolve_model
+from noeta_server.models import Model, resolve_model
 from noeta_server.programs.agent.prompts import read_overrides
 from noeta_server.programs.agent.versions import Pins, agent_version, reducer_version
 from noeta_server.runner import user_code
@@ -36,6 +36,8 @@ class LoadedAgent:
         self.name, self.retry, self.on_edit, self.deps = agent.name, agent.retry, agent.on_edit, deps
         # The first is the agent's own, and the others are what it falls back on.
         self.models = [resolve_model(each) if isinstance(each, str) else each for each in agent.models()]
+        # Finds the model that a task's config names.
+        self.resolve_model: Callable[[str], Model] = resolve_model
         # By name and by alias, each with the name of the plugin that it records for.
         self.tools: dict[str, tuple[str, Tool]] = dict(named)
         self.plugin_names = {plugin.name for plugin in plugins}

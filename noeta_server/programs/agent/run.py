@@ -11,7 +11,7 @@ from noeta_server.kernel.agent.steps import Verdict
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Retry
 from noeta_server.kernel.task.events import Results
-from noeta_server.models import Model, resolve_model
+from noeta_server.models import Model
 from noeta_server.programs.agent.definition import LoadedAgent
 from noeta_server.programs.agent.images import Images
 from noeta_server.programs.agent.jobs import Jobs
@@ -56,7 +56,7 @@ class AgentRun:
     def models(self) -> Sequence[Model]:
         """A task that names a model of its own has no fallbacks."""
         name, models = self.state.config.model, self.agent.models
-        return (resolve_model(name),) if name and name != models[0].name else models
+        return (self.agent.resolve_model(name),) if name and name != models[0].name else models
 
     def model(self) -> Model:
         return model_named(self.models(), self.state.turn.fallback)

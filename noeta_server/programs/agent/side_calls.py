@@ -60,12 +60,7 @@ async def complete_aside(
             response = await effects.try_once(call)
         except Failed as failure:
             retry = effects.next_try(call, failure)
-            if (
-                retry
-                and parks
-                and retry.delay
-                and (retry.delay > effects.HOLD_S or retry.attempt >= _MOST_TRIES)
-            ):
+            if retry and parks and retry.delay and (retry.delay > log.hold_s or retry.attempt >= _MOST_TRIES):
                 raise ModelDown(retry) from None
             if retry is None or (
                 not parks and (retry.attempt >= _MOST_TRIES or retry.delay > _LONGEST_WAIT_S)

@@ -104,7 +104,7 @@ async def resume_tool(run: AgentRun, step: Resume) -> None:
 
 async def await_retry(run: AgentRun, step: AwaitRetry) -> None:
     holds = run.environment.retry_holds
-    if step.until - run.now() > effects.HOLD_S or holds.locked():
+    if step.until - run.now() > run.log.hold_s or holds.locked():
         await park(run, waiting.for_retry(run.state, step.until))
         return
     async with holds:

@@ -7,7 +7,6 @@ from noeta_server.programs.workflow import edits, endings, waits, waves
 from noeta_server.programs.workflow.pending import PendingCall
 from noeta_server.programs.workflow.run import Run
 from noeta_server.programs.workflow.steps import Steps
-from noeta_server.runner import effects
 from noeta_server.runner.stops import Blocked, NeedsOwnProcess
 from noeta_server.sdk.workflow.requests import Step, WavePlan
 
@@ -65,7 +64,9 @@ class Driver:
         if replay.finished and replay.outcome is not None:
             if self._steps.running:
                 return False
-            await endings.end(self._log, replay.outcome, replay.errors)
+            self._log.before_ending()
+            if not self._log.draining:
+                await endings.end(self._log, replay.outcome, replay.errors)
             return True
         # This is asked several times for each step, so each part is skipped when it has nothing to look at.
         waiting = run.outstanding
@@ -165,7 +166,7 @@ class Driver:
                 return None
         at, pending = run.outstanding.next_deadline() or (None, None)
         retry_soon = (
-            at is not None and pending and pending.call.kind == "step" and at - run.now() <= effects.HOLD_S
+            at is not None and pending and pending.call.kind == "step" and at - run.now() <= log.hold_s
         )
         keep_claim = bool(self._steps.running or retry_soon)
         if not keep_claim or (

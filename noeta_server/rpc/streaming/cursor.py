@@ -55,6 +55,7 @@ class Following:
         events = request.follow != pb.FOLLOW_OUTCOME
         with ExitStack() as subscriptions:
             follower = subscriptions.enter_context(self._store.wakeups.follow(caller, task_id, events=events))
+            follower.to_outcome = bool(request.follow)
             if write:
                 accepted = await write(follower)
                 task_id, after = accepted.task_id, accepted.after_seq

@@ -31,6 +31,8 @@ class Follower:
     needs_read: bool = False
     # The task's `version` when it was last heard of.
     version: int = 0
+    # Whether it stops at the task's outcome. A plain watch goes on until the task ends.
+    to_outcome: bool = False
 
     def request_read(self) -> None:
         self.needs_read = True
@@ -59,6 +61,10 @@ class Wakeups:
         self.runners: dict[Name, set[InboxNotices]] = {}
         # Tells other stores of the tasks that a commit changed and posted to, and whether any became ready.
         self.relay: Callable[[Collection[TaskRow], Collection[TaskRow], bool], None] | None = None
+
+    def awaited(self) -> set[Follower]:
+        """The followers that wait for an outcome."""
+        return {each for followers in self.followers.values() for each in followers if each.to_outcome}
 
     @contextmanager
     def follow(self, caller: Caller, task_id: str = "", *, events: bool = False) -> Iterator[Follower]:
