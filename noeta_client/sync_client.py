@@ -17,6 +17,7 @@ from noeta_client.contract.tracing import with_trace
 from noeta_client.operations import data, reads, verification, writes
 from noeta_client.operations import schedules as scheduling
 from noeta_client.operations import tokens as access
+from noeta_client.operations import webhooks as hooks
 from noeta_client.transport import session as steps
 from noeta_client.transport.session import CONNECT_TIMEOUT_S, RECONNECT_TIMEOUT_S, Session, Steps, Stream
 from noeta_client.transport.watchdog import UNGUARDED, Silence, Watchdog
@@ -154,6 +155,9 @@ class SyncClient:
     create_token = _method(access.create_token)
     tokens = _method(access.tokens)
     revoke_token = _method(access.revoke_token)
+    add_webhook = _method(hooks.add_webhook)
+    webhooks = _method(hooks.webhooks)
+    remove_webhook = _method(hooks.remove_webhook)
     create_sign_in_link = _method(access.create_sign_in_link)
     runners = _method(reads.runners)
     versions = _method(reads.versions)

@@ -312,6 +312,9 @@ from .tokens_pb2 import (
     TOKEN_ROLE_RUNNER,
     TOKEN_ROLE_ADMIN,
 )
+from .webhooks_pb2 import (
+    Webhook,
+)
 from .admin_service_pb2 import (
     ListRunnersRequest,
     ListRunnersResponse,
@@ -327,6 +330,12 @@ from .admin_service_pb2 import (
     ExportResponse,
     ImportRequest,
     ImportResponse,
+    AddWebhookRequest,
+    AddWebhookResponse,
+    ListWebhooksRequest,
+    ListWebhooksResponse,
+    RemoveWebhookRequest,
+    RemoveWebhookResponse,
 )
 from .schedule_service_pb2 import (
     PutScheduleRequest,
@@ -686,6 +695,7 @@ __all__ = [
     "TOKEN_ROLE_CLIENT",
     "TOKEN_ROLE_RUNNER",
     "TOKEN_ROLE_ADMIN",
+    "Webhook",
     "ListRunnersRequest",
     "ListRunnersResponse",
     "RunnerInfo",
@@ -700,6 +710,12 @@ __all__ = [
     "ExportResponse",
     "ImportRequest",
     "ImportResponse",
+    "AddWebhookRequest",
+    "AddWebhookResponse",
+    "ListWebhooksRequest",
+    "ListWebhooksResponse",
+    "RemoveWebhookRequest",
+    "RemoveWebhookResponse",
     "PutScheduleRequest",
     "Schedule",
     "PutScheduleResponse",

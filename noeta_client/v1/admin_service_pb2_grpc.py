@@ -81,6 +81,21 @@ class AdminServiceStub:
                 request_serializer=noeta_dot_v1_dot_admin__service__pb2.ImportRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_admin__service__pb2.ImportResponse.FromString,
                 _registered_method=True)
+        self.AddWebhook = channel.unary_unary(
+                '/noeta.v1.AdminService/AddWebhook',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.AddWebhookRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.AddWebhookResponse.FromString,
+                _registered_method=True)
+        self.ListWebhooks = channel.unary_unary(
+                '/noeta.v1.AdminService/ListWebhooks',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.ListWebhooksRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.ListWebhooksResponse.FromString,
+                _registered_method=True)
+        self.RemoveWebhook = channel.unary_unary(
+                '/noeta.v1.AdminService/RemoveWebhook',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.RemoveWebhookRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.RemoveWebhookResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServiceServicer:
@@ -152,6 +167,27 @@ class AdminServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AddWebhook(self, request, context):
+        """Has the store post a namespace's events to a URL, signed as Standard Webhooks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListWebhooks(self, request, context):
+        """Lists a namespace's webhooks, and how their deliveries are going.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveWebhook(self, request, context):
+        """Removes a webhook, and the messages that it has not accepted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -199,6 +235,21 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.Import,
                     request_deserializer=noeta_dot_v1_dot_admin__service__pb2.ImportRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_admin__service__pb2.ImportResponse.SerializeToString,
+            ),
+            'AddWebhook': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddWebhook,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.AddWebhookRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.AddWebhookResponse.SerializeToString,
+            ),
+            'ListWebhooks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListWebhooks,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.ListWebhooksRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.ListWebhooksResponse.SerializeToString,
+            ),
+            'RemoveWebhook': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveWebhook,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.RemoveWebhookRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.RemoveWebhookResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -445,6 +496,87 @@ class AdminService:
             '/noeta.v1.AdminService/Import',
             noeta_dot_v1_dot_admin__service__pb2.ImportRequest.SerializeToString,
             noeta_dot_v1_dot_admin__service__pb2.ImportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddWebhook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.AdminService/AddWebhook',
+            noeta_dot_v1_dot_admin__service__pb2.AddWebhookRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.AddWebhookResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListWebhooks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.AdminService/ListWebhooks',
+            noeta_dot_v1_dot_admin__service__pb2.ListWebhooksRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.ListWebhooksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveWebhook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.AdminService/RemoveWebhook',
+            noeta_dot_v1_dot_admin__service__pb2.RemoveWebhookRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.RemoveWebhookResponse.FromString,
             options,
             channel_credentials,
             insecure,

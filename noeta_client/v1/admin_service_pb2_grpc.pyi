@@ -56,6 +56,12 @@ class AdminServiceStub:
     """Sends whole trees, as they were at one moment."""
     Import: _grpc.StreamUnaryMultiCallable[_admin_service_pb2.ImportRequest, _admin_service_pb2.ImportResponse]
     """Adds all of a file's trees that the store lacks, or nothing: INVALID_REQUEST then names a line."""
+    AddWebhook: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.AddWebhookRequest, _admin_service_pb2.AddWebhookResponse]
+    """Has the store post a namespace's events to a URL, signed as Standard Webhooks."""
+    ListWebhooks: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ListWebhooksRequest, _admin_service_pb2.ListWebhooksResponse]
+    """Lists a namespace's webhooks, and how their deliveries are going."""
+    RemoveWebhook: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.RemoveWebhookRequest, _admin_service_pb2.RemoveWebhookResponse]
+    """Removes a webhook, and the messages that it has not accepted."""
 
 @_typing.type_check_only
 class AdminServiceAsyncStub(AdminServiceStub):
@@ -84,6 +90,12 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Sends whole trees, as they were at one moment."""
     Import: _aio.StreamUnaryMultiCallable[_admin_service_pb2.ImportRequest, _admin_service_pb2.ImportResponse]  # type: ignore[assignment]
     """Adds all of a file's trees that the store lacks, or nothing: INVALID_REQUEST then names a line."""
+    AddWebhook: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.AddWebhookRequest, _admin_service_pb2.AddWebhookResponse]  # type: ignore[assignment]
+    """Has the store post a namespace's events to a URL, signed as Standard Webhooks."""
+    ListWebhooks: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ListWebhooksRequest, _admin_service_pb2.ListWebhooksResponse]  # type: ignore[assignment]
+    """Lists a namespace's webhooks, and how their deliveries are going."""
+    RemoveWebhook: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.RemoveWebhookRequest, _admin_service_pb2.RemoveWebhookResponse]  # type: ignore[assignment]
+    """Removes a webhook, and the messages that it has not accepted."""
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     """For operators."""
@@ -163,5 +175,29 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.ImportResponse, _abc.Awaitable[_admin_service_pb2.ImportResponse]]:
         """Adds all of a file's trees that the store lacks, or nothing: INVALID_REQUEST then names a line."""
+
+    @_abc_1.abstractmethod
+    def AddWebhook(
+        self,
+        request: _admin_service_pb2.AddWebhookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.AddWebhookResponse, _abc.Awaitable[_admin_service_pb2.AddWebhookResponse]]:
+        """Has the store post a namespace's events to a URL, signed as Standard Webhooks."""
+
+    @_abc_1.abstractmethod
+    def ListWebhooks(
+        self,
+        request: _admin_service_pb2.ListWebhooksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.ListWebhooksResponse, _abc.Awaitable[_admin_service_pb2.ListWebhooksResponse]]:
+        """Lists a namespace's webhooks, and how their deliveries are going."""
+
+    @_abc_1.abstractmethod
+    def RemoveWebhook(
+        self,
+        request: _admin_service_pb2.RemoveWebhookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.RemoveWebhookResponse, _abc.Awaitable[_admin_service_pb2.RemoveWebhookResponse]]:
+        """Removes a webhook, and the messages that it has not accepted."""
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -50,6 +50,7 @@ _PANELS = {
         "check": "check.command.check",
         "verify": "admin.verify.verify",
         "token": "admin.tokens.app",
+        "webhook": "admin.webhooks.app",
     },
 }
 

@@ -1,5 +1,5 @@
 """The store's periodic work: ending abandoned tasks, retrying blocked ones, firing schedules, deleting what
-has expired, finishing interrupted jobs, and polling for changes whose notification was missed.
+has expired, finishing interrupted jobs, sending webhooks, and polling for changes that were not announced.
 """
 
 import asyncio
@@ -26,10 +26,12 @@ from noeta_server.store.txn.parts import Parts, Room
 from noeta_server.store.txn.rows import Name, TaskRow, select_tasks
 from noeta_server.store.txn.wakeups import Wakeups
 from noeta_server.store.txn.writer import Writer
+from noeta_server.store.webhooks.sender import Sender
 
 log = logging.getLogger(__name__)
 
 _SWEEP_S = 0.5
+_SEND_S = 0.25
 _PROMPT_S = 1.0
 # Only a few tasks are ended together, since each takes several statements and clients' calls wait behind
 # them.
@@ -48,10 +50,12 @@ class Janitor:
         parts: Parts,
         jobs: Jobs,
         retain_s: float | None,
+        sender: Sender,
     ) -> None:
         self._database, self._parts, self._jobs, self._retain_s = database, parts, jobs, retain_s
         self._read, self._writer, self._wakeups = database.read, writer, wakeups
         self._sweeping, self._rerouting = asyncio.Lock(), asyncio.Lock()
+        self.sender = sender
         self._rerouter = Rerouter(database, writer, parts)
 
     async def __aenter__(self) -> Self:
@@ -60,6 +64,7 @@ class Janitor:
         unfinished = _every(_POLL_S, self.resume), _every(_SWEEP_S, self.broadcast)
         rerouting = _every(_SWEEP_S, self.reroute)
         self._rounds = [asyncio.create_task(each) for each in (*rounds, expiry, *unfinished, rerouting)]
+        self._rounds.append(asyncio.create_task(_every(_SEND_S, self.sender.send_due)))
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -49,6 +49,9 @@ from noeta_server.store.txn.prices import NO_PRICES, Prices
 from noeta_server.store.txn.wakeups import Follower, Wakeups
 from noeta_server.store.txn.writer import Writer
 from noeta_server.store.verify import verification
+from noeta_server.store.webhooks import registry
+from noeta_server.store.webhooks.messages import Subscribers
+from noeta_server.store.webhooks.sender import Sender
 from noeta_server.telemetry import metrics
 
 if TYPE_CHECKING:
@@ -71,12 +74,22 @@ async def open_store(
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(open_database(db_url))
         wakeups, clock = Wakeups(), clock or database.now
+        subscribers = Subscribers(shared=is_postgres(db_url))
         writer = await stack.enter_async_context(
-            Writer(database, wakeups, claims.claim, clock, Settings(lease_s, prices))
+            Writer(
+                database,
+                wakeups,
+                claims.claim,
+                clock,
+                Settings(lease_s, prices, on_milestones=subscribers.enqueue),
+            )
         )
         parts = Parts(writer)
         jobs = Jobs(database, writer, parts, shared=is_postgres(db_url))
-        janitor = await stack.enter_async_context(Janitor(database, writer, wakeups, parts, jobs, retain_s))
+        sender = await stack.enter_async_context(Sender(database, writer, subscribers))
+        janitor = await stack.enter_async_context(
+            Janitor(database, writer, wakeups, parts, jobs, retain_s, sender)
+        )
         store = Store(database, writer, wakeups, janitor, parts, jobs)
         if is_postgres(db_url):
             store.postgres = cast("Postgres", database)
@@ -315,6 +328,15 @@ class Store:
 
     async def list_tokens(self, request: pb.ListTokensRequest) -> pb.ListTokensResponse:
         return await self._read(tokens.list_page, request)
+
+    async def add_webhook(self, caller: Caller, request: pb.AddWebhookRequest, secret: bytes) -> pb.Webhook:
+        return await self.janitor.sender.add(caller, request, secret)
+
+    async def list_webhooks(self, namespace: str) -> pb.ListWebhooksResponse:
+        return await self._read(registry.list_all, namespace)
+
+    async def remove_webhook(self, namespace: str, webhook_id: str) -> bool:
+        return await self._writer.submit(lambda batch: registry.remove(batch, namespace, webhook_id))
 
     async def find_callers(self, digests: Sequence[bytes]) -> dict[bytes, Caller]:
         """Map each hash that belongs to a valid token, session or sign-in link to its caller."""

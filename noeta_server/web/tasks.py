@@ -65,6 +65,11 @@ async def set_budget(call: Call) -> pb.Accepted:
     return response.accepted
 
 
+async def add_webhook(call: Call) -> pb.AddWebhookResponse:
+    response: pb.AddWebhookResponse = await call.ask(call.body)
+    return response
+
+
 async def list_events(call: Call) -> pb.EventList:
     query = call.query
     limit = min(query.limit or _USUAL_EVENTS, _MOST_EVENTS)

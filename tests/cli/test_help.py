@@ -12,7 +12,15 @@ from noeta_server.cli.commands import build
 
 ROOT = get_command(build())
 # These print for a person, or a ready line and logs.
-WITHOUT_JSON = {"noeta", "noeta demo", "noeta schedule", "noeta serve", "noeta store", "noeta runner"}
+WITHOUT_JSON = {
+    "noeta",
+    "noeta demo",
+    "noeta schedule",
+    "noeta serve",
+    "noeta store",
+    "noeta runner",
+    "noeta webhook",
+}
 
 
 def walk(path, command):

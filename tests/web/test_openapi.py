@@ -18,6 +18,8 @@ async def test_schemathesis_finds_no_fault(http, web, server, client, host, tmp_
     # With real names, requests get past "not found".
     document = (await http.get("/openapi.json")).json()
     document["components"]["schemas"]["NewTask"]["properties"]["agent"] = {"const": "echo"}
+    # The store would post to whatever URL was made up.
+    del document["paths"]["/v1/webhooks"]["post"]
     (tmp_path / "openapi.json").write_text(json.dumps(document))
     names = {"task_id": task, "name": "daily", "blob_id": await client.put_blob(b"data")}
     settings = "".join(f'"path.{key}" = "{value}"\n' for key, value in names.items())

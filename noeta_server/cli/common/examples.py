@@ -72,6 +72,10 @@ noeta token
 noeta token create dashboard --role read
 noeta token list
 noeta token revoke dashboard
+noeta webhook add https://example.com/noeta
+noeta webhook add https://example.com/noeta --event request.opened
+noeta webhook list
+noeta webhook remove wh_5d41402abc4b2a76b9719d91
 """
 _FIRST_STEPS = ["noeta demo", 'noeta run "What is in this folder?"', "noeta tasks", "noeta show 3fa8"]
 

@@ -17,7 +17,7 @@ from noeta_server.transport.traffic import Kind, Traffic
 class Rule(NamedTuple):
     roles: Role
     traffic: Traffic
-    # A console session may not make a token or a link, since either would let it outlast its own expiry.
+    # A console session may not make a token, a link or a webhook, since each would outlast the session.
     for_sessions: bool = True
 
 
@@ -85,6 +85,9 @@ _RULES = {
     "AdminService.CreateToken": Rule(_ADMINS, _WRITE, for_sessions=False),
     "AdminService.ListTokens": Rule(_ADMINS, _READ),
     "AdminService.RevokeToken": Rule(_ADMINS, _WRITE),
+    "AdminService.AddWebhook": Rule(_ADMINS, _WRITE, for_sessions=False),
+    "AdminService.ListWebhooks": Rule(_ADMINS, _READ),
+    "AdminService.RemoveWebhook": Rule(_ADMINS, _WRITE),
     "AdminService.ListRunners": Rule(_ADMINS, _READ),
     "AdminService.Verify": Rule(_ADMINS, _READ),
     "AdminService.DeleteTree": Rule(_ADMINS, _WRITE),

@@ -9,11 +9,12 @@ from noeta_client.contract.limits import MOST_COUNT
 from noeta_client.errors import InvalidRequest
 from noeta_server.rpc.services import transfers
 from noeta_server.rpc.services.token_service import TokenMethods
+from noeta_server.rpc.services.webhook_service import WebhookMethods
 from noeta_server.rpc.validation.fields import check_name
 from noeta_server.store import Caller
 
 
-class AdminService(TokenMethods):
+class AdminService(TokenMethods, WebhookMethods):
     async def ListRunners(self, request: pb.ListRunnersRequest, caller: Caller) -> pb.ListRunnersResponse:
         return await self._store.list_runners(caller)
 

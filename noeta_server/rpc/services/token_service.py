@@ -20,7 +20,7 @@ class TokenMethods:
         self._keyring = keyring
 
     async def CreateToken(self, request: pb.CreateTokenRequest, caller: Caller) -> pb.CreateTokenResponse:
-        request.namespace = _managed(request.namespace, caller)
+        request.namespace = managed_namespace(request.namespace, caller)
         _check_token_name(request.name, request.namespace)
         check_name(request.request_id, "request_id")
         check_enum(request.role, pb.TokenRole.DESCRIPTOR, "role")
@@ -33,18 +33,18 @@ class TokenMethods:
     async def ListTokens(self, request: pb.ListTokensRequest, caller: Caller) -> pb.ListTokensResponse:
         check_page(request)
         if request.namespace or caller.role is not Role.ROOT:
-            request.namespace = _managed(request.namespace, caller)
+            request.namespace = managed_namespace(request.namespace, caller)
         return await self._store.list_tokens(request)
 
     async def RevokeToken(self, request: pb.RevokeTokenRequest, caller: Caller) -> pb.RevokeTokenResponse:
-        namespace = _managed(request.namespace, caller)
+        namespace = managed_namespace(request.namespace, caller)
         _check_token_name(request.name, namespace)
         if digest := await self._store.revoke_token(namespace, request.name):
             self._keyring.forget(digest)
         return pb.RevokeTokenResponse(existed=digest is not None)
 
 
-def _managed(namespace: str, caller: Caller) -> str:
+def managed_namespace(namespace: str, caller: Caller) -> str:
     if namespace in ("", caller.namespace):
         return caller.namespace
     if caller.role is not Role.ROOT:

@@ -56,7 +56,7 @@ def _drop_tasks(batch: Batch, job_id: str, namespace: str) -> bool:
     batch.tasks.forget(doomed)
     retired.note(batch, namespace, doomed)
     columns = tables.refusals.c.task_key, tables.snapshots.c.task_key, origins.c.key, tasks.c.key
-    _delete(db, columns, [task.key for task in doomed])
+    _delete(db, (tables.deliveries.c.task_key, *columns), [task.key for task in doomed])
     for task in doomed:
         forks.hide(batch, task)
         batch.db.defer(LIST_LOG, (job_id, task.key, ended_at[task.tree_id]))

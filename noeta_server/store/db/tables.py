@@ -18,7 +18,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0007"
+REVISION = "0008"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -252,6 +252,35 @@ tokens = Table(
     # A TokenInfo.
     _required("info", LargeBinary),
     Index("tokens_by_digest", "digest", unique=True),
+)
+
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("namespace", Text),
+    # Signing needs the secret itself, so it cannot be kept as a hash.
+    _required("secret", LargeBinary),
+    # A Webhook.
+    _required("info", LargeBinary),
+    Index("webhooks_by_namespace", "namespace"),
+)
+
+# The messages that each webhook has yet to accept.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("key", _RowId, primary_key=True),
+    _required("webhook_id", Text),
+    _required("task_key", BigInteger),
+    _required("message_id", Text),
+    _required("created_at", Double),
+    _required("due_at", Double),
+    _required("attempts", Integer),
+    _required("body", LargeBinary),
+    Index("deliveries_in_order", "webhook_id", "key"),
+    Index("deliveries_due", "webhook_id", "due_at"),
+    Index("deliveries_by_task", "task_key"),
 )
 
 # A row begins as a sign-in link, and becomes a session when the link is used.

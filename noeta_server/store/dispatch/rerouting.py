@@ -112,7 +112,7 @@ def _block_again(batch: Batch, task: TaskRow) -> None:
     with suppress(UnreadableLog):
         last = pages.read_events(batch.db, task, task.last_seq - 1).events[0].event
     if last.waiting.HasField("blocked") and not task.cancelled:
-        lifecycle.block(task, last.waiting.blocked)
+        lifecycle.block(batch, task, last.waiting.blocked)
     else:
         # The block in the log is out of date, so the versions that blocked the task get to decide again.
         task.blocked_by, task.lane = None, ""

@@ -106,6 +106,8 @@ def record(batch: Batch, task: TaskRow, checked: Sequence[CheckedEvent]) -> None
             _count_usage(task, event)
             if (spent := event.extension_recorded.core.spent).model and spent.purpose != DROPPED_REPLY:
                 _note_model(task, spent.model)
+            if event.extension_recorded.core.HasField("turn_failed"):
+                batch.milestones.append((task, event.extension_recorded.core.turn_failed))
             if is_unknown_step(event.extension_recorded.workflow.step_finished):
                 task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
         if task.takeovers and is_result(event):
@@ -161,6 +163,7 @@ def settle(batch: Batch, task: TaskRow, last: CheckedEvent, keep_claim: bool = F
 
 def _end(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
     lifecycle.finish(task, ended.status)
+    batch.milestones.append((task, ended))
     task.forced = ended.forced or task.forced
     snapshots.drop(batch, task)
     if task.epoch > 1:  # A refusal ends a claim, so a task that ends under its first has none.

@@ -33,7 +33,7 @@ def forget_why_waiting(task: TaskRow) -> None:
     task.stalled = task.block_cause = task.block_version = task.block_message = None
 
 
-def block(task: TaskRow, blocked: pb.Blocked) -> None:
+def block(batch: Batch, task: TaskRow, blocked: pb.Blocked) -> None:
     """Park a task with no claim and no timer. Its unread items stay unread until `unblock`."""
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, pb.WAIT_ON_EXTERNAL
     _drop_claim(task)
@@ -41,6 +41,7 @@ def block(task: TaskRow, blocked: pb.Blocked) -> None:
     task.block_cause, task.block_version = blocked.cause, clip(blocked.version, _KEPT_CHARS).encode()
     task.block_message = clip(blocked.message, _KEPT_CHARS).encode()
     task.blocked_by, task.lane = task.blocked_by or "", ""
+    batch.milestones.append((task, blocked))
 
 
 def unblock(batch: Batch, task: TaskRow) -> None:
@@ -63,7 +64,7 @@ def wake(batch: Batch, task: TaskRow) -> None:
 
 def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> None:
     if waiting.HasField("blocked"):
-        block(task, waiting.blocked)
+        block(batch, task, waiting.blocked)
         return
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, waiting.on
     task.ready_at = None

@@ -52,6 +52,7 @@ def open_new(batch: Batch, task: TaskRow, listed: Iterable[pb.PendingRequest]) -
             name = task.key, request.request_id.encode()
             batch.db.defer(_INSERT, (*name, task.namespace, task.tree_id, False, request.SerializeToString()))
             task.open_requests += 1
+            batch.milestones.append((task, request))
 
 
 def close(batch: Batch, task: TaskRow, open_ids: Iterable[str], *, answered: bool = False) -> None:

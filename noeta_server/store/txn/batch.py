@@ -4,15 +4,21 @@ Many operations share a batch, so each must raise its refusals before it changes
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from noeta_client import v1 as pb
 from noeta_server.store.txn.identity_map import IdentityMap
 from noeta_server.store.txn.keys import new_keys
 from noeta_server.store.txn.outbox import Outbox
 from noeta_server.store.txn.prices import NO_PRICES, Prices
+from noeta_server.store.txn.rows import TaskRow
 from noeta_server.store.txn.write_buffer import WriteBuffer
+
+# Something that has happened to a task, which a webhook may want to hear of.
+Milestone = pb.PendingRequest | pb.Blocked | pb.TurnFailed | pb.TaskEnded
 
 
 class Settings(NamedTuple):
@@ -20,6 +26,8 @@ class Settings(NamedTuple):
 
     lease_s: float
     prices: Prices = NO_PRICES
+    # Called just before the commit of a batch that has milestones.
+    on_milestones: Callable[["Batch"], None] | None = None
 
 
 class Batch:
@@ -41,6 +49,7 @@ class Batch:
         self.db = WriteBuffer(connection)
         self.tasks = IdentityMap(self.db)
         self.outbox = Outbox(self.db.written)
+        self.milestones: list[tuple[TaskRow, Milestone]] = []
         self.new_keys = new_keys(self.db)
         # Lookups that every create would otherwise repeat.
         self.known_agents: set[tuple[str, str]] = set()

@@ -271,6 +271,8 @@ class Writer:
         for claim in waiting:
             if (poll or batch.outbox.readied or claim.new or claim.expired) and not claim.future.done():
                 replies += _serve(self._serve_claim, batch, claim)
+        if batch.milestones and self.settings.on_milestones:
+            self.settings.on_milestones(batch)
         batch.db.flush()
         return batch, replies
 

@@ -1,0 +1,1 @@
+"""Webhooks: who receives events, the messages that wait for them, and sending those."""
