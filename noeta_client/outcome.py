@@ -1,11 +1,13 @@
 """What waiting for a task returns."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Self, cast
+from typing import Any, Literal, Self, TypeVar, cast, overload
 
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import status_word
+from noeta_client.typed.reader import read_answer
 
+T = TypeVar("T")
 Status = Literal["done", "failed", "cancelled", "waiting"]
 
 
@@ -27,6 +29,16 @@ class Outcome:
     blocked: pb.Blocked | None = None
     # The name that starts `error`, such as "llm_error". It is empty unless the task or its last turn failed.
     reason: str = ""
+
+    @overload
+    def output(self, kind: type[T]) -> T: ...
+    @overload
+    def output(self, kind: object) -> Any: ...
+    def output(self, kind: object) -> Any:
+        """The answer, validated as that type. Raises ValueError if there is none or it does not fit."""
+        if self.error or (self.status != "done" and not self.answer):
+            raise ValueError(f"task {self.task_id} has no answer: {self.error or self.status}")
+        return read_answer(self.answer, kind)
 
     @classmethod
     def from_message(cls, message: pb.Outcome) -> Self:

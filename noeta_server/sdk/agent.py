@@ -5,22 +5,28 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from types import UnionType
+from typing import Any, Generic, Literal, cast, get_args
 
+from typing_extensions import TypeVar
+
+from noeta_client.typed.reader import read_answer, reader_of
 from noeta_server.kernel.task.config import split_model
 from noeta_server.kernel.task.effects import Retry, check_retry
+from noeta_server.sdk import values
 from noeta_server.sdk.context import TaskView
 from noeta_server.sdk.model import Model
 from noeta_server.sdk.names import Named, check_name
 from noeta_server.sdk.plugin import Plugin
-from noeta_server.sdk.tool import Tool
+from noeta_server.sdk.tool import MethodTool, Tool
 
 PromptFunction = Callable[[TaskView], str | Awaitable[str]]
+Output = TypeVar("Output", default=Any)
 OnEdit = Literal["keep", "update", "rerun", "pin"]
 
 
 @dataclass(eq=False)
-class Agent:
+class Agent(Generic[Output]):
     """A model, a prompt and tools, under the name that clients create tasks for."""
 
     name: str
@@ -46,6 +52,8 @@ class Agent:
     on_edit: OnEdit = "keep"
     # For model calls that fail for a passing cause.
     retry: Retry | None = None
+    # The type that each answer must be, as JSON; see docs/types.md.
+    output_type: type[Output] | UnionType | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -63,10 +71,32 @@ class Agent:
             raise TypeError(f"the prompt_dir of agent {self.name!r} must be a path, not {self.prompt_dir!r}")
         if self.on_edit not in get_args(OnEdit):
             raise ValueError(f'on_edit must be "keep", "update", "rerun" or "pin", not {self.on_edit!r}')
+        self.output_schema()
         for each in self.tools:
+            if isinstance(each, MethodTool):
+                raise TypeError(
+                    f"the tool {each.name} is a method: give agent {self.name!r} that of an instance"
+                )
             if not isinstance(each, Tool):
                 name = getattr(each, "__name__", repr(each))
                 raise TypeError(f"{name}, in the tools of agent {self.name!r}, needs the @tool decorator")
+
+    def output_schema(self) -> dict[str, Any] | None:
+        """The JSON Schema of `output_type`, or None if the answer is plain text."""
+        if self.output_type in (None, str):
+            return None
+        try:
+            if isinstance(self.output_type, str | dict | list):
+                raise TypeError(f"it must be a type, not {self.output_type!r}")
+            return reader_of(self.output_type).schema()
+        except TypeError as error:
+            raise TypeError(f"the output_type of agent {self.name!r} cannot be used: {error}") from None
+
+    def write_input(self, input: object) -> str:
+        return values.as_text(input)
+
+    def read_answer(self, answer: str) -> Output:
+        return cast(Output, read_answer(answer, self.output_type or str))
 
     def models(self) -> list[str | Model]:
         return list(self.model) if isinstance(self.model, list | tuple) else [cast(str | Model, self.model)]

@@ -1,8 +1,11 @@
 """The names of agents, workflows, steps and signals."""
 
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 from noeta_client.contract.limits import NAME_BYTES
+
+Input = TypeVar("Input", contravariant=True)
+Output = TypeVar("Output", covariant=True)
 
 
 @runtime_checkable
@@ -11,6 +14,14 @@ class Named(Protocol):
 
     name: str
     description: str
+
+
+class Typed(Named, Protocol[Input, Output]):
+    """An agent or a workflow, with the types of what it takes and answers."""
+
+    def write_input(self, input: Input) -> str: ...
+
+    def read_answer(self, answer: str) -> Output: ...
 
 
 def check_name(name: str) -> None:

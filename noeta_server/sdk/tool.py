@@ -1,26 +1,42 @@
 """Tools: the class that the runner calls, and the decorator that makes one from a function."""
 
+import copy
 import functools
 import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from types import MethodType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import clean, from_json, to_json
+from noeta_client.contract.text import clean, from_json
 from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.kernel.task.effects import Retry, check_retry, unknown_text
 from noeta_server.kernel.task.waits import added_words
+from noeta_server.sdk import functions, values
 from noeta_server.sdk.approval import ApprovalRule, Predicate
 from noeta_server.sdk.context import ToolContext
-from noeta_server.sdk.signature import read_signature
+from noeta_server.sdk.signature import Signature
 from noeta_server.threads import in_thread
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
+S = TypeVar("S")
 
 # What every provider accepts.
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -95,6 +111,11 @@ class Tool(ABC):
                     f"{name!r} cannot name a tool: use 1 to 64 ASCII letters, digits, _ or -, "
                     "as in @tool(name='look_up')"
                 )
+        for option, flag in (("retry_safe", retry_safe), ("read_only", read_only), ("deferred", deferred)):
+            if not isinstance(flag, bool):
+                raise TypeError(f"tool {spec.name!r}: {option} must be True or False, not {flag!r}")
+        if isinstance(timeout, bool) or not isinstance(timeout, int | float | None):
+            raise TypeError(f"tool {spec.name!r}: timeout must be a number of seconds, not {timeout!r}")
         if timeout is not None and not timeout > 0:
             raise ValueError(f"tool {spec.name!r}: timeout must be above 0 seconds, not {timeout}")
         check_retry(retry, f"tool {spec.name!r}")
@@ -118,7 +139,7 @@ class Tool(ABC):
 
     def parse(self, input_json: str) -> Any:
         """The arguments for `run` and `preview`, or BadArguments. By default, any JSON object as a dict."""
-        return self._decode(_OBJECT, input_json)
+        return self._decode(_OBJECT.decode, input_json)
 
     @abstractmethod
     async def run(self, ctx: ToolContext, arguments: Any) -> object:
@@ -144,10 +165,10 @@ class Tool(ABC):
         reports = (child.answer or child.error or "The task ended with no answer." for child in settled)
         return ToolOutput("\n\n".join(reports), failed)
 
-    def _decode(self, decoder: "msgspec.json.Decoder[Any]", input_json: str) -> Any:
+    def _decode(self, decode: Callable[[str], dict[str, Any]], input_json: str) -> dict[str, Any]:
         try:
-            return decoder.decode(input_json or "{}")
-        except msgspec.DecodeError as error:
+            return decode(input_json or "{}")
+        except ValueError as error:
             raise BadArguments(f"Invalid arguments for {self.name}: {error}") from None
 
 
@@ -155,16 +176,16 @@ class FunctionTool(Tool, Generic[P, R]):
     """What `@tool` makes. Calling it calls the function."""
 
     def __init__(self, function: Callable[P, R], name: str | None = None, **options: Unpack[Options]) -> None:
-        if not inspect.isroutine(function):
+        if not inspect.isroutine(functions.unwrap(function, (), {})[0]):
             raise TypeError(
                 f"@tool takes a function, not {function!r}; options are keywords, as in @tool(name='look_up')"
             )
-        signature = read_signature(function)
+        signature = Signature(function)
         functools.update_wrapper(self, function)
-        name = function.__name__ if name is None else name
+        name = signature.inner.__name__ if name is None else name
         super().__init__(ToolSpec(name, signature.description, signature.schema_json), **options)
         self.function: Callable[..., Any] = function
-        self._decoder = msgspec.json.Decoder(signature.arguments)
+        self._signature = signature
         self._takes_context = signature.takes_context
         self._is_async = inspect.iscoroutinefunction(function)
 
@@ -172,19 +193,42 @@ class FunctionTool(Tool, Generic[P, R]):
         result: R = self.function(*args, **kwargs)
         return result
 
+    if TYPE_CHECKING:
+        # A type checker cannot tell that `tool` makes a MethodTool of a method.
+        @overload
+        def __get__(self, instance: None, owner: type, /) -> Self: ...
+        @overload
+        def __get__(
+            self: "FunctionTool[Concatenate[S, Q], R]", instance: S, owner: type, /
+        ) -> "FunctionTool[Q, R]": ...
+        @overload
+        def __get__(self, instance: object, owner: type, /) -> Self: ...
+        def __get__(self, instance: Any, owner: Any, /) -> Any: ...
+
     def parse(self, input_json: str) -> dict[str, Any]:
-        return msgspec.structs.asdict(self._decode(self._decoder, input_json))
+        return self._decode(self._signature.decode, input_json)
 
     async def run(self, ctx: ToolContext, arguments: dict[str, Any]) -> object:
         first = (ctx,) if self._takes_context else ()
         try:
             if self._is_async:
-                return await self.function(*first, **arguments)
-            result = await in_thread(functools.partial(self.function, *first, **arguments))
-            # A plain decorator around an async function hands back its coroutine.
-            return await result if inspect.isawaitable(result) else result
+                return await values.finished(self.function(*first, **arguments))
+            call = functools.partial(self.function, *first, **arguments)
+            return await values.finished(await in_thread(lambda: values.call_and_drain(call)))
         except SystemExit as error:
             raise ToolError(f"{self.name} tried to exit the process: {error.code}") from None
+
+
+class MethodTool(FunctionTool[P, R]):
+    """What `@tool` makes of a method. Each instance of the class has it as a tool of its own."""
+
+    def __get__(self, instance: Any, owner: Any = None, /) -> Any:
+        if instance is None:
+            return self
+        bound: Any = copy.copy(self)
+        bound.__class__ = FunctionTool
+        bound.function = bound.__wrapped__ = MethodType(self.function, instance)
+        return bound
 
 
 @overload
@@ -203,8 +247,8 @@ def tool(
     A first parameter of type ToolContext is filled in by the runner. See `Tool` for the options.
     """
     if function is None:
-        return functools.partial(FunctionTool, name=name, **options)
-    return FunctionTool(function, name, **options)
+        return functools.partial(tool, name=name, **options)
+    return (MethodTool if functions.needs_instance(function) else FunctionTool)(function, name, **options)
 
 
 def to_blocks(value: object) -> list[pb.Block]:
@@ -217,7 +261,4 @@ def to_blocks(value: object) -> list[pb.Block]:
         return [value]
     if isinstance(value, list) and value and all(isinstance(item, pb.Block) for item in value):
         return value
-    try:
-        return [pb.Block(text=to_json(value))]
-    except (TypeError, RecursionError) as error:
-        raise ToolError(f"The tool ran, but its result cannot be written as JSON: {error}") from None
+    return [pb.Block(text=values.shown(value))]

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from noeta_client import v1 as pb
-from noeta_server.sdk.tool import BadArguments, ToolError, to_blocks, tool
+from noeta_server.sdk.tool import BadArguments, to_blocks, tool
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -156,8 +156,3 @@ def test_misplaced_options_are_refused():
 )
 def test_results_become_content(value, texts):
     assert [block.text for block in to_blocks(value)] == texts
-
-
-def test_a_result_with_no_json_form_says_that_the_tool_ran():
-    with pytest.raises(ToolError, match="The tool ran"):
-        to_blocks(object())

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from noeta_client import v1 as pb
+from noeta_client.contract.text import to_json
 from noeta_server.kernel.agent.reducers import Folding, Reducer
 from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.kernel.agent.state import AgentState
@@ -47,6 +48,8 @@ class LoadedAgent:
         # A prompt that is a function is recorded later, by its plugin.
         self._own_prompt = {"system": agent.prompt} if isinstance(agent.prompt, str) else {}
         self.prompts |= self._own_prompt
+        self.output_type = agent.output_type if (schema := agent.output_schema()) is not None else None
+        self.output_schema_json = "" if schema is None else to_json(schema)
         self._specs = self._select(())
         self.pins = Pins(agent.name, self.models[0], self._listed, plugins)
         self._prompts_event = events.core(prompts=pb.Prompts(texts=self._own_prompt))

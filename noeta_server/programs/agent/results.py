@@ -15,6 +15,7 @@ from noeta_server.kernel.task.waits import requests_opened
 from noeta_server.plugins.results import more, reader
 from noeta_server.runner import user_code
 from noeta_server.runner.effects import Effect
+from noeta_server.sdk import values
 from noeta_server.sdk.context import Park
 from noeta_server.sdk.tool import ToolOutput, to_blocks
 
@@ -75,7 +76,7 @@ async def finished_event(effect: Effect[Any], call: ToolCall, output: ToolOutput
 def _meta_json(meta: object) -> str:
     """Meta is for display, so a fault in it must not cost the result."""
     try:
-        text = user_code.call(lambda: checked_json(to_json(meta)) if meta else "")
+        text = user_code.call(lambda: checked_json(values.shown_json(meta)) if meta else "")
     except Failed as failure:
         return to_json({"dropped": clip(message_of(failure.error), events.ERROR_CHARS)})
     return text if len(text) <= _SIDE_CHARS else to_json({"dropped": f"over {_SIDE_CHARS} characters"})

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent.request import ModelRequest, RequestHasher
@@ -50,6 +51,10 @@ class AgentRun:
     def job_names(self) -> Collection[str]:
         return self.jobs.running.keys()
 
+    @property
+    def output_type(self) -> Any:
+        return self.agent.output_type
+
     def now(self) -> float:
         return self.log.link.now()
 
@@ -69,7 +74,7 @@ class AgentRun:
             system=history.prompts.get("system", ""),
             tools=self.agent.specs(state),
             effort=config.effort,
-            output_schema_json=config.output_schema_json,
+            output_schema_json=config.output_schema_json or self.agent.output_schema_json,
             task_id=state.task_id,
             replies=history.replies,
         )

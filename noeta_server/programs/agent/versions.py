@@ -9,12 +9,13 @@ import inspect
 import linecache
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json, to_json
 from noeta_server.kernel.task import events
 from noeta_server.sdk.agent import Agent
+from noeta_server.sdk.functions import unwrap
 from noeta_server.sdk.model import Model
 from noeta_server.sdk.plugin import Plugin
 from noeta_server.sdk.tool import FunctionTool, Tool
@@ -48,7 +49,9 @@ def agent_version(
         (tool.name, sorted(tool.aliases), bool(tool.approval), tool.retry_safe, tool.read_only, tool.deferred)
         for tool in tools
     ]
-    code: list[Any] = [tool.function if isinstance(tool, FunctionTool) else type(tool) for tool in tools]
+    code: list[Any] = [
+        unwrap(tool.function, (), {})[0] if isinstance(tool, FunctionTool) else type(tool) for tool in tools
+    ]
     code += [base for each in (*agent.plugins, *models) for base in type(each).__mro__]
     code += filter(inspect.isfunction, (agent.prompt, agent.deps, *(tool.approval for tool in tools)))
     parts = [
@@ -60,6 +63,8 @@ def agent_version(
         sorted(settings),
         sorted({_source(each) for each in code if not _is_builtin(each)}),
     ]
+    if (schema := agent.output_schema()) is not None:
+        parts.append([_sorted_json(to_json(schema)), _source(cast(Any, agent.output_type))])
     return _digest(to_json(parts))
 
 

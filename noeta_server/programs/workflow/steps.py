@@ -52,11 +52,14 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
             variable.set(held)
         requests.idempotency_key.set(self._key)
         function = self._step.function
-        value = function() if inspect.iscoroutinefunction(function) else await in_thread(function)
-        value = await value if inspect.isawaitable(value) else value
+        if inspect.iscoroutinefunction(function):
+            value = function()
+        else:
+            value = await in_thread(lambda: values.call_and_drain(function))
+        value = await values.finished(value)
         # From here on the step has had its effect, so a fault must not look like a try to repeat.
         try:
-            return values.encode(value)
+            return values.encode_result(value)
         except Exception as error:
             return _failure(f"{RAN_BUT} its result cannot be written as JSON: {message_of(error)}")
 

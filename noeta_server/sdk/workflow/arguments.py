@@ -1,7 +1,6 @@
 """Telling whether two calls of a step have the same arguments."""
 
 import dataclasses
-import functools
 import hashlib
 import inspect
 import math
@@ -15,6 +14,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from noeta_client.contract import non_finite
+from noeta_server.sdk.functions import resolve
 
 _SHORT_DIGITS = 8
 
@@ -30,16 +30,6 @@ class FunctionInfo(NamedTuple):
 
 _FUNCTIONS: WeakKeyDictionary[object, FunctionInfo] = WeakKeyDictionary()
 _METHODS: WeakKeyDictionary[object, FunctionInfo] = WeakKeyDictionary()
-
-
-def unwrap(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
-    """What a `functools.partial` holds counts among the arguments."""
-    while isinstance(function, functools.partial):
-        args, kwargs = (*function.args, *args), function.keywords | kwargs
-        function = function.func
-    return function, args, kwargs
 
 
 def info_of(function: Callable[..., Any]) -> FunctionInfo:
@@ -64,12 +54,8 @@ def _inspect(function: Callable[..., Any]) -> FunctionInfo:
         and not inspect.isclass(function)
         and signature.return_annotation is not signature.empty
     ):
-        # Only this hint is resolved, since those of the parameters need not be importable.
-        holder = type("Holder", (), {"__annotations__": {"hint": signature.return_annotation}})
         with suppress(Exception):
-            returns = typing.get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))[
-                "hint"
-            ]
+            returns = resolve(signature.return_annotation, function, constraints=False)
     parameters = signature.parameters if signature is not None else {}
     by_position = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters.values())
     return FunctionInfo(name, signature, returns, tuple(parameters) if by_position else None)

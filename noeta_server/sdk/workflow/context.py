@@ -4,44 +4,56 @@ import contextvars
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, TypeVar, overload
 
 from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import WAVE_TASKS
 from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, from_json, to_json
+from noeta_client.typed.reader import reader_of
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Retry, check_retry
 from noeta_server.kernel.task.scope import Scope
 from noeta_server.kernel.workflow.state import NOTICE_KIND
-from noeta_server.sdk import values
-from noeta_server.sdk.names import Named, check_name
+from noeta_server.sdk import functions, values
+from noeta_server.sdk.names import Typed, check_name
 from noeta_server.sdk.workflow import arguments, requests
 from noeta_server.sdk.workflow.requests import Engine, Request, Wait
-from noeta_server.sdk.workflow.results import Approval, TaskResult, WaveResults
+from noeta_server.sdk.workflow.results import Approval, Output, TaskResult, WaveFailed, WaveResults
+
+T = TypeVar("T")
+Input = TypeVar("Input")
 
 _PROMPT_CHARS = 2_000
 _STEP_OPTIONS = ("read_only", "retry_safe", "retry", "step_key", "timeout")
 
 
-class Task(Coroutine[Any, Any, TaskResult]):
+class Task(Coroutine[Any, Any, TaskResult[Output]]):
     """A task to put in a wave. It is also a coroutine, which runs the task alone and gives its result."""
 
-    def __init__(self, engine: Engine, planned: pb.PlannedTask, must_succeed: bool) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        planned: pb.PlannedTask,
+        must_succeed: bool,
+        read_answer: Callable[[str], Output],
+    ) -> None:
+        self.read_answer = read_answer
         self._engine, self.planned, self._must_succeed = engine, planned, must_succeed
 
     @functools.cached_property
-    def _alone(self) -> Generator[Any, Any, TaskResult]:
+    def _alone(self) -> Generator[Any, Any, TaskResult[Output]]:
         return self.__await__()
 
-    def __await__(self) -> Generator[Any, Any, TaskResult]:
+    def __await__(self) -> Generator[Any, Any, TaskResult[Output]]:
         plan = _plan(self.planned.agent, [self.planned], pb.WavePolicy(collect=True))
         plan.opening.must_succeed = self._must_succeed
         results: WaveResults = yield from self._engine.call(plan).__await__()
+        results[0].read_with(self.read_answer)
         return results[0]
 
     def send(self, value: Any, /) -> Any:
@@ -116,6 +128,12 @@ class WorkflowContext:
         check_bytes(len(text.encode()), "the input of continue_as_new")
         raise requests.ContinueAsNew(text)
 
+    @overload
+    async def step(
+        self, name: str, function: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
+    ) -> T: ...
+    @overload
+    async def step(self, name: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
     async def step(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a def or async def once, and return its result as the type it declares. Raises StepFailed.
 
@@ -131,7 +149,7 @@ class WorkflowContext:
             raise TypeError(
                 f"step {name!r} needs the function itself and then its arguments, not {function!r}"
             )
-        inner, all_args, held = arguments.unwrap(function, args, {})
+        inner, all_args, held = functions.unwrap(function, args, {})
         info = arguments.info_of(inner)
         plain = {key: value for key, value in kwargs.items() if key not in _STEP_OPTIONS}
         options = _take_options(info, len(all_args), held, kwargs) if len(plain) < len(kwargs) else {}
@@ -153,12 +171,30 @@ class WorkflowContext:
         if info.returns is not Any:
             # A wrong annotation must not cost the result of an effect that has happened.
             with suppress(Exception):
-                return values.decode(text, info.returns)
+                return reader_of(info.returns, recorded=True).decode(text, by_name=True)
         return from_json(text)
 
+    @overload
     def task(
         self,
-        agent: Named | str,
+        agent: Typed[Input, T],
+        input: Input,
+        *,
+        config: Mapping[str, Any] | None = None,
+        on_failure: Literal["fail", "collect"] = "fail",
+    ) -> Task[T]: ...
+    @overload
+    def task(
+        self,
+        agent: str,
+        input: object,
+        *,
+        config: Mapping[str, Any] | None = None,
+        on_failure: Literal["fail", "collect"] = "fail",
+    ) -> Task[str]: ...
+    def task(
+        self,
+        agent: Typed[Any, Any] | str,
         input: object,
         *,
         config: Mapping[str, Any] | None = None,
@@ -171,25 +207,26 @@ class WorkflowContext:
         name = agent if isinstance(agent, str) else agent.name
         check_name(name)
         _check_on_failure(on_failure)
-        if not (text := values.as_text(input)).strip():
+        text: str = getattr(agent, "write_input", values.as_text)(input)
+        if not text.strip():
             raise ValueError(f"a task for {name} needs some input, not {input!r}")
         planned = pb.PlannedTask(
             agent=name, input=text, config=codec.from_builtins(config, pb.TaskConfig) if config else None
         )
         check_bytes(planned.ByteSize(), f"the task for {name}")
-        return Task(self._engine, planned, on_failure == "fail")
+        return Task(self._engine, planned, on_failure == "fail", getattr(agent, "read_answer", str))
 
     async def wave(
         self,
         name: str,
-        tasks: Iterable[Task],
+        tasks: Iterable[Task[T]],
         *,
         on_failure: Literal["fail", "collect"] = "fail",
         quorum: int | float | None = None,
         concurrency: int | None = None,
         deadline: float | None = None,
         retries: int = 0,
-    ) -> WaveResults:
+    ) -> WaveResults[T]:
         """Run tasks side by side, and return their results in plan order.
 
         Args:
@@ -200,7 +237,8 @@ class WorkflowContext:
             retries: Further attempts for a task that fails, each going on from the last one's log.
         """
         check_name(name)
-        planned = [task.planned for task in islice(tasks, WAVE_TASKS + 1)]
+        listed = list(islice(tasks, WAVE_TASKS + 1))
+        planned = [task.planned for task in listed]
         if len(planned) > WAVE_TASKS:
             raise ValueError(f"wave {name!r} has over {WAVE_TASKS:,} tasks, which is the limit; split it")
         _check_on_failure(on_failure)
@@ -217,8 +255,17 @@ class WorkflowContext:
             retries=retries,
             deadline_seconds=deadline and _seconds(deadline, "deadline"),
         )
-        results: WaveResults = await self._engine.call(_plan(name, planned, policy))
-        return results
+        try:
+            return _typed(await self._engine.call(_plan(name, planned, policy)), listed)
+        except WaveFailed as failure:
+            _typed(failure.results, listed)
+            raise
+
+
+def _typed(results: WaveResults, tasks: Sequence[Task[T]]) -> WaveResults[T]:
+    for result, task in zip(results, tasks, strict=False):
+        result.read_with(task.read_answer)
+    return results
 
 
 def sleep_request(seconds: float) -> Request:

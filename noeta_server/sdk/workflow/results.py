@@ -1,13 +1,19 @@
 """What a workflow's calls return and raise."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from noeta_client import v1 as pb
 
+Output = TypeVar("Output", default=Any, covariant=True)
+
 
 @dataclass(frozen=True)
-class TaskResult:
+class TaskResult(Generic[Output]):
     # Of its last attempt; empty if it never started.
     task_id: str
     # "done", "failed" or "cancelled".
@@ -16,11 +22,22 @@ class TaskResult:
     error: str = ""
     attempts: int = 0
 
+    def read_with(self, read_answer: Callable[[str], object]) -> None:
+        # This is no field, because the fields count when a result is an argument of a step.
+        object.__setattr__(self, "_read_answer", read_answer)
 
-class WaveResults(list[TaskResult]):
+    @cached_property
+    def output(self) -> Output:
+        """The answer as the agent's `output_type` or the workflow's return type. Raises TaskFailed."""
+        if self.status != "done":
+            raise TaskFailed(f"task {self.task_id} ended {self.status}, with no output: {self.error}", self)
+        return cast(Output, getattr(self, "_read_answer", str)(self.answer))
+
+
+class WaveResults(list[TaskResult[Output]]):
     """One result for each task, in plan order."""
 
-    def __init__(self, results: Iterable[TaskResult], coverage: pb.Coverage) -> None:
+    def __init__(self, results: Iterable[TaskResult[Output]], coverage: pb.Coverage) -> None:
         super().__init__(results)
         self.coverage = coverage
 

@@ -60,7 +60,6 @@ def converse(client, host):
         (lambda ctx: call("act"), "each of its blocks must be"),
         (lambda ctx: [pb.Block(text="")] * 900_000, "too many blocks"),
         (lambda ctx: ctx.wait_for(7), "cannot be used"),
-        (lambda ctx: Hostile(), "cannot be written as JSON"),
     ],
 )
 async def test_a_result_that_cannot_be_kept_becomes_an_error(converse, make, words):
