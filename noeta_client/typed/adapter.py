@@ -48,8 +48,8 @@ class Adapter:
             raise TypeError(error.message.partition(". ")[0]) from None
 
     def decode(self, text: str, path: str, *, by_name: bool = False) -> Any:
-        # This refuses what is not one JSON value, and NaN, which pydantic would accept.
-        msgspec.json.decode(text, type=msgspec.Raw)
+        # This refuses what is not one JSON value, and NaN or 1e999, which pydantic would accept.
+        msgspec.json.decode(text)
         names: dict[str, Any] = {"by_name": True, "by_alias": False} if by_name else {}
         try:
             return self._adapter.validate_json(f"[{text}]", **names)[0]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 import msgspec
 
 from noeta_client.contract.text import to_json
-from noeta_client.typed import hints
+from noeta_client.typed import hints, records
 from noeta_client.typed.schemas import Schema
 
 if TYPE_CHECKING:
@@ -17,53 +17,57 @@ if TYPE_CHECKING:
 class Reader:
     """Raises TypeError for a type that JSON cannot give, or with a constraint that would be ignored.
 
-    Types that msgspec reads in full are left to it: it is faster, and its schemas are those that open tasks
-    have recorded. Dataclasses and TypedDicts go to pydantic even so, because msgspec cannot refuse their
-    unknown fields and leaves their defaults out of `vars()`.
+    Types that msgspec reads in full are left to it: it is faster, it keeps every digit of a Decimal, and its
+    schemas are those that open tasks have recorded. All others go to pydantic.
 
-    Args:
-        forbid_unknown: Refuse unknown fields of dataclasses and TypedDicts.
-        recorded: The text is one that a log holds, with every field written out. Msgspec then reads
-            dataclasses too, because it also restores the fields that `__init__` does not take.
+    `forbid_unknown` has pydantic refuse unknown fields of dataclasses and TypedDicts, as `complete` does.
     """
 
-    def __init__(self, hint: Any, *, forbid_unknown: bool = False, recorded: bool = False) -> None:
+    def __init__(self, hint: Any, *, forbid_unknown: bool = False) -> None:
         self.hint = hint
-        self.adapter: Adapter | None = None
+        self._adapter: Adapter | None = None
         try:
             self.suits_msgspec = hints.suits_msgspec(hint)
-            if self.suits_msgspec and (recorded or not any(map(hints.is_record, hints.parts(hint)))):
-                self._decoder = msgspec.json.Decoder(hint)
+            # Whether msgspec's own decoder leaves nothing for `complete` to do.
+            self.is_plain = self.suits_msgspec and not any(map(hints.is_record, hints.parts(hint)))
+            if self.suits_msgspec:
+                self._decoder, self._kind = msgspec.json.Decoder(hint), msgspec.inspect.type_info(hint)
             else:
                 from noeta_client.typed import adapter
 
-                self.adapter = adapter.Adapter(hint, forbid_unknown=forbid_unknown)
+                self._adapter = adapter.Adapter(hint, forbid_unknown=forbid_unknown)
         except NameError as error:
             raise TypeError(f"{error}; define or import it at the top level of the module") from None
 
     def decode(self, text: str, *, path: str = "$", by_name: bool = False) -> Any:
         """Raises ValueError with the reason. `by_name` says that the text has field names, not aliases."""
-        if self.adapter is None:
-            return self._decoder.decode(text)
-        return self.adapter.decode(text, path, by_name=by_name)
+        if self._adapter is not None:
+            return self._adapter.decode(text, path, by_name=by_name)
+        value = self._decoder.decode(text)
+        if not self.is_plain:
+            records.store_defaults(value, set())
+        return value
+
+    def complete(self, value: Any, given: Any, path: str) -> None:
+        """Finish a value that msgspec has read from the plain JSON `given`."""
+        records.refuse_unknown_fields(given, self._kind, path)
+        records.store_defaults(value, set())
 
     def schema(self) -> Schema:
-        if self.adapter is None or self.suits_msgspec:
-            return msgspec.json.schema(self.hint)
-        return self.adapter.schema()
+        return msgspec.json.schema(self.hint) if self._adapter is None else self._adapter.schema()
 
 
-def reader_of(hint: Any, *, recorded: bool = False) -> Reader:
+def reader_of(hint: Any) -> Reader:
     try:
         hash(hint)
     except TypeError:
-        return Reader(hint, recorded=recorded)
-    return _cached_reader(hint, recorded)
+        return Reader(hint)
+    return _cached_reader(hint)
 
 
 @lru_cache(maxsize=1024)
-def _cached_reader(hint: Any, recorded: bool) -> Reader:
-    return Reader(hint, recorded=recorded)
+def _cached_reader(hint: Any) -> Reader:
+    return Reader(hint)
 
 
 def is_text(hint: Any) -> bool:

@@ -115,14 +115,20 @@ class Signature:
             _Argument(each, self.inner, notes.get(each.name)) for each in parameters[self.takes_context :]
         ]
         self.schema_json = to_json(_schema(arguments))
+        self.names = [each.name for each in arguments]
         # These are kept as raw JSON at first, and then given to pydantic.
-        self._adapted = [each for each in arguments if each.reader.adapter]
-        fields = [each.field(msgspec.Raw if each.reader.adapter else each.reader.hint) for each in arguments]
+        self._adapted = [each for each in arguments if not each.reader.suits_msgspec]
+        self._with_records = [each for each in arguments if each.reader.suits_msgspec and not each.reader.is_plain]
+        fields = [each.field(msgspec.Raw if each in self._adapted else each.reader.hint) for each in arguments]
         self._decoder = msgspec.json.Decoder(_struct(fields))
 
     def decode(self, text: str) -> dict[str, Any]:
         """The arguments by parameter. Raises ValueError if they do not fit."""
         arguments = msgspec.structs.asdict(self._decoder.decode(text))
+        if self._with_records:
+            given = from_json(text)
+            for each in self._with_records:
+                each.reader.complete(arguments[each.name], given.get(each.key), f"$.{each.key}")
         for each in self._adapted:
             if isinstance(raw := arguments[each.name], msgspec.Raw):
                 arguments[each.name] = each.reader.decode(bytes(raw).decode(), path=f"$.{each.key}")

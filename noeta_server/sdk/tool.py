@@ -123,7 +123,7 @@ class Tool(ABC):
         self.spec = spec
         self.approval = approval
         self._approval_rule = (
-            ApprovalRule(approval, spec.name, from_json(spec.schema_json, {}).get("properties", ()))
+            ApprovalRule(approval, spec.name, self._argument_names())
             if callable(approval)
             else None
         )
@@ -165,6 +165,9 @@ class Tool(ABC):
         reports = (child.answer or child.error or "The task ended with no answer." for child in settled)
         return ToolOutput("\n\n".join(reports), failed)
 
+    def _argument_names(self) -> Collection[str]:
+        return list(from_json(self.spec.schema_json, {}).get("properties", ()))
+
     def _decode(self, decode: Callable[[str], dict[str, Any]], input_json: str) -> dict[str, Any]:
         try:
             return decode(input_json or "{}")
@@ -183,9 +186,9 @@ class FunctionTool(Tool, Generic[P, R]):
         signature = Signature(function)
         functools.update_wrapper(self, function)
         name = signature.inner.__name__ if name is None else name
+        self._signature = signature
         super().__init__(ToolSpec(name, signature.description, signature.schema_json), **options)
         self.function: Callable[..., Any] = function
-        self._signature = signature
         self._takes_context = signature.takes_context
         self._is_async = inspect.iscoroutinefunction(function)
 
@@ -204,6 +207,10 @@ class FunctionTool(Tool, Generic[P, R]):
         @overload
         def __get__(self, instance: object, owner: type, /) -> Self: ...
         def __get__(self, instance: Any, owner: Any, /) -> Any: ...
+
+    def _argument_names(self) -> Collection[str]:
+        # The schema has a parameter's alias in place of its name.
+        return self._signature.names
 
     def parse(self, input_json: str) -> dict[str, Any]:
         return self._decode(self._signature.decode, input_json)

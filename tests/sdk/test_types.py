@@ -100,6 +100,7 @@ def taking(hint):
             [{}, {"size": 6}, {"size": 1, "x": 1}, {"size": 1, "item": {"count": 0}}],
         ),
         (Loose, {"day": "2020-01-02"}, {"day": datetime.date(2020, 1, 2)}, [{"day": "soon"}]),
+        (dict[str, list[Address | None]], {"a": [None]}, {"a": [None]}, [{"a": [{"city": "b", "x": 1}]}]),
         (Loose, {}, {}, [{"x": 1}]),
         (
             Tree,
@@ -129,8 +130,13 @@ def test_a_dataclass_argument_holds_its_defaults():
     assert vars(taking(Address).parse('{"value": {"city": "a"}}')["value"]) == {"city": "a", "floor": 0}
 
 
+def test_a_number_in_a_dataclass_keeps_every_digit():
+    price, digits = dataclasses.make_dataclass("Price", [("amount", Decimal)]), "12345678901234567890.10"
+    assert str(taking(price).parse(f'{{"value": {{"amount": {digits}}}}}')["value"].amount) == digits
+
+
 def test_a_field_gives_a_parameter_its_default_alias_and_bounds():
-    @tool
+    @tool(approval=lambda to: to == "a")
     def pay(
         to: str = Field(alias="payee", description="Who"),
         cents: int = Field(100, le=500),
@@ -142,6 +148,7 @@ def test_a_field_gives_a_parameter_its_default_alias_and_bounds():
     assert schema["required"] == ["payee"] and schema["properties"]["payee"]["description"] == "Who"
     assert schema["properties"]["cents"] == {"type": "integer", "default": 100, "maximum": 500}
     assert pay.parse('{"payee": "a"}') == {"to": "a", "cents": 100, "tags": [], "file": Path("a")}
+    assert [bool(pay.approval_prompt(None, pay.parse(json.dumps({"payee": to})))) for to in "ab"] == [True, False]
     with pytest.raises(BadArguments, match="500"):
         pay.parse('{"payee": "a", "cents": 501}')
 

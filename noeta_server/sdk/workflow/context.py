@@ -171,7 +171,7 @@ class WorkflowContext:
         if info.returns is not Any:
             # A wrong annotation must not cost the result of an effect that has happened.
             with suppress(Exception):
-                return reader_of(info.returns, recorded=True).decode(text, by_name=True)
+                return reader_of(info.returns).decode(text, by_name=True)
         return from_json(text)
 
     @overload

@@ -68,7 +68,7 @@ class Workflow(Generic[Input, Output]):
             hint = functions.resolve(parameter.annotation, self._function)
             if is_field(parameter.default):
                 hint = Annotated[hint, parameter.default]
-            return None if hint is str else Reader(hint, recorded=True)
+            return None if hint is str else Reader(hint)
         except (TypeError, NameError) as error:
             raise TypeError(f"the input type of workflow {self.name} cannot be used: {error}") from None
 
@@ -93,7 +93,7 @@ class Workflow(Generic[Input, Output]):
         try:
             given = reader.decode(to_json(_filled(parse_exactly(text), parse_exactly(earlier_json))))
         except ValueError:
-            if reader.adapter is None:
+            if reader.suits_msgspec:
                 raise
             # A pydantic model may refuse what it wrote itself, such as a default that it never validated.
             given = reader.decode(text)
