@@ -118,8 +118,12 @@ class Signature:
         self.names = [each.name for each in arguments]
         # These are kept as raw JSON at first, and then given to pydantic.
         self._adapted = [each for each in arguments if not each.reader.suits_msgspec]
-        self._with_records = [each for each in arguments if each.reader.suits_msgspec and not each.reader.is_plain]
-        fields = [each.field(msgspec.Raw if each in self._adapted else each.reader.hint) for each in arguments]
+        self._with_records = [
+            each for each in arguments if each.reader.suits_msgspec and not each.reader.is_plain
+        ]
+        fields = [
+            each.field(msgspec.Raw if each in self._adapted else each.reader.hint) for each in arguments
+        ]
         self._decoder = msgspec.json.Decoder(_struct(fields))
 
     def decode(self, text: str) -> dict[str, Any]:

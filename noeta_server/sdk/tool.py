@@ -123,9 +123,7 @@ class Tool(ABC):
         self.spec = spec
         self.approval = approval
         self._approval_rule = (
-            ApprovalRule(approval, spec.name, self._argument_names())
-            if callable(approval)
-            else None
+            ApprovalRule(approval, spec.name, self._argument_names()) if callable(approval) else None
         )
         self.retry_safe = retry_safe
         self.read_only = read_only

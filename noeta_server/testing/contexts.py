@@ -55,6 +55,10 @@ class _Backend:
     def cwd(self) -> Path:
         return self.workspace
 
+    @property
+    def output_type(self) -> None:
+        return None
+
     def now(self) -> float:
         return self._now
 

@@ -148,7 +148,10 @@ def test_a_field_gives_a_parameter_its_default_alias_and_bounds():
     assert schema["required"] == ["payee"] and schema["properties"]["payee"]["description"] == "Who"
     assert schema["properties"]["cents"] == {"type": "integer", "default": 100, "maximum": 500}
     assert pay.parse('{"payee": "a"}') == {"to": "a", "cents": 100, "tags": [], "file": Path("a")}
-    assert [bool(pay.approval_prompt(None, pay.parse(json.dumps({"payee": to})))) for to in "ab"] == [True, False]
+    assert [bool(pay.approval_prompt(None, pay.parse(json.dumps({"payee": to})))) for to in "ab"] == [
+        True,
+        False,
+    ]
     with pytest.raises(BadArguments, match="500"):
         pay.parse('{"payee": "a", "cents": 501}')
 
