@@ -26,6 +26,8 @@ class Started(msgspec.Struct):
     address: str = ""
     agents: list[str] = []
     error: str = ""
+    # The files and prompt folders of its app, if the parent is to watch them.
+    sources: list[str] = []
 
 
 class Child:
@@ -55,22 +57,33 @@ class Child:
 
     def started(self) -> Started:
         """Wait until the child serves, or raise the reason that it cannot."""
-        with self._lifeline.makefile("rb") as reports:
-            line = reports.readline()
-        if not line:
-            self.process.wait()
+        report = self._read_report()
+        if report is None:
             raise self.death()
-        report = msgspec.json.decode(line, type=Started)
         if report.error:
             raise ChildProcessError(report.error)
         return report
 
-    def death(self) -> ChildProcessError:
+    def report(self) -> Started:
+        """As `started`, but the reason is returned as the report's `error`."""
+        return self._read_report() or Started(error=f"the {self._name} {self.ending()}")
+
+    def _read_report(self) -> Started | None:
+        with self._lifeline.makefile("rb") as reports:
+            line = reports.readline()
+        if not line:
+            self.process.wait()
+            return None
+        return msgspec.json.decode(line, type=Started)
+
+    def ending(self) -> str:
         code = self.process.returncode
-        how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+        return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+    def death(self) -> ChildProcessError:
         where = f"see {self._log}, then " if self._log else ""
         return ChildProcessError(
-            f"the {self._name} {how}; {where}run the command again: no recorded step is lost"
+            f"the {self._name} {self.ending()}; {where}run the command again: no recorded step is lost"
         )
 
     def __enter__(self) -> Self:

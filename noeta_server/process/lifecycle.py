@@ -51,6 +51,8 @@ class Lifecycle:
         self._metrics, self.log_format = metrics, log_format
         self.stopping = asyncio.Event()
         self._lifeline = None if lifeline is None else Lifeline(lifeline)
+        # They go to the parent with the report of this server's start.
+        self.sources: list[str] = []
         self._is_ready = False
         self._server: asyncio.Task[None] | None = None
         self._stop_due = threading.Event()
@@ -110,7 +112,7 @@ class Lifecycle:
         self._loop.call_later(_COLLECT_S, self._collect)
         self._is_ready = True
         if self._lifeline:
-            self._lifeline.report(Started(address, list(agents)))
+            self._lifeline.report(Started(address, list(agents), sources=self.sources))
         elif line:
             self._output.write(line)
 
@@ -158,7 +160,7 @@ class Lifecycle:
     def _report_failure(self, message: str) -> None:
         if self._lifeline and not self._is_ready:
             with suppress(ConnectionError):
-                self._lifeline.report(Started(error=message))
+                self._lifeline.report(Started(error=message, sources=self.sources))
         elif self.log_format == "json":
             log.error("%s", message)
         else:

@@ -11,10 +11,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from noeta_client.connection import Target
-from noeta_server.process.children import Child
+from noeta_server.process.children import Child, Started
 from noeta_server.process.console_links import console_address, console_link
 from noeta_server.process.lifecycle import Lifecycle, log
 from noeta_server.process.local import wait_until_unused
+from noeta_server.process.sources import noting_sources
 from noeta_server.telemetry.tracing import traced_as_configured
 from noeta_server.web import RunningWeb, serve_http
 
@@ -69,9 +70,17 @@ async def run_store(
 
 def prepare_runner(life: Lifecycle, app: str, settings: "RunnerSettings") -> Coroutine[Any, Any, None]:
     from noeta_server.process.app import load_app
+    from noeta_server.programs.loading import all_hosted
+    from noeta_server.sdk.agent import Agent
 
     life.stop_with_parent()
-    return _run_runner(life, load_app(app), settings)
+    if not settings.reload_id:
+        return _run_runner(life, load_app(app), settings)
+    with noting_sources(life.sources):
+        agents = load_app(app)
+    folders = (each.prompt_dir for each in all_hosted(agents) if isinstance(each, Agent))
+    life.sources += [os.path.realpath(folder) for folder in folders if folder]
+    return _run_runner(life, agents, settings)
 
 
 def prepare_suspects(life: Lifecycle, app: str) -> Coroutine[Any, Any, None]:
@@ -114,22 +123,33 @@ async def _run_runner(
 
 
 async def run_store_and_runner(
-    life: Lifecycle, settings: "StoreSettings", http: str | None, runner_arguments: Sequence[str]
+    life: Lifecycle, settings: "StoreSettings", http: str | None, flags: Sequence[str], app: str, reload: bool
 ) -> None:
     """Run the store here and the runner as a child process. The store stays up while the runner drains."""
     async with _store_and_web(settings, http) as (store, web):
         env = {**os.environ, "NOETA_STORE": store.address, "NOETA_TOKEN": store.token}
-        runner = Child(["runner", *runner_arguments], env)
-        try:
-            started = await asyncio.to_thread(runner.started)
-            names = ", ".join(started.agents)
-            line = f"noeta ready on {store.address} with a runner on {started.address} hosting {names}"
+        arguments = [*flags, "--", app]
+
+        async def announce(started: Started | None) -> None:
+            line = f"noeta ready on {store.address} with no runner yet"
+            if started:
+                names = ", ".join(started.agents)
+                line = f"noeta ready on {store.address} with a runner on {started.address} hosting {names}"
             if web and life.log_format == "json":
                 # JSON logs are usually collected and read by others, so they get no sign-in link.
                 log.info("console on %s; `noeta console` prints a link that signs in", web.url)
             elif web:
                 line += f"\n{await console_link(web, store, settings.mesh)}"
             life.ready(line, store.address)
+
+        if reload:
+            from noeta_server.process.reloading import Reloader
+
+            await Reloader(life, app, arguments, env).run(announce)
+            return
+        runner = Child(["runner", *arguments], env)
+        try:
+            await announce(await asyncio.to_thread(runner.started))
             await _stop_after_runner(life, runner)
         finally:
             runner.process.terminate()

@@ -47,7 +47,7 @@ async def open_claims(
     retry_holds = asyncio.Semaphore(settings.concurrency // 8 + 1)
     environment = Environment(settings, home, settings.workspace.resolve(), Publisher(link), retry_holds)
     programs = await load(stack)
-    name_versions(programs, settings.build)
+    name_versions(programs, settings.build, settings.reload_id)
     return Claims(identity, link, environment, programs, log_type)
 
 

@@ -78,10 +78,13 @@ class Program(ABC, Generic[_State]):
         """A result for each effect that has none, for when the task is ended from outside the program."""
 
 
-def name_versions(programs: Mapping[str, Program[Any]], build: str) -> None:
+def name_versions(programs: Mapping[str, Program[Any]], build: str, reload_id: str = "") -> None:
     """A build's name, if there is one, takes the place of each program's own version."""
     for program in programs.values():
         program.info.version = build or program.info.version
+        # A pinned task could never again find a version that ends in a reload's id.
+        if reload_id and not program.info.pinned:
+            program.info.version += f"+{reload_id}"
 
 
 # Connects what the programs need, until the stack is closed, and returns them by name.

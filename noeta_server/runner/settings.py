@@ -21,6 +21,9 @@ class RunnerSettings:
     queues: Sequence[str] = ("default",)
     # Names the version of every agent and workflow that it hosts, in place of their digests.
     build: str = ""
+    # `noeta serve --reload` draws one for each runner, and it is added to the versions. They are then always
+    # the newest, even after an undo or an edit that no digest covers.
+    reload_id: str = ""
     listen: str = FREE_PORT
     mesh: bool = False
     tls: ServerTls | None = None

@@ -69,6 +69,9 @@ Queues = Annotated[
     list[str] | None,
     Option(metavar="NAME", envvar="NOETA_QUEUE", help="A queue to serve in place of `default`. Repeatable."),
 ]
+Reload = Annotated[
+    bool, Option("--reload", help="For development: restart the runner when the app's files change.")
+]
 LifelineDescriptor = Annotated[int | None, Option(hidden=True)]
 
 
@@ -128,6 +131,7 @@ def serve(
     queue: Queues = None,
     build: Build = None,
     runner_metrics: RunnerMetrics = None,
+    reload: Reload = False,
 ) -> None:
     """Run a store and a runner, as two processes."""
     from noeta_server.process.servers import run_store_and_runner
@@ -145,7 +149,7 @@ def serve(
     life = _lifecycle(None, options.metrics, options.log_format)
     life.run(
         lambda: run_store_and_runner(
-            life, settings, http_address(options.http, options.listen), [*flags, "--", app]
+            life, settings, http_address(options.http, options.listen), flags, app, reload
         )
     )
 
@@ -186,6 +190,7 @@ def runner(
     metrics: RunnerMetrics = None,
     log_format: LogForm = "text",
     suspects: Annotated[bool, Option(hidden=True)] = False,
+    reload_id: Annotated[str, Option(hidden=True)] = "",
 ) -> None:
     """Run the agents of APP. SIGTERM drains the runner; a second signal stops it at once."""
     from noeta_server.process.children import NOETA
@@ -208,6 +213,7 @@ def runner(
         workspace=workspace,
         queues=tuple(queue or ["default"]),
         build=(build or "").strip(),
+        reload_id=reload_id,
         listen=listen,
         concurrency=concurrency,
         mesh=mesh,
