@@ -61,7 +61,7 @@ class _WithheldEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Withheld.Val
     cancelled. An intent that blocks the task is held back only by a cancel of the whole task.
     """
     WITHHELD_UNREAD: _Withheld.ValueType  # 2
-    """The intent ends the task as done, and items are unread."""
+    """The intent ends the task as done, and items are unread. Or it starts a call whose answer is unread."""
     WITHHELD_CHILD_REFUSED: _Withheld.ValueType  # 3
     """A child would pass the depth or spawn cap, or names an unknown agent or history. Also for a hand-off
     to an unknown agent or to a workflow.
@@ -83,7 +83,7 @@ WITHHELD_CANCEL: Withheld.ValueType  # 1
 cancelled. An intent that blocks the task is held back only by a cancel of the whole task.
 """
 WITHHELD_UNREAD: Withheld.ValueType  # 2
-"""The intent ends the task as done, and items are unread."""
+"""The intent ends the task as done, and items are unread. Or it starts a call whose answer is unread."""
 WITHHELD_CHILD_REFUSED: Withheld.ValueType  # 3
 """A child would pass the depth or spawn cap, or names an unknown agent or history. Also for a hand-off
 to an unknown agent or to a workflow.

@@ -92,7 +92,7 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     for target, post in posts:
         inbox.deliver(batch, target, post.body, post.dedupe_key)
     withheld = (
-        _withheld_by_inbox(batch, task, intent[-1]) if intent and task.inbox_seq > task.inbox_taken else None
+        _withheld_by_inbox(batch, task, intent) if intent and task.inbox_seq > task.inbox_taken else None
     )
     if task.budgets and withheld is None:
         withheld = budgets.why_withheld(batch, task, entry)
@@ -157,8 +157,9 @@ def _target(batch: Batch, task: TaskRow, post: pb.NewPost) -> TaskRow | None:
     return target
 
 
-def _withheld_by_inbox(batch: Batch, task: TaskRow, last: pb.Event) -> pb.AppendResult | None:
-    """Return why the task's unread items withhold an intent that ends with this event, if they do."""
+def _withheld_by_inbox(batch: Batch, task: TaskRow, intent: Sequence[pb.Event]) -> pb.AppendResult | None:
+    """Return why the task's unread items withhold an intent, if they do."""
+    last = intent[-1]
     ending = last.task_ended.status
     if ending in (pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED):
         return None
@@ -166,6 +167,10 @@ def _withheld_by_inbox(batch: Batch, task: TaskRow, last: pb.Event) -> pb.Append
         return None
     if task.cancel_seq > task.inbox_taken:
         return pb.AppendResult(withheld=pb.WITHHELD_CANCEL)
+    starting = {event.tool_started.call.id for event in intent if event.HasField("tool_started")}
+    # After an `always`, a call may start with its request still open, so it could overtake an answer.
+    if starting and starting & inbox.calls_with_unread_answers(batch, task):
+        return pb.AppendResult(withheld=pb.WITHHELD_UNREAD)
     return pb.AppendResult(withheld=pb.WITHHELD_UNREAD) if ending == pb.TASK_STATUS_DONE else None
 
 

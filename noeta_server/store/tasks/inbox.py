@@ -10,6 +10,7 @@ from sqlalchemy import func, null, select, update
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, UNREAD_ITEMS
 from noeta_client.contract.text import clip
+from noeta_client.contract.waits import call_id_of
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import inbox, tasks
@@ -37,6 +38,7 @@ _BY_KEY_IN_LINE = Statement(
 _RANGE = (inbox.c.task_key == arg(0), inbox.c.seq > arg(1), inbox.c.seq <= arg(2))
 _SIZES = Statement(select(func.length(inbox.c.payload)).where(*_RANGE).order_by(inbox.c.seq))
 _PAYLOADS = Statement(select(inbox.c.payload).where(*_RANGE).order_by(inbox.c.seq))
+_KEYS = Statement(select(inbox.c.dedupe_key).where(*_RANGE, inbox.c.dedupe_key.is_not(None)))
 _DROP = Statement(update(inbox).values(payload=null()).where(*_RANGE))
 
 
@@ -125,6 +127,11 @@ def read_unread(db: AnyConnection, task: TaskRow) -> Iterator[pb.InboxItem]:
     for after in range(task.inbox_taken, task.inbox_seq, _ITEMS_AT_ONCE):
         for (payload,) in _PAYLOADS.rows(db, task.key, after, min(after + _ITEMS_AT_ONCE, task.inbox_seq)):
             yield pb.InboxItem.FromString(payload)
+
+
+def calls_with_unread_answers(batch: Batch, task: TaskRow) -> set[str]:
+    keys = (row[0].decode() for row in _KEYS.rows(batch.db, task.key, task.inbox_taken, task.inbox_seq))
+    return {call_id_of(key.removeprefix("answer:")) for key in keys if key.startswith("answer:")}
 
 
 def take(batch: Batch, task: TaskRow, through: int) -> None:
