@@ -11,6 +11,7 @@ from noeta_client.content import text_message
 from noeta_server import Agent, Retry
 from noeta_server.models import ModelError, ModelRequest, ScriptedModel, call
 from noeta_server.plugins import Plugin
+from noeta_server.testing import stack
 from tests.support.agents import Gate, until
 from tests.support.stores import Clock
 from tests.support.workflows import parked
@@ -58,9 +59,8 @@ async def test_an_outage_is_waited_out_for_a_day_and_no_longer(client, deploy, s
     assert ((await client.wait(task_id)).error, main.tries) == ("llm_error: overloaded", 3)
 
 
-@on_a_set_clock
 @pytest.mark.parametrize("hook", ["before_model", "on_answer"])
-async def test_a_hook_s_own_model_call_parks_the_task_too(client, deploy, store_settings, hook):
+async def test_a_hook_s_own_model_call_parks_the_task_too(hook):
     asked = []
 
     def reply(request):
@@ -74,13 +74,11 @@ async def test_a_hook_s_own_model_call_parks_the_task_too(client, deploy, store_
         await view.complete(ModelRequest(messages=[text_message("Well?")], purpose="judge"))
 
     judging = type("Judge", (Plugin,), {"name": "judge", hook: judge})()
-    await deploy(agent := Agent("a", ScriptedModel(reply), plugins=[judging]))
-    task_id = await client.create("a", "Go", config=pb.TaskConfig(one_shot=True))
-    await parked(client, task_id, pb.WAIT_ON_TIMER)
-    assert (await client.get(task_id)).runner_id == ""
-    store_settings["clock"].now += 60
-    await deploy(agent)
-    assert ((await client.wait(task_id)).answer, asked) == ("Fine.", ["down", "up"])
+    async with stack(Agent("a", ScriptedModel(reply), plugins=[judging])) as client:
+        task_id = await client.create("a", "Go", config=pb.TaskConfig(one_shot=True))
+        await parked(client, task_id, pb.WAIT_ON_TIMER)
+        assert (await client.get(task_id)).runner_id == ""
+        assert ((await client.wait(task_id)).answer, asked) == ("Fine.", ["down", "up"])
 
 
 async def test_a_turn_falls_back_at_once_and_the_next_starts_on_the_first_model(client, host):

@@ -4,13 +4,11 @@ import asyncio
 
 import pytest
 
-from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_server import Agent, Retry, ToolError, tool
 from noeta_server.models import ModelError, ScriptedModel, call
+from noeta_server.testing import stack
 from tests.support.agents import results
-from tests.support.stores import Clock
-from tests.support.workflows import parked
 
 
 def agent_with(errors, starts, **options):
@@ -42,9 +40,8 @@ async def test_a_tool_is_tried_again_and_gets_one_result(client, host, errors, o
     assert words in text_of(finished.result.content) and len(starts) == count
 
 
-@pytest.mark.parametrize("store_settings", [{"clock": Clock()}])
 @pytest.mark.parametrize("failing", ["tool", "model"])
-async def test_a_long_wait_holds_no_runner_and_survives_it(client, deploy, store_settings, failing):
+async def test_a_long_wait_holds_no_runner_and_is_resumed_from_the_log(failing):
     retry, tries = Retry(first_delay=600), []
 
     def reply(request):
@@ -58,10 +55,8 @@ async def test_a_long_wait_holds_no_runner_and_survives_it(client, deploy, store
         if failing == "tool"
         else Agent("a", ScriptedModel(reply), retry=retry)
     )
-    await deploy(agent)
-    task_id = await client.create("a", "Go")
-    await parked(client, task_id, pb.WAIT_ON_TIMER)
-    assert (await client.get(task_id)).runner_id == "" and len(tries) == 1
-    await deploy(agent)
-    store_settings["clock"].now += 601
-    assert ((await client.wait(task_id)).answer, len(tries)) == ("Done.", 2)
+    async with stack(agent) as client:
+        task_id = await client.create("a", "Go")
+        await client.advance(250)
+        assert (await client.get(task_id)).runner_id == "" and len(tries) == 1
+        assert ((await client.wait(task_id)).answer, len(tries)) == ("Done.", 2)

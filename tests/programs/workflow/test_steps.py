@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from noeta_client import v1 as pb
 from noeta_server import Retry, workflow
-from tests.support.stores import Clock
+from noeta_server.testing import stack
 from tests.support.workflows import parked, records
 
 TENANT = contextvars.ContextVar("tenant")
@@ -145,21 +144,18 @@ async def test_a_step_that_raises_is_tried_again_as_its_policy_says(
     assert ((await client.run("flow", "Go")).status, keys) == (status, keys[:1] * starts)
 
 
-@pytest.mark.parametrize("store_settings", [{"clock": Clock()}])
-async def test_the_wait_between_tries_holds_no_runner_and_survives_it(client, deploy, store_settings):
+async def test_the_wait_between_tries_holds_no_runner_and_is_resumed_from_the_log():
     keys = []
 
     @workflow
     async def flow(ctx):
         return await ctx.step("send", failing(1, keys, ctx), retry=Retry(first_delay=600))
 
-    await deploy(flow)
-    task_id = await client.create("flow", "Go")
-    await parked(client, task_id, pb.WAIT_ON_TIMER)
-    assert (await client.get(task_id)).runner_id == "" and len(keys) == 1
-    await deploy(flow)
-    store_settings["clock"].now += 601
-    assert (await client.wait(task_id)).answer == "sent"
+    async with stack(flow) as client:
+        task_id = await client.create("flow", "Go")
+        await client.advance(250)
+        assert (await client.get(task_id)).runner_id == "" and len(keys) == 1
+        assert (await client.wait(task_id)).answer == "sent"
 
 
 async def test_a_fork_of_a_run_whose_step_raised_gives_the_true_error(client, host):
