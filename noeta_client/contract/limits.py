@@ -31,3 +31,6 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 HEARTBEAT_S = 15.0
 # A context is copied to every child, so it is kept small.
 CONTEXT_BYTES = 64 * 1024
+SECRETS_BYTES = 64 * 1024
+# A shorter secret would match ordinary text, which scrubbing would then damage.
+LEAST_SECRET_CHARS = 8

@@ -12,6 +12,7 @@ from noeta_client.transport.session import FINISH, Cursor, Session, Steps
 
 Config = Mapping[str, Any]
 Context = Mapping[str, Any]
+Secrets = Mapping[str, str]
 
 
 def run(
@@ -22,6 +23,7 @@ def run(
     images: Sequence[pb.Image] = (),
     config: Config | None = None,
     context: Context | None = None,
+    secrets: Secrets | None = None,
     dedupe_key: str | None = None,
     history_from: str | None = None,
     history_through: int | None = None,
@@ -35,6 +37,7 @@ def run(
         agent=agent,
         config=config,
         context=context,
+        secrets=secrets,
         dedupe_key=dedupe_key,
         history_from=history_from,
         history_through=history_through,
@@ -60,6 +63,7 @@ def create(
     images: Sequence[pb.Image] = (),
     config: Config | None = None,
     context: Context | None = None,
+    secrets: Secrets | None = None,
     dedupe_key: str | None = None,
     history_from: str | None = None,
     history_through: int | None = None,
@@ -73,6 +77,7 @@ def create(
         agent=agent,
         config=config,
         context=context,
+        secrets=secrets,
         dedupe_key=dedupe_key,
         history_from=history_from,
         history_through=history_through,
@@ -92,6 +97,7 @@ def fork(
     images: Sequence[pb.Image] = (),
     config: Config | None = None,
     context: Context | None = None,
+    secrets: Secrets | None = None,
     dedupe_key: str | None = None,
     queue: str | None = None,
 ) -> Steps[str]:
@@ -105,6 +111,7 @@ def fork(
         agent=agent,
         config=config,
         context=context,
+        secrets=secrets,
         unset_config=[key for key, value in (config or {}).items() if value is None],
         dedupe_key=dedupe_key,
         queue=queue,
@@ -123,12 +130,20 @@ def send(
     when: Literal["now", "next_turn"] = "next_turn",
     channel: str | None = None,
     context: Context | None = None,
+    secrets: Secrets | None = None,
     dedupe_key: str | None = None,
 ) -> Steps[pb.Accepted]:
     """Send a message. It joins the running turn (`now`) or waits for that turn's end."""
     blobs: list[bytes] = []
     message = requests.message(text, images, blobs)
-    body = {"kind": "message", "message": message, "when": when, "channel": channel, "context": context}
+    body = {
+        "kind": "message",
+        "message": message,
+        "when": when,
+        "channel": channel,
+        "context": context,
+        "secrets": secrets,
+    }
     request = requests.post(task_id, body, dedupe_key)
     yield from _upload(session, blobs)
     return (yield from _accepted(session, session.store.Post, request))

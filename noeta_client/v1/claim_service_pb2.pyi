@@ -558,8 +558,11 @@ class NewSuccessor(_message.Message):
 
     INBOX_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    SECRETS_SEQ_FIELD_NUMBER: _builtins.int
     context_json: _builtins.str
     """The context of the run that it continues."""
+    secrets_seq: _builtins.int
+    """The secrets that it inherits from the appending task, as in GetSecretsRequest."""
     @_builtins.property
     def inbox(self) -> _containers.RepeatedCompositeFieldContainer[_inbox_pb2.InboxBody]:
         """Its inbox, in order: its input, and then the signals that the run had not used."""
@@ -569,12 +572,15 @@ class NewSuccessor(_message.Message):
         *,
         inbox: _abc.Iterable[_inbox_pb2.InboxBody] | None = ...,
         context_json: _builtins.str = ...,
+        secrets_seq: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_secrets_seq", b"_secrets_seq", "secrets_seq", b"secrets_seq"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_json", b"context_json", "inbox", b"inbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_secrets_seq", b"_secrets_seq", "context_json", b"context_json", "inbox", b"inbox", "secrets_seq", b"secrets_seq"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__secrets_seq: _TypeAlias = _typing.Literal["secrets_seq"]  # noqa: Y015
+    _WhichOneofArgType__secrets_seq: _TypeAlias = _typing.Literal["_secrets_seq", b"_secrets_seq"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__secrets_seq) -> _WhichOneofReturnType__secrets_seq | None: ...
 
 Global___NewSuccessor: _TypeAlias = NewSuccessor  # noqa: Y015
 
@@ -596,6 +602,7 @@ class NewChild(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     RETRY_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    SECRETS_SEQ_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Chosen by the runner; it must be new."""
     agent: _builtins.str
@@ -612,6 +619,8 @@ class NewChild(_message.Message):
     """
     context_json: _builtins.str
     """The context of the turn or the run that spawns it."""
+    secrets_seq: _builtins.int
+    """The secrets that it inherits from the appending task, as in GetSecretsRequest."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     @_builtins.property
@@ -629,14 +638,20 @@ class NewChild(_message.Message):
         traceparent: _builtins.str = ...,
         retry: _builtins.bool = ...,
         context_json: _builtins.str = ...,
+        secrets_seq: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "config", b"config", "history_through", b"history_through", "say", b"say"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_secrets_seq", b"_secrets_seq", "config", b"config", "history_through", b"history_through", "say", b"say", "secrets_seq", b"secrets_seq"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "retry", b"retry", "say", b"say", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_secrets_seq", b"_secrets_seq", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "retry", b"retry", "say", b"say", "secrets_seq", b"secrets_seq", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015
+    _WhichOneofReturnType__secrets_seq: _TypeAlias = _typing.Literal["secrets_seq"]  # noqa: Y015
+    _WhichOneofArgType__secrets_seq: _TypeAlias = _typing.Literal["_secrets_seq", b"_secrets_seq"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__history_through) -> _WhichOneofReturnType__history_through | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__secrets_seq) -> _WhichOneofReturnType__secrets_seq | None: ...
 
 Global___NewChild: _TypeAlias = NewChild  # noqa: Y015
 
@@ -1069,3 +1084,71 @@ class GetSnapshotResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetSnapshotResponse: _TypeAlias = GetSnapshotResponse  # noqa: Y015
+
+@_typing.final
+class GetSecretsRequest(_message.Message):
+    """One set of a claimed task's secrets."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    SEQ_FIELD_NUMBER: _builtins.int
+    seq: _builtins.int
+    """The inbox seq of the message that brought them, or 0 for those that the task was created with."""
+    @_builtins.property
+    def lease(self) -> Global___Lease: ...
+    def __init__(
+        self,
+        *,
+        lease: Global___Lease | None = ...,
+        seq: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "seq", b"seq"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSecretsRequest: _TypeAlias = GetSecretsRequest  # noqa: Y015
+
+@_typing.final
+class GetSecretsResponse(_message.Message):
+    """Empty if the store does not have them, as after an import."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SECRETS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["secrets", b"secrets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSecretsResponse: _TypeAlias = GetSecretsResponse  # noqa: Y015

@@ -92,6 +92,11 @@ class ClaimServiceStub:
                 request_serializer=noeta_dot_v1_dot_claim__service__pb2.GetSnapshotRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_claim__service__pb2.GetSnapshotResponse.FromString,
                 _registered_method=True)
+        self.GetSecrets = channel.unary_unary(
+                '/noeta.v1.ClaimService/GetSecrets',
+                request_serializer=noeta_dot_v1_dot_claim__service__pb2.GetSecretsRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_claim__service__pb2.GetSecretsResponse.FromString,
+                _registered_method=True)
 
 
 class ClaimServiceServicer:
@@ -181,6 +186,13 @@ class ClaimServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetSecrets(self, request, context):
+        """Reads secrets of a task. CLAIM_LOST unless the claim is still held.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ClaimServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -238,6 +250,11 @@ def add_ClaimServiceServicer_to_server(servicer, server):
                     servicer.GetSnapshot,
                     request_deserializer=noeta_dot_v1_dot_claim__service__pb2.GetSnapshotRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_claim__service__pb2.GetSnapshotResponse.SerializeToString,
+            ),
+            'GetSecrets': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSecrets,
+                    request_deserializer=noeta_dot_v1_dot_claim__service__pb2.GetSecretsRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_claim__service__pb2.GetSecretsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -540,6 +557,33 @@ class ClaimService:
             '/noeta.v1.ClaimService/GetSnapshot',
             noeta_dot_v1_dot_claim__service__pb2.GetSnapshotRequest.SerializeToString,
             noeta_dot_v1_dot_claim__service__pb2.GetSnapshotResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSecrets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.ClaimService/GetSecrets',
+            noeta_dot_v1_dot_claim__service__pb2.GetSecretsRequest.SerializeToString,
+            noeta_dot_v1_dot_claim__service__pb2.GetSecretsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -65,6 +65,8 @@ class ClaimServiceStub:
     """Replaces a task's snapshot. CLAIM_LOST unless the epoch is still the task's latest."""
     GetSnapshot: _grpc.UnaryStreamMultiCallable[_claim_service_pb2.GetSnapshotRequest, _claim_service_pb2.GetSnapshotResponse]
     """Reads a task's snapshot. The stream is empty if there is none of that version."""
+    GetSecrets: _grpc.UnaryUnaryMultiCallable[_claim_service_pb2.GetSecretsRequest, _claim_service_pb2.GetSecretsResponse]
+    """Reads secrets of a task. CLAIM_LOST unless the claim is still held."""
 
 @_typing.type_check_only
 class ClaimServiceAsyncStub(ClaimServiceStub):
@@ -103,6 +105,8 @@ class ClaimServiceAsyncStub(ClaimServiceStub):
     """Replaces a task's snapshot. CLAIM_LOST unless the epoch is still the task's latest."""
     GetSnapshot: _aio.UnaryStreamMultiCallable[_claim_service_pb2.GetSnapshotRequest, _claim_service_pb2.GetSnapshotResponse]  # type: ignore[assignment]
     """Reads a task's snapshot. The stream is empty if there is none of that version."""
+    GetSecrets: _aio.UnaryUnaryMultiCallable[_claim_service_pb2.GetSecretsRequest, _claim_service_pb2.GetSecretsResponse]  # type: ignore[assignment]
+    """Reads secrets of a task. CLAIM_LOST unless the claim is still held."""
 
 class ClaimServiceServicer(metaclass=_abc_1.ABCMeta):
     """What runners call. Register once; keep one Claim and one WatchInboxes open; Renew every third of a
@@ -204,5 +208,13 @@ class ClaimServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_claim_service_pb2.GetSnapshotResponse], _abc.AsyncIterator[_claim_service_pb2.GetSnapshotResponse]]:
         """Reads a task's snapshot. The stream is empty if there is none of that version."""
+
+    @_abc_1.abstractmethod
+    def GetSecrets(
+        self,
+        request: _claim_service_pb2.GetSecretsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_claim_service_pb2.GetSecretsResponse, _abc.Awaitable[_claim_service_pb2.GetSecretsResponse]]:
+        """Reads secrets of a task. CLAIM_LOST unless the claim is still held."""
 
 def add_ClaimServiceServicer_to_server(servicer: ClaimServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

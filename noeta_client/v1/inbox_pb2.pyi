@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from noeta_client.v1 import blocked_pb2 as _blocked_pb2
 from noeta_client.v1 import content_pb2 as _content_pb2
@@ -175,10 +177,32 @@ class Say(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MESSAGE_FIELD_NUMBER: _builtins.int
     WHEN_FIELD_NUMBER: _builtins.int
     CHANNEL_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
+    HAS_SECRETS_FIELD_NUMBER: _builtins.int
     when: Global___When.ValueType
     channel: _builtins.str
     """The sender's label for where the message was typed, such as "slack"."""
@@ -186,8 +210,17 @@ class Say(_message.Message):
     """A JSON object of at most 64 KiB, for the tools and hooks of this message's turn. The model never sees
     it. When empty, the task's own applies. Messages with different contexts never share a turn.
     """
+    has_secrets: _builtins.bool
+    """Set by the store when it has taken secrets out."""
     @_builtins.property
     def message(self) -> _content_pb2.Message: ...
+    @_builtins.property
+    def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Values for the tools of this message's turn, by name: each at least 8 characters, and 64 KiB in all.
+        The store takes them out and keeps them encrypted, so this is always empty in a log. A message with
+        neither secrets nor a context has the task's own.
+        """
+
     def __init__(
         self,
         *,
@@ -195,10 +228,12 @@ class Say(_message.Message):
         when: Global___When.ValueType = ...,
         channel: _builtins.str = ...,
         context_json: _builtins.str = ...,
+        secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        has_secrets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "context_json", b"context_json", "message", b"message", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "context_json", b"context_json", "has_secrets", b"has_secrets", "message", b"message", "secrets", b"secrets", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -474,6 +474,26 @@ class CreateRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     AGENT_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     SAY_FIELD_NUMBER: _builtins.int
@@ -486,6 +506,7 @@ class CreateRequest(_message.Message):
     FOLLOW_FIELD_NUMBER: _builtins.int
     LIVE_TEXT_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     text: _builtins.str
     dedupe_key: _builtins.str
@@ -508,6 +529,10 @@ class CreateRequest(_message.Message):
     def say(self) -> _inbox_pb2.Say: ...
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
+    @_builtins.property
+    def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The task's own secrets; see Say. Their values are not compared when a Create is repeated."""
+
     def __init__(
         self,
         *,
@@ -523,10 +548,11 @@ class CreateRequest(_message.Message):
         follow: Global___Follow.ValueType = ...,
         live_text: _builtins.bool = ...,
         context_json: _builtins.str = ...,
+        secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "config", b"config", "history_through", b"history_through", "input", b"input", "say", b"say", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "follow", b"follow", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "live_text", b"live_text", "queue", b"queue", "request_id", b"request_id", "say", b"say", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "follow", b"follow", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "live_text", b"live_text", "queue", b"queue", "request_id", b"request_id", "say", b"say", "secrets", b"secrets", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015
@@ -661,6 +687,26 @@ class ForkRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SecretsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TASK_ID_FIELD_NUMBER: _builtins.int
     THROUGH_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
@@ -672,6 +718,7 @@ class ForkRequest(_message.Message):
     DEDUPE_KEY_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task to continue, which is called the source."""
     through: _builtins.int
@@ -697,6 +744,10 @@ class ForkRequest(_message.Message):
     def unset_config(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Settings of the source to leave out, by their names in the JSON form, such as "budget"."""
 
+    @_builtins.property
+    def secrets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """A fork has none of its source's secrets."""
+
     def __init__(
         self,
         *,
@@ -711,10 +762,11 @@ class ForkRequest(_message.Message):
         dedupe_key: _builtins.str = ...,
         request_id: _builtins.str = ...,
         context_json: _builtins.str = ...,
+        secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_through", b"_through", "config", b"config", "input", b"input", "say", b"say", "text", b"text", "through", b"through"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_through", b"_through", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "input", b"input", "queue", b"queue", "request_id", b"request_id", "say", b"say", "task_id", b"task_id", "text", b"text", "through", b"through", "unset_config", b"unset_config"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_through", b"_through", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "input", b"input", "queue", b"queue", "request_id", b"request_id", "say", b"say", "secrets", b"secrets", "task_id", b"task_id", "text", b"text", "through", b"through", "unset_config", b"unset_config"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__through: _TypeAlias = _typing.Literal["through"]  # noqa: Y015
     _WhichOneofArgType__through: _TypeAlias = _typing.Literal["_through", b"_through"]  # noqa: Y015

@@ -1,13 +1,20 @@
-"""What a store keeps in its home for local clients: the root token and its address."""
+"""What a store keeps in its home: the root token and its address, and its key."""
 
 import os
 import secrets
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+
+from filelock import FileLock
 
 from noeta_client.connection import TOKEN_TEXT
 from noeta_client.connection.home import token_path
+from noeta_client.errors import InvalidRequest
 from noeta_server.startup import StartupError
+from noeta_server.store import KEY_VARIABLE
+
+_KEY_CHARS = 32
 
 
 def default_token(home: Path, given: str | None) -> str:
@@ -23,6 +30,27 @@ def default_token(home: Path, given: str | None) -> str:
     if not (token and TOKEN_TEXT.fullmatch(token)):
         raise StartupError(f"The token in {source} must be printable ASCII with no spaces; fix or remove it")
     return token
+
+
+def secrets_key(home: Path) -> Callable[[], str]:
+    """How to get the key for secrets: NOETA_SECRETS_KEY, else a file that is made when first needed."""
+    given = os.environ.get(KEY_VARIABLE, "").strip()
+    if given and len(given) < _KEY_CHARS:
+        raise StartupError(
+            f"{KEY_VARIABLE} needs {_KEY_CHARS} characters or more; try `openssl rand -hex 32`"
+        )
+
+    def from_home() -> str:
+        path = home / "secrets.key"
+        # Stores on PostgreSQL may share a home, and must not each write a key.
+        with FileLock(home / "secrets.lock"):
+            if not path.exists():
+                write_private(path, secrets.token_hex(32))
+        if len(key := path.read_text().strip()) < _KEY_CHARS:
+            raise InvalidRequest("The file secrets.key in the store's home is damaged; restore it")
+        return key
+
+    return lambda: given or from_home()
 
 
 def write_private(path: Path, line: str) -> None:

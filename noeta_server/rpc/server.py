@@ -12,7 +12,7 @@ from noeta_server.defaults import LEASE_S
 from noeta_server.rpc.access.auth import TokenGuard
 from noeta_server.rpc.access.keyring import Keyring
 from noeta_server.rpc.access.roles import rule_for
-from noeta_server.rpc.home_files import default_token, withdraw_address, write_private
+from noeta_server.rpc.home_files import default_token, secrets_key, withdraw_address, write_private
 from noeta_server.rpc.services.admin_service import AdminService
 from noeta_server.rpc.services.blob_service import BlobService
 from noeta_server.rpc.services.check_service import CheckService
@@ -101,6 +101,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
             lease_s=settings.lease_s,
             prices=_prices(settings.prices),
             retain_s=settings.retain_s,
+            secrets_key=secrets_key(home),
         )
     )
     # The database is locked by now, so two stores that start for the first time cannot both create a token.

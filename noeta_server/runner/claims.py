@@ -27,7 +27,7 @@ from noeta_server.runner.program import Environment, LoadPrograms, Program, name
 from noeta_server.runner.settings import RunnerSettings
 from noeta_server.runner.stops import Blocked, NeedsOwnProcess
 from noeta_server.telemetry import metrics, tracing
-from noeta_server.telemetry.logs import current_task, discreet_logger
+from noeta_server.telemetry.logs import current_scrubber, current_task, discreet_logger
 
 _log = discreet_logger(__name__)
 
@@ -205,6 +205,7 @@ class Claims:
             log.load(loaded.state, program.apply)
             log.after_commit = partial(self._pickup.after_commit, log, program, loaded)
             current_task.set((log.task_id, log.state.created.traceparent))
+            current_scrubber.set(log.scrubber.text)
             if tracing.spans:
                 span.enter_context(tracing.spans.claim(log.state, program.info))
             await program.drive(self.environment, log, loaded)

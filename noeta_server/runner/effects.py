@@ -88,6 +88,8 @@ class Effect(ABC, Generic[_T]):
 
 def start(log: ClaimedLog[Any], effects: Sequence[Effect[Any]]) -> Awaitable[pb.AppendResult]:
     """Commit the intents, with whatever is staged. Nothing may run if the result says `withheld`."""
+    if log.lacks_secrets:
+        return _start_with_secrets(log, effects)
     intents = []
     for effect in effects:
         if not effect.policy.retry_safe:
@@ -96,9 +98,18 @@ def start(log: ClaimedLog[Any], effects: Sequence[Effect[Any]]) -> Awaitable[pb.
     return log.commit(intents)
 
 
+async def _start_with_secrets(log: ClaimedLog[Any], effects: Sequence[Effect[Any]]) -> pb.AppendResult:
+    # If the store cannot give the secrets, the task blocks while nothing has started.
+    await log.fetch_secrets()
+    return await start(log, effects)
+
+
 async def perform(effect: Effect[_T]) -> None:
     """Run an effect that has started, and stage what comes of it. A cancel raises Interrupted."""
     log = effect.log
+    # A parked call resumes without an intent.
+    if log.lacks_secrets:
+        await log.fetch_secrets()
     try:
         with log.interruptible:
             value = await try_once(effect)
@@ -123,6 +134,8 @@ async def _within(seconds: float, work: Awaitable[_T]) -> _T:
 
 async def _after_failure(effect: Effect[Any], error: Failed | TimeoutError) -> Results:
     if isinstance(error, Failed):
+        # The text is cut short later, which could leave the start of a secret that nothing would recognise.
+        error.args = (effect.log.scrubber.text(str(error)),)
         retry = next_try(effect, error)
         return Results([events.core(retry=retry)]) if retry else await effect.failed(error)
     cause = f"it timed out after {effect.policy.timeout:g} s"

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +15,7 @@ from noeta_server.kernel.task.events import Results, input_taken, notice
 from noeta_server.kernel.task.state import TaskState
 from noeta_server.runner.appender import Append, Appender
 from noeta_server.runner.link import Link
+from noeta_server.runner.scrubber import Scrubber
 from noeta_server.runner.stops import Interrupted
 from noeta_server.telemetry import tracing
 
@@ -57,6 +58,8 @@ class ClaimedLog(Generic[_State]):
         self.changed = asyncio.Event()
         self.after_commit: Callable[[], None] | None = None
         self.driver: asyncio.Task[None] | None = None
+        self.scrubber = Scrubber()
+        self._secrets: dict[int, Mapping[str, str]] = {}
         self._appender = appender
         self._number = 0
         self._cancel_seq = 0
@@ -74,8 +77,28 @@ class ClaimedLog(Generic[_State]):
     def lease(self) -> pb.Lease:
         return pb.Lease(task_id=self.task_id, epoch=self.epoch)
 
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        """Those of the scope in force. They are fetched before each effect starts."""
+        seq = self.state.scope.secrets_seq
+        return {} if seq is None else self._secrets[seq]
+
+    @property
+    def lacks_secrets(self) -> bool:
+        return (seq := self.state.scope.secrets_seq) is not None and seq not in self._secrets
+
+    async def fetch_secrets(self) -> None:
+        if self.lacks_secrets:
+            seq = self.state.scope.secrets_seq or 0
+            request = pb.GetSecretsRequest(lease=self.lease(), seq=seq)
+            found = dict((await self.link.call(self.link.claims.GetSecrets, request)).secrets)
+            self.scrubber.learn(found.values())
+            self._secrets[seq] = found
+
     def stage(self, results: Iterable[pb.Event]) -> None:
         for event in results:
+            if self.scrubber:
+                self.scrubber.event(event)
             self.staged.append(event.SerializeToString())
             self._fold(event)
 
@@ -102,6 +125,9 @@ class ClaimedLog(Generic[_State]):
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
         self.check()
         results, posts, self.staged, self.posts = self.staged, self.posts, [], []
+        if self.scrubber:
+            for event in intent:
+                self.scrubber.event(event)
         rest = None
         if children or keep_claim or side_call or posts or successor:
             rest = pb.AppendEntry(
@@ -111,6 +137,8 @@ class ClaimedLog(Generic[_State]):
                 side_call=side_call,
                 successor=successor,
             )
+            if self.scrubber:
+                self.scrubber.message(rest)
             self._pass_on_scope(rest)
             if tracing.spans:
                 for child in rest.children:
@@ -135,6 +163,8 @@ class ClaimedLog(Generic[_State]):
             heirs.append(entry.successor)
         for heir in heirs:
             heir.context_json = self.state.scope.context_json
+            if (seq := self.state.scope.secrets_seq) is not None:
+                heir.secrets_seq = seq
 
     def _submit(
         self, results: list[bytes], intent: Sequence[pb.Event], rest: pb.AppendEntry | None

@@ -1,6 +1,6 @@
 """What the contexts of hooks and tools need from the runner that holds their task."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -27,6 +27,8 @@ class Backend(Protocol):
     @property
     def output_type(self) -> Any: ...
 
+    @property
+    def secrets(self) -> Mapping[str, str]: ...
     def now(self) -> float: ...
     def model(self) -> Model: ...
     def request(self) -> ModelRequest: ...

@@ -18,6 +18,7 @@ from noeta_server.kernel.task.events import Results
 from noeta_server.kernel.task.questions import read_questions
 from noeta_server.sdk.backend import Backend
 from noeta_server.sdk.model import Model
+from noeta_server.sdk.secrets import Secrets
 from noeta_server.sdk.task_info import TaskInfo
 
 _USE_A_BLOB = "store it with put_blob"
@@ -247,6 +248,11 @@ class ToolContext(TaskContext):
         TaskContext.__init__(self, backend, owner)
         self.call_id = call_id
         self._spawned = 0
+
+    @property
+    def secrets(self) -> Secrets:
+        """What the caller sent as `secrets` with this turn's message."""
+        return Secrets(self._backend.secrets)
 
     @property
     def idempotency_key(self) -> str:

@@ -21,7 +21,7 @@ from noeta_server.store.db.database import Database
 from noeta_server.store.dispatch import abandoned, runners, schedules
 from noeta_server.store.dispatch.rerouting import Rerouter
 from noeta_server.store.tasks import blocks, broadcasts, pending, spending
-from noeta_server.store.tasks.records import blobs, pages
+from noeta_server.store.tasks.records import blobs, pages, secrets
 from noeta_server.store.txn.parts import Parts, Room
 from noeta_server.store.txn.rows import Name, TaskRow, select_tasks
 from noeta_server.store.txn.wakeups import Wakeups
@@ -56,6 +56,7 @@ class Janitor:
         self._read, self._writer, self._wakeups = database.read, writer, wakeups
         self._sweeping, self._rerouting = asyncio.Lock(), asyncio.Lock()
         self.sender = sender
+        self._secrets_after = secrets.FIRST_PAGE
         self._rerouter = Rerouter(database, writer, parts)
 
     async def __aenter__(self) -> Self:
@@ -65,6 +66,7 @@ class Janitor:
         rerouting = _every(_SWEEP_S, self.reroute)
         self._rounds = [asyncio.create_task(each) for each in (*rounds, expiry, *unfinished, rerouting)]
         self._rounds.append(asyncio.create_task(_every(_SEND_S, self.sender.send_due)))
+        self._rounds.append(asyncio.create_task(_every(_POLL_S, self.erase_secrets)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -141,6 +143,14 @@ class Janitor:
                 )
         while await self._read(blobs.any_discarded):
             await self._parts.submit(lambda batch: blobs.drop_discarded(batch, Room()))
+
+    async def erase_secrets(self) -> None:
+        """Erase the secrets of ended tasks. Doing it here costs nothing to the tasks that have none."""
+        while True:
+            unused, self._secrets_after = await self._read(secrets.find_unused, self._secrets_after)
+            if not unused:
+                return
+            await self._writer.submit(partial(secrets.erase, names=unused))
 
     async def resume(self) -> None:
         """Finish or undo the imports and deletions that were cut short."""

@@ -5,7 +5,7 @@ It expects validated requests, and refuses one by raising from `noeta_client.err
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
@@ -16,6 +16,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import Internal
 from noeta_server.defaults import LEASE_S
 from noeta_server.store.access import sessions, tokens
+from noeta_server.store.access.vault import Vault, no_key
 from noeta_server.store.archive import backup, deletion, exporting, importing
 from noeta_server.store.archive.jobs import Jobs
 from noeta_server.store.archive.staging import Line
@@ -39,7 +40,7 @@ from noeta_server.store.tasks import (
     unknowns,
 )
 from noeta_server.store.tasks.eligibility import Fleet
-from noeta_server.store.tasks.records import blobs, pages, snapshots, successors
+from noeta_server.store.tasks.records import blobs, pages, secrets, snapshots, successors
 from noeta_server.store.tasks.records.logs import PAGE_BYTES
 from noeta_server.store.tasks.records.pages import Page
 from noeta_server.store.txn.batch import Batch, Settings
@@ -69,6 +70,7 @@ async def open_store(
     lease_s: float = LEASE_S,
     prices: Prices = NO_PRICES,
     retain_s: float | None = None,
+    secrets_key: Callable[[], str] = no_key,
 ) -> AsyncIterator["Store"]:
     """Open a SQLite or PostgreSQL URL, creating or migrating it. Raises CannotOpen with a one-line cause."""
     async with AsyncExitStack() as stack:
@@ -90,7 +92,7 @@ async def open_store(
         janitor = await stack.enter_async_context(
             Janitor(database, writer, wakeups, parts, jobs, retain_s, sender)
         )
-        store = Store(database, writer, wakeups, janitor, parts, jobs)
+        store = Store(database, writer, wakeups, janitor, parts, jobs, Vault(secrets_key))
         if is_postgres(db_url):
             store.postgres = cast("Postgres", database)
             await stack.enter_async_context(Replicas(store.postgres, writer, janitor, wakeups))
@@ -103,8 +105,16 @@ class Store:
     """A write returns once it is durable, and is safe to repeat after Unavailable."""
 
     def __init__(
-        self, database: Database, writer: Writer, wakeups: Wakeups, janitor: Janitor, parts: Parts, jobs: Jobs
+        self,
+        database: Database,
+        writer: Writer,
+        wakeups: Wakeups,
+        janitor: Janitor,
+        parts: Parts,
+        jobs: Jobs,
+        vault: Vault,
     ) -> None:
+        self._vault = vault
         self.wakeups = wakeups
         self.janitor = janitor
         # Set when other stores may share the database.
@@ -128,20 +138,46 @@ class Store:
             task_id,
             follower,
             lambda batch: creation.create(batch, caller, task_id, request, traceparent),
+            await self._seal(caller, request.secrets) if request.secrets else None,
+            own_secrets=True,
         )
 
     async def post(
         self, caller: Caller, request: pb.PostRequest, follower: Follower | None = None
     ) -> pb.Accepted:
+        say, sealed = request.body.message, None
+        if say.secrets:
+            sealed, say.has_secrets = await self._seal(caller, say.secrets), True
+            say.ClearField("secrets")
         return await self._accept(
-            caller, request.task_id, follower, lambda batch: posting.post(batch, caller, request)
+            caller, request.task_id, follower, lambda batch: posting.post(batch, caller, request), sealed
         )
 
+    async def _seal(self, caller: Caller, values: Mapping[str, str]) -> bytes:
+        """Refuses if the database's secrets have another key, since no store could then read them all."""
+        if stored := await self._read(secrets.sample):
+            self._vault.open(*stored)
+        return self._vault.seal(caller.namespace, values)
+
+    async def get_secrets(self, caller: Caller, request: pb.GetSecretsRequest) -> pb.GetSecretsResponse:
+        sealed = await self._read(secrets.read, caller.namespace, request)
+        return pb.GetSecretsResponse(secrets=self._vault.open(caller.namespace, sealed) if sealed else None)
+
     async def _accept(
-        self, caller: Caller, task_id: str, follower: Follower | None, write: Callable[[Batch], pb.Accepted]
+        self,
+        caller: Caller,
+        task_id: str,
+        follower: Follower | None,
+        write: Callable[[Batch], pb.Accepted],
+        sealed: bytes | None = None,
+        *,
+        own_secrets: bool = False,
     ) -> pb.Accepted:
         def write_and_follow(batch: Batch) -> pb.Accepted:
             accepted = write(batch)
+            if sealed and not accepted.repeat:
+                seq = 0 if own_secrets else accepted.inbox_seq
+                secrets.put(batch, caller.namespace, [accepted.task_id], seq, sealed)
             if follower is not None and (task := batch.tasks.find(caller.namespace, accepted.task_id)):
                 batch.outbox.followers.append((follower, task))
             return accepted

@@ -8,6 +8,8 @@ import logging
 import os
 import re
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Literal
@@ -18,6 +20,8 @@ LogFormat = Literal["text", "json"]
 
 # The id and the stored traceparent of the task that the running code works for.
 current_task: ContextVar[tuple[str, str]] = ContextVar("task", default=("", ""))
+# Takes that task's secrets out of a text.
+current_scrubber: ContextVar[Callable[[str], str] | None] = ContextVar("scrubber", default=None)
 
 _PASSWORD = re.compile(r"(://[^\s:/]*:)\S+(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -38,12 +42,14 @@ def discreet_logger(name: str) -> logging.Logger:
     """
     logger = logging.getLogger(name)
     logger.addFilter(_withhold_error_text)
+    logger.addFilter(_withhold_secrets)
     return logger
 
 
 def configure_logging(form: LogFormat) -> None:
     handler = logging.StreamHandler()
     handler.addFilter(_withhold_error_text)
+    handler.addFilter(_withhold_secrets)
     handler.setFormatter(_Json() if form == "json" else _Text())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
@@ -59,6 +65,17 @@ def _withhold_error_text(record: logging.LogRecord) -> bool:
         record.msg, record.args = re.split(r"[\n(]", record.getMessage(), maxsplit=1)[0], None
     elif not record.name.startswith(("noeta.", "noeta_server.")) and isinstance(record.args, tuple):
         record.args = tuple(type(a).__name__ if isinstance(a, BaseException) else a for a in record.args)
+    return True
+
+
+def _withhold_secrets(record: logging.LogRecord) -> bool:
+    if scrub := current_scrubber.get():
+        # A line whose arguments do not fit its format is reported by the handler, and not to its writer.
+        with suppress(Exception):
+            if (scrubbed := scrub(message := record.getMessage())) != message:
+                record.msg, record.args = scrubbed, None
+        if (scrubbed := scrub(exception := _exception(record))) != exception:
+            record.exc_info, record.exc_text = None, scrubbed
     return True
 
 

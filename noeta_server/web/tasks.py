@@ -33,6 +33,7 @@ async def _create(call: Call, request: pb.CreateRequest | pb.ForkRequest) -> pb.
     if call.body.HasField("input"):
         request.text = call.body.input
     request.context_json = call.body.context_json
+    request.secrets.update(call.body.secrets)
     request.request_id = call.headers[IDEMPOTENCY_KEY]
     return pb.CreatedTask(task_id=(await call.ask(request)).accepted.task_id)
 

@@ -2,6 +2,7 @@
 
 import json
 import mimetypes
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -66,12 +67,22 @@ def read_config(text: str | None) -> dict[str, Any]:
     return config
 
 
-def read_scope(context: str | None) -> dict[str, Any]:
+def read_scope(context: str | None, secrets: Sequence[str] | None) -> dict[str, Any]:
     """The keyword arguments that a client sends along with a message."""
     given = None if context is None else json_value(context, "--context")
     if context is not None and not isinstance(given, dict):
         raise CommandError('--context must be a JSON object, such as {"user": "ann"}')
-    return {"context": given}
+    return {"context": given, "secrets": dict(map(_read_secret, secrets or ()))}
+
+
+def _read_secret(argument: str) -> tuple[str, str]:
+    name, _, variable = argument.partition("=")
+    if not (value := os.environ.get(variable or name)):
+        # The argument is not shown, in case it is the secret itself.
+        raise CommandError(
+            "--secret-env names a variable that is not set; give NAME=VARIABLE, and not a value"
+        )
+    return name, value
 
 
 def read_schema(path: Path) -> dict[str, Any]:

@@ -44,6 +44,12 @@ Context = Annotated[
     str | None,
     Option("--context", metavar="JSON", help="An object for tools and hooks, which the model does not see."),
 ]
+Secrets = Annotated[
+    list[str] | None,
+    Option(
+        "--secret-env", metavar="NAME=VARIABLE", help="Send an environment variable as a secret. Repeatable."
+    ),
+]
 Images = Annotated[
     list[Path] | None,
     Option("--image", metavar="FILE", help="An image to send with the message. Repeatable."),

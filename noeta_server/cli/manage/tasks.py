@@ -15,7 +15,7 @@ from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.exits import CommandError, ExitCode
 from noeta_server.cli.common.ids import for_table, resolve
 from noeta_server.cli.common.inputs import json_value, message_text, read_images, read_scope
-from noeta_server.cli.common.options import Context, Images, Json, Store, TaskId, Text, Token
+from noeta_server.cli.common.options import Context, Images, Json, Secrets, Store, TaskId, Text, Token
 from noeta_server.cli.manage.following import Follower
 from noeta_server.cli.output.terminal import acknowledge, note, one_line, write, write_json, write_list
 
@@ -103,12 +103,13 @@ def send(
     wait: Annotated[bool, Option("--wait", "-w", help="Show the reply.")] = False,
     image: Images = None,
     context: Context = None,
+    secret: Secrets = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Send a message to a task."""
-    text, scope = message_text(text), read_scope(context)
+    text, scope = message_text(text), read_scope(context, secret)
     with open_client(store, token) as client:
         task = resolve(client, task)
         accepted = client.send(

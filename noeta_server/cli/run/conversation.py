@@ -14,7 +14,17 @@ from noeta_client import v1 as pb
 from noeta_server.cli.common.exits import CommandError, ExitCode
 from noeta_server.cli.common.ids import resolve
 from noeta_server.cli.common.inputs import message_text, read_config, read_images, read_schema, read_scope
-from noeta_server.cli.common.options import ASSISTANT, Config, Context, Images, Json, Store, Text, Token
+from noeta_server.cli.common.options import (
+    ASSISTANT,
+    Config,
+    Context,
+    Images,
+    Json,
+    Secrets,
+    Store,
+    Text,
+    Token,
+)
 from noeta_server.cli.manage.following import Follower
 from noeta_server.cli.output.terminal import note
 from noeta_server.cli.run.session import Session, open_session, pick_agent
@@ -44,12 +54,13 @@ def run(
     config: Config = None,
     image: Images = None,
     context: Context = None,
+    secret: Secrets = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
 ) -> None:
     """Run one task and print its answer."""
-    text, images, scope = message_text(text), read_images(image), read_scope(context)
+    text, images, scope = message_text(text), read_images(image), read_scope(context, secret)
     settings = _settings(config, model, unattended, output_schema)
     if settings.get("one_shot") is False:
         raise CommandError("`noeta run` is always one_shot; leave that out of --config, or use `noeta chat`")
@@ -72,6 +83,7 @@ def chat(
     config: Config = None,
     image: Images = None,
     context: Context = None,
+    secret: Secrets = None,
     task: Annotated[str | None, Option(metavar="ID", help="Take up this task again.")] = None,
     json: Json = False,
     store: Store = None,
@@ -79,7 +91,7 @@ def chat(
 ) -> None:
     """Talk with an agent. Ctrl-C stops a turn; Ctrl-D leaves."""
     settings, images = _settings(config, model, unattended, output_schema), read_images(image)
-    scope = read_scope(context)
+    scope = read_scope(context, secret)
     if task is not None and (agent or settings):
         raise CommandError(
             "a task keeps its agent and settings; "

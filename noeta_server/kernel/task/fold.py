@@ -44,7 +44,9 @@ def create(state: TaskState, created: pb.TaskCreated) -> None:
         # A retry goes on with the turn that failed, which may have had a context of its own.
         state.own_scope, state.scope = Scope(own), Scope(inherited)
     else:
-        state.own_scope = state.scope = Scope(created.context_json or inherited)
+        state.own_scope = state.scope = Scope(
+            created.context_json or inherited, 0 if created.has_secrets else None
+        )
 
 
 def reset(state: TaskState, fresh: TaskState) -> None:

@@ -10,6 +10,8 @@ from noeta_client.contract.text import from_json
 
 class Scope(msgspec.Struct, frozen=True, array_like=True):
     context_json: str = ""
+    # Which secrets apply: the inbox seq of the message that brought them, or 0 for the task's own.
+    secrets_seq: int | None = None
 
     def context(self) -> dict[str, Any]:
         """A new copy each time, so that code which changes it cannot make a replay differ."""
@@ -17,12 +19,13 @@ class Scope(msgspec.Struct, frozen=True, array_like=True):
         return context
 
     def same_as(self, other: "Scope") -> bool:
-        return self == other or self.context() == other.context()
+        return self == other or (self.secrets_seq == other.secrets_seq and self.context() == other.context())
 
 
 def of_message(item: pb.InboxItem, own: Scope) -> Scope | None:
     """`own` is the task's. None means that the message goes along with whatever scope is in force."""
     say = item.body.message
-    if say.context_json:
-        return Scope(say.context_json)
+    if say.context_json or say.has_secrets:
+        # A caller who names a context of their own must not act with the secrets of the task's creator.
+        return Scope(say.context_json or own.context_json, item.seq if say.has_secrets else None)
     return own if say.message.origin == pb.ORIGIN_HUMAN and say.when != pb.WHEN_NOW else None

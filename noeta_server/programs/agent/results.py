@@ -15,6 +15,7 @@ from noeta_server.kernel.task.waits import requests_opened
 from noeta_server.plugins.results import more, reader
 from noeta_server.runner import user_code
 from noeta_server.runner.effects import Effect
+from noeta_server.runner.scrubber import Scrubber
 from noeta_server.sdk import values
 from noeta_server.sdk.context import Park
 from noeta_server.sdk.tool import ToolOutput, to_blocks
@@ -36,6 +37,16 @@ def checked_output(value: object) -> ToolOutput:
     if not isinstance(output.end_turn, str | None):
         raise TypeError(f"end_turn must be the text of the answer, not {type(output.end_turn).__name__}")
     return ToolOutput(content, bool(output.is_error), output.meta, output.end_turn)
+
+
+def scrubbed(output: ToolOutput, scrubber: Scrubber) -> ToolOutput:
+    """The output without secrets. This comes before it is cut into pages, which could split one."""
+    end_turn = output.end_turn and scrubber.text(output.end_turn)
+    if isinstance(output.content, str):
+        return ToolOutput(scrubber.text(output.content), output.is_error, output.meta, end_turn)
+    copy = pb.ToolResult(content=output.content)
+    scrubber.message(copy)
+    return ToolOutput(list(copy.content), output.is_error, output.meta, end_turn)
 
 
 def parked_event(call_id: str, park: Park) -> pb.Event:

@@ -1,6 +1,6 @@
 """One agent task while a runner holds it: what its steps, hooks and tools share."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,10 @@ class AgentRun:
     def output_type(self) -> Any:
         return self.agent.output_type
 
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        return self.log.secrets
+
     def now(self) -> float:
         return self.log.link.now()
 
@@ -91,7 +95,7 @@ class AgentRun:
         return self.log.link.events(task_id, after, through, self.log.task_id)
 
     async def put_blob(self, data: bytes) -> str:
-        return await self.log.link.put_blob(self.log.task_id, data)
+        return await self.log.link.put_blob(self.log.task_id, self.log.scrubber.data(data))
 
     async def get_blob(self, blob_id: str) -> bytes:
         return await self.log.link.get_blob(blob_id)

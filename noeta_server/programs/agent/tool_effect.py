@@ -12,7 +12,7 @@ from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed, describe, leaves, message_of
 from noeta_server.kernel.task.events import Results
 from noeta_server.programs.agent.hooks import HookFailed, call_hook
-from noeta_server.programs.agent.results import checked_output, finished_event, parked_event
+from noeta_server.programs.agent.results import checked_output, finished_event, parked_event, scrubbed
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner import user_code
 from noeta_server.runner.effects import Effect
@@ -103,6 +103,8 @@ class ToolRun(Effect[_Ending]):
     async def succeeded(self, value: _Ending) -> Results:
         recorded = take_recorded(self._context)
         if isinstance(value, ToolOutput):
+            if self.log.scrubber:
+                value = scrubbed(value, self.log.scrubber)
             if self._run.agent.hooks["after_tool"]:
                 value = await self._after_hooks(value, recorded)
             value = await finished_event(self, self._call, value)

@@ -20,6 +20,7 @@ from noeta_server.runner import effects
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.sdk import values
 from noeta_server.sdk.workflow import requests
+from noeta_server.telemetry.logs import current_scrubber
 from noeta_server.threads import in_thread
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
         for variable, held in self._step.context.items():
             variable.set(held)
         requests.idempotency_key.set(self._key)
+        requests.secrets.set(self.log.secrets)
+        current_scrubber.set(self.log.scrubber.text)
         function = self._step.function
         if inspect.iscoroutinefunction(function):
             value = function()
@@ -71,6 +74,7 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
     async def succeeded(self, value: pb.StepFinished | str) -> Results:
         if not isinstance(value, str):
             return self._finish(value)
+        value = self.log.scrubber.json(value)
         if len(value) <= _INLINE_CHARS:
             return self._finish(pb.StepFinished(result_json=value))
         blob_id, whole = await self.store(value)

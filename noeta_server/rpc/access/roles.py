@@ -81,6 +81,7 @@ _RULES = {
     "ClaimService.WatchInboxes": Rule(_RUNNERS, _from_runners(Kind.STREAM)),
     "ClaimService.Publish": Rule(_RUNNERS, _from_runners(Kind.WRITE)),
     "ClaimService.PutSnapshot": Rule(_RUNNERS, _from_runners(Kind.UPLOAD)),
+    "ClaimService.GetSecrets": Rule(_RUNNERS, _from_runners(Kind.READ), for_sessions=False),
     "ClaimService.GetSnapshot": Rule(_RUNNERS, _from_runners(Kind.READ)),
     "AdminService.CreateToken": Rule(_ADMINS, _WRITE, for_sessions=False),
     "AdminService.ListTokens": Rule(_ADMINS, _READ),

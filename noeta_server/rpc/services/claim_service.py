@@ -96,6 +96,11 @@ class ClaimService:
         check_count(first.seq, "seq")
         return await self._store.put_snapshot(caller, first, data)
 
+    async def GetSecrets(self, request: pb.GetSecretsRequest, caller: Caller) -> pb.GetSecretsResponse:
+        check_lease(request.lease)
+        check_count(request.seq, "seq")
+        return await self._store.get_secrets(caller, request)
+
     async def GetSnapshot(
         self, request: pb.GetSnapshotRequest, caller: Caller
     ) -> AsyncIterator[pb.GetSnapshotResponse]:

@@ -18,6 +18,7 @@ def as_create(fork: pb.ForkRequest, source: pb.TaskCreated, agent_now: str) -> p
         history_through=fork.through if fork.HasField("through") else None,
         say=fork.say if fork.HasField("say") else None,
         context_json=fork.context_json,
+        secrets=fork.secrets,
         dedupe_key=fork.dedupe_key,
         request_id=fork.request_id,
     )

@@ -78,6 +78,7 @@ def _prepare_successor(entry: pb.AppendEntry) -> None:
     continued_as = entry.intent[-1].task_ended.continued_as if entry.intent else ""
     check_name(continued_as, "With a successor, TaskEnded.continued_as", required=True)
     prepare_context(entry.successor)
+    check_count(entry.successor.secrets_seq, "successor.secrets_seq")
     for body in entry.successor.inbox:
         check_size(body, "An item of the successor's inbox")
         if body.HasField("external"):
@@ -100,6 +101,7 @@ def _prepare_child(child: pb.NewChild) -> None:
     check_size(child.say, "A child's message")
     prepare_config(child.config)
     prepare_context(child)
+    check_count(child.secrets_seq, "A child's secrets_seq")
 
 
 def _prepare_post(post: pb.NewPost) -> None:

@@ -2,9 +2,18 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import BLOB_BYTES, CONTEXT_BYTES, IMAGE_TYPES, ITEM_BYTES, MIB
+from noeta_client.contract.limits import (
+    BLOB_BYTES,
+    CONTEXT_BYTES,
+    IMAGE_TYPES,
+    ITEM_BYTES,
+    LEAST_SECRET_CHARS,
+    MIB,
+    SECRETS_BYTES,
+)
 from noeta_client.contract.text import clip
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server.kernel.task.config import apply_signal, split_model
@@ -25,6 +34,9 @@ def prepare_create(request: pb.CreateRequest) -> list[bytes]:
     check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
     check_history(request)
     prepare_context(request)
+    _check_secrets(request.secrets)
+    if request.say.secrets:
+        raise InvalidRequest("Give a new task's secrets in the request's `secrets`, and not in `say`")
     if request.HasField("config"):
         prepare_config(request.config)
     given = request.WhichOneof("input")
@@ -80,6 +92,20 @@ def prepare_context(holder: pb.CreateRequest | pb.Say | pb.NewChild | pb.NewSucc
         if (size := len(text.encode())) > CONTEXT_BYTES:
             raise TooLarge(f"context is {size:,} bytes and the limit is {CONTEXT_BYTES // 1024} KiB")
         holder.context_json = json_field(text, "context", object_only=True)
+
+
+def _check_secrets(secrets: Mapping[str, str]) -> None:
+    size = 0
+    for name, value in secrets.items():
+        check_name(name, "A secret's name", required=True)
+        if len(value.strip()) < LEAST_SECRET_CHARS:
+            raise InvalidRequest(
+                f"The secret {name!r} has fewer than {LEAST_SECRET_CHARS} characters, "
+                "so it could not be told from other text and kept out of the log"
+            )
+        size += len(name.encode()) + len(value.encode())
+    if size > SECRETS_BYTES:
+        raise TooLarge(f"secrets are {size:,} bytes and the limit is {SECRETS_BYTES // 1024} KiB")
 
 
 def prepare_config(config: pb.TaskConfig) -> None:
@@ -189,6 +215,8 @@ def _prepare_say(say: pb.Say) -> list[bytes]:
     for block in message.content:
         _check_block(block)
     prepare_context(say)
+    _check_secrets(say.secrets)
+    say.has_secrets = False
     check_name(say.channel, "channel")
     check_enum(say.when, pb.When.DESCRIPTOR, "when")
     message.role, message.origin = pb.ROLE_USER, pb.ORIGIN_HUMAN

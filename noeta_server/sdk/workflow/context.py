@@ -21,6 +21,7 @@ from noeta_server.kernel.task.scope import Scope
 from noeta_server.kernel.workflow.state import NOTICE_KIND
 from noeta_server.sdk import functions, values
 from noeta_server.sdk.names import Typed, check_name
+from noeta_server.sdk.secrets import Secrets
 from noeta_server.sdk.workflow import arguments, requests
 from noeta_server.sdk.workflow.requests import Engine, Request, Wait
 from noeta_server.sdk.workflow.results import Approval, Output, TaskResult, WaveFailed, WaveResults
@@ -82,6 +83,13 @@ class WorkflowContext:
     def deps(self) -> Any:
         """What the workflow's `deps` made when the runner started. Use it in steps."""
         return self._engine.deps
+
+    @property
+    def secrets(self) -> Secrets:
+        """Inside a step's function: what the caller sent as `secrets` with the run's input."""
+        if (found := requests.secrets.get(None)) is None:
+            raise RuntimeError("ctx.secrets can be read only inside the function of a ctx.step")
+        return Secrets(found)
 
     @property
     def idempotency_key(self) -> str:

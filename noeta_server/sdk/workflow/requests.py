@@ -1,6 +1,6 @@
 """What a workflow's context asks of the runner."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,6 +11,7 @@ from noeta_server.kernel.workflow.state import Key, key_of
 
 # Set while a step's function runs.
 idempotency_key: ContextVar[str] = ContextVar("idempotency_key")
+secrets: ContextVar[Mapping[str, str]] = ContextVar("secrets")
 
 
 @dataclass(eq=False)

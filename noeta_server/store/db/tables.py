@@ -18,7 +18,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0008"
+REVISION = "0009"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -375,6 +375,16 @@ retired = Table(
     Column("namespace", Text, primary_key=True),
     _required("key", BigInteger),
     _required("epoch", BigInteger),
+)
+
+# The encrypted secrets of open tasks. `seq` is the inbox seq of their message, or 0 for a task's own.
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("task_id", Text, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    _required("sealed", LargeBinary),
 )
 
 # Imports and deletions that are under way. visibility.py names the states.

@@ -24,7 +24,7 @@ from noeta_server.store.tasks import (
     lifecycle,
     versions,
 )
-from noeta_server.store.tasks.records import logs, successors
+from noeta_server.store.tasks.records import logs, secrets, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -121,6 +121,10 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
             blocks.pass_on(batch, task)
         if successor is not None:
             _continue(batch, task, successor, entry.successor.inbox)
+            if successor.has_secrets:
+                secrets.pass_on(
+                    batch, (task.namespace, task.id), entry.successor.secrets_seq, [successor_id(task.id)]
+                )
 
 
 def _plan_successor(
@@ -134,6 +138,7 @@ def _plan_successor(
         raise InvalidRequest(f"children.task_id may not be {wanted}, which is the successor's id")
     created = creation.plan_successor(batch, task, entry.successor.inbox)
     created.context_json = entry.successor.context_json
+    created.has_secrets = entry.successor.HasField("secrets_seq")
     return created
 
 

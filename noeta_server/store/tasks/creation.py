@@ -1,7 +1,7 @@
 """Creating tasks, for clients, for parents and as successors."""
 
-import secrets
 from collections.abc import Sequence
+from secrets import token_hex
 
 from sqlalchemy import select
 
@@ -13,7 +13,7 @@ from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest, T
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
 from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle, unknowns, versions
-from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired, successors
+from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired, secrets, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.rows import TaskRow
@@ -31,7 +31,7 @@ def task_id_for(caller: Caller, request: pb.CreateRequest) -> str:
     """Choose a new task's id. It is derived from the dedupe key, so a lookup by id also finds a repeat."""
     key = request.dedupe_key or request.request_id
     if not key:
-        return secrets.token_hex(16)
+        return token_hex(16)
     return derive(caller.namespace, key)
 
 
@@ -125,6 +125,10 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
             carry_over(batch, batch.tasks.get(parent.namespace, created.history_from), task)
         if child.by_model:
             batch.tasks.get(parent.namespace, parent.tree_id).spawns += 1
+    heirs = [child for child, created in planned if created.has_secrets]
+    for seq in {child.secrets_seq for child in heirs}:
+        ids = [child.task_id for child in heirs if child.secrets_seq == seq]
+        secrets.pass_on(batch, (parent.namespace, parent.id), seq, ids)
 
 
 def plan_successor(batch: Batch, task: TaskRow, items: Sequence[pb.InboxBody]) -> pb.TaskCreated:
@@ -135,7 +139,15 @@ def plan_successor(batch: Batch, task: TaskRow, items: Sequence[pb.InboxBody]) -
     for body in items:
         blobs.named_in(batch, task.namespace, body.message)
     created = pages.read_created(batch.db, task)
-    for field in ("history_from", "history_through", "dedupe_key", "spent", "retried_at", "title"):
+    for field in (
+        "history_from",
+        "history_through",
+        "dedupe_key",
+        "spent",
+        "has_secrets",
+        "retried_at",
+        "title",
+    ):
         created.ClearField(field)
     created.first_id = task.line_id
     return created
@@ -195,6 +207,9 @@ def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: st
     return pb.TaskCreated(
         agent=request.agent,
         context_json=request.context_json,
+        has_secrets=request.HasField("secrets_seq")
+        if isinstance(request, pb.NewChild)
+        else bool(request.secrets),
         config=request.config if request.config.ByteSize() else None,
         history_from=request.history_from or None,
         history_through=request.history_through if request.HasField("history_through") else None,
