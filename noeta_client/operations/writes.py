@@ -203,9 +203,11 @@ def resume(
     return post(session, task_id, {"kind": "resume", "choice": choice}, dedupe_key=dedupe_key)
 
 
-def retry(session: Session, task_id: str, *, dedupe_key: str | None = None) -> Steps[str]:
+def retry(
+    session: Session, task_id: str, *, secrets: Secrets | None = None, dedupe_key: str | None = None
+) -> Steps[str]:
     """Go on from where a failed task, turn or run stopped, and return the id to wait on."""
-    fields = {"task_id": task_id, "dedupe_key": dedupe_key or requests.random_key()}
+    fields = {"task_id": task_id, "dedupe_key": dedupe_key or requests.random_key(), "secrets": secrets}
     request = from_builtins(fields, pb.RetryRequest)
     response: pb.RetryResponse = yield from session.call(session.store.Retry, lambda: request)
     return response.accepted.task_id

@@ -191,8 +191,14 @@ class Store:
 
     async def retry(self, caller: Caller, request: pb.RetryRequest) -> pb.Accepted:
         await retries.let_descendants_stop(self._database, self.wakeups, caller, request.task_id)
-        return await self._writer.submit(
-            lambda batch: retries.retry(batch, caller, request), caller.namespace, [request.task_id]
+        sealed = await self._seal(caller, request.secrets) if request.secrets else None
+        return await self._accept(
+            caller,
+            request.task_id,
+            None,
+            lambda batch: retries.retry(batch, caller, request),
+            sealed,
+            own_secrets=True,
         )
 
     async def resolve(self, caller: Caller, request: pb.ResolveRequest) -> pb.Accepted:

@@ -72,7 +72,11 @@ def read_scope(context: str | None, secrets: Sequence[str] | None) -> dict[str, 
     given = None if context is None else json_value(context, "--context")
     if context is not None and not isinstance(given, dict):
         raise CommandError('--context must be a JSON object, such as {"user": "ann"}')
-    return {"context": given, "secrets": dict(map(_read_secret, secrets or ()))}
+    return {"context": given, "secrets": read_secrets(secrets)}
+
+
+def read_secrets(arguments: Sequence[str] | None) -> dict[str, str]:
+    return dict(map(_read_secret, arguments or ()))
 
 
 def _read_secret(argument: str) -> tuple[str, str]:

@@ -8,8 +8,8 @@ from noeta_client.contract.keys import split_id
 from noeta_server.cli.common import ids
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.exits import ExitCode
-from noeta_server.cli.common.inputs import json_value, message_text
-from noeta_server.cli.common.options import Json, Store, TaskId, Token
+from noeta_server.cli.common.inputs import json_value, message_text, read_secrets
+from noeta_server.cli.common.options import Json, Secrets, Store, TaskId, Token
 from noeta_server.cli.manage.following import Follower
 from noeta_server.cli.output.terminal import acknowledge, note
 
@@ -17,6 +17,7 @@ from noeta_server.cli.output.terminal import acknowledge, note
 def retry(
     task: TaskId,
     wait: Annotated[bool, Option("--wait", "-w", help="Show what comes of it.")] = False,
+    secret: Secrets = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
@@ -26,7 +27,9 @@ def retry(
         named = ids.resolve(client, task)
         failed = client.get(named, newest=True)
         # The start of an id finds the newest task, which may be a retry that someone else has just made.
-        retried = client.retry(named if split_id(task)[1] else failed.first_id or named)
+        retried = client.retry(
+            named if split_id(task)[1] else failed.first_id or named, secrets=read_secrets(secret)
+        )
         if retried == failed.id and not failed.error:
             note("it has already been retried")
         if wait:

@@ -13,6 +13,7 @@ from noeta_server.kernel.agent.replies import EMPTY_REPLY
 from noeta_server.kernel.agent.state import AgentState, Phase, ToolCall
 from noeta_server.kernel.task import fold as task
 from noeta_server.kernel.task.effects import Progress
+from noeta_server.kernel.task.scope import for_retry
 from noeta_server.kernel.task.state import DamagedLog, TaskState
 from noeta_server.kernel.task.waits import approvals_in, budget_message, call_id_of
 
@@ -67,15 +68,15 @@ def _keep_for_retry(state: AgentState, source: AgentState, failure: str) -> None
     if failure and state.turn.phase is Phase.OPEN:
         turns.reopen(state, failure)
     for entry in source.steering:
-        turns.receive(state, Utterance(entry.message, scope=entry.scope), now=True)
+        turns.receive(state, Utterance(entry.message, scope=for_retry(entry.scope)), now=True)
     if state.turn.phase is Phase.OPEN:
-        state.queued += [Utterance(entry.message, scope=entry.scope) for entry in source.queued]
+        state.queued += [Utterance(entry.message, scope=for_retry(entry.scope)) for entry in source.queued]
     else:
         for entry in source.queued:
-            turns.receive(state, Utterance(entry.message, scope=entry.scope), now=False)
+            turns.receive(state, Utterance(entry.message, scope=for_retry(entry.scope)), now=False)
     for child_id, child in source.children.items():
         if child.background and child.ended is None:
-            error = "it was stopped when this task ended"
+            error, child.scope = "it was stopped when this task ended", for_retry(child.scope)
             inbox.report(
                 state, child, pb.ChildEnded(child_id=child_id, status=pb.TASK_STATUS_CANCELLED, error=error)
             )

@@ -7,7 +7,7 @@ import msgspec
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.task.config import apply_signal
-from noeta_server.kernel.task.scope import Scope
+from noeta_server.kernel.task.scope import Scope, for_retry
 from noeta_server.kernel.task.state import Child, DamagedLog, NewerLog, TaskState, Timer
 
 
@@ -37,16 +37,16 @@ def create(state: TaskState, created: pb.TaskCreated) -> None:
         reset(state, TaskState(state.task_id, seq=1))
         if retried:
             state.timers = {
-                name: Timer(timer.at, timer.text, 0, timer.scope) for name, timer in timers.items()
+                name: Timer(timer.at, timer.text, 0, for_retry(timer.scope)) for name, timer in timers.items()
             }
     state.created, state.config = created, config
+    secrets_seq = 0 if created.has_secrets else None
     if created.first_id and created.history_from:
         # A retry goes on with the turn that failed, which may have had a context of its own.
-        state.own_scope, state.scope = Scope(own), Scope(inherited)
+        state.scope = Scope(inherited, secrets_seq)
+        state.own_scope = state.scope if own == inherited else Scope(own)
     else:
-        state.own_scope = state.scope = Scope(
-            created.context_json or inherited, 0 if created.has_secrets else None
-        )
+        state.own_scope = state.scope = Scope(created.context_json or inherited, secrets_seq)
 
 
 def reset(state: TaskState, fresh: TaskState) -> None:

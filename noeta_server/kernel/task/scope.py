@@ -29,3 +29,8 @@ def of_message(item: pb.InboxItem, own: Scope) -> Scope | None:
         # A caller who names a context of their own must not act with the secrets of the task's creator.
         return Scope(say.context_json or own.context_json, item.seq if say.has_secrets else None)
     return own if say.message.origin == pb.ORIGIN_HUMAN and say.when != pb.WHEN_NOW else None
+
+
+def for_retry(scope: Scope | None) -> Scope | None:
+    """Secrets stay behind: in the retry's inbox, their number may be that of another caller's message."""
+    return scope and Scope(scope.context_json)

@@ -138,6 +138,7 @@ def check_set_budget(request: pb.SetBudgetRequest) -> None:
 
 
 def check_retry(request: pb.RetryRequest) -> None:
+    _check_secrets(request.secrets)
     check_name(request.task_id, "task_id", required=True)
     _check_key(request.dedupe_key)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import status_word
 from noeta_client.contract.reasons import failure_reason
-from noeta_client.errors import DedupeConflict, NotRetryable, TaskLive
+from noeta_client.errors import DedupeConflict, InvalidRequest, NotRetryable, TaskLive
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.database import Database
 from noeta_server.store.db.tables import tasks
@@ -44,7 +44,11 @@ def retry(batch: Batch, caller: Caller, request: pb.RetryRequest) -> pb.Accepted
         raise NotRetryable(f"Task {task.id} cannot be retried: {found.why}. Instead: {found.remedy}")
     if task.ended and (live := _live_descendant(db, task)):
         raise TaskLive(f"Task {task.id} cannot be retried until its descendant {live} has stopped")
-    retried = _make_successor(batch, task, parent) if task.ended else task
+    if request.secrets and not task.ended:
+        raise InvalidRequest(
+            f"The failed turn of task {task.id} still has its secrets; send new ones with a message"
+        )
+    retried = _make_successor(batch, task, parent, bool(request.secrets)) if task.ended else task
     inbox.add(batch, retried, _ASKED, key, caller.name)
     after_seq = 0 if task.ended else task.last_seq
     return pb.Accepted(task_id=retried.id, inbox_seq=retried.inbox_seq, after_seq=after_seq)
@@ -115,10 +119,11 @@ def _unresolved_step(db: AnyConnection, task: TaskRow, failure: pb.RunFailure) -
     return None
 
 
-def _make_successor(batch: Batch, task: TaskRow, parent: TaskRow | None) -> TaskRow:
+def _make_successor(batch: Batch, task: TaskRow, parent: TaskRow | None, has_secrets: bool) -> TaskRow:
     created = creation.plan_successor(batch, task, ())
     created.history_from, created.history_through = task.id, task.last_seq
     created.retries += 1
+    created.has_secrets = has_secrets
     creation.mark_as_retry(batch, task, created)
     successor = creation.create_successor(batch, task, created, ())
     creation.carry_over(batch, task, successor)

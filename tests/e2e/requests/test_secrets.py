@@ -140,6 +140,23 @@ async def test_a_fork_has_only_the_secrets_that_it_is_given(client, host):
     assert (await client.wait(given)).answer == digest("another key")
 
 
+async def test_a_retry_keeps_the_context_and_takes_new_secrets(client, host):
+    @workflow
+    async def pay(ctx, text):
+        def charge():
+            if ctx.secrets["key"] == "an expired key":
+                raise PermissionError
+            return digest(ctx.secrets["key"])
+
+        return f"{ctx.context['user']} {await ctx.step('charge', charge)}"
+
+    await host(pay)
+    failed = await client.run("pay", "go", context={"user": "ann"}, secrets={"key": "an expired key"})
+    assert "no secret named 'key'" in (await client.wait(await client.retry(failed.task_id))).error
+    retried = await client.retry(failed.task_id, secrets={"key": SECRET})
+    assert (await client.wait(retried)).answer == f"ann {digest(SECRET)}"
+
+
 async def test_the_wrong_key_is_refused_and_loses_nothing(home, db_url, monkeypatch):
     async with running(home, db_url, desk(prove)) as client:
         task = await client.create("desk", secrets={"key": SECRET})
