@@ -36,6 +36,7 @@ class _Backend:
         self.state = AgentState(uuid.uuid4().hex)
         self.state.history.calls[_CALL_ID] = ToolCall(id=_CALL_ID, use=pb.ToolUse(id=_CALL_ID))
         self.children: list[pb.NewChild] = []
+        self.secrets: Mapping[str, str] = {}
         self._blobs: dict[str, bytes] = {}
 
     def _temporary_folder(self) -> Path:
@@ -145,6 +146,7 @@ def tool_context(
     *,
     deps: object = None,
     context: Mapping[str, Any] | None = None,
+    secrets: Mapping[str, str] | None = None,
     model: Model | None = None,
     workspace: str | PathLike[str] | None = None,
     now: float | None = None,
@@ -154,6 +156,7 @@ def tool_context(
     Args:
         deps: The value of `ctx.deps`, as it is. Nothing is opened or closed.
         context: The value of `ctx.context`, which goes through JSON as a caller's does.
+        secrets: The value of `ctx.secrets`.
         model: Answers `ctx.complete`.
         workspace: By default it is a new, empty folder.
         now: The value of `ctx.now`. By default it is the time of this call.
@@ -162,4 +165,5 @@ def tool_context(
         deps, model, Path(workspace).resolve() if workspace else None, time.time() if now is None else now
     )
     backend.state.scope = Scope(to_exact_json(dict(context or {})))
+    backend.secrets = dict(secrets or {})
     return RecordingContext(backend, "tools", _CALL_ID)

@@ -18,6 +18,7 @@ from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.store import ROOT, open_store
 from noeta_server.store.db.tables import metadata
+from noeta_server.testing import tool_context
 from tests.e2e.requests.test_context import answers, desk
 from tests.support.agents import Gate, results
 
@@ -129,6 +130,12 @@ async def test_each_message_has_its_own_secrets(client, host):
     _, *proofs, stranger = await answers(client, task)
     assert proofs == [digest("the key of Ann"), digest("the key of Bob"), digest("the owner's key")]
     assert "no secret named 'key'" in stranger
+
+
+async def test_a_tool_called_directly_can_be_given_secrets():
+    context = tool_context(secrets={"key": SECRET})
+    assert await prove.function(context) == digest(SECRET)
+    assert PLANTED not in repr(context.secrets)
 
 
 async def test_a_fork_has_only_the_secrets_that_it_is_given(client, host):
