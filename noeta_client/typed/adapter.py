@@ -33,8 +33,11 @@ class Adapter:
         _refuse_ignored_constraints(hint)
         self._structs: list[Any] = []
         self._copies: dict[Any, Any] = {}
+        # These hand on plain values, which strict mode would refuse as a date, an enum or a dataclass.
+        converting = pydantic.BeforeValidator | pydantic.WrapValidator
+        strict = not any(isinstance(part, converting) for part in hints.parts(hint, into_pydantic=False))
         config = pydantic.ConfigDict(
-            strict=True, extra="forbid" if forbid_unknown else "ignore", val_json_bytes="base64"
+            strict=strict, extra="forbid" if forbid_unknown else "ignore", val_json_bytes="base64"
         )
         try:
             with warnings.catch_warnings():
@@ -66,21 +69,16 @@ class Adapter:
         except pydantic.PydanticUserError as error:
             raise TypeError(error.message) from None
         definitions: Schema = whole.get("$defs", {})
+
+        def describe(kind: type) -> Schema:
+            return embed(_adapter(kind).schema(), definitions)
+
         structs = [
-            embed(
-                msgspec.json.schema(each, schema_hook=lambda kind: _adapter(kind).inline_schema()),
-                definitions,
-            )
-            for each in self._structs
+            embed(msgspec.json.schema(each, schema_hook=describe), definitions) for each in self._structs
         ]
         schema: Schema = _filled(
             whole["prefixItems"][0] | ({"$defs": definitions} if definitions else {}), structs
         )
-        return schema
-
-    def inline_schema(self) -> Schema:
-        if "$defs" in (schema := self.schema()):
-            raise TypeError("a Struct cannot hold a pydantic model; use a dataclass or a model around it")
         return schema
 
     def _translate(self, hint: Any, variables: dict[Any, Any]) -> Any:

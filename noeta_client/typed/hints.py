@@ -81,4 +81,16 @@ def suits_msgspec(hint: Any) -> bool:
         msgspec.json.schema(hint)
     except TypeError:
         return False
-    return True
+    # Msgspec describes a class that it cannot read, such as Path, if that is a key or has a description.
+    return not _holds_custom_type(msgspec.inspect.type_info(hint), set())
+
+
+def _holds_custom_type(node: object, seen: set[int]) -> bool:
+    if isinstance(node, tuple):
+        return any(_holds_custom_type(each, seen) for each in node)
+    if id(node) in seen or not isinstance(node, msgspec.inspect.Type | msgspec.inspect.Field):
+        return False
+    seen.add(id(node))
+    return isinstance(node, msgspec.inspect.CustomType) or any(
+        _holds_custom_type(each, seen) for each in msgspec.structs.astuple(node)
+    )

@@ -139,10 +139,15 @@ class _Converter:
             return {each.name: self.convert(getattr(value, each.name)) for each in dataclasses.fields(kind)}
         if isinstance(value, os.PathLike):
             return os.fsdecode(value)
+        if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+            # Numpy's dates and durations would otherwise be bare counts of nanoseconds.
+            return value.astype(str).tolist()
         # Arrays and numpy's scalars have the first. Data frames and many SDKs' objects have the second.
         for method in ("tolist", "to_dict"):
             if hasattr(kind, method) and kind is not memoryview:
-                return self.convert(getattr(value, method)())
+                plain = getattr(value, method)()
+                # A number too precise for Python's float gives itself back.
+                return str(value) if type(plain) is kind else self.convert(plain)
         for base in (str, int, float):
             if isinstance(value, base):
                 return base(value)

@@ -17,7 +17,7 @@ import jsonschema
 import msgspec
 import numpy as np
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, field_validator
 
 from noeta_client import Outcome
 from noeta_client.content import text_of
@@ -51,6 +51,10 @@ class Address:
 class Item(msgspec.Struct):
     count: Positive
     file: Path | None = None
+
+
+class Claim(msgspec.Struct):
+    refund: Refund
 
 
 class Row(TypedDict):
@@ -101,6 +105,15 @@ def taking(hint):
         ),
         (Loose, {"day": "2020-01-02"}, {"day": datetime.date(2020, 1, 2)}, [{"day": "soon"}]),
         (dict[str, list[Address | None]], {"a": [None]}, {"a": [None]}, [{"a": [{"city": "b", "x": 1}]}]),
+        (Annotated[Path, msgspec.Meta(description="Where")], "a", Path("a"), [1]),
+        (dict[Path, int], {"a": 1}, {Path("a"): 1}, [{"a": "1"}]),
+        (
+            Annotated[datetime.date, BeforeValidator(str.strip)],
+            " 2020-01-02",
+            datetime.date(2020, 1, 2),
+            ["x"],
+        ),
+        (Claim, {"refund": {"orderId": 7}}, Claim(Refund(orderId=7)), [{"refund": {"orderId": 13}}]),
         (Loose, {}, {}, [{"x": 1}]),
         (
             Tree,
@@ -257,6 +270,7 @@ async def counting():
         (lambda: [Refund(orderId=7)], '[{"orderId":7}]'),
         (lambda: {"mean": np.array([1, 2]).mean(), np.int64(1): np.eye(1)}, '{"mean":1.5,"1":[[1.0]]}'),
         (lambda: [np.float32("nan"), np.bool_(True), np.str_("a")], '["NaN",true,"a"]'),
+        (lambda: [np.longdouble(1), np.datetime64("2020-01-02", "ns")], '"2020-01-02T00:00:00.000000000"]'),
         (lambda: Path("a/b"), "a/b"),
         (
             lambda: [{1}, range(2), deque([1]), {"a": 1}.keys(), {"a": 1}.values()],
