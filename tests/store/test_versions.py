@@ -35,7 +35,9 @@ async def test_a_task_never_goes_back_while_its_own_or_a_newer_version_is_alive(
     assert await v1.claim() == []
     await deploy.pass_time(5, v1, v3)
     assert await v1.claim() == []
-    assert "waits for version v3. It does not go back from v2 to the older v1." in await deploy.why(task_id)
+    assert "waits for version v3. It does not go back from v2 to the older v1 until" in await deploy.why(
+        task_id
+    )
     await (await v3.one()).append(turn_over())
     assert (await deploy.user.get(task_id)).version == "v3"
     assert await deploy.user.problems() == []

@@ -48,7 +48,8 @@ def resolve(
         ),
     ] = None,
     result: Annotated[
-        str | None, Option(metavar="JSON", help="With --happened: what a retry gives as the step's result.")
+        str | None,
+        Option(metavar="JSON", help="""With --happened: the step's result, such as 7 or '"text"'."""),
     ] = None,
     words: Annotated[str, Option("--note", metavar="TEXT", help="What you checked, for the record.")] = "",
     json: Json = False,

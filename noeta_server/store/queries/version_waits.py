@@ -41,6 +41,8 @@ def while_blocked(fleet: Fleet, task: TaskRow) -> str:
     """Sentences to add for a blocked task: who has blocked it, and who may not try."""
     blockers = set(ids_in(task.blocked_by or ""))
     tried = f" Versions that have blocked it: {', '.join(sorted(blockers))}." if blockers else ""
+    if (own := task.agent_version) and own not in blockers and not task.pinned:
+        tried += f" It goes on by itself if its own version, {own}, is deployed again."
     barred = {each for each in _live_versions(fleet, task) - blockers if not fleet.allows(task, each)}
     return tried + (_reason(fleet, task, barred) if barred or task.pinned else "")
 
@@ -52,7 +54,8 @@ def _reason(fleet: Fleet, task: TaskRow, barred: set[str]) -> str:
     older = {version for version in barred - blockers if fleet.is_older(task, version)}
     text = f" It cannot go to {_either(blockers)}, which blocked it." if blockers else ""
     if older:
-        text += f" It does not go back from {task.agent_version} to the older {_either(older)}."
+        text += f" It does not go back from {task.agent_version} to the older {_either(older)}"
+        text += " until two leases after the last newer runner has stopped."
     return text
 
 

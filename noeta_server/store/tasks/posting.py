@@ -42,7 +42,8 @@ def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
                 # Its children may still be cleaning up after a plain cancel.
                 applying.cancel_children(batch, task, force=True)
             return accepted
-        raise TaskEnded(f"Task {task.id} has ended; to go on from it, create a task with history_from")
+        way_on = "retry" if task.status == pb.TASK_STATUS_FAILED else "fork"
+        raise TaskEnded(f"Task {task.id} has ended; to go on from it, use `noeta {way_on} {task.id}`")
     if task.unread >= UNREAD_ITEMS and kind not in ("cancel", "resume"):
         raise InboxFull(f"Task {task.id} has {UNREAD_ITEMS:,} unread items; wait for a runner to take them")
     if kind == "answer":

@@ -98,11 +98,25 @@ def find(db: AnyConnection, namespace: str, request: pb.ResolveRequest) -> Unkno
             return _only_one(unresolved, request)
         resolved = resolved or matches
     if resolved:
-        return _only_one(resolved, request)
+        return _still_open_to_change(_only_one(resolved, request), request, newest)
     raise CallNotFound(
         f"Task {request.task_id} has no call {request.call_id!r} whose outcome is unknown; "
         f"`noeta show {shlex.quote(request.task_id)}` lists those that it has"
     )
+
+
+def _still_open_to_change(unknown: Unknown, request: pb.ResolveRequest, newest: TaskRow) -> Unknown:
+    """Once a retry has acted on a finding, accepting another would suggest that this can be undone."""
+    last = unknown.resolutions[-1]
+    differs = (request.happened, request.result_json) != (last.happened, last.result_json)
+    retried = newest.id != unknown.call.task_id and newest.status != pb.TASK_STATUS_FAILED
+    if retried and differs and last.HasField("happened") and request.HasField("happened"):
+        found = "had happened" if last.happened else "had not happened"
+        raise AlreadyAnswered(
+            f"It is too late to change that: the retry {newest.id} has gone on from the finding that "
+            f"{unknown.call.name!r} {found}. See `noeta show {shlex.quote(newest.id)}`"
+        )
+    return unknown
 
 
 def _only_one(matches: list[Unknown], request: pb.ResolveRequest) -> Unknown:

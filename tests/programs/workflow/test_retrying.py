@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from noeta_client.content import text_of
-from noeta_client.errors import NotRetryable
+from noeta_client.errors import AlreadyAnswered, NotRetryable
 from noeta_server import Agent, workflow
 from noeta_server.models import ModelError, ScriptedModel
 from noeta_server.sdk.workflow.results import StepFailed
@@ -166,6 +166,8 @@ async def test_a_resolution_reaches_a_nested_run_that_an_earlier_retry_could_not
     [unknown] = [each for each in await client.explain(run) if each.call_id]
     await client.resolve(unknown.task_id, unknown.call_id, happened=False)
     assert (await retried(client, run)).answer == "pay"
+    with pytest.raises(AlreadyAnswered, match="too late"):
+        await client.resolve(unknown.task_id, unknown.call_id, happened=True)
 
 
 @pytest.mark.parametrize("how", ["except", "later", "own error", "nested"])
