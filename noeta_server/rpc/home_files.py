@@ -32,9 +32,9 @@ def default_token(home: Path, given: str | None) -> str:
     return token
 
 
-def secrets_key(home: Path) -> Callable[[], str]:
-    """How to get the key for secrets: NOETA_SECRETS_KEY, else a file that is made when first needed."""
-    given = os.environ.get(KEY_VARIABLE, "").strip()
+def secrets_key(home: Path, given: str | None = None) -> Callable[[], str]:
+    """How to get the key for secrets: the given one, else NOETA_SECRETS_KEY, else a file in the home."""
+    given = given or os.environ.get(KEY_VARIABLE, "").strip()
     if given and len(given) < _KEY_CHARS:
         raise StartupError(
             f"{KEY_VARIABLE} needs {_KEY_CHARS} characters or more; try `openssl rand -hex 32`"

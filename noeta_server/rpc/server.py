@@ -41,6 +41,8 @@ class StoreSettings:
     listen: str = DEFAULT_ADDRESS
     # When this is unset, the root token is NOETA_TOKEN, or else the one in the home.
     token: str | None = field(default=None, repr=False)
+    # When this is unset, secrets are encrypted with NOETA_SECRETS_KEY, or else with a key in the home.
+    secrets_key: str | None = field(default=None, repr=False)
     mesh: bool = False
     tls: ServerTls | None = None
     # Also serve here, without TLS, for callers in this process. Its folder must be private.
@@ -101,7 +103,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
             lease_s=settings.lease_s,
             prices=_prices(settings.prices),
             retain_s=settings.retain_s,
-            secrets_key=secrets_key(home),
+            secrets_key=secrets_key(home, settings.secrets_key),
         )
     )
     # The database is locked by now, so two stores that start for the first time cannot both create a token.

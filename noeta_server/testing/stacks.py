@@ -94,6 +94,7 @@ class Stack:
                 home,
                 listen=FREE_PORT,
                 token=secrets.token_urlsafe(32),
+                secrets_key=secrets.token_hex(32),
                 lease_s=_LEASE_S,
                 prices=self._prices,
                 clock=clock,
@@ -108,6 +109,10 @@ class Stack:
             parts.push_async_callback(cancel_and_wait, [skipping])
             try:
                 yield client
+            except Exception:
+                # A replay that differed is the likely cause of whatever the test then found wrong.
+                divergences.check()
+                raise
             finally:
                 if skipping.done():
                     skipping.result()

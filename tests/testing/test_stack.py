@@ -38,7 +38,8 @@ async def gated(ctx):
 
 
 def test_a_plain_test_skips_time_and_uses_none_of_the_developer_s_settings(home, monkeypatch):
-    for name, value in {"STORE": "nonsense", "TOKEN": "theirs", "TLS": "1", "DB": "nonsense"}.items():
+    theirs = {"STORE": "nonsense", "TOKEN": "theirs", "TLS": "1", "DB": "nonsense", "SECRETS_KEY": "short"}
+    for name, value in theirs.items():
         monkeypatch.setenv(f"NOETA_{name}", value)
     with stack(nap) as client:
         assert client.run("nap", "Go").answer == "7"
@@ -125,15 +126,27 @@ async def test_a_step_whose_arguments_vary_fails_the_test(source, waits, read_on
             await client.run("unsteady", "Go")
 
 
-async def test_a_replay_that_differs_is_reported_even_if_the_test_only_follows_it():
+@pytest.mark.parametrize("asserts", [False, True])
+async def test_a_replay_that_differs_is_reported_even_if_the_test_only_follows_it(asserts):
     @workflow
     async def unsteady(ctx):
         await ctx.step("charge", echo, time.time())
 
     with pytest.raises(Nondeterministic):
         async with stack(unsteady) as client:
-            async for _ in client.follow(await client.create("unsteady", "Go")):
-                pass
+            seen = [each async for each in client.follow(await client.create("unsteady", "Go"))]
+            assert not asserts or seen[-1].status == "done"
+
+
+async def test_context_and_secrets_outlast_a_skipped_wait():
+    @workflow
+    async def late(ctx):
+        await ctx.sleep(DAY)
+        return await ctx.step("use", lambda: f"{ctx.context['user']} {len(ctx.secrets['key'])}")
+
+    async with stack(late) as client:
+        outcome = await client.run("late", "Go", context={"user": "ann"}, secrets={"key": "sk-123456789"})
+        assert outcome.answer == "ann 12"
 
 
 async def test_models_and_deps_are_replaced_everywhere_and_the_app_is_unchanged():
