@@ -27,8 +27,8 @@ _TURNS = 15
 NOETA = [sys.executable, "-m", "noeta_server"]
 
 
-async def start_store(servers: Servers, database: str = "sqlite") -> None:
-    """Start a store, and point this process's environment at it."""
+async def start_store(servers: Servers, database: str = "sqlite", url: str = "") -> None:
+    """Start a store on a new database or the one at `url`, and point this process's environment at it."""
     port, http = free_ports(2)
     for name in [name for name in os.environ if name.startswith("NOETA_")]:
         del os.environ[name]
@@ -37,8 +37,8 @@ async def start_store(servers: Servers, database: str = "sqlite") -> None:
         NOETA_STORE=f"{LOOPBACK}:{port}",
         NOETA_HTTP=f"{LOOPBACK}:{http}",
     )
-    if database == "postgres":
-        os.environ["NOETA_DB"] = await servers.start_postgres()
+    if url or database == "postgres":
+        os.environ["NOETA_DB"] = url or await servers.start_postgres()
     servers.start("store", [*NOETA, "store", f"--listen={LOOPBACK}:{port}"])
     await servers.until_listening(port)
 

@@ -14,7 +14,7 @@ from noeta_client import v1 as pb
 from noeta_client.connection import sync_channel
 from noeta_client.connection.tls import Tls
 from noeta_client.contract.tracing import with_trace
-from noeta_client.operations import data, reads, verification, writes
+from noeta_client.operations import bulk, data, reads, verification, writes
 from noeta_client.operations import schedules as scheduling
 from noeta_client.operations import tokens as access
 from noeta_client.operations import webhooks as hooks
@@ -143,6 +143,10 @@ class SyncClient:
     set_budget = _method(writes.set_budget)
     explain = _method(reads.explain)
     usage = _method(reads.usage)
+    usage_by = _method(reads.usage_by)
+    cancel_many = _method(bulk.cancel_many)
+    retry_many = _method(bulk.retry_many)
+    delete_many = _method(bulk.delete_many)
     put_blob = _method(writes.put_blob)
     wait = _method(reads.wait)
     _watch = _stream(reads.watch)

@@ -13,6 +13,10 @@ APPEND_BYTES = 64 * MIB
 # Databases hold signed 64-bit integers.
 MOST_COUNT = 2**63 - 1
 NAME_BYTES = 256
+MOST_LABELS = 16
+# How much of a first message is searched, and how many words one search may have.
+SEARCHED_CHARS = 2_000
+SEARCH_WORDS = 32
 JSON_DEPTH = 128
 # The entries in one page of a list.
 DEFAULT_PAGE = 100

@@ -1,12 +1,12 @@
 """Operations that read. A broken stream resumes after the last thing that it delivered."""
 
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins
 from noeta_client.contract.limits import LARGEST_PAGE
 from noeta_client.errors import InvalidRequest
+from noeta_client.operations.filters import Filter, filter_fields
 from noeta_client.outcome import Outcome
 from noeta_client.transport.session import FINISH, Cursor, Emit, Session, Steps, Stream
 
@@ -83,9 +83,13 @@ def read_log(session: Session, request: pb.EventsRequest) -> Steps[list[pb.Recor
     return found
 
 
-def get(session: Session, task_id: str, *, newest: bool = False) -> Steps[pb.Task]:
-    """A summary of one task or, with `newest`, of its last successor if it has any."""
-    request = from_builtins({"task_id": task_id, "newest": newest}, pb.GetTaskRequest)
+def get(
+    session: Session, task_id: str | None = None, *, newest: bool = False, dedupe_key: str | None = None
+) -> Steps[pb.Task]:
+    """A summary of one task or, with `newest` or by its `dedupe_key`, of its last successor if it has any."""
+    request = from_builtins(
+        {"task_id": task_id, "newest": newest, "dedupe_key": dedupe_key}, pb.GetTaskRequest
+    )
     response: pb.GetTaskResponse = yield from session.call(session.store.GetTask, lambda: request)
     return response.task
 
@@ -103,11 +107,23 @@ def usage(session: Session, task_id: str) -> Steps[pb.GetUsageResponse]:
     return response
 
 
+def usage_by(
+    session: Session, label: str | None = None, **where: Unpack[Filter]
+) -> Steps[list[pb.UsageGroup]]:
+    """The tokens and the cost of the tasks that pass the filter, for each value of a label or in all."""
+    request = from_builtins({"filter": filter_fields(where), "by": label}, pb.SumUsageRequest)
+    groups: list[pb.UsageGroup] = []
+    while True:
+        response: pb.SumUsageResponse = yield from session.call(session.store.SumUsage, lambda: request)
+        groups += response.groups
+        request.page_token = response.next_page_token
+        if not request.page_token:
+            return groups
+
+
 def tasks(
     session: Session,
     *,
-    statuses: Iterable[str] = (),
-    agent: str | None = None,
     parent_id: str | None = None,
     root_id: str | None = None,
     roots_only: bool = False,
@@ -116,11 +132,11 @@ def tasks(
     blocked: bool = False,
     newest_only: bool = False,
     limit: int | None = 100,
+    **where: Unpack[Filter],
 ) -> Steps[list[pb.Task]]:
     """The newest tasks that pass every filter. `limit=None` lists them all."""
     fields = {
-        "statuses": [statuses] if isinstance(statuses, str) else list(statuses),
-        "agent": agent,
+        **filter_fields(where),
         "parent_id": parent_id,
         "root_id": root_id,
         "roots_only": roots_only,

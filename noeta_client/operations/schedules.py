@@ -1,5 +1,6 @@
 """Operations on schedules. Each is safe to resend."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from noeta_client import v1 as pb
@@ -19,10 +20,11 @@ def put_schedule(
     time_zone: str = "UTC",
     config: Config | None = None,
     queue: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Steps[pb.Schedule]:
     """Run an agent or a workflow at the times of a cron expression. Replaces any schedule of that name."""
     when = {"name": name, "cron": cron, "time_zone": time_zone}
-    task = {"agent": agent, "text": text, "config": config, "queue": queue}
+    task = {"agent": agent, "text": text, "config": config, "queue": queue, "labels": labels}
     request = from_builtins(when | task, pb.PutScheduleRequest)
     requests.check_size(request)
     return _changed(session, session.schedules.PutSchedule, request)

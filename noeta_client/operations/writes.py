@@ -28,6 +28,7 @@ def run(
     history_from: str | None = None,
     history_through: int | None = None,
     queue: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Steps[Outcome]:
     """Create a one-shot task, and wait until it ends or needs a person."""
     request, blobs = requests.new_task(
@@ -42,6 +43,7 @@ def run(
         history_from=history_from,
         history_through=history_through,
         queue=queue,
+        labels=labels,
     )
     request.follow = pb.FOLLOW_OUTCOME
     if not request.config.HasField("one_shot"):
@@ -68,6 +70,7 @@ def create(
     history_from: str | None = None,
     history_through: int | None = None,
     queue: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Steps[str]:
     """Create a task and return its id. With no text or images, it waits for a message."""
     request, blobs = requests.new_task(
@@ -82,6 +85,7 @@ def create(
         history_from=history_from,
         history_through=history_through,
         queue=queue,
+        labels=labels,
     )
     yield from _upload(session, blobs)
     return (yield from _accepted(session, session.store.Create, request)).task_id
@@ -100,6 +104,7 @@ def fork(
     secrets: Secrets | None = None,
     dedupe_key: str | None = None,
     queue: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Steps[str]:
     """Continue a task's conversation in a new task. Its agent, queue and config are the defaults."""
     request, blobs = requests.new_task(
@@ -115,6 +120,7 @@ def fork(
         unset_config=[key for key, value in (config or {}).items() if value is None],
         dedupe_key=dedupe_key,
         queue=queue,
+        labels=labels,
     )
     yield from _upload(session, blobs)
     response: pb.ForkResponse = yield from session.call(session.store.Fork, lambda: request)

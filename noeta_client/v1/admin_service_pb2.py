@@ -23,57 +23,62 @@ _sym_db = _symbol_database.Default()
 
 
 from noeta_client.v1 import claim_service_pb2 as noeta_dot_v1_dot_claim__service__pb2
+from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 from noeta_client.v1 import tokens_pb2 as noeta_dot_v1_dot_tokens__pb2
 from noeta_client.v1 import webhooks_pb2 as noeta_dot_v1_dot_webhooks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnoeta/v1/admin_service.proto\x12\x08noeta.v1\x1a\x1cnoeta/v1/claim_service.proto\x1a\x15noeta/v1/tokens.proto\x1a\x17noeta/v1/webhooks.proto\"\x14\n\x12ListRunnersRequest\"<\n\x13ListRunnersResponse\x12%\n\x07runners\x18\x01 \x03(\x0b\x32\x14.noeta.v1.RunnerInfo\"m\n\nRunnerInfo\x12/\n\x0cregistration\x18\x01 \x01(\x0b\x32\x19.noeta.v1.RegisterRequest\x12\x0f\n\x07seen_at\x18\x02 \x01(\x01\x12\r\n\x05\x61live\x18\x03 \x01(\x08\x12\x0e\n\x06\x63laims\x18\x04 \x01(\r\"F\n\rVerifyRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06repair\x18\x02 \x01(\x08\x12\x14\n\x0cresume_after\x18\x03 \x01(\x04\"j\n\x0eVerifyResponse\x12\r\n\x05tasks\x18\x01 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12#\n\x08problems\x18\x03 \x03(\x0b\x32\x11.noeta.v1.Problem\x12\x14\n\x0cresume_after\x18\x04 \x01(\x04\"k\n\x07Problem\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x10\n\x08repaired\x18\x05 \x01(\x08\x12\x12\n\nrepairable\x18\x06 \x01(\x08\"$\n\x11\x44\x65leteTreeRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"#\n\x12\x44\x65leteTreeResponse\x12\r\n\x05tasks\x18\x01 \x01(\x04\"\x0f\n\rBackupRequest\"\x1f\n\x0e\x42\x61\x63kupResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"!\n\rExportRequest\x12\x10\n\x08task_ids\x18\x01 \x03(\t\"\x1f\n\x0e\x45xportResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"/\n\rImportRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x0f\n\x07task_id\x18\x02 \x01(\t\"d\n\x0eImportResponse\x12\r\n\x05tasks\x18\x01 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\x11\n\tschedules\x18\x03 \x01(\x04\x12\x0f\n\x07skipped\x18\x04 \x01(\x04\x12\x0f\n\x07task_id\x18\x05 \x01(\t\"W\n\x11\x41\x64\x64WebhookRequest\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x03(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"H\n\x12\x41\x64\x64WebhookResponse\x12\"\n\x07webhook\x18\x01 \x01(\x0b\x32\x11.noeta.v1.Webhook\x12\x0e\n\x06secret\x18\x02 \x01(\t\"(\n\x13ListWebhooksRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\";\n\x14ListWebhooksResponse\x12#\n\x08webhooks\x18\x01 \x03(\x0b\x32\x11.noeta.v1.Webhook\"=\n\x14RemoveWebhookRequest\x12\x12\n\nwebhook_id\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\"(\n\x15RemoveWebhookResponse\x12\x0f\n\x07\x65xisted\x18\x01 \x01(\x08\x32\xea\x06\n\x0c\x41\x64minService\x12J\n\x0b\x43reateToken\x12\x1c.noeta.v1.CreateTokenRequest\x1a\x1d.noeta.v1.CreateTokenResponse\x12G\n\nListTokens\x12\x1b.noeta.v1.ListTokensRequest\x1a\x1c.noeta.v1.ListTokensResponse\x12J\n\x0bRevokeToken\x12\x1c.noeta.v1.RevokeTokenRequest\x1a\x1d.noeta.v1.RevokeTokenResponse\x12J\n\x0bListRunners\x12\x1c.noeta.v1.ListRunnersRequest\x1a\x1d.noeta.v1.ListRunnersResponse\x12=\n\x06Verify\x12\x17.noeta.v1.VerifyRequest\x1a\x18.noeta.v1.VerifyResponse0\x01\x12G\n\nDeleteTree\x12\x1b.noeta.v1.DeleteTreeRequest\x1a\x1c.noeta.v1.DeleteTreeResponse\x12=\n\x06\x42\x61\x63kup\x12\x17.noeta.v1.BackupRequest\x1a\x18.noeta.v1.BackupResponse0\x01\x12=\n\x06\x45xport\x12\x17.noeta.v1.ExportRequest\x1a\x18.noeta.v1.ExportResponse0\x01\x12=\n\x06Import\x12\x17.noeta.v1.ImportRequest\x1a\x18.noeta.v1.ImportResponse(\x01\x12G\n\nAddWebhook\x12\x1b.noeta.v1.AddWebhookRequest\x1a\x1c.noeta.v1.AddWebhookResponse\x12M\n\x0cListWebhooks\x12\x1d.noeta.v1.ListWebhooksRequest\x1a\x1e.noeta.v1.ListWebhooksResponse\x12P\n\rRemoveWebhook\x12\x1e.noeta.v1.RemoveWebhookRequest\x1a\x1f.noeta.v1.RemoveWebhookResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnoeta/v1/admin_service.proto\x12\x08noeta.v1\x1a\x1cnoeta/v1/claim_service.proto\x1a\x13noeta/v1/task.proto\x1a\x15noeta/v1/tokens.proto\x1a\x17noeta/v1/webhooks.proto\"\x14\n\x12ListRunnersRequest\"<\n\x13ListRunnersResponse\x12%\n\x07runners\x18\x01 \x03(\x0b\x32\x14.noeta.v1.RunnerInfo\"m\n\nRunnerInfo\x12/\n\x0cregistration\x18\x01 \x01(\x0b\x32\x19.noeta.v1.RegisterRequest\x12\x0f\n\x07seen_at\x18\x02 \x01(\x01\x12\r\n\x05\x61live\x18\x03 \x01(\x08\x12\x0e\n\x06\x63laims\x18\x04 \x01(\r\"F\n\rVerifyRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06repair\x18\x02 \x01(\x08\x12\x14\n\x0cresume_after\x18\x03 \x01(\x04\"j\n\x0eVerifyResponse\x12\r\n\x05tasks\x18\x01 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12#\n\x08problems\x18\x03 \x03(\x0b\x32\x11.noeta.v1.Problem\x12\x14\n\x0cresume_after\x18\x04 \x01(\x04\"k\n\x07Problem\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x10\n\x08repaired\x18\x05 \x01(\x08\x12\x12\n\nrepairable\x18\x06 \x01(\x08\"$\n\x11\x44\x65leteTreeRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"#\n\x12\x44\x65leteTreeResponse\x12\r\n\x05tasks\x18\x01 \x01(\x04\"\x0f\n\rBackupRequest\"\x1f\n\x0e\x42\x61\x63kupResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"!\n\rExportRequest\x12\x10\n\x08task_ids\x18\x01 \x03(\t\"\x1f\n\x0e\x45xportResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"/\n\rImportRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x0f\n\x07task_id\x18\x02 \x01(\t\"d\n\x0eImportResponse\x12\r\n\x05tasks\x18\x01 \x01(\x04\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\x11\n\tschedules\x18\x03 \x01(\x04\x12\x0f\n\x07skipped\x18\x04 \x01(\x04\x12\x0f\n\x07task_id\x18\x05 \x01(\t\"W\n\x11\x41\x64\x64WebhookRequest\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x03(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"H\n\x12\x41\x64\x64WebhookResponse\x12\"\n\x07webhook\x18\x01 \x01(\x0b\x32\x11.noeta.v1.Webhook\x12\x0e\n\x06secret\x18\x02 \x01(\t\"(\n\x13ListWebhooksRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\";\n\x14ListWebhooksResponse\x12#\n\x08webhooks\x18\x01 \x03(\x0b\x32\x11.noeta.v1.Webhook\"=\n\x14RemoveWebhookRequest\x12\x12\n\nwebhook_id\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\"(\n\x15RemoveWebhookResponse\x12\x0f\n\x07\x65xisted\x18\x01 \x01(\x08\"_\n\x12\x44\x65leteTasksRequest\x12$\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x14.noeta.v1.TaskFilter\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x12\n\npage_token\x18\x03 \x01(\t\";\n\x13\x44\x65leteTasksResponse\x12$\n\x06result\x18\x01 \x01(\x0b\x32\x14.noeta.v1.BulkResult2\xb6\x07\n\x0c\x41\x64minService\x12J\n\x0b\x43reateToken\x12\x1c.noeta.v1.CreateTokenRequest\x1a\x1d.noeta.v1.CreateTokenResponse\x12G\n\nListTokens\x12\x1b.noeta.v1.ListTokensRequest\x1a\x1c.noeta.v1.ListTokensResponse\x12J\n\x0bRevokeToken\x12\x1c.noeta.v1.RevokeTokenRequest\x1a\x1d.noeta.v1.RevokeTokenResponse\x12J\n\x0bListRunners\x12\x1c.noeta.v1.ListRunnersRequest\x1a\x1d.noeta.v1.ListRunnersResponse\x12=\n\x06Verify\x12\x17.noeta.v1.VerifyRequest\x1a\x18.noeta.v1.VerifyResponse0\x01\x12G\n\nDeleteTree\x12\x1b.noeta.v1.DeleteTreeRequest\x1a\x1c.noeta.v1.DeleteTreeResponse\x12J\n\x0b\x44\x65leteTasks\x12\x1c.noeta.v1.DeleteTasksRequest\x1a\x1d.noeta.v1.DeleteTasksResponse\x12=\n\x06\x42\x61\x63kup\x12\x17.noeta.v1.BackupRequest\x1a\x18.noeta.v1.BackupResponse0\x01\x12=\n\x06\x45xport\x12\x17.noeta.v1.ExportRequest\x1a\x18.noeta.v1.ExportResponse0\x01\x12=\n\x06Import\x12\x17.noeta.v1.ImportRequest\x1a\x18.noeta.v1.ImportResponse(\x01\x12G\n\nAddWebhook\x12\x1b.noeta.v1.AddWebhookRequest\x1a\x1c.noeta.v1.AddWebhookResponse\x12M\n\x0cListWebhooks\x12\x1d.noeta.v1.ListWebhooksRequest\x1a\x1e.noeta.v1.ListWebhooksResponse\x12P\n\rRemoveWebhook\x12\x1e.noeta.v1.RemoveWebhookRequest\x1a\x1f.noeta.v1.RemoveWebhookResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'noeta_client.v1.admin_service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LISTRUNNERSREQUEST']._serialized_start=120
-  _globals['_LISTRUNNERSREQUEST']._serialized_end=140
-  _globals['_LISTRUNNERSRESPONSE']._serialized_start=142
-  _globals['_LISTRUNNERSRESPONSE']._serialized_end=202
-  _globals['_RUNNERINFO']._serialized_start=204
-  _globals['_RUNNERINFO']._serialized_end=313
-  _globals['_VERIFYREQUEST']._serialized_start=315
-  _globals['_VERIFYREQUEST']._serialized_end=385
-  _globals['_VERIFYRESPONSE']._serialized_start=387
-  _globals['_VERIFYRESPONSE']._serialized_end=493
-  _globals['_PROBLEM']._serialized_start=495
-  _globals['_PROBLEM']._serialized_end=602
-  _globals['_DELETETREEREQUEST']._serialized_start=604
-  _globals['_DELETETREEREQUEST']._serialized_end=640
-  _globals['_DELETETREERESPONSE']._serialized_start=642
-  _globals['_DELETETREERESPONSE']._serialized_end=677
-  _globals['_BACKUPREQUEST']._serialized_start=679
-  _globals['_BACKUPREQUEST']._serialized_end=694
-  _globals['_BACKUPRESPONSE']._serialized_start=696
-  _globals['_BACKUPRESPONSE']._serialized_end=727
-  _globals['_EXPORTREQUEST']._serialized_start=729
-  _globals['_EXPORTREQUEST']._serialized_end=762
-  _globals['_EXPORTRESPONSE']._serialized_start=764
-  _globals['_EXPORTRESPONSE']._serialized_end=795
-  _globals['_IMPORTREQUEST']._serialized_start=797
-  _globals['_IMPORTREQUEST']._serialized_end=844
-  _globals['_IMPORTRESPONSE']._serialized_start=846
-  _globals['_IMPORTRESPONSE']._serialized_end=946
-  _globals['_ADDWEBHOOKREQUEST']._serialized_start=948
-  _globals['_ADDWEBHOOKREQUEST']._serialized_end=1035
-  _globals['_ADDWEBHOOKRESPONSE']._serialized_start=1037
-  _globals['_ADDWEBHOOKRESPONSE']._serialized_end=1109
-  _globals['_LISTWEBHOOKSREQUEST']._serialized_start=1111
-  _globals['_LISTWEBHOOKSREQUEST']._serialized_end=1151
-  _globals['_LISTWEBHOOKSRESPONSE']._serialized_start=1153
-  _globals['_LISTWEBHOOKSRESPONSE']._serialized_end=1212
-  _globals['_REMOVEWEBHOOKREQUEST']._serialized_start=1214
-  _globals['_REMOVEWEBHOOKREQUEST']._serialized_end=1275
-  _globals['_REMOVEWEBHOOKRESPONSE']._serialized_start=1277
-  _globals['_REMOVEWEBHOOKRESPONSE']._serialized_end=1317
-  _globals['_ADMINSERVICE']._serialized_start=1320
-  _globals['_ADMINSERVICE']._serialized_end=2194
+  _globals['_LISTRUNNERSREQUEST']._serialized_start=141
+  _globals['_LISTRUNNERSREQUEST']._serialized_end=161
+  _globals['_LISTRUNNERSRESPONSE']._serialized_start=163
+  _globals['_LISTRUNNERSRESPONSE']._serialized_end=223
+  _globals['_RUNNERINFO']._serialized_start=225
+  _globals['_RUNNERINFO']._serialized_end=334
+  _globals['_VERIFYREQUEST']._serialized_start=336
+  _globals['_VERIFYREQUEST']._serialized_end=406
+  _globals['_VERIFYRESPONSE']._serialized_start=408
+  _globals['_VERIFYRESPONSE']._serialized_end=514
+  _globals['_PROBLEM']._serialized_start=516
+  _globals['_PROBLEM']._serialized_end=623
+  _globals['_DELETETREEREQUEST']._serialized_start=625
+  _globals['_DELETETREEREQUEST']._serialized_end=661
+  _globals['_DELETETREERESPONSE']._serialized_start=663
+  _globals['_DELETETREERESPONSE']._serialized_end=698
+  _globals['_BACKUPREQUEST']._serialized_start=700
+  _globals['_BACKUPREQUEST']._serialized_end=715
+  _globals['_BACKUPRESPONSE']._serialized_start=717
+  _globals['_BACKUPRESPONSE']._serialized_end=748
+  _globals['_EXPORTREQUEST']._serialized_start=750
+  _globals['_EXPORTREQUEST']._serialized_end=783
+  _globals['_EXPORTRESPONSE']._serialized_start=785
+  _globals['_EXPORTRESPONSE']._serialized_end=816
+  _globals['_IMPORTREQUEST']._serialized_start=818
+  _globals['_IMPORTREQUEST']._serialized_end=865
+  _globals['_IMPORTRESPONSE']._serialized_start=867
+  _globals['_IMPORTRESPONSE']._serialized_end=967
+  _globals['_ADDWEBHOOKREQUEST']._serialized_start=969
+  _globals['_ADDWEBHOOKREQUEST']._serialized_end=1056
+  _globals['_ADDWEBHOOKRESPONSE']._serialized_start=1058
+  _globals['_ADDWEBHOOKRESPONSE']._serialized_end=1130
+  _globals['_LISTWEBHOOKSREQUEST']._serialized_start=1132
+  _globals['_LISTWEBHOOKSREQUEST']._serialized_end=1172
+  _globals['_LISTWEBHOOKSRESPONSE']._serialized_start=1174
+  _globals['_LISTWEBHOOKSRESPONSE']._serialized_end=1233
+  _globals['_REMOVEWEBHOOKREQUEST']._serialized_start=1235
+  _globals['_REMOVEWEBHOOKREQUEST']._serialized_end=1296
+  _globals['_REMOVEWEBHOOKRESPONSE']._serialized_start=1298
+  _globals['_REMOVEWEBHOOKRESPONSE']._serialized_end=1338
+  _globals['_DELETETASKSREQUEST']._serialized_start=1340
+  _globals['_DELETETASKSREQUEST']._serialized_end=1435
+  _globals['_DELETETASKSRESPONSE']._serialized_start=1437
+  _globals['_DELETETASKSRESPONSE']._serialized_end=1496
+  _globals['_ADMINSERVICE']._serialized_start=1499
+  _globals['_ADMINSERVICE']._serialized_end=2449
 # @@protoc_insertion_point(module_scope)

@@ -66,6 +66,11 @@ class AdminServiceStub:
                 request_serializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTreeRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTreeResponse.FromString,
                 _registered_method=True)
+        self.DeleteTasks = channel.unary_unary(
+                '/noeta.v1.AdminService/DeleteTasks',
+                request_serializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTasksRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTasksResponse.FromString,
+                _registered_method=True)
         self.Backup = channel.unary_stream(
                 '/noeta.v1.AdminService/Backup',
                 request_serializer=noeta_dot_v1_dot_admin__service__pb2.BackupRequest.SerializeToString,
@@ -140,6 +145,13 @@ class AdminServiceServicer:
 
     def DeleteTree(self, request, context):
         """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTasks(self, request, context):
+        """Does as DeleteTree for the ended tasks that pass a filter.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -220,6 +232,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.DeleteTree,
                     request_deserializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTreeRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTreeResponse.SerializeToString,
+            ),
+            'DeleteTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTasks,
+                    request_deserializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTasksRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_admin__service__pb2.DeleteTasksResponse.SerializeToString,
             ),
             'Backup': grpc.unary_stream_rpc_method_handler(
                     servicer.Backup,
@@ -415,6 +432,33 @@ class AdminService:
             '/noeta.v1.AdminService/DeleteTree',
             noeta_dot_v1_dot_admin__service__pb2.DeleteTreeRequest.SerializeToString,
             noeta_dot_v1_dot_admin__service__pb2.DeleteTreeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.AdminService/DeleteTasks',
+            noeta_dot_v1_dot_admin__service__pb2.DeleteTasksRequest.SerializeToString,
+            noeta_dot_v1_dot_admin__service__pb2.DeleteTasksResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,8 @@ class AdminServiceStub:
     """
     DeleteTree: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteTreeRequest, _admin_service_pb2.DeleteTreeResponse]
     """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working."""
+    DeleteTasks: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteTasksRequest, _admin_service_pb2.DeleteTasksResponse]
+    """Does as DeleteTree for the ended tasks that pass a filter."""
     Backup: _grpc.UnaryStreamMultiCallable[_admin_service_pb2.BackupRequest, _admin_service_pb2.BackupResponse]
     """Sends a consistent copy of a SQLite database. It holds every namespace, so only the store's own
     token may call this.
@@ -82,6 +84,8 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """
     DeleteTree: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteTreeRequest, _admin_service_pb2.DeleteTreeResponse]  # type: ignore[assignment]
     """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working."""
+    DeleteTasks: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DeleteTasksRequest, _admin_service_pb2.DeleteTasksResponse]  # type: ignore[assignment]
+    """Does as DeleteTree for the ended tasks that pass a filter."""
     Backup: _aio.UnaryStreamMultiCallable[_admin_service_pb2.BackupRequest, _admin_service_pb2.BackupResponse]  # type: ignore[assignment]
     """Sends a consistent copy of a SQLite database. It holds every namespace, so only the store's own
     token may call this.
@@ -149,6 +153,14 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.DeleteTreeResponse, _abc.Awaitable[_admin_service_pb2.DeleteTreeResponse]]:
         """Deletes a root and all of its descendants, or fails with TASK_LIVE. Their forks keep working."""
+
+    @_abc_1.abstractmethod
+    def DeleteTasks(
+        self,
+        request: _admin_service_pb2.DeleteTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.DeleteTasksResponse, _abc.Awaitable[_admin_service_pb2.DeleteTasksResponse]]:
+        """Does as DeleteTree for the ended tasks that pass a filter."""
 
     @_abc_1.abstractmethod
     def Backup(

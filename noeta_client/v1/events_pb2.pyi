@@ -144,6 +144,26 @@ class TaskCreated(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     AGENT_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     PARENT_ID_FIELD_NUMBER: _builtins.int
@@ -161,6 +181,7 @@ class TaskCreated(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     HAS_SECRETS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     """Both unset on the root of a tree."""
@@ -198,6 +219,10 @@ class TaskCreated(_message.Message):
     def spent(self) -> _containers.RepeatedCompositeFieldContainer[_inbox_pb2.Spending]:
         """On a successor that has a budget: what its line had already spent of it."""
 
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Its own labels and those that it inherited."""
+
     def __init__(
         self,
         *,
@@ -218,10 +243,11 @@ class TaskCreated(_message.Message):
         title: _builtins.str = ...,
         context_json: _builtins.str = ...,
         has_secrets: _builtins.bool = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_retried_at", b"_retried_at", "_root_id", b"_root_id", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "parent_id", b"parent_id", "retried_at", b"retried_at", "root_id", b"root_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_retried_at", b"_retried_at", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "has_secrets", b"has_secrets", "history_from", b"history_from", "history_through", b"history_through", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "retried_at", b"retried_at", "retries", b"retries", "root_id", b"root_id", "spent", b"spent", "title", b"title", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_retried_at", b"_retried_at", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "has_secrets", b"has_secrets", "history_from", b"history_from", "history_through", b"history_through", "labels", b"labels", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "retried_at", b"retried_at", "retries", b"retries", "root_id", b"root_id", "spent", b"spent", "title", b"title", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_from: _TypeAlias = _typing.Literal["history_from"]  # noqa: Y015
     _WhichOneofArgType__history_from: _TypeAlias = _typing.Literal["_history_from", b"_history_from"]  # noqa: Y015

@@ -119,6 +119,21 @@ class StoreServiceStub:
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.GetUsageRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.GetUsageResponse.FromString,
                 _registered_method=True)
+        self.SumUsage = channel.unary_unary(
+                '/noeta.v1.StoreService/SumUsage',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.SumUsageRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.SumUsageResponse.FromString,
+                _registered_method=True)
+        self.CancelTasks = channel.unary_unary(
+                '/noeta.v1.StoreService/CancelTasks',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.CancelTasksRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.CancelTasksResponse.FromString,
+                _registered_method=True)
+        self.RetryTasks = channel.unary_unary(
+                '/noeta.v1.StoreService/RetryTasks',
+                request_serializer=noeta_dot_v1_dot_store__service__pb2.RetryTasksRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_store__service__pb2.RetryTasksResponse.FromString,
+                _registered_method=True)
 
 
 class StoreServiceServicer:
@@ -245,6 +260,27 @@ class StoreServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SumUsage(self, request, context):
+        """Totals the model calls of the tasks that pass a filter, for each value of a label.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelTasks(self, request, context):
+        """Cancels the live tasks that pass a filter.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryTasks(self, request, context):
+        """Does as Retry for the failed tasks and turns that pass a filter.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StoreServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -327,6 +363,21 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     servicer.GetUsage,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.GetUsageRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.GetUsageResponse.SerializeToString,
+            ),
+            'SumUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.SumUsage,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.SumUsageRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.SumUsageResponse.SerializeToString,
+            ),
+            'CancelTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelTasks,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.CancelTasksRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.CancelTasksResponse.SerializeToString,
+            ),
+            'RetryTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryTasks,
+                    request_deserializer=noeta_dot_v1_dot_store__service__pb2.RetryTasksRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_store__service__pb2.RetryTasksResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -766,6 +817,87 @@ class StoreService:
             '/noeta.v1.StoreService/GetUsage',
             noeta_dot_v1_dot_store__service__pb2.GetUsageRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.GetUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SumUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/SumUsage',
+            noeta_dot_v1_dot_store__service__pb2.SumUsageRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.SumUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/CancelTasks',
+            noeta_dot_v1_dot_store__service__pb2.CancelTasksRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.CancelTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/RetryTasks',
+            noeta_dot_v1_dot_store__service__pb2.RetryTasksRequest.SerializeToString,
+            noeta_dot_v1_dot_store__service__pb2.RetryTasksResponse.FromString,
             options,
             channel_credentials,
             insecure,

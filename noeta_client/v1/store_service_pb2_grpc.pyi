@@ -78,6 +78,12 @@ class StoreServiceStub:
     """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.GetUsageRequest, _store_service_pb2.GetUsageResponse]
     """Totals the model calls of a task and its descendants."""
+    SumUsage: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.SumUsageRequest, _store_service_pb2.SumUsageResponse]
+    """Totals the model calls of the tasks that pass a filter, for each value of a label."""
+    CancelTasks: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.CancelTasksRequest, _store_service_pb2.CancelTasksResponse]
+    """Cancels the live tasks that pass a filter."""
+    RetryTasks: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.RetryTasksRequest, _store_service_pb2.RetryTasksResponse]
+    """Does as Retry for the failed tasks and turns that pass a filter."""
 
 @_typing.type_check_only
 class StoreServiceAsyncStub(StoreServiceStub):
@@ -129,6 +135,12 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Changes the caps of a task that was created with a budget, and wakes the tasks that wait on it."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_store_service_pb2.GetUsageRequest, _store_service_pb2.GetUsageResponse]  # type: ignore[assignment]
     """Totals the model calls of a task and its descendants."""
+    SumUsage: _aio.UnaryUnaryMultiCallable[_store_service_pb2.SumUsageRequest, _store_service_pb2.SumUsageResponse]  # type: ignore[assignment]
+    """Totals the model calls of the tasks that pass a filter, for each value of a label."""
+    CancelTasks: _aio.UnaryUnaryMultiCallable[_store_service_pb2.CancelTasksRequest, _store_service_pb2.CancelTasksResponse]  # type: ignore[assignment]
+    """Cancels the live tasks that pass a filter."""
+    RetryTasks: _aio.UnaryUnaryMultiCallable[_store_service_pb2.RetryTasksRequest, _store_service_pb2.RetryTasksResponse]  # type: ignore[assignment]
+    """Does as Retry for the failed tasks and turns that pass a filter."""
 
 class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
     """What clients call. A write is acknowledged only once it is durable. No response reaches 4 MiB.
@@ -273,5 +285,29 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_service_pb2.GetUsageResponse, _abc.Awaitable[_store_service_pb2.GetUsageResponse]]:
         """Totals the model calls of a task and its descendants."""
+
+    @_abc_1.abstractmethod
+    def SumUsage(
+        self,
+        request: _store_service_pb2.SumUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.SumUsageResponse, _abc.Awaitable[_store_service_pb2.SumUsageResponse]]:
+        """Totals the model calls of the tasks that pass a filter, for each value of a label."""
+
+    @_abc_1.abstractmethod
+    def CancelTasks(
+        self,
+        request: _store_service_pb2.CancelTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.CancelTasksResponse, _abc.Awaitable[_store_service_pb2.CancelTasksResponse]]:
+        """Cancels the live tasks that pass a filter."""
+
+    @_abc_1.abstractmethod
+    def RetryTasks(
+        self,
+        request: _store_service_pb2.RetryTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_store_service_pb2.RetryTasksResponse, _abc.Awaitable[_store_service_pb2.RetryTasksResponse]]:
+        """Does as Retry for the failed tasks and turns that pass a filter."""
 
 def add_StoreServiceServicer_to_server(servicer: StoreServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,5 +1,6 @@
 """The store's periodic work: ending abandoned tasks, retrying blocked ones, firing schedules, deleting what
-has expired, finishing interrupted jobs, sending webhooks, and polling for changes that were not announced.
+has expired, indexing new tasks, finishing interrupted jobs, sending webhooks, and polling for changes that
+were not announced.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from noeta_server.store.archive.jobs import Jobs
 from noeta_server.store.db.database import Database
 from noeta_server.store.dispatch import abandoned, runners, schedules
 from noeta_server.store.dispatch.rerouting import Rerouter
+from noeta_server.store.queries.indexer import Indexer
 from noeta_server.store.tasks import blocks, broadcasts, pending, spending
 from noeta_server.store.tasks.records import blobs, pages, secrets
 from noeta_server.store.txn.parts import Parts, Room
@@ -58,6 +60,7 @@ class Janitor:
         self.sender = sender
         self._secrets_after = secrets.FIRST_PAGE
         self._rerouter = Rerouter(database, writer, parts)
+        self.indexer = Indexer(database, parts)
 
     async def __aenter__(self) -> Self:
         rounds = _every(_SWEEP_S, self.sweep), _every(_SWEEP_S, self.fire), _every(_POLL_S, self.poll)
@@ -67,6 +70,7 @@ class Janitor:
         self._rounds = [asyncio.create_task(each) for each in (*rounds, expiry, *unfinished, rerouting)]
         self._rounds.append(asyncio.create_task(_every(_SEND_S, self.sender.send_due)))
         self._rounds.append(asyncio.create_task(_every(_POLL_S, self.erase_secrets)))
+        self._rounds.append(asyncio.create_task(_every(_SWEEP_S, self.indexer.catch_up)))
         return self
 
     async def __aexit__(self, *_: object) -> None:

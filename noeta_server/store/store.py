@@ -7,6 +7,7 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -25,7 +26,16 @@ from noeta_server.store.db.opening import open_database
 from noeta_server.store.db.shared_reads import SharedReads
 from noeta_server.store.dispatch import claims, runners, schedules
 from noeta_server.store.janitor import Janitor
-from noeta_server.store.queries import backlog, explanations, listings, lulls, open_tasks, version_lists
+from noeta_server.store.queries import (
+    backlog,
+    bulk,
+    explanations,
+    listings,
+    lulls,
+    open_tasks,
+    usage_groups,
+    version_lists,
+)
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.tasks import (
     appends,
@@ -326,7 +336,41 @@ class Store:
         return await self._read(listings.get_task, caller.namespace, request)
 
     async def list_tasks(self, caller: Caller, request: pb.ListTasksRequest) -> pb.ListTasksResponse:
+        await self._prepare_search(request.text)
         return await self._read(listings.list_tasks, caller.namespace, request)
+
+    async def _prepare_search(self, text: str) -> None:
+        if text:
+            await self.janitor.indexer.catch_up()
+
+    async def sum_usage(self, caller: Caller, request: pb.SumUsageRequest) -> pb.SumUsageResponse:
+        await self._prepare_search(request.filter.text)
+        return await usage_groups.sum_usage(
+            self._database, caller.namespace, request, self._writer.settings.prices
+        )
+
+    async def _in_bulk(
+        self, caller: Caller, request: bulk.Request, scope: bulk.Scope, act: bulk.Action
+    ) -> pb.BulkResult:
+        await self._prepare_search(request.filter.text)
+        return await bulk.run(self._database, caller.namespace, request, scope, act)
+
+    async def cancel_tasks(self, caller: Caller, request: pb.CancelTasksRequest) -> pb.BulkResult:
+        body = pb.InboxBody(cancel=pb.Cancel(reason=request.reason, force=request.force))
+        act = bulk.one_by_one(lambda task_id: self.post(caller, pb.PostRequest(task_id=task_id, body=body)))
+        return await self._in_bulk(caller, request, bulk.LIVE, act)
+
+    async def retry_tasks(self, caller: Caller, request: pb.RetryTasksRequest) -> pb.BulkResult:
+        act = bulk.one_by_one(
+            lambda task_id: self.retry(
+                caller, pb.RetryRequest(task_id=task_id, dedupe_key=request.dedupe_key)
+            )
+        )
+        return await self._in_bulk(caller, request, bulk.FAILED, act)
+
+    async def delete_tasks(self, caller: Caller, request: pb.DeleteTasksRequest) -> pb.BulkResult:
+        act = partial(deletion.delete_trees, self._jobs, caller.namespace)
+        return await self._in_bulk(caller, request, bulk.ENDED, act)
 
     async def list_pending(self, caller: Caller, request: pb.ListPendingRequest) -> pb.ListPendingResponse:
         return await self._read(listings.list_pending, caller.namespace, request)

@@ -14,6 +14,7 @@ from noeta_server.web.routes import ROUTES, Route
 from noeta_server.web.writing import JSON
 
 _TEXT = {"type": "string"}
+_PAIRS = {"type": "array", "items": _TEXT | {"description": "KEY=VALUE"}}
 
 
 @cache
@@ -58,7 +59,7 @@ def _operation(route: Route, schemas: Schemas) -> Schema:
         for name in re.findall(r"{(\w+)}", route.path)
     ]
     parameters += [
-        {"name": name, "in": "query", "schema": schemas.of_field(field)}
+        {"name": name, "in": "query", "schema": _PAIRS if field.map_value else schemas.of_field(field)}
         for name, field in route.parameters().items()
     ]
     parameters += [{"name": name, "in": "header", "schema": _TEXT} for name in route.headers]

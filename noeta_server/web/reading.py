@@ -13,18 +13,20 @@ from starlette.requests import Request
 from noeta_client import v1 as pb
 from noeta_client.codec import decode, from_builtins
 from noeta_client.codec.form import Field
+from noeta_client.contract.labels import parse_labels
 from noeta_client.contract.text import clip
 from noeta_client.errors import BadToken, InvalidRequest
 from noeta_server.transport.buffers import Reservation
 from noeta_server.web.calls import Backend, Call
 from noeta_server.web.pacing import Buffers, read_body
-from noeta_server.web.routes import LAST_EVENT_ID, Route
+from noeta_server.web.routes import FILTER, LAST_EVENT_ID, Route
 
 # A larger body is decoded on a thread, since the store shares this event loop.
 _INLINE_BYTES = 64 * 1024
 _BEARER = re.compile(r"bearer +([!-~]{1,1024})", re.IGNORECASE | re.ASCII)
 _METADATA_VALUE = re.compile(r"[!-~]{1,512}")
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
+_FRACTION = re.compile(r"-?[0-9]{1,30}\.[0-9]{1,30}")
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -38,10 +40,17 @@ async def read_call(request: Request, route: Route, backend: Backend) -> Call:
     buffers: Buffers = request.state.buffers
     call = Call(backend, metadata, buffers.response, request.path_params, headers, query, body=None)
     if not route.body:
+        if route.method == "POST" and "label" in route.parameters() and _has_body(request):
+            # A filter or a dry run that was ignored would touch more tasks than the caller meant.
+            raise InvalidRequest("This route takes no body; give the filter and dry_run in the query")
         return call
     # Only the store knows the tokens. Asking it first keeps a stranger's body out of memory.
     await call.ask(pb.GetCallerRequest())
     return replace(call, body=await _body(request, route.body, buffers.body))
+
+
+def _has_body(request: Request) -> bool:
+    return request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
 
 
 def _metadata(request: Request) -> tuple[tuple[str, str], ...]:
@@ -63,7 +72,7 @@ def _header(request: Request, name: str) -> str:
 def _query(parameters: Iterable[tuple[str, str]], route: Route) -> Message | None:
     """Read the query.
 
-    An empty value is ignored. An unknown name is refused, or a misspelt filter would match all.
+    An unknown name is refused, or a misspelt filter would match all. So is an empty value, except in a GET.
     """
     fields = route.parameters()
     values: dict[str, Any] = {}
@@ -72,17 +81,30 @@ def _query(parameters: Iterable[tuple[str, str]], route: Route) -> Message | Non
         if field is None:
             known = f"use {', '.join(fields)}" if fields else "this route takes none"
             raise InvalidRequest(f"Unknown query parameter {clip(name, 40)!r}; {known}")
-        if text and field.repeated:
+        if not text and route.method != "GET":
+            raise InvalidRequest(f"The query parameter {name!r} is empty; give it a value or leave it out")
+        if field.map_value:
+            values.setdefault(field.key, []).extend([text] if text else [])
+        elif text and field.repeated:
             values.setdefault(field.key, []).append(_scalar(text, field))
         elif text:
             values[field.key] = _scalar(text, field)
-    return from_builtins(values, route.query) if route.query else None
+    if route.query is None:
+        return None
+    if "labels" in values:
+        values["labels"] = parse_labels(values["labels"])
+    if FILTER in route.query.DESCRIPTOR.fields_by_name:
+        # Each of the two messages reads only the keys that it knows.
+        values[FILTER] = dict(values)
+    return from_builtins(values, route.query)
 
 
 def _scalar(text: str, field: Field) -> object:
     """Convert the text to its field's type. Text that does not fit is left for the codec to refuse."""
     if field.type == Types.TYPE_BOOL:
         return _BOOLEANS.get(text.lower(), text)
+    if field.type == Types.TYPE_DOUBLE and _FRACTION.fullmatch(text):
+        return float(text)
     return int(text) if field.type != Types.TYPE_STRING and _INTEGER.fullmatch(text) else text
 
 

@@ -15,8 +15,9 @@ from noeta_server.web.calls import Call, method_taking
 from noeta_server.web.tasks import IDEMPOTENCY_KEY
 
 LAST_EVENT_ID = "Last-Event-ID"
+FILTER = "filter"
 # A repeated parameter is given once for each value.
-_SINGULAR = {"statuses": "status"}
+_SINGULAR = {"statuses": "status", "labels": "label"}
 _KEYED = (IDEMPOTENCY_KEY,)
 
 
@@ -34,11 +35,15 @@ class Route:
 
     def parameters(self) -> dict[str, Field]:
         """The fields of `query` that the path does not give, by their names in a URL."""
-        fields = form_of(self.query.DESCRIPTOR).fields if self.query else ()
+        own = form_of(self.query.DESCRIPTOR).fields if self.query else ()
+        # A URL is flat, so the fields of a filter stand beside the others.
+        fields = [f for each in own for f in (form_of(each.message).fields if each.key == FILTER else [each])]
         return {_SINGULAR.get(f.key, f.key): f for f in fields if f"{{{f.key}}}" not in self.path}
 
 
-def _rpc(method: str, path: str, summary: str, request: type[Message], part: str = "") -> Route:
+def _rpc(
+    method: str, path: str, summary: str, request: type[Message], part: str = "", name: str = ""
+) -> Route:
     """Make a route whose path and query form one RPC's request.
 
     It returns the response, or one field of it.
@@ -51,7 +56,7 @@ def _rpc(method: str, path: str, summary: str, request: type[Message], part: str
         response = await call.ask(call.query)
         return getattr(response, part) if part else response
 
-    handle.__name__ = rpc.name
+    handle.__name__ = name or rpc.name
     return Route(method, path, summary, handle, message_factory.GetMessageClass(returns), query=request)
 
 
@@ -70,6 +75,11 @@ ROUTES = (
     ),
     _rpc("GET", "/v1/tasks", "List tasks, newest first", pb.ListTasksRequest),
     _rpc("GET", _TASK, "Describe a task", pb.GetTaskRequest, "task"),
+    _rpc("GET", "/v1/task", "Find a task by its dedupe key", pb.GetTaskRequest, "task", "FindTask"),
+    _rpc("GET", "/v1/usage", "Total the model calls of the tasks that pass a filter", pb.SumUsageRequest),
+    _rpc("POST", "/v1/bulk/cancel", "Cancel the tasks that pass a filter", pb.CancelTasksRequest, "result"),
+    _rpc("POST", "/v1/bulk/retry", "Retry the tasks that pass a filter", pb.RetryTasksRequest, "result"),
+    _rpc("POST", "/v1/bulk/delete", "Delete the tasks that pass a filter", pb.DeleteTasksRequest, "result"),
     Route(
         "POST",
         f"{_TASK}/inbox",

@@ -34,6 +34,7 @@ async def _create(call: Call, request: pb.CreateRequest | pb.ForkRequest) -> pb.
         request.text = call.body.input
     request.context_json = call.body.context_json
     request.secrets.update(call.body.secrets)
+    request.labels.update(call.body.labels)
     request.request_id = call.headers[IDEMPOTENCY_KEY]
     return pb.CreatedTask(task_id=(await call.ask(request)).accepted.task_id)
 

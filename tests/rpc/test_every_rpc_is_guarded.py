@@ -43,7 +43,7 @@ def may_call(role, method):
         return name == "GetCaller" or (name != "SignIn" and role != "runner")
     if role == "runner":
         return name in ("Events", "PutBlob", "GetBlob")
-    return role != "read" or name.startswith(("Get", "List", "Watch", "Events", "Explain"))
+    return role != "read" or name.startswith(("Get", "List", "Watch", "Events", "Explain", "SumUsage"))
 
 
 def request_for(method, **fields):

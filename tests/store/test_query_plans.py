@@ -2,14 +2,19 @@
 
 import asyncio
 import re
+from functools import partial
 
 import pytest
 from sqlalchemy import NullPool
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from benchmarks import filters
 from noeta_client import v1 as pb
+from noeta_client.codec import from_builtins
 from noeta_server.store import open_store
+from noeta_server.store.db.opening import open_database
 from noeta_server.store.dispatch import lanes
+from noeta_server.store.queries import listings
 from tests.support.stores import CALLED, User, Worker, turn_over
 
 WAVES, TASKS = 12, 100
@@ -83,3 +88,41 @@ async def test_a_claim_reads_little_of_a_backlog_for_other_versions_or_for_its_o
 
     # The store's first commit reads the queue once. Claims that did so too would read 10,000 rows or more.
     assert rows_read(postgres, name) - before < 4000
+
+
+async def _work_for_each_filter(db_url, size):
+    """What each of the benchmark's filters costs: SQLite's instructions, or PostgreSQL's rows read."""
+    await filters.fill(db_url, size)
+
+    def work(db, request):
+        if db.dialect.name == "sqlite":
+            ticks = []
+            db.connection.dbapi_connection.set_progress_handler(lambda: ticks.append(1), 10)
+            listings.list_tasks(db, "default", request)
+            return len(ticks)
+        read = READ.replace("get_tuples", "get_xact_tuples")
+        before = db.exec_driver_sql(read).scalar()
+        listings.list_tasks(db, "default", request)
+        return int(db.exec_driver_sql(read).scalar() - before)
+
+    cases = filters.cases(size) | {"a failed turn": {"failed_turn": True, "text": "the"}}
+    async with open_database(db_url) as database:
+        return {
+            name: await database.write(
+                partial(work, request=from_builtins(where | {"page_size": 5}, pb.ListTasksRequest))
+            )
+            for name, where in cases.items()
+        }
+
+
+@pytest.mark.long
+async def test_a_filtered_page_costs_no_more_in_a_larger_store(db_url, request, tmp_path):
+    if db_url.startswith("sqlite"):
+        other = f"sqlite:///{tmp_path}/other.db"
+    else:
+        postgres = request.getfixturevalue("postgres")
+        other = postgres.url(postgres.new_database())
+    small, large = await _work_for_each_filter(db_url, 16_384), await _work_for_each_filter(other, 49_152)
+
+    assert all(small.values())
+    assert {name: (small[name], large[name]) for name in small if large[name] > 1.5 * small[name] + 500} == {}

@@ -270,7 +270,9 @@ async def test_an_id_that_is_taken_during_an_import_undoes_all_of_it(store, user
     logs = log("first", [ENDED]), children("first", KIDS, ENDED), log(ROOT, [CALLED, ENDED])
     with pytest.raises(InvalidRequest, match=r"Nothing was imported.*different or shorter"):
         await between_parts(import_logs(store, *logs), look)
-    assert await row_counts(store) == {"tasks": 1, "origins": 1, "events": 1, "inbox": 1}
+    await store.janitor.indexer.catch_up()
+    one_task = {"tasks": 1, "origins": 1, "events": 1, "inbox": 1, "terms": 1, "key_blocks": 1}
+    assert await row_counts(store) == one_task
 
 
 async def test_a_source_that_is_deleted_during_an_import_is_imported_too(store, user, between_parts):

@@ -17,14 +17,23 @@ from noeta_client import v1 as pb
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.exits import CommandError
 from noeta_server.cli.common.ids import resolve
-from noeta_server.cli.common.options import Json, Store, TaskId, Token
+from noeta_server.cli.common.option_groups import with_options
+from noeta_server.cli.common.options import Json, Store, Token
+from noeta_server.cli.filters import BulkOptions, TaskOrFilter
 from noeta_server.cli.output.progress import Progress, size
 from noeta_server.cli.output.terminal import acknowledge, note, write, write_json
 
 
-def delete(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
-    """Delete a task that has ended, and all of its descendants."""
+@with_options(BulkOptions)
+def delete(
+    many: BulkOptions, task: TaskOrFilter = None, json: Json = False, store: Store = None, token: Token = None
+) -> None:
+    """Delete a task that has ended with its descendants, or every such task that passes a filter."""
+    many.check(task)
     with open_client(store, token) as client:
+        if task is None:
+            many.run(client.delete_many, "delete", "deleted", json)
+            return
         task = resolve(client, task)
         count = client.delete(task)
     if not count:

@@ -12,6 +12,7 @@ noeta chat --app app.py --task 3fa8
 noeta tasks
 noeta tasks --status waiting --status failed --agent desk
 noeta tasks --blocked
+noeta tasks --label customer=c41 --since 2d --text kettle
 noeta tasks --limit 0 --json
 noeta show 3fa8
 noeta show 3fa8 --json
@@ -26,10 +27,12 @@ noeta fork 3fa8 --through 12
 noeta cancel 3fa8 --reason "No longer needed"
 noeta cancel 3fa8 --turn-only
 noeta cancel 3fa8 --force
+noeta cancel --label customer=c41
 noeta resume 3fa8
 noeta resume 3fa8 --reuse
 noeta retry 3fa8
 noeta retry 3fa8 --wait
+noeta retry --agent desk --since 2h
 noeta resolve 3fa8 call_7 --note "The refund is in the ledger"
 noeta resolve 3fa8 charge --not-happened
 noeta resolve 3fa8 charge --happened --result '{"receipt": "r_81"}'
@@ -46,6 +49,7 @@ noeta approve 3fa8 --arguments '{"cents": 4000}'
 noeta deny 3fa8 --message "Refund half of it"
 noeta answer 3fa8 Large "Ham, Egg"
 noeta usage 3fa8
+noeta usage --by customer --since 30d
 noeta budget 3fa8 --usd 5
 noeta budget 3fa8 --tokens 2000000
 noeta export --output everything.jsonl
@@ -54,6 +58,7 @@ noeta import everything.jsonl
 noeta import log.jsonl --id order-7
 noeta backup copy.db
 noeta delete 3fa8
+noeta delete --label customer=c41 --dry-run
 noeta serve
 noeta serve app.py --retain 30d
 noeta store --listen 127.0.0.1:7470

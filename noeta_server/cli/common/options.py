@@ -50,6 +50,10 @@ Secrets = Annotated[
         "--secret-env", metavar="NAME=VARIABLE", help="Send an environment variable as a secret. Repeatable."
     ),
 ]
+Labels = Annotated[
+    list[str] | None,
+    Option("--label", metavar="KEY=VALUE", help="A label to find the task by. Repeatable."),
+]
 Images = Annotated[
     list[Path] | None,
     Option("--image", metavar="FILE", help="An image to send with the message. Repeatable."),

@@ -2,15 +2,17 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
 from noeta_client import v1 as pb
 from noeta_client.contract.usage import add_usage, dollars
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.exits import CommandError
 from noeta_server.cli.common.ids import resolve
+from noeta_server.cli.common.option_groups import with_options
 from noeta_server.cli.common.options import Json, Store, TaskId, Token
-from noeta_server.cli.output.terminal import acknowledge, note, write_json, write_table
+from noeta_server.cli.filters import FilterOptions, TaskOrFilter
+from noeta_server.cli.output.terminal import acknowledge, note, write_json, write_list, write_table
 
 _HEADERS = ("MODEL", "INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "TOKENS", "COST")
 
@@ -32,9 +34,24 @@ def budget(
     acknowledge(accepted, f"set the budget of {task} to {_caps(pb.Budget(tokens=tokens, usd=usd))}", json)
 
 
-def usage(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
-    """Total the tokens and the cost of a task and its descendants, by model."""
+@with_options(FilterOptions)
+def usage(
+    chosen: FilterOptions,
+    task: TaskOrFilter = None,
+    by: Annotated[str | None, Option(metavar="LABEL", help="One total for each value of this label.")] = None,
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Total the tokens and the cost of a task and its descendants, or of the tasks that pass a filter."""
+    if task is not None and (by or not chosen.is_empty):
+        raise BadParameter("a filter and --by do not go with a task's ID")
     with open_client(store, token) as client:
+        if task is None:
+            groups = client.usage_by(by, **chosen.given())
+            headers = [(by or "").upper(), "TASKS", "TOKENS", "COST"]
+            write_list(groups, "tasks", headers, lambda group: _group_row(group, by), json)
+            return
         used = client.usage(resolve(client, task))
     if json:
         write_json(used)
@@ -50,7 +67,15 @@ def usage(task: TaskId, json: Json = False, store: Store = None, token: Token = 
 def _row(used: pb.ModelUsage) -> list[str]:
     kinds = used.usage
     counts = kinds.uncached, kinds.cache_read, kinds.cache_write, kinds.output, used.tokens
-    return [used.model, *map(str, counts), dollars(used.usd) if used.HasField("usd") else "no price"]
+    return [used.model, *map(str, counts), _cost(used)]
+
+
+def _group_row(group: pb.UsageGroup, by: str | None) -> list[str]:
+    return [group.value or ("(none)" if by else "total"), str(group.tasks), str(group.tokens), _cost(group)]
+
+
+def _cost(used: pb.ModelUsage | pb.UsageGroup) -> str:
+    return dollars(used.usd) if used.HasField("usd") else "no price"
 
 
 def _caps(caps: pb.Budget) -> str:

@@ -2,20 +2,24 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from noeta_client.contract.keys import split_id
 from noeta_server.cli.common import ids
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.exits import ExitCode
 from noeta_server.cli.common.inputs import json_value, message_text, read_secrets
+from noeta_server.cli.common.option_groups import with_options
 from noeta_server.cli.common.options import Json, Secrets, Store, TaskId, Token
+from noeta_server.cli.filters import BulkOptions, TaskOrFilter
 from noeta_server.cli.manage.following import Follower
 from noeta_server.cli.output.terminal import acknowledge, note
 
 
+@with_options(BulkOptions)
 def retry(
-    task: TaskId,
+    many: BulkOptions,
+    task: TaskOrFilter = None,
     wait: Annotated[bool, Option("--wait", "-w", help="Show what comes of it.")] = False,
     secret: Secrets = None,
     json: Json = False,
@@ -23,7 +27,13 @@ def retry(
     token: Token = None,
 ) -> None:
     """Go on from where a failed task, turn or run stopped, and print the id to wait on."""
+    many.check(task)
+    if task is None and (wait or secret):
+        raise BadParameter("--wait and --secret-env need a task's ID")
     with open_client(store, token) as client:
+        if task is None:
+            many.run(client.retry_many, "retry", "retried", json)
+            return
         named = ids.resolve(client, task)
         failed = client.get(named, newest=True)
         # The start of an id finds the newest task, which may be a retry that someone else has just made.

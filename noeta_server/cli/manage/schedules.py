@@ -7,12 +7,13 @@ from zoneinfo import ZoneInfo
 from typer import Argument, Option, Typer
 
 from noeta_client import v1 as pb
+from noeta_client.contract.labels import parse_labels
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.examples import epilog
 from noeta_server.cli.common.exits import CommandError
 from noeta_server.cli.common.ids import for_table
 from noeta_server.cli.common.inputs import message_text, read_config
-from noeta_server.cli.common.options import Config, Json, Store, Text, Token
+from noeta_server.cli.common.options import Config, Json, Labels, Store, Text, Token
 from noeta_server.cli.output.terminal import acknowledge, write_list
 
 app = Typer(help="Run agents and workflows by the clock.", no_args_is_help=True)
@@ -29,6 +30,7 @@ def add(
     time_zone: Annotated[str, Option(metavar="ZONE", help="An IANA name, such as Europe/Berlin.")] = "UTC",
     config: Config = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="Each task's queue.")] = None,
+    label: Labels = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
@@ -37,7 +39,16 @@ def add(
     text, settings = message_text(text), read_config(config)
     with open_client(store, token) as client:
         _show(
-            client.put_schedule(name, cron, agent, text, time_zone=time_zone, config=settings, queue=queue),
+            client.put_schedule(
+                name,
+                cron,
+                agent,
+                text,
+                time_zone=time_zone,
+                config=settings,
+                queue=queue,
+                labels=parse_labels(label or ()),
+            ),
             json,
         )
 

@@ -5,6 +5,7 @@ from msgspec import Raw
 from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import status_word
+from noeta_client.contract.limits import NAME_BYTES
 from noeta_client.contract.text import to_json
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.ids import resolve
@@ -45,5 +46,7 @@ def show(task: TaskId, json: Json = False, store: Store = None, token: Token = N
     for label, text in facts.items():
         if text:
             write(f"{label}: {one_line(text)}")
+    for key in sorted(found.labels):
+        write(f"label: {key}={one_line(found.labels[key], NAME_BYTES)}")
     for finding in findings:
         write(f"\n{describe(finding, found.id)}", color="yellow" if finding.kind in _NEED_SOMEONE else None)

@@ -1,7 +1,7 @@
 """`noeta tasks`, `events`, `send`, `signal`, `fork`, `cancel` and `resume`."""
 
 from datetime import datetime
-from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
@@ -9,31 +9,23 @@ from typer import Argument, BadParameter, Exit, Option
 from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import enum_word, status_word
+from noeta_client.contract.labels import parse_labels
 from noeta_client.contract.limits import MOST_COUNT
 from noeta_client.contract.text import to_json
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.exits import CommandError, ExitCode
 from noeta_server.cli.common.ids import for_table, resolve
 from noeta_server.cli.common.inputs import json_value, message_text, read_images, read_scope
-from noeta_server.cli.common.options import Context, Images, Json, Secrets, Store, TaskId, Text, Token
+from noeta_server.cli.common.option_groups import with_options
+from noeta_server.cli.common.options import Context, Images, Json, Labels, Secrets, Store, TaskId, Text, Token
+from noeta_server.cli.filters import BulkOptions, FilterOptions, Status, TaskOrFilter
 from noeta_server.cli.manage.following import Follower
 from noeta_server.cli.output.terminal import acknowledge, note, one_line, write, write_json, write_list
 
 
-class Status(StrEnum):
-    READY = "ready"
-    RUNNING = "running"
-    WAITING = "waiting"
-    DONE = "done"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
+@with_options(FilterOptions)
 def tasks(
-    status: Annotated[
-        list[Status] | None, Option(case_sensitive=False, help="Only tasks in this status. Repeatable.")
-    ] = None,
-    agent: Annotated[str, Option(metavar="NAME", help="Only this agent's tasks.")] = "",
+    chosen: FilterOptions,
     blocked: Annotated[bool, Option("--blocked", help="Only tasks that are blocked.")] = False,
     limit: Annotated[int, Option(metavar="N", min=0, help="The most to list; 0 for all.")] = 50,
     json: Json = False,
@@ -42,12 +34,9 @@ def tasks(
 ) -> None:
     """List tasks, newest first."""
     with open_client(store, token) as client:
+        newest_only = Status.FAILED in (chosen.status or ())
         found = client.tasks(
-            statuses=status or (),
-            agent=agent,
-            newest_only=Status.FAILED in (status or ()),
-            blocked=blocked,
-            limit=limit + 1 if limit else None,
+            newest_only=newest_only, blocked=blocked, limit=limit + 1 if limit else None, **chosen.given()
         )
     listed = found[: limit or None]
     write_list(listed, "tasks", ["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], _task_row, json)
@@ -145,6 +134,7 @@ def fork(
     through: Annotated[
         int | None, Option(metavar="SEQ", min=1, max=MOST_COUNT, help="The last event to take along.")
     ] = None,
+    label: Labels = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
@@ -152,15 +142,17 @@ def fork(
     """Continue a task's conversation in a new task, and print its id."""
     text = None if text is None else message_text(text)
     with open_client(store, token) as client:
-        forked = client.fork(resolve(client, task), text, through=through)
+        forked = client.fork(resolve(client, task), text, through=through, labels=parse_labels(label or ()))
         if json:
             write_json(client.get(forked))
         else:
             write(forked)
 
 
+@with_options(BulkOptions)
 def cancel(
-    task: TaskId,
+    many: BulkOptions,
+    task: TaskOrFilter = None,
     turn_only: Annotated[bool, Option("--turn-only", help="Stop the running turn; keep the task.")] = False,
     force: Annotated[bool, Option("--force", help="End workflows at once, with no clean-up.")] = False,
     reason: Annotated[str, Option(help="Why, for the log.")] = "",
@@ -168,8 +160,14 @@ def cancel(
     store: Store = None,
     token: Token = None,
 ) -> None:
-    """Cancel a task and its descendants."""
+    """Cancel a task and its descendants, or every live task that passes a filter."""
+    many.check(task)
+    if task is None and turn_only:
+        raise BadParameter("--turn-only needs a task's ID")
     with open_client(store, token) as client:
+        if task is None:
+            many.run(partial(client.cancel_many, reason=reason, force=force), "cancel", "asked to stop", json)
+            return
         task = resolve(client, task)
         accepted = client.cancel(task, reason=reason, turn_only=turn_only, force=force)
     acknowledge(accepted, f"asked {task} to stop", json)

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from noeta_client import v1 as pb
+from noeta_client.contract.labels import parse_labels
 from noeta_server.cli.common.exits import CommandError, ExitCode
 from noeta_server.cli.common.ids import resolve
 from noeta_server.cli.common.inputs import message_text, read_config, read_images, read_schema, read_scope
@@ -20,6 +21,7 @@ from noeta_server.cli.common.options import (
     Context,
     Images,
     Json,
+    Labels,
     Secrets,
     Store,
     Text,
@@ -53,6 +55,7 @@ def run(
     output_schema: Schema = None,
     config: Config = None,
     image: Images = None,
+    label: Labels = None,
     context: Context = None,
     secret: Secrets = None,
     json: Json = False,
@@ -61,12 +64,13 @@ def run(
 ) -> None:
     """Run one task and print its answer."""
     text, images, scope = message_text(text), read_images(image), read_scope(context, secret)
+    labels = parse_labels(label or ())
     settings = _settings(config, model, unattended, output_schema)
     if settings.get("one_shot") is False:
         raise CommandError("`noeta run` is always one_shot; leave that out of --config, or use `noeta chat`")
     settings["one_shot"] = True
     with open_session(store, token) as session:
-        task = _Start(session, agent, app, settings).create(text, images, scope)
+        task = _Start(session, agent, app, settings).create(text, labels, images, scope)
         follower = Follower(session.client, task, as_json=json)
         outcome = follower.until_outcome(
             partial(session.client.cancel, task, reason="interrupted at the terminal")
@@ -82,6 +86,7 @@ def chat(
     output_schema: Schema = None,
     config: Config = None,
     image: Images = None,
+    label: Labels = None,
     context: Context = None,
     secret: Secrets = None,
     task: Annotated[str | None, Option(metavar="ID", help="Take up this task again.")] = None,
@@ -92,10 +97,11 @@ def chat(
     """Talk with an agent. Ctrl-C stops a turn; Ctrl-D leaves."""
     settings, images = _settings(config, model, unattended, output_schema), read_images(image)
     scope = read_scope(context, secret)
-    if task is not None and (agent or settings):
+    labels = parse_labels(label or ())
+    if task is not None and (labels or agent or settings):
         raise CommandError(
             "a task keeps its agent and settings; "
-            "leave out --agent, --model, --unattended, --output-schema and --config with --task"
+            "leave out --agent, --model, --unattended, --output-schema, --label and --config with --task"
         )
     with open_session(store, token) as session:
         messages = _messages()
@@ -106,7 +112,7 @@ def chat(
             start = _Start(session, agent, app, settings)
             if (first := next(messages, None)) is None:
                 return
-            task, images = start.create(first, images, scope), []
+            task, images = start.create(first, labels, images, scope), []
         follower = Follower(session.client, task, as_json=json)
         while True:
             outcome = follower.until_outcome(partial(session.client.cancel, task, turn_only=True))
@@ -141,9 +147,11 @@ class _Start:
         self._queue = workspace_queue(app) if app else ""
         self._config = config
 
-    def create(self, text: str, images: Sequence[pb.Image], scope: dict[str, Any]) -> str:
+    def create(
+        self, text: str, labels: dict[str, str], images: Sequence[pb.Image], scope: dict[str, Any]
+    ) -> str:
         task = self._client.create(
-            self._agent, text, images=images, config=self._config, queue=self._queue, **scope
+            self._agent, text, images=images, config=self._config, queue=self._queue, labels=labels, **scope
         )
         note(f"task {task}")
         return task

@@ -11,6 +11,7 @@ from noeta_server.rpc.services import transfers
 from noeta_server.rpc.services.token_service import TokenMethods
 from noeta_server.rpc.services.webhook_service import WebhookMethods
 from noeta_server.rpc.validation.fields import check_name
+from noeta_server.rpc.validation.filters import check_bulk
 from noeta_server.store import Caller
 
 
@@ -27,6 +28,10 @@ class AdminService(TokenMethods, WebhookMethods):
     async def DeleteTree(self, request: pb.DeleteTreeRequest, caller: Caller) -> pb.DeleteTreeResponse:
         check_name(request.task_id, "task_id", required=True)
         return pb.DeleteTreeResponse(tasks=await self._store.delete_tree(caller, request.task_id))
+
+    async def DeleteTasks(self, request: pb.DeleteTasksRequest, caller: Caller) -> pb.DeleteTasksResponse:
+        check_bulk(request)
+        return pb.DeleteTasksResponse(result=await self._store.delete_tasks(caller, request))
 
     async def Backup(self, request: pb.BackupRequest, caller: Caller) -> AsyncIterator[pb.BackupResponse]:
         async with aclosing(transfers.download(self._store.backup)) as chunks:

@@ -19,6 +19,7 @@ def as_create(fork: pb.ForkRequest, source: pb.TaskCreated, agent_now: str) -> p
         say=fork.say if fork.HasField("say") else None,
         context_json=fork.context_json,
         secrets=fork.secrets,
+        labels=fork.labels,
         dedupe_key=fork.dedupe_key,
         request_id=fork.request_id,
     )

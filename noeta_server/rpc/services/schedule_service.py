@@ -55,7 +55,11 @@ def _prepare(request: pb.PutScheduleRequest) -> None:
         raise InvalidRequest("config.one_shot cannot be false: a schedule's tasks end with their answer")
     # A task that Create would refuse is refused now. When the schedule fires, nobody would see the error.
     task = pb.CreateRequest(
-        agent=request.agent, text=request.text, config=request.config, queue=request.queue
+        agent=request.agent,
+        text=request.text,
+        config=request.config,
+        queue=request.queue,
+        labels=request.labels,
     )
     prepare_create(task)
     if request.HasField("config"):

@@ -5,12 +5,15 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
+from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server import packed
 from noeta_server.rpc.services import forks
 from noeta_server.rpc.streaming.batches import check_batch, merged
 from noeta_server.rpc.streaming.cursor import Following
 from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_page
+from noeta_server.rpc.validation.filters import check_bulk, check_filter, check_label_key
 from noeta_server.rpc.validation.inputs import (
+    check_key,
     check_retry,
     check_set_budget,
     prepare_create,
@@ -22,6 +25,8 @@ from noeta_server.transport.trace_context import callers_traceparent
 
 # Events reads larger pages than Watch does, because watches are many and may stall for a long time.
 _READ_BYTES = 2 * MIB
+# The reason of a bulk cancel is written once for each task.
+_BULK_REASON_CHARS = 1000
 
 
 class StoreService:
@@ -91,16 +96,36 @@ class StoreService:
                 return
 
     async def GetTask(self, request: pb.GetTaskRequest, caller: Caller) -> pb.GetTaskResponse:
-        check_name(request.task_id, "task_id", required=True)
+        check_name(request.task_id, "task_id", required=not request.dedupe_key)
+        check_name(request.dedupe_key, "dedupe_key")
+        if request.task_id and request.dedupe_key:
+            raise InvalidRequest("Give task_id or dedupe_key, not both")
         return await self._store.get_task(caller, request)
 
     async def ListTasks(self, request: pb.ListTasksRequest, caller: Caller) -> pb.ListTasksResponse:
-        for field in ("agent", "parent_id", "root_id", "id_prefix"):
+        for field in ("parent_id", "root_id", "id_prefix"):
             check_name(getattr(request, field), field)
-        for status in request.statuses:
-            check_enum(status, pb.TaskStatus.DESCRIPTOR, "statuses")
+        check_filter(request)
         check_page(request)
         return await self._store.list_tasks(caller, request)
+
+    async def SumUsage(self, request: pb.SumUsageRequest, caller: Caller) -> pb.SumUsageResponse:
+        check_filter(request.filter)
+        check_name(request.page_token, "page_token")
+        if request.by:
+            check_label_key(request.by)
+        return await self._store.sum_usage(caller, request)
+
+    async def CancelTasks(self, request: pb.CancelTasksRequest, caller: Caller) -> pb.CancelTasksResponse:
+        check_bulk(request)
+        if len(request.reason) > _BULK_REASON_CHARS:
+            raise TooLarge(f"reason is longer than {_BULK_REASON_CHARS:,} characters")
+        return pb.CancelTasksResponse(result=await self._store.cancel_tasks(caller, request))
+
+    async def RetryTasks(self, request: pb.RetryTasksRequest, caller: Caller) -> pb.RetryTasksResponse:
+        check_bulk(request)
+        check_key(request.dedupe_key)
+        return pb.RetryTasksResponse(result=await self._store.retry_tasks(caller, request))
 
     async def ListPending(self, request: pb.ListPendingRequest, caller: Caller) -> pb.ListPendingResponse:
         check_name(request.task_id, "task_id")

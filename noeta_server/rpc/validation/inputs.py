@@ -18,6 +18,7 @@ from noeta_client.contract.text import clip
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server.kernel.task.config import apply_signal, split_model
 from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_size, json_field
+from noeta_server.rpc.validation.filters import check_labels
 from noeta_server.schemas import validator
 
 _RESERVED_KEYS = ("child:", "timer:", "answer:")
@@ -31,6 +32,7 @@ def prepare_create(request: pb.CreateRequest) -> list[bytes]:
     check_name(request.dedupe_key, "dedupe_key")
     check_name(request.request_id, "request_id")
     check_name(request.queue, "queue")
+    check_labels(request.labels)
     check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
     check_history(request)
     prepare_context(request)
@@ -58,7 +60,7 @@ def prepare_post(request: pb.PostRequest) -> list[bytes]:
     body = request.body
     kind = body.WhichOneof("kind")
     if kind != "answer":
-        _check_key(request.dedupe_key)
+        check_key(request.dedupe_key)
     if kind == "message":
         return _prepare_say(body.message)
     if kind is None:
@@ -133,14 +135,14 @@ def prepare_config(config: pb.TaskConfig) -> None:
 
 def check_set_budget(request: pb.SetBudgetRequest) -> None:
     check_name(request.task_id, "task_id", required=True)
-    _check_key(request.dedupe_key)
+    check_key(request.dedupe_key)
     _check_budget(request.budget, "budget")
 
 
 def check_retry(request: pb.RetryRequest) -> None:
     _check_secrets(request.secrets)
     check_name(request.task_id, "task_id", required=True)
-    _check_key(request.dedupe_key)
+    check_key(request.dedupe_key)
 
 
 def prepare_resolve(request: pb.ResolveRequest) -> None:
@@ -180,7 +182,7 @@ def _checked_model(model: str) -> str:
         raise InvalidRequest(f"config.model names an {error}") from None
 
 
-def _check_key(key: str) -> None:
+def check_key(key: str) -> None:
     check_name(key, "dedupe_key")
     if key.startswith(_RESERVED_KEYS):
         raise InvalidRequest(f"dedupe_key may not start with any of {' '.join(_RESERVED_KEYS)}")

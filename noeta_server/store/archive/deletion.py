@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, case, exists, func, select
 
 from noeta_client import v1 as pb
-from noeta_client.errors import InvalidRequest, TaskLive, TaskNotFound
+from noeta_client.errors import InvalidRequest, NoetaError, TaskLive, TaskNotFound
 from noeta_server.store.archive import jobs, purging
 from noeta_server.store.archive.jobs import Job, Jobs
 from noeta_server.store.db import tables
@@ -61,6 +61,20 @@ async def delete_tree(work: Jobs, namespace: str, root_id: str) -> int:
     for job in await work.read(_deleting, namespace, root_id):
         await work.finish(job)
     return 0
+
+
+async def delete_trees(work: Jobs, namespace: str, root_ids: Sequence[str]) -> dict[str, NoetaError]:
+    """Do as `delete_tree` for many roots together. Returns the error of each that must stay."""
+    trees: list[_Tree] = []
+    refused: dict[str, NoetaError] = {}
+    for root_id in root_ids:
+        try:
+            trees += await work.read(_ended_line, namespace, root_id)
+        except (TaskLive, TaskNotFound) as error:
+            refused[root_id] = error
+    for some in in_parts(trees, lambda _: 0, PART_TASKS):
+        await _delete(work, namespace, some)
+    return refused
 
 
 async def expire_trees(work: Jobs, before: float) -> None:

@@ -93,7 +93,14 @@ class _Move:
         """Yield the import's parts in order. The caller must commit each one before asking for the next."""
         for logs in in_parts(self._logs(), lambda _: 0, PART_TASKS):
             yield partial(self._add_logs, logs=logs)
-        for table in (tables.events, tables.inbox, tables.requests, tables.blob_uses):
+        for table in (
+            tables.events,
+            tables.inbox,
+            tables.requests,
+            tables.blob_uses,
+            tables.terms,
+            tables.index_queue,
+        ):
             for rows in in_parts(self._rows_of_logs(table), _bytes_in):
                 yield partial(_insert, table=table, rows=rows)
         # Blobs are written after the rows that refer to them, so that the janitor never finds them unused.

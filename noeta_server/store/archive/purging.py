@@ -55,14 +55,36 @@ def _drop_tasks(batch: Batch, job_id: str, namespace: str) -> bool:
     batch.tasks.load(namespace, [task.id for task in doomed])
     batch.tasks.forget(doomed)
     retired.note(batch, namespace, doomed)
-    columns = tables.refusals.c.task_key, tables.snapshots.c.task_key, origins.c.key, tasks.c.key
-    _delete(db, (tables.deliveries.c.task_key, *columns), [task.key for task in doomed])
+    columns = (
+        tables.deliveries.c.task_key,
+        tables.refusals.c.task_key,
+        tables.snapshots.c.task_key,
+        tables.index_queue.c.task_key,
+        origins.c.key,
+        tasks.c.key,
+    )
+    _delete(db, columns, [task.key for task in doomed])
+    _drop_empty_blocks(db, namespace, {task.key // tables.BLOCK_KEYS for task in doomed})
     for task in doomed:
         forks.hide(batch, task)
         batch.db.defer(LIST_LOG, (job_id, task.key, ended_at[task.tree_id]))
     if last:
         db.execute(delete(job_trees).where(own, job_trees.c.root_id.in_(ended_at)))
     return last and len(ended_at) < PART_TASKS
+
+
+def _drop_empty_blocks(db: AnyConnection, namespace: str, numbers: set[int]) -> None:
+    block, size = tables.key_blocks.c, tables.BLOCK_KEYS
+    named = block.namespace == namespace, block.block.in_(numbers)
+    # The lock comes first, so that the check below sees any task that another store has just indexed.
+    db.execute(select(block.block).where(*named).order_by(block.block).with_for_update())
+    inside = tasks.c.key >= block.block * size, tasks.c.key < (block.block + 1) * size
+    one_left = select(tasks.c.key).where(*inside, unindexed(tasks.c.namespace) == namespace).limit(1)
+    db.execute(
+        delete(tables.key_blocks).where(
+            *named, one_left.correlate(tables.key_blocks).scalar_subquery().is_(None)
+        )
+    )
 
 
 def _drop_logs(batch: Batch, job_id: str, namespace: str, room: Room) -> bool:
@@ -79,6 +101,7 @@ def _drop_logs(batch: Batch, job_id: str, namespace: str, room: Room) -> bool:
     if not (
         _drop_rows(db, room, tables.inbox.c.seq, keys)
         and _drop_rows(db, room, tables.requests.c.request_id, keys)
+        and _drop_terms(db, keys)
         and _drop_rows(db, room, events.c.last_seq, unneeded)
         and _untie_blobs(batch, namespace, {key: ended_at[key] for key in unneeded})
     ):
@@ -119,6 +142,14 @@ def _drop_rows(
             db.execute(delete(table).where(key.in_(whole), *where))
         db.execute(delete(table).where(key == last_key, order <= last, *where))
     return len(taken) == len(rows) < PART_ROWS
+
+
+def _drop_terms(db: AnyConnection, keys: Sequence[int]) -> bool:
+    """Delete the terms of as many of these tasks as fill a part."""
+    owner = tables.TERM_OWNER
+    left = db.scalar(select(owner).where(owner.in_(keys)).order_by(owner).offset(PART_ROWS).limit(1))
+    db.execute(delete(tables.terms).where(owner.in_([key for key in keys if left is None or key <= left])))
+    return left is None
 
 
 def _untie_blobs(batch: Batch, namespace: str, ended_at: dict[int, float]) -> bool:

@@ -85,6 +85,7 @@ def _build_rows(staged: Staged, scratch: Connection, window: Window, origins: It
             rows.wanted.agent_version, rows.wanted.pinned = version, bool(origin.pinned_to)
         batch.tasks.add(rows.wanted)
         rows.write_requests(batch)
+        rows.index.add(batch)
         built.append(rows)
     projections.find_unposted(batch.db, staged.namespace, built)
     for rows in built:

@@ -11,14 +11,16 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
     Table,
     Text,
     TextClause,
     func,
+    literal_column,
     text,
 )
 
-REVISION = "0009"
+REVISION = "0010"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -29,6 +31,7 @@ metadata = MetaData()
 _RowId = BigInteger().with_variant(Integer(), "sqlite")
 _IS_ROOT = text("parent_id IS NULL")
 _ASIDE = text("lane <> ''")
+_TURN_FAILED = "status = 3 AND waiting_on = 1 AND length(error) > 0"
 _CLAIMABLE_AT = "coalesce(lease_until, ready_at, wake_at)"
 
 
@@ -63,6 +66,7 @@ tasks = Table(
     Column("budgets", Text),
     Column("first_id", Text),
     Column("generation", BigInteger),
+    Column("labels", Text),
     _required("status", Integer),
     _required("waiting_on", Integer),
     Column("title", LargeBinary),
@@ -113,6 +117,13 @@ tasks = Table(
     Index("tasks_by_status", "namespace", "status", "key"),
     Index("tasks_by_agent", "namespace", "agent", "status", "key"),
     Index("tasks_roots", "namespace", "status", "key", sqlite_where=_IS_ROOT, postgresql_where=_IS_ROOT),
+    Index(
+        "tasks_turn_failed",
+        "namespace",
+        "key",
+        sqlite_where=text(_TURN_FAILED),
+        postgresql_where=text(_TURN_FAILED),
+    ),
     _partial("tasks_unknown", "namespace", "key", having="unknown_outcomes"),
     _partial(
         "tasks_claimable", "namespace", "queue", "agent", "lane", text(_CLAIMABLE_AT), having=_CLAIMABLE_AT
@@ -133,6 +144,13 @@ tasks = Table(
 # When a runner may next claim a task, or null if none may. `tasks_claimable` indexes this very expression,
 # so one range of that index holds the ready tasks, the due timers and the expired leases, oldest first.
 CLAIMABLE_AT = func.coalesce(tasks.c.lease_until, tasks.c.ready_at, tasks.c.wake_at)
+# The task waits for a message, and its last turn failed. The numbers are written out, since a database uses
+# `tasks_turn_failed` only for a query that repeats its condition.
+TURN_FAILED = (
+    (tasks.c.status == literal_column("3"))
+    & (tasks.c.waiting_on == literal_column("1"))
+    & (func.length(tasks.c.error) > literal_column("0"))
+)
 
 # `Origin` in tasks/records/origins.py says what the columns mean, and has them in the same order.
 origins = Table(
@@ -423,4 +441,39 @@ broadcasts = Table(
     Column("task_key", BigInteger, primary_key=True),
     Column("body", LargeBinary, primary_key=True),
     _required("after_key", BigInteger),
+)
+
+# The labels and words of each task, as hashes. tasks/records/terms.py explains this table and the next.
+terms = Table(
+    "terms",
+    metadata,
+    _required("task_key", BigInteger),
+    _required("term", BigInteger),
+    PrimaryKeyConstraint("term", "task_key"),
+    # Indexing an expression keeps the planner from using this index to put a search in order.
+    Index("terms_by_task", text("(task_key + 0)")),
+    sqlite_with_rowid=False,
+)
+TERM_OWNER = terms.c.task_key + literal_column("0", BigInteger)
+
+index_queue = Table(
+    "index_queue",
+    metadata,
+    Column("task_key", BigInteger, primary_key=True),
+    # A task is queued when it is created, and again when it gets its first message.
+    Column("for_message", Boolean, primary_key=True),
+    # The text to index. It is null for a task from before this table, whose message has yet to be read.
+    Column("text", LargeBinary),
+    sqlite_with_rowid=False,
+)
+
+# For each block of consecutive keys, the earliest and latest time at which one of its tasks was created.
+BLOCK_KEYS = 1024
+key_blocks = Table(
+    "key_blocks",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("block", BigInteger, primary_key=True),
+    _required("earliest", Double),
+    _required("latest", Double),
 )

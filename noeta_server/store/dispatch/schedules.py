@@ -101,6 +101,7 @@ def _create_task(batch: Batch, namespace: str, schedule: pb.Schedule) -> str:
         say=pb.Say(message=text_message(definition.text), when=pb.WHEN_NEXT_TURN),
         config=definition.config,
         queue=definition.queue,
+        labels=definition.labels,
         dedupe_key=f"schedule:{definition.name}:{schedule.next_at:.0f}",
     )
     request.config.one_shot = True

@@ -7,13 +7,23 @@ from sqlalchemy import select
 
 from noeta_client import v1 as pb
 from noeta_client.contract.keys import derive, successor_id
-from noeta_client.contract.limits import TREE_DEPTH, TREE_SPAWNS
+from noeta_client.contract.limits import MOST_LABELS, TREE_DEPTH, TREE_SPAWNS
 from noeta_client.contract.tracing import checked_traceparent
-from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest, TaskLive
+from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest, TaskLive, TooLarge
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
 from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle, unknowns, versions
-from noeta_server.store.tasks.records import blobs, forks, logs, origins, pages, retired, secrets, successors
+from noeta_server.store.tasks.records import (
+    blobs,
+    forks,
+    logs,
+    origins,
+    pages,
+    retired,
+    secrets,
+    successors,
+    terms,
+)
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.rows import TaskRow
@@ -40,6 +50,8 @@ def create(
 ) -> pb.Accepted:
     namespace = caller.namespace
     created = _describe(request, namespace, request.queue or _DEFAULT)
+    if request.labels:
+        created.labels.update(request.labels)
     say = request.say if request.HasField("say") else None
     digest = inbox.digest_of(created, request.say) if request.dedupe_key or request.request_id else None
     accepted = pb.Accepted(task_id=task_id, inbox_seq=int(say is not None))
@@ -57,6 +69,8 @@ def create(
     check_agent(batch, namespace, request.agent)
     budgets.check_new(batch, namespace, created)
     _pin_history(batch, namespace, task_id, created)
+    if created.history_from:
+        _inherit_labels(created, batch.tasks.get(namespace, created.history_from))
     blob_ids = blobs.named_in(batch, namespace, request.say)
     created.dedupe_key, created.traceparent = request.dedupe_key, traceparent
     task = _start(batch, namespace, task_id, created, say, caller.name)
@@ -93,6 +107,7 @@ def plan_children(
         _pin_history(batch, namespace, child.task_id, created, unwritten)
         created.parent_id, created.root_id = parent.id, parent.tree_id
         created.traceparent = checked_traceparent(child.traceparent) or first.traceparent
+        _inherit_labels(created, parent)
         config = created.config
         config.one_shot = True
         if inherited.HasField("cwd") and not config.HasField("cwd"):
@@ -218,6 +233,13 @@ def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: st
     )
 
 
+def _inherit_labels(created: pb.TaskCreated, source: TaskRow) -> None:
+    if source.labels:
+        created.labels.update(terms.labels_of(source) | dict(created.labels))
+        if len(created.labels) > MOST_LABELS:
+            raise TooLarge(f"With those of task {source.id}, there would be more than {MOST_LABELS} labels")
+
+
 def check_agent(batch: Batch, namespace: str, name: str) -> None:
     if (namespace, name) in batch.known_agents:
         return
@@ -249,6 +271,8 @@ def new_row(batch: Batch, key: int, namespace: str, task_id: str, created: pb.Ta
     task = TaskRow(key, namespace, task_id, created.agent, queue, one_shot, batch.now)
     successors.place_in_line(task, created)
     task.title = created.title.encode() or None
+    task.labels = terms.encode_labels(created.labels)
+    terms.add_task(batch, task, (task.title or b"").decode())
     batch.tasks.add(task)
     return task
 

@@ -15,6 +15,7 @@ from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import inbox, tasks
 from noeta_server.store.tasks import ledgers, lifecycle, pending
+from noeta_server.store.tasks.records import terms
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -109,6 +110,7 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
     elif task.title is None and body.HasField("message"):
         text = next((block.text for block in body.message.message.content if block.text), "")
         task.title = clip(text, _TITLE_CHARS).encode()
+        terms.add_message(batch, task, body.message)
     task.updated_at = batch.now
     lifecycle.wake(batch, task)
 

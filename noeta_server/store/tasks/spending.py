@@ -39,17 +39,22 @@ def stalled_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[
 
 def get_usage(db: AnyConnection, namespace: str, task_id: str, prices: Prices) -> pb.GetUsageResponse:
     top = successors.read_newest(db, namespace, task_id)
-    totals = _totals(db, top)
+    used = priced(_totals(db, top), prices)
+    if top.ledger:
+        ledger = ledgers.read(top)
+        used.budget.CopyFrom(pb.Budget(tokens=ledger.tokens, usd=ledger.usd))
+    return used
+
+
+def priced(totals: dict[str, pb.Usage], prices: Prices) -> pb.GetUsageResponse:
     models = [
         pb.ModelUsage(model=model, usage=usage, tokens=tokens_in(usage), usd=prices.cost(model, usage))
         for model, usage in sorted(totals.items())
     ]
-    ledger = ledgers.read(top)
     return pb.GetUsageResponse(
         models=models,
         tokens=sum(each.tokens for each in models),
         usd=sum(each.usd for each in models) if all(model in prices for model in totals) else None,
-        budget=pb.Budget(tokens=ledger.tokens, usd=ledger.usd) if top.ledger else None,
     )
 
 
@@ -60,7 +65,7 @@ def _totals(db: AnyConnection, newest: TaskRow) -> dict[str, pb.Usage]:
     totals: dict[str, pb.Usage] = defaultdict(pb.Usage)
     for top in successors.line_of(db, newest):
         for task in _spenders(db, top) if top.children else [top]:
-            for model, usage in _bills(db, task):
+            for model, usage in bills(db, task):
                 add_usage(totals[model], usage)
     return totals
 
@@ -74,7 +79,7 @@ def _spenders(db: AnyConnection, top: TaskRow) -> Iterator[TaskRow]:
         after = rows[-1].key
 
 
-def _bills(db: AnyConnection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
+def bills(db: AnyConnection, task: TaskRow) -> Iterator[tuple[str, pb.Usage]]:
     """A row keeps only one total, so the log is read if the task has called several models."""
     if not task.usage:
         return

@@ -46,6 +46,8 @@ class TaskRow(msgspec.Struct, gc=False):
     # On a successor: the id of the first task in its line, and the count that its own id ends with.
     first_id: str | None = None
     generation: int | None = None
+    # Its labels as a JSON object with sorted keys, if it has any.
+    labels: str | None = None
 
     # These fields change when the task is claimed, posted to or released.
     status: pb.TaskStatus.ValueType = pb.TASK_STATUS_WAITING

@@ -19,6 +19,7 @@ from noeta_server.store.tasks.records import origins, snapshots
 from noeta_server.store.tasks.records.stepping import Window
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow, select_tasks
+from noeta_server.store.verify.index_entries import IndexEntries
 from noeta_server.store.verify.replay import Replay
 
 # A rebuilt row's epoch jumps by this much, to pass any claim that the lost row granted and that never
@@ -81,6 +82,7 @@ class Comparison:
         self.requests: dict[bytes, Args | None] = {
             name: want.get(name) for name in want | have if want.get(name) != have.get(name)
         }
+        self.index = IndexEntries(window, self.wanted, replay.searched)
         self.unposted = ""
 
     @property
@@ -98,6 +100,8 @@ class Comparison:
             names = [_shown(name) for name in list(self.requests)[:_SHOWN_REQUESTS]]
             listed = ", ".join(names) + (", …" if len(self.requests) > len(names) else "")
             found.append(Violation(0, "requests_differ", f"these are not as the log leaves them: {listed}"))
+        if self.stored is not None and self.index.differ:
+            found.append(Violation(0, "index_differs", "it is not indexed by its own labels and words"))
         if self.unposted:
             found.append(Violation(0, "post_missing", self.unposted))
         return found
@@ -219,6 +223,8 @@ def rebuild(batch: Batch, replay: Replay) -> list[Violation]:
     find_unposted(db, replay.origin.namespace, [rows])
     found, task, stored = rows.differences(), rows.wanted, rows.stored
     rows.write_requests(batch)
+    if found:
+        rows.index.replace(batch)
     if stored != task:
         batch.tasks.overwrite(task)
         batch.outbox.readied = True

@@ -10,7 +10,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, UnreadableLog
 from noeta_server.kernel.task.check import LogChecker, Violation
 from noeta_server.store.tasks import applying, creation, inbox, ledgers, lifecycle, pending
-from noeta_server.store.tasks.records import pages
+from noeta_server.store.tasks.records import pages, terms
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import INBOX, LOG, Window
 from noeta_server.store.txn.batch import scratch_batch
@@ -47,6 +47,8 @@ class Replay:
         self.derivable = True
         self.ending: pb.TaskEnded | None = None
         self.events = 0
+        # The text whose words find the task.
+        self.searched = ""
         # The inbox seq of the newest resume.
         self._resume_seq = 0
         # When the newest event and the newest item were written.
@@ -142,6 +144,7 @@ class Replay:
         task.lineage, task.digest, task.last_seq = origin.lineage, origin.digest, 1
         ledgers.start(task, created)
         task.budgets = origin.budgets
+        self.searched = (task.title or b"").decode()
         self._recount = Recount(task) if task.ledger else None
         if created.history_from:
             lifecycle.make_ready(self.batch, task)
@@ -167,4 +170,6 @@ class Replay:
             pending.close(batch, task, [request_id], answered=item.by != inbox.BY_DEADLINE)
         if item.body.HasField("resume"):
             self._resume_seq = item.seq
+        if task.title is None and item.body.HasField("message"):
+            self.searched = terms.searched_text(item.body.message)
         inbox.add(batch, task, item.body, by=item.by)

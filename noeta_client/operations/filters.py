@@ -1,0 +1,30 @@
+"""The filter that chooses tasks, from a caller's keyword arguments."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypedDict
+
+from noeta_client.errors import InvalidRequest
+
+
+class Filter(TypedDict, total=False):
+    """A task must pass every part that is given. A time is a datetime, or seconds since 1970."""
+
+    labels: Mapping[str, str] | None
+    agent: str | None
+    statuses: Iterable[str]
+    failed_turn: bool
+    since: datetime | float | None
+    until: datetime | float | None
+    text: str | None
+
+
+def filter_fields(where: Filter) -> dict[str, Any]:
+    """The filter in the JSON form. A misspelt name is refused, since ignoring it would choose more tasks."""
+    if unknown := where.keys() - Filter.__optional_keys__:
+        raise InvalidRequest(f"There is no filter {min(unknown)!r}; use {', '.join(Filter.__annotations__)}")
+    fields: dict[str, Any] = {
+        name: value.timestamp() if isinstance(value, datetime) else value for name, value in where.items()
+    }
+    statuses = where.get("statuses") or ()
+    return fields | {"statuses": [statuses] if isinstance(statuses, str) else list(statuses)}

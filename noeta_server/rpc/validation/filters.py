@@ -1,0 +1,52 @@
+"""Checks of labels and of the filter that chooses tasks."""
+
+import math
+import re
+from collections.abc import Mapping
+
+from noeta_client import v1 as pb
+from noeta_client.contract.limits import MOST_LABELS, SEARCH_WORDS, SEARCHED_CHARS
+from noeta_client.contract.text import clip
+from noeta_client.errors import InvalidRequest, TooLarge
+from noeta_server.rpc.validation.fields import check_enum, check_name
+from noeta_server.store.queries import bulk
+from noeta_server.store.tasks.records.terms import words_in
+
+_KEY = re.compile(r"[A-Za-z0-9_./-]{1,63}")
+
+
+def check_label_key(key: str) -> None:
+    if not _KEY.fullmatch(key):
+        raise InvalidRequest(
+            f"{clip(key, 80)!r} cannot be a label's key; use 1 to 63 ASCII letters, digits and any of _ . - /"
+        )
+
+
+def check_labels(labels: Mapping[str, str]) -> None:
+    if len(labels) > MOST_LABELS:
+        raise TooLarge(f"There are {len(labels):,} labels and the limit is {MOST_LABELS}")
+    for key in labels:
+        check_label_key(key)
+        check_name(labels[key], f"The value of the label {key!r}", required=True)
+
+
+def check_filter(chosen: pb.TaskFilter | pb.ListTasksRequest) -> None:
+    check_labels(chosen.labels)
+    check_name(chosen.agent, "agent")
+    for status in chosen.statuses:
+        check_enum(status, pb.TaskStatus.DESCRIPTOR, "statuses")
+    if not (math.isfinite(chosen.since) and math.isfinite(chosen.until)):
+        raise InvalidRequest("since and until must be finite numbers of seconds")
+    if len(chosen.text) > SEARCHED_CHARS or len(words := words_in(chosen.text)) > SEARCH_WORDS:
+        raise TooLarge(f"text may have at most {SEARCH_WORDS} words and {SEARCHED_CHARS:,} characters")
+    if chosen.text and not words:
+        raise InvalidRequest("text has no word to look for; only letters and digits count")
+
+
+def check_bulk(request: bulk.Request) -> None:
+    check_filter(request.filter)
+    check_name(request.page_token, "page_token")
+    if not request.filter.ListFields():
+        raise InvalidRequest(
+            "The filter is empty, and would choose every task; give a label, agent, status, time or text"
+        )
