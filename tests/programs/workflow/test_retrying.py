@@ -123,6 +123,8 @@ async def test_an_unknown_outcome_runs_again_only_if_a_person_found_it_had_not_h
     assert (await retried(client, run)).answer == ("by hand" if happened else "pay")
     assert len(world.started) == (2 if happened else 3)
     assert await client.tasks(unknown_outcomes=True) == []
+    with pytest.raises(AlreadyAnswered, match="too late"):
+        await client.resolve(f"{run}.1", 1, happened=not happened)
 
 
 @pytest.mark.long
@@ -166,8 +168,6 @@ async def test_a_resolution_reaches_a_nested_run_that_an_earlier_retry_could_not
     [unknown] = [each for each in await client.explain(run) if each.call_id]
     await client.resolve(unknown.task_id, unknown.call_id, happened=False)
     assert (await retried(client, run)).answer == "pay"
-    with pytest.raises(AlreadyAnswered, match="too late"):
-        await client.resolve(unknown.task_id, unknown.call_id, happened=True)
 
 
 @pytest.mark.parametrize("how", ["except", "later", "own error", "nested"])
