@@ -45,7 +45,7 @@ async def test_each_event_reaches_those_who_asked_for_it(store, user, worker):
         await add(store, usual.url)
         await add(store, children.url, events=["child.ended"])
         await add(store, neighbour.url, "other")
-        root = await user.create()
+        root = await user.create(labels={"customer": "c41"})
         await (await worker.one()).append(asking("c1"), children=[child("kid")])
         await (await worker.one()).append(ended())
         failed = pb.Event(extension_recorded={"core": {"turn_failed": {"reason": "refusal", "detail": "no"}}})
@@ -60,7 +60,7 @@ async def test_each_event_reaches_those_who_asked_for_it(store, user, worker):
         await listed(store, lambda webhook: not webhook.pending)
         assert usual.posts.qsize() == 4
         told = {(each := await usual.next(SECRET))["type"]: each["data"] for _ in range(4)}
-        about = {"task_id": root, "root_id": root, "agent": "desk"}
+        about = {"task_id": root, "root_id": root, "agent": "desk", "labels": {"customer": "c41"}}
         assert told["request.opened"].items() >= (about | {"request_id": "c1", "prompt": "Pay?"}).items()
         assert told["turn.failed"]["error"] == "refusal: no"
         assert (told["task.blocked"]["task_id"], told["task.blocked"]["cause"]) == (stuck, "replay_conflict")

@@ -15,6 +15,7 @@ from noeta_client.contract.text import clip, to_json
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg, insert_into
 from noeta_server.store.db.tables import deliveries, webhooks
+from noeta_server.store.tasks.records.terms import labels_of
 from noeta_server.store.txn.batch import Batch, Milestone
 from noeta_server.store.txn.rows import TaskRow
 
@@ -89,6 +90,7 @@ def _body(kind: str, task: TaskRow, milestone: Milestone, now: float) -> bytes:
         "first_id": task.line_id,
         "root_id": task.tree_id,
         "agent": task.agent,
+        "labels": labels_of(task),
     }
     data = about | _details(milestone)
     return to_json(
