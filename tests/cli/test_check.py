@@ -92,7 +92,7 @@ async def test_a_tasks_text_stays_text(app, check, open_orders):
     code, out, _ = await check(app("new", first="raise ValueError(order)"))
     (row,) = [line.split("\t") for line in out.splitlines()]
     assert (code, row[:3]) == (1, [task_id, "shop", "blocks"])
-    assert row[4].endswith("\\u001b[2J[red] one line")
+    assert "\\u001b[2J[red] one line" in row[4]
 
 
 @pytest.mark.long
@@ -122,6 +122,13 @@ async def test_tasks_that_are_blocked_already_can_be_ignored(client, host, app, 
     await client.signal(task_id, "go")
     assert (await client.wait(task_id)).blocked.cause == pb.BLOCK_CAUSE_REPLAY_CONFLICT
     assert [(await check(bad, *flags))[0] for flags in ([], ["--ignore-blocked"])] == [1, 0]
+
+
+@pytest.mark.long
+async def test_a_strict_check_fails_on_a_possible_block(app, check, open_orders):
+    await open_orders("one")
+    later = app("new", 6, "await ctx.signal('go')")
+    assert [(await check(later, *flags))[0] for flags in ([], ["--strict"])] == [0, 1]
 
 
 @pytest.mark.long

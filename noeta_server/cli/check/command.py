@@ -33,6 +33,9 @@ def check(
     ignore_blocked: Annotated[
         bool, Option("--ignore-blocked", help="Do not exit 1 for tasks that are blocked already.")
     ] = False,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit 1 also for tasks that may block later, or would fail.")
+    ] = False,
     timeout: Annotated[
         float,
         Option(metavar="SECONDS", min=0.1, max=86400, help="How long code may run without waiting."),
@@ -62,7 +65,7 @@ def check(
     except (Exception, SystemExit) as error:
         report_error(str(error) if isinstance(error, NoetaError | StartupError) else describe(error))
         raise Exit(ExitCode.NOT_CHECKED) from None
-    raise Exit(report.exit_code(ignore_blocked=ignore_blocked))
+    raise Exit(report.exit_code(ignore_blocked=ignore_blocked, strict=strict))
 
 
 async def _check(

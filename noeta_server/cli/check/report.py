@@ -60,8 +60,10 @@ class Report:
         elif found.verdict.is_listed:
             print(json.dumps(_as_json(found)), file=self._files[found.verdict])
 
-    def exit_code(self, *, ignore_blocked: bool) -> ExitCode:
-        if self._counts[Verdict.BLOCKS] or (self._counts[Verdict.STAYS_BLOCKED] and not ignore_blocked):
+    def exit_code(self, *, ignore_blocked: bool, strict: bool) -> ExitCode:
+        bad = [Verdict.BLOCKS] if ignore_blocked else [Verdict.BLOCKS, Verdict.STAYS_BLOCKED]
+        bad += [Verdict.MAY_BLOCK, Verdict.FAILS] if strict else []
+        if any(self._counts[verdict] for verdict in bad):
             return ExitCode.FAILED
         return ExitCode.NOT_CHECKED if self._counts[Verdict.UNCHECKED] else ExitCode.OK
 

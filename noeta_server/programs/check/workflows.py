@@ -13,7 +13,6 @@ from noeta_server.kernel.workflow.state import RunState
 from noeta_server.kernel.workflow.waves import Standing
 from noeta_server.programs.check.dry_log import DryLog, Stopped
 from noeta_server.programs.check.findings import Finding, Verdict, Work
-from noeta_server.programs.workflow.edits import describe_call
 from noeta_server.programs.workflow.inspection import READS_AT_ONCE, events_under, first_change
 from noeta_server.programs.workflow.program import WorkflowProgram
 from noeta_server.programs.workflow.replay import Replay
@@ -85,7 +84,7 @@ async def _unasked_effect(link: Link, run: LoadedTask[RunState]) -> str:
     tasks = [task for task in run.state.tasks.spares() if task.standing is Standing.UNCHECKED]
     for call in run.memory.unused.standing.values():
         if call.kind == "step" and not call.opened.read_only:
-            return describe_call(call)
+            return f"the step {call.opened.name!r}"
         if call.wave is not None:
             tasks += (task for task in run.state.tasks.of(call.wave) if task.child_id)
     change = await first_change(link, tasks)

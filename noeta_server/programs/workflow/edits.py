@@ -38,7 +38,7 @@ async def reconcile(run: Run, new: Sequence[PendingCall]) -> None:
             if replaced := next(unused.steps_like(request.opening, read_only=True), None):
                 _invalidate(run, [replaced], _difference(replaced, request.opening), pending.ordinal)
         elif kind in ("sleep", "approval") and (replaced := next(unused.of_kind(kind), None)):
-            _invalidate(run, [replaced], f"{describe_call(replaced)} now has other input", pending.ordinal)
+            _invalidate(run, [replaced], f"{_describe(replaced)} now has other input", pending.ordinal)
 
 
 def _check_steps(run: Run, steps: Sequence[PendingCall]) -> None:
@@ -129,9 +129,7 @@ async def stop_leftovers(run: Run) -> bool:
         call for kind in ("wave", "approval") for call in unused.of_kind(kind) if call.finished_at is None
     ]
     if calls:
-        _invalidate(
-            run, calls, f"the code no longer waits for {describe_call(calls[0])}", run.replay.calls_made
-        )
+        _invalidate(run, calls, f"the code no longer waits for {_describe(calls[0])}", run.replay.calls_made)
     await waves.drop(run, [task for task in run.state.tasks.spares() if task.live and not task.dropped])
     return run.state.seq != seq
 
@@ -166,7 +164,7 @@ def _invalidate(
     run.replay.invalidations = state.invalidations
 
 
-def describe_call(call: RecordedCall) -> str:
+def _describe(call: RecordedCall) -> str:
     if call.kind == "sleep":
         return f"the sleep of {call.opened.seconds:g} s"
     return f"the {call.kind} {clip(call.key[1], _NAME_CHARS)!r}"

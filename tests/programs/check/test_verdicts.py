@@ -110,6 +110,13 @@ async def test_an_edited_workflow(start, check, client, steps, verdict):
     assert await client.events(task_id) == before
 
 
+async def test_a_conflict_behind_a_new_steps_result_is_only_possible(start, check):
+    await start(flow("1", pay(5, step_key="order 7"), go))
+    (found,) = await check(flow("2", new_step, pay(6), go))
+    assert found.verdict == "may_block"
+    assert "the step 'charge'" in found.message
+
+
 async def test_an_unread_signal_shows_what_lies_after_the_wait(start, check, client, host):
     task_id = await start(flow("1", pay(5), go))
     await client.signal(task_id, "go")
