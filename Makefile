@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # An editable install compiles only the libraries, and commands start slowly without bytecode.
 COMPILE := $(BIN)/python -m compileall -q noeta_client noeta_server
 
-.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling interfaces chaos chaos-loaded chaos-failover soak pins
+.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling interfaces chaos chaos-loaded chaos-failover chaos-deploys soak pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -63,6 +63,9 @@ chaos-loaded: $(VENV)/.dev ## Stall and kill runners that hold hundreds of busy 
 
 chaos-failover: $(VENV)/.dev ## Fail over to a PostgreSQL standby ten times under load, and check the guarantees
 	@$(BIN)/python -m chaos failover $(ARGS)
+
+chaos-deploys: $(VENV)/.dev ## Roll 200 deploys and rollbacks out under load, and compare them with `noeta check`
+	@$(BIN)/python -m chaos deploys $(ARGS)
 
 soak: $(VENV)/.dev ## Hold a load for ten minutes, and fail if a server's memory grows
 	@$(BIN)/python -m chaos soak $(ARGS)

@@ -16,6 +16,9 @@ from pathlib import Path
 from chaos import evidence, failovers, faults, memory, rounds
 from chaos.checks import CHECKS, totals
 from chaos.cluster import Cluster
+from chaos.deploys import checks as deploy_checks
+from chaos.deploys import rollout
+from chaos.deploys.run import run as run_deploys
 from chaos.journal import Journal
 from chaos.load import Load
 from chaos.provider import provider
@@ -50,6 +53,7 @@ def _options() -> argparse.Namespace:
     failover.add_argument(
         "--faults", nargs="+", choices=failovers.FAULTS, default=failovers.PLAN, help="one for each failover"
     )
+    deploys = modes.add_parser("deploys", help="roll versions out and back under load", **shown)
     real = _positive(float)
     kill.add_argument("--kills", type=_positive(int), default=1000, help="SIGKILLs of runners and stores")
     kill.add_argument("--gap", type=real, default=0.3, help="mean seconds between kills, starts aside")
@@ -61,9 +65,11 @@ def _options() -> argparse.Namespace:
     loaded.add_argument("--repeat", type=_positive(int), default=2, help="times to go through the faults")
     loaded.add_argument("--patience", type=real, default=180, help="seconds that a round may take")
     loaded.add_argument("--fresh-homes", action="store_true", help="do not start runners on a copied home")
-    for mode in (kill, soak, failover):
-        mode.add_argument("--rate", type=real, default=3, help="jobs started a second")
-    for mode, lease in ((kill, 1), (loaded, LEASE_S), (soak, LEASE_S), (failover, LEASE_S)):
+    deploys.add_argument("--deploys", type=_positive(int), default=200, help="deploys and rollbacks")
+    for mode, rate in ((kill, 3), (soak, 3), (failover, 3), (deploys, 10)):
+        mode.add_argument("--rate", type=real, default=rate, help="jobs started a second")
+    leases = {kill: 1, loaded: LEASE_S, soak: LEASE_S, failover: LEASE_S, deploys: 0.6}
+    for mode, lease in leases.items():
         mode.add_argument("--table", action="store_true", help="print a passing run as a Markdown table")
         mode.add_argument("--db", choices=["postgres", "sqlite"], default="postgres", help="the database")
         mode.add_argument("--seed", type=int, default=1, help="fixes the order of faults and of jobs")
@@ -171,6 +177,18 @@ async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int
     return {**dict(sorted(counts.items())), **timing, **totals(seen)}, findings
 
 
+async def _run_deploys(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int], Findings]:
+    with Cluster(folder) as cluster:
+        await cluster.open_stores(options.db, options.lease)
+        versions = rollout.plan(options.seed, options.deploys)
+        counts, seen = await run_deploys(
+            cluster, versions, seed=options.seed, rate=options.rate, heal_s=options.heal
+        )
+    findings = {name: list(check(seen)) for name, check in deploy_checks.CHECKS.items()}
+    findings["servers that exited by themselves"] = [f"see {log}" for log in cluster.exits]
+    return counts | deploy_checks.totals(seen), findings
+
+
 def _print_lines(counts: dict[str, int], findings: Findings) -> None:
     for name, count in counts.items():
         print(f"{name}: {count:,}")
@@ -189,7 +207,7 @@ def main() -> None:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     options, folder = _options(), Path(tempfile.mkdtemp(prefix="noeta-chaos-"))
     print(f"Logs and journals are in {folder}, which is kept unless every check passes.", file=sys.stderr)
-    counts, findings = asyncio.run(_run(options, folder))
+    counts, findings = asyncio.run((_run_deploys if options.mode == "deploys" else _run)(options, folder))
     failed = any(findings.values())
     (_print_table if options.table and not failed else _print_lines)(counts, findings)
     if failed:

@@ -37,7 +37,7 @@ def _happen(kind: str, task_id: str, name: str, key: str) -> str:
     return name
 
 
-async def _effect(kind: str, task_id: str, name: str, key: str, then_s: float = _WINDOW_S) -> str:
+async def effect(kind: str, task_id: str, name: str, key: str, then_s: float = _WINDOW_S) -> str:
     _sighting("runs", task_id, name=name)
     await asyncio.sleep(_WINDOW_S)
     _happen(kind, task_id, name, key)
@@ -60,19 +60,19 @@ class Witness(Plugin):
 @tool
 async def charge(ctx: ToolContext, name: str) -> str:
     """Must never happen twice."""
-    return await _effect("unsafe", ctx.task_id, name, ctx.idempotency_key)
+    return await effect("unsafe", ctx.task_id, name, ctx.idempotency_key)
 
 
 @tool(approval=True)
 async def refund(ctx: ToolContext, name: str) -> str:
     """Must never happen twice, or without approval."""
-    return await _effect("unsafe", ctx.task_id, name, ctx.idempotency_key)
+    return await effect("unsafe", ctx.task_id, name, ctx.idempotency_key)
 
 
 @tool(retry_safe=True)
 async def save(ctx: ToolContext, name: str) -> str:
     """May happen again, with the same key."""
-    return await _effect("safe", ctx.task_id, name, ctx.idempotency_key)
+    return await effect("safe", ctx.task_id, name, ctx.idempotency_key)
 
 
 @tool
@@ -89,13 +89,13 @@ def crunch(ctx: ToolContext, name: str) -> str:
 @tool
 async def linger(ctx: ToolContext, name: str) -> str:
     """Has its effect, and returns much later."""
-    return await _effect("unsafe", ctx.task_id, name, ctx.idempotency_key, _LINGER_S)
+    return await effect("unsafe", ctx.task_id, name, ctx.idempotency_key, _LINGER_S)
 
 
 @tool(timeout=1)
 async def overrun(ctx: ToolContext, name: str) -> str:
     """Has its effect, and then times out."""
-    return await _effect("unsafe", ctx.task_id, name, ctx.idempotency_key, _LINGER_S)
+    return await effect("unsafe", ctx.task_id, name, ctx.idempotency_key, _LINGER_S)
 
 
 def _work(job: str) -> list[list[pb.Block]]:
@@ -159,7 +159,7 @@ worker, desk, lead, chat, cruncher, sleeper, quitter, laggard = agents(_scripted
 @workflow
 async def pipeline(ctx: WorkflowContext, job: str) -> str:
     async def step(kind: str, name: str) -> str:
-        return await _effect(kind, ctx.task_id, name, ctx.idempotency_key)
+        return await effect(kind, ctx.task_id, name, ctx.idempotency_key)
 
     _sighting("holds", ctx.task_id)
     with suppress(StepFailed):

@@ -17,16 +17,16 @@ ENDED = (pb.TASK_STATUS_DONE, pb.TASK_STATUS_FAILED, pb.TASK_STATUS_CANCELLED)
 _MODEL_CALL = "a model call"
 
 
-def _of(entries: list[Entry], kind: str) -> list[Entry]:
+def entries_of(entries: list[Entry], kind: str) -> list[Entry]:
     return [entry for entry in entries if entry["kind"] == kind]
 
 
 def lost_writes(seen: Evidence) -> Iterator[str]:
-    for entry in _of(seen.acknowledged, "create"):
+    for entry in entries_of(seen.acknowledged, "create"):
         if entry["task"] not in seen.tasks or seen.tasks[entry["task"]].title != entry["name"]:
             yield f"the task of job {entry['name']} is gone"
     events = {(task_id, each.seq): digest(each) for task_id, log in seen.logs.items() for each in log}
-    for entry in _of(seen.acknowledged, "event"):
+    for entry in entries_of(seen.acknowledged, "event"):
         if events.get((entry["task"], entry["seq"])) != entry["digest"]:
             yield f"{entry['task']}: event {entry['seq']} is not what a watcher was sent"
     items = defaultdict(list)
@@ -35,7 +35,7 @@ def lost_writes(seen: Evidence) -> Iterator[str]:
     for task_id, item in seen.unread:
         if seen.tasks[task_id].status not in ENDED:
             items[task_id].append(item)
-    for entry in _of(seen.acknowledged, "post"):
+    for entry in entries_of(seen.acknowledged, "post"):
         mark = entry["mark"].encode()
         places = [item.seq for item in items[entry["task"]] if mark in item.body.SerializeToString()]
         if places != [entry["seq"]]:
@@ -76,11 +76,11 @@ def stale_appends(seen: Evidence) -> Iterator[str]:
 
 
 def repeated_effects(seen: Evidence) -> Iterator[str]:
-    for name, count in Counter(entry["name"] for entry in _of(seen.effects, "unsafe")).items():
+    for name, count in Counter(entry["name"] for entry in entries_of(seen.effects, "unsafe")).items():
         if count > 1:
             yield f"the unsafe effect {name} happened {count} times"
     keys: dict[str, str] = {}
-    for entry in _of(seen.effects, "safe"):
+    for entry in entries_of(seen.effects, "safe"):
         if keys.setdefault(entry["name"], entry["key"]) != entry["key"]:
             yield f"{entry['name']} ran again with another idempotency key"
 
@@ -129,7 +129,7 @@ def stuck_tasks(seen: Evidence) -> Iterator[str]:
     for task in seen.tasks.values():
         if task.status not in ENDED:
             yield f"{task.id} ({task.title}) is still {pb.TaskStatus.Name(task.status)}"
-    for entry in _of(seen.acknowledged, "unfinished"):
+    for entry in entries_of(seen.acknowledged, "unfinished"):
         yield f"the client of job {entry['name']} is still waiting"
 
 
@@ -146,7 +146,7 @@ def wrong_endings(seen: Evidence) -> Iterator[str]:
 
 
 def client_errors(seen: Evidence) -> Iterator[str]:
-    for entry in _of(seen.acknowledged, "error"):
+    for entry in entries_of(seen.acknowledged, "error"):
         yield f"job {entry['name']}: {entry['error']}"
 
 
@@ -165,7 +165,7 @@ CHECKS = {
 
 
 def totals(seen: Evidence) -> dict[str, int]:
-    tasks, safe = seen.tasks.values(), _of(seen.effects, "safe")
+    tasks, safe = seen.tasks.values(), entries_of(seen.effects, "safe")
     verdicts = Counter(verdict for _, verdict in unknowns.verdicts(seen))
     return {
         "tasks": len(tasks),
@@ -175,10 +175,10 @@ def totals(seen: Evidence) -> dict[str, int]:
             is_restart_limit(each) for log in seen.logs.values() for each in log
         ),
         "events": sum(map(len, seen.logs.values())),
-        "creates acknowledged": len(_of(seen.acknowledged, "create")),
-        "posts acknowledged": len(_of(seen.acknowledged, "post")),
-        "events sent to watchers": len(_of(seen.acknowledged, "event")),
-        "unsafe effects": len(_of(seen.effects, "unsafe")),
+        "creates acknowledged": len(entries_of(seen.acknowledged, "create")),
+        "posts acknowledged": len(entries_of(seen.acknowledged, "post")),
+        "events sent to watchers": len(entries_of(seen.acknowledged, "event")),
+        "unsafe effects": len(entries_of(seen.effects, "unsafe")),
         "retry-safe effects": len(safe),
         "retry-safe effects that were repeats": len(safe) - len({entry["name"] for entry in safe}),
         "outcomes reported as unknown": sum(task.unknown_outcomes for task in tasks),

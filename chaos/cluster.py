@@ -28,7 +28,10 @@ _PRELOADED = [
     "chaos.cluster",
     "encodings.idna",
     "grpc._channel",
+    "noeta_server.cli.check.command",
+    "noeta_server.cli.check.report",
     "noeta_server.cli.commands",
+    "noeta_server.programs.check.checker",
     "noeta_server.process.servers",
     "noeta_server.cli.serve.servers",
     "noeta_server.rpc.server",
@@ -66,7 +69,7 @@ class Member:
     def __init__(self, name: str, arguments: list[str], environment: dict[str, str], folder: Path) -> None:
         self.name, self.role = name, arguments[0]
         self._arguments, self._environment, self._folder = arguments, environment, folder
-        self._starts = 0
+        self._starts, self._closed = 0, False
         self.start()
 
     def start(self) -> None:
@@ -83,8 +86,20 @@ class Member:
         return f"noeta {self.role} ready" in self.log.read_text()
 
     def kill(self) -> None:
-        self.process.kill()
-        self.process.join()
+        if not self._closed:
+            self.process.kill()
+            self.process.join()
+
+    async def wait(self) -> int | None:
+        """Return the exit code, and free the process's pipes. One that does not end in time is killed."""
+        deadline = time.monotonic() + _START_S
+        while self.process.is_alive() and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_S)
+        self.kill()
+        code = self.process.exitcode
+        self.process.close()
+        self._closed = True
+        return code
 
     async def freeze(self, seconds: float) -> None:
         process = self.process
@@ -142,15 +157,29 @@ class Cluster(Servers):
             if copied_home:
                 shutil.copytree(image, self.folder / name)
             address = self.links[name].address if self.links else self.addresses[number]
-            await self._add(name, ["runner", app, f"--store={address}"], variables)
-            self.runners.append(self.members[name])
+            await self.add_runner(name, app, address, variables)
             self._stores[name] = self.members[f"store-{number}"]
+
+    async def add_runner(self, name: str, app: str, address: str, variables: Mapping[str, str]) -> None:
+        await self._add(name, ["runner", app, f"--store={address}"], variables)
+        self.runners.append(self.members[name])
+
+    async def retire(self, runner: Member) -> None:
+        """SIGTERM it, as a deploy does, and wait until it has drained."""
+        self.runners.remove(self.members.pop(runner.name))
+        runner.process.terminate()
+        if await runner.wait():
+            self.exits.append(runner.log)
 
     def _places(self) -> list[tuple[str, int]]:
         """Each runner's name, and the number of its store."""
         return [(f"runner-{number}", number % len(self.addresses)) for number in range(2)]
 
     async def _add(self, name: str, arguments: list[str], variables: Mapping[str, str]) -> None:
+        member = self.members[name] = self.start_command(name, arguments, variables)
+        await self.until_ready(member)
+
+    def start_command(self, name: str, arguments: list[str], variables: Mapping[str, str]) -> Member:
         logs = self.folder / "logs"
         logs.mkdir(exist_ok=True)
         environment = {
@@ -160,9 +189,9 @@ class Cluster(Servers):
             SIGHTINGS_VARIABLE: str(self.sightings.path),
             **variables,
         }
-        member = self.members[name] = Member(name, arguments, environment, logs)
+        member = Member(name, arguments, environment, logs)
         self.callback(member.kill)
-        await self.until_ready(member)
+        return member
 
     def revive(self) -> None:
         """Start again whatever has exited by itself, as a supervisor would."""
