@@ -15,6 +15,8 @@ from noeta_client import v1 as pb
 
 _APP = "chaos.deploys.app"
 _RUNNERS = 2
+# A deploy frees dozens of tasks at once. Reading all their logs together can outlast so short a lease.
+_CONCURRENCY = 8
 # The share of the waiting tasks that stand still through a deploy. The load goes on with the others.
 _HELD = 0.6
 _SETTLE_S = 20
@@ -119,4 +121,4 @@ def _is_blocked(task: pb.Task) -> bool:
 
 
 def _environment(version: str) -> dict[str, str]:
-    return {VERSION_VARIABLE: version, "NOETA_BUILD": version}
+    return {VERSION_VARIABLE: version, "NOETA_BUILD": version, "NOETA_CONCURRENCY": str(_CONCURRENCY)}
