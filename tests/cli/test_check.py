@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import pty
 import sys
+from contextlib import suppress
 from subprocess import PIPE
 
 import pytest
@@ -137,3 +139,22 @@ async def test_a_check_that_cannot_run_has_its_own_exit_code(app, check):
     assert (code, "cannot load" in err) == (5, True)
     code, _, err = await check(app("fine"), "--token=wrong")
     assert (code, "token" in err) == (5, True)
+
+
+@pytest.mark.long
+async def test_a_terminal_gets_a_progress_bar_and_a_short_table(server, app, open_orders):
+    await open_orders(*map(str, range(21)))
+    flags = f"--store={server.address}", f"--token={server.token}"
+    command = sys.executable, "-m", "noeta_server", "check", app("new", 6), *flags
+    ours, theirs = pty.openpty()
+    wide = os.environ | {"COLUMNS": "120"}
+    process = await asyncio.create_subprocess_exec(*command, env=wide, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    screen = b""
+    # Reading a terminal that its command has left raises an error.
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+        while chunk := await asyncio.to_thread(terminal.read, 4096):
+            screen += chunk
+    assert await process.wait() == 1
+    assert b"checking [" in screen
+    assert (screen.count(b"step 'charge'"), b"21 would block" in screen) == (20, True)
