@@ -41,6 +41,7 @@ async def read_call(request: Request, route: Route, backend: Backend) -> Call:
     call = Call(backend, metadata, buffers.response, request.path_params, headers, query, body=None)
     if not route.body:
         if route.method == "POST" and "label" in route.parameters() and _has_body(request):
+            await call.ask(pb.GetCallerRequest())
             # A filter or a dry run that was ignored would touch more tasks than the caller meant.
             raise InvalidRequest("This route takes no body; give the filter and dry_run in the query")
         return call

@@ -34,6 +34,14 @@ async def test_its_logs_read_as_they_were_written_and_fold(release, client):
     assert [schedule.definition.name for schedule in await client.schedules()] == ["yearly"]
 
 
+async def test_its_tasks_are_found_by_word_and_time(client):
+    titled = [task for task in await client.tasks() if task.title]
+    assert titled
+    for task in titled:
+        found = await client.tasks(text=task.title.upper(), since=task.created_at, until=task.created_at + 1)
+        assert task.id in [each.id for each in found]
+
+
 async def test_its_waiting_tasks_go_on(client, host):
     roots = await client.tasks(roots_only=True)
     await host(*AGENTS)

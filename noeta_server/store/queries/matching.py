@@ -14,7 +14,7 @@ from noeta_client import v1 as pb
 from noeta_client.contract.limits import MOST_COUNT
 from noeta_client.errors import InvalidRequest
 from noeta_server.store.db import tables
-from noeta_server.store.db.statements import unindexed
+from noeta_server.store.db.statements import control, unindexed
 from noeta_server.store.db.tables import BLOCK_KEYS, TURN_FAILED, index_queue, key_blocks, tasks
 from noeta_server.store.db.visibility import VISIBLE
 from noeta_server.store.tasks import blocks
@@ -42,6 +42,9 @@ def newest_keys(
     db: Connection, namespace: str, request: pb.ListTasksRequest, count: int, *also: Condition
 ) -> list[int]:
     """The keys of the first `count` tasks from the request's page token on, which meet `also` as well."""
+    if db.dialect.name == "postgresql":
+        # When it underestimates a range, PostgreSQL would read all of it with a bitmap scan and then sort it.
+        control(db, "SET LOCAL enable_bitmapscan = off")
     found: list[int] = []
     for low, high in _key_spans(db, namespace, request):
         found += db.scalars(_search(db, namespace, request, low, high, count - len(found), also))
