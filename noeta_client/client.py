@@ -13,7 +13,7 @@ from noeta_client import v1 as pb
 from noeta_client.connection import aio_channel
 from noeta_client.connection.tls import Tls
 from noeta_client.contract.tracing import with_trace
-from noeta_client.operations import bulk, data, reads, verification, writes
+from noeta_client.operations import asking, bulk, data, reads, verification, writes
 from noeta_client.operations import schedules as scheduling
 from noeta_client.operations import tokens as access
 from noeta_client.operations import webhooks as hooks
@@ -172,6 +172,8 @@ class Client:
     create = _method(writes.create)
     fork = _method(writes.fork)
     send = _method(writes.send)
+    ask = _method(asking.ask)
+    ask_stream = _stream(asking.ask_stream)
     answer = _method(writes.answer)
     signal = _method(writes.signal)
     cancel = _method(writes.cancel)

@@ -14,7 +14,7 @@ from noeta_client import v1 as pb
 from noeta_client.connection import sync_channel
 from noeta_client.connection.tls import Tls
 from noeta_client.contract.tracing import with_trace
-from noeta_client.operations import bulk, data, reads, verification, writes
+from noeta_client.operations import asking, bulk, data, reads, verification, writes
 from noeta_client.operations import schedules as scheduling
 from noeta_client.operations import tokens as access
 from noeta_client.operations import webhooks as hooks
@@ -133,6 +133,8 @@ class SyncClient:
     create = _method(writes.create)
     fork = _method(writes.fork)
     send = _method(writes.send)
+    ask = _method(asking.ask)
+    ask_stream = _stream(asking.ask_stream)
     answer = _method(writes.answer)
     signal = _method(writes.signal)
     cancel = _method(writes.cancel)

@@ -41,6 +41,15 @@ def post(task_id: str, body: pb.InboxBody | Mapping[str, Any], dedupe_key: str |
     return request
 
 
+def say(
+    task_id: str, text: str, images: Sequence[pb.Image], dedupe_key: str | None, **fields: Any
+) -> tuple[pb.PostRequest, list[bytes]]:
+    """A request that posts a message, and the blobs that must be uploaded before it is sent."""
+    blobs: list[bytes] = []
+    body = {"kind": "message", "message": message(text, images, blobs), **fields}
+    return post(task_id, body, dedupe_key), blobs
+
+
 def set_budget(task_id: str, tokens: int | None, usd: float | None) -> pb.SetBudgetRequest:
     fields = {"task_id": task_id, "budget": {"tokens": tokens, "usd": usd}, "dedupe_key": random_key()}
     return from_builtins(fields, pb.SetBudgetRequest)

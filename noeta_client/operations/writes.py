@@ -48,7 +48,7 @@ def run(
     request.follow = pb.FOLLOW_OUTCOME
     if not request.config.HasField("one_shot"):
         request.config.one_shot = True
-    yield from _upload(session, blobs)
+    yield from upload_all(session, blobs)
     cursor = Cursor(session, session.store.Create, request)
     task_id = (yield from cursor.read()).accepted.task_id
     # The Create stream also carries the outcome. Watch is called only if that stream breaks.
@@ -87,7 +87,7 @@ def create(
         queue=queue,
         labels=labels,
     )
-    yield from _upload(session, blobs)
+    yield from upload_all(session, blobs)
     return (yield from _accepted(session, session.store.Create, request)).task_id
 
 
@@ -122,7 +122,7 @@ def fork(
         queue=queue,
         labels=labels,
     )
-    yield from _upload(session, blobs)
+    yield from upload_all(session, blobs)
     response: pb.ForkResponse = yield from session.call(session.store.Fork, lambda: request)
     return response.accepted.task_id
 
@@ -140,18 +140,10 @@ def send(
     dedupe_key: str | None = None,
 ) -> Steps[pb.Accepted]:
     """Send a message. It joins the running turn (`now`) or waits for that turn's end."""
-    blobs: list[bytes] = []
-    message = requests.message(text, images, blobs)
-    body = {
-        "kind": "message",
-        "message": message,
-        "when": when,
-        "channel": channel,
-        "context": context,
-        "secrets": secrets,
-    }
-    request = requests.post(task_id, body, dedupe_key)
-    yield from _upload(session, blobs)
+    request, blobs = requests.say(
+        task_id, text, images, dedupe_key, when=when, channel=channel, context=context, secrets=secrets
+    )
+    yield from upload_all(session, blobs)
     return (yield from _accepted(session, session.store.Post, request))
 
 
@@ -265,7 +257,7 @@ def put_blob(session: Session, data: bytes, *, task_id: str | None = None) -> St
     return response.blob_id
 
 
-def _upload(session: Session, blobs: list[bytes]) -> Steps[None]:
+def upload_all(session: Session, blobs: list[bytes]) -> Steps[None]:
     for data in blobs:
         yield from put_blob(session, data)
 

@@ -307,21 +307,25 @@ class ModelCalled(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     REQUEST_HASH_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    REPLY_TO_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     request_hash: _builtins.str
     """32 hex digits of SHA-256 over the request's settings and then each message's protobuf bytes."""
     attempt: _builtins.int
     """From 1; one higher for each call just before it that a crash left without a reply."""
+    reply_to: _builtins.int
+    """The inbox seq of the `own_turn` message that this turn answers, if there is one."""
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         request_hash: _builtins.str = ...,
         attempt: _builtins.int = ...,
+        reply_to: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "model", b"model", "request_hash", b"request_hash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "model", b"model", "reply_to", b"reply_to", "request_hash", b"request_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -475,6 +479,7 @@ class Waiting(_message.Message):
     UNTIL_FIELD_NUMBER: _builtins.int
     DETAIL_JSON_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
+    REPLY_TO_FIELD_NUMBER: _builtins.int
     on: _task_pb2.WaitOn.ValueType
     until: _builtins.float
     """The task wakes by itself at this time: its earliest timer or deadline."""
@@ -484,6 +489,8 @@ class Waiting(_message.Message):
     For a question or children, by call id: the Parked detail, plus "on".
     For external, when a budget is spent: {"reason": "budget", "message": why}.
     """
+    reply_to: _builtins.int
+    """As in ModelCalled, on the event that has the result of that turn."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Request ids for an approval or a question; task ids for children."""
@@ -502,10 +509,11 @@ class Waiting(_message.Message):
         until: _builtins.float | None = ...,
         detail_json: _builtins.str = ...,
         blocked: _blocked_pb2.Blocked | None = ...,
+        reply_to: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "blocked", b"blocked", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "blocked", b"blocked", "detail_json", b"detail_json", "ids", b"ids", "on", b"on", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "blocked", b"blocked", "detail_json", b"detail_json", "ids", b"ids", "on", b"on", "reply_to", b"reply_to", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__until: _TypeAlias = _typing.Literal["until"]  # noqa: Y015
     _WhichOneofArgType__until: _TypeAlias = _typing.Literal["_until", b"_until"]  # noqa: Y015

@@ -203,6 +203,7 @@ class Say(_message.Message):
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     SECRETS_FIELD_NUMBER: _builtins.int
     HAS_SECRETS_FIELD_NUMBER: _builtins.int
+    OWN_TURN_FIELD_NUMBER: _builtins.int
     when: Global___When.ValueType
     channel: _builtins.str
     """The sender's label for where the message was typed, such as "slack"."""
@@ -212,6 +213,8 @@ class Say(_message.Message):
     """
     has_secrets: _builtins.bool
     """Set by the store when it has taken secrets out."""
+    own_turn: _builtins.bool
+    """It shares its turn with no other message, except those sent to steer it. FOLLOW_REPLY sets this."""
     @_builtins.property
     def message(self) -> _content_pb2.Message: ...
     @_builtins.property
@@ -230,10 +233,11 @@ class Say(_message.Message):
         context_json: _builtins.str = ...,
         secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         has_secrets: _builtins.bool = ...,
+        own_turn: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "context_json", b"context_json", "has_secrets", b"has_secrets", "message", b"message", "secrets", b"secrets", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "context_json", b"context_json", "has_secrets", b"has_secrets", "message", b"message", "own_turn", b"own_turn", "secrets", b"secrets", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -37,6 +37,10 @@ class _FollowEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Follow.ValueTy
     """Send the outcome, then close."""
     FOLLOW_EVENTS: _Follow.ValueType  # 2
     """Send every event up to the outcome, then the outcome, then close."""
+    FOLLOW_REPLY: _Follow.ValueType  # 3
+    """Only for a Post of a message, which gets a turn of its own. Send that turn's live text if it is asked
+    for, then its outcome, then close. After a broken stream, post again with the same dedupe key.
+    """
 
 class Follow(_Follow, metaclass=_FollowEnumTypeWrapper):
     """How long a stream stays open, and what it carries. A task has an outcome when it has ended or,
@@ -50,6 +54,10 @@ FOLLOW_OUTCOME: Follow.ValueType  # 1
 """Send the outcome, then close."""
 FOLLOW_EVENTS: Follow.ValueType  # 2
 """Send every event up to the outcome, then the outcome, then close."""
+FOLLOW_REPLY: Follow.ValueType  # 3
+"""Only for a Post of a message, which gets a turn of its own. Send that turn's live text if it is asked
+for, then its outcome, then close. After a broken stream, post again with the same dedupe key.
+"""
 Global___Follow: _TypeAlias = Follow  # noqa: Y015
 
 class _FindingKind:

@@ -91,6 +91,15 @@ ROUTES = (
     ),
     Route(
         "POST",
+        f"{_TASK}/ask",
+        "Send a message, and follow its own reply as server-sent events",
+        streams.ask,
+        streams.EVENT_STREAM,
+        body=pb.AskBody,
+        headers=_KEYED,
+    ),
+    Route(
+        "POST",
         f"{_TASK}/fork",
         "Continue the conversation in a new task",
         tasks.fork_task,

@@ -10,17 +10,45 @@ from starlette.types import Receive, Scope, Send
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import CHUNK_BYTES
 from noeta_client.errors import NoetaError
+from noeta_client.operations.requests import random_key
 from noeta_server.web.calls import Call
 from noeta_server.web.failures import error_body
-from noeta_server.web.writing import server_sent
+from noeta_server.web.tasks import IDEMPOTENCY_KEY
+from noeta_server.web.writing import named_event, server_sent
 
 EVENT_STREAM = "text/event-stream"
 OCTETS = "application/octet-stream"
 
 
 async def watch(call: Call) -> Response:
+    return await _event_stream(call, _events(call))
+
+
+async def ask(call: Call) -> Response:
+    body = call.body
+    request = pb.PostRequest(
+        task_id=call.path["task_id"],
+        dedupe_key=call.headers[IDEMPOTENCY_KEY] or random_key(),
+        follow=pb.FOLLOW_REPLY,
+        live_text=body.live_text,
+    )
+    say = request.body.message
+    say.message.content.add(text=body.input)
+    say.context_json = body.context_json
+    say.secrets.update(body.secrets)
+
     async def frames() -> AsyncGenerator[bytes, None]:
-        async with aclosing(_events(call)) as events:
+        async with aclosing(call.follow(request)) as updates:
+            async for update in updates:
+                kind = update.WhichOneof("update") or "heartbeat"
+                yield b": heartbeat\n\n" if kind == "heartbeat" else named_event(kind, getattr(update, kind))
+
+    return await _event_stream(call, frames())
+
+
+async def _event_stream(call: Call, events: AsyncGenerator[bytes, None]) -> Response:
+    async def frames() -> AsyncGenerator[bytes, None]:
+        async with aclosing(events):
             # An ended task that was read to its end sends nothing.
             yield await anext(events, b"")
             try:

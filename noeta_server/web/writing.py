@@ -32,11 +32,15 @@ def _add_lists(value: dict[str, Any], descriptor: Any) -> None:
                 _add_lists(item, field.message)
 
 
+def named_event(name: str, message: Message) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), encode(message))
+
+
 def server_sent(update: pb.WatchResponse) -> Iterator[bytes]:
     """Write an update as server-sent events. Compact JSON has no line break, so one `data` line is enough."""
     for recorded in update.page.events:
         yield b"id: %d\ndata: %b\n\n" % (recorded.seq, encode(recorded))
     if update.HasField("live_text"):
-        yield b"event: live_text\ndata: %b\n\n" % encode(update.live_text)
+        yield named_event("live_text", update.live_text)
     if update.HasField("heartbeat"):
         yield b": heartbeat\n\n"

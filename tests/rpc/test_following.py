@@ -76,7 +76,7 @@ async def test_a_watch_resumes_from_any_seq_and_closes_at_the_end(wire):
         assert [recorded.seq for recorded in events_in(await collect(wire.store.Watch(request)))] == expected
 
 
-@pytest.mark.parametrize("follow", pb.Follow.values())
+@pytest.mark.parametrize("follow", (pb.FOLLOW_UNSPECIFIED, pb.FOLLOW_OUTCOME, pb.FOLLOW_EVENTS))
 async def test_an_idle_watch_sends_heartbeats(wire, monkeypatch, follow):
     monkeypatch.setattr(streams, "HEARTBEAT_S", 0.01)
     task = await wire.claim_new(text="hi")

@@ -83,7 +83,7 @@ async def test_bad_reads_are_refused(wire):
         await wire.store.GetTask(pb.GetTaskRequest(task_id="gone"))
     with refused("TASK_NOT_FOUND"):
         await wire.events("gone")
-    for follow in pb.Follow.values():
+    for follow in (pb.FOLLOW_UNSPECIFIED, pb.FOLLOW_OUTCOME, pb.FOLLOW_EVENTS):
         with refused("TASK_NOT_FOUND"):
             await collect(wire.store.Watch(pb.WatchRequest(task_id="gone", follow=follow)))
     with refused("INVALID_REQUEST", "after_seq"):

@@ -20,6 +20,8 @@ class Utterance(msgspec.Struct, array_like=True):
     source: int = 0
     # The scope that its turn must have. With None, any will do.
     scope: Scope | None = None
+    # Its inbox seq, if its sender waits for a reply to it alone.
+    asked: int = 0
 
     def erased_by(self, seqs: Collection[int]) -> bool:
         return self.source in seqs and self.message.origin in _ERASABLE

@@ -79,6 +79,8 @@ def _between_turns(state: AgentState) -> Step:
             )
         )
     event = waiting.for_input(state, answer, turn.failure)
+    if state.reply_to:
+        event.waiting.reply_to = state.reply_to
     # With a message queued, the event only closes this turn: the task keeps its claim for the next.
     return Results([event]) if state.queued else Yield(event)
 

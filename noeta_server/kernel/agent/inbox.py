@@ -33,7 +33,8 @@ def _message(state: AgentState, item: pb.InboxItem) -> None:
     say = item.body.message
     state.history.take_note_of(say.message.content[:])
     wanted = scope.of_message(item, state.own_scope)
-    turns.receive(state, Utterance(say.message, state.seq, wanted), now=say.when == pb.WHEN_NOW)
+    asked = item.seq if say.own_turn else 0
+    turns.receive(state, Utterance(say.message, state.seq, wanted, asked), now=say.when == pb.WHEN_NOW)
 
 
 def _cancel(state: AgentState, item: pb.InboxItem) -> None:

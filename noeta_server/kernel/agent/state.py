@@ -110,6 +110,8 @@ class AgentState(TaskState):
     # A runner has recorded the prompts of this task, as opposed to those of its history.
     started: bool = False
     turn: Turn = msgspec.field(default_factory=Turn)
+    # The inbox seq of the message that has the newest turn to itself, if one has.
+    reply_to: int = 0
     # The turn before, whose result stands until another opens.
     closed: Turn = msgspec.field(default_factory=Turn)
     # Messages for the running turn's next step, and for the next turn.

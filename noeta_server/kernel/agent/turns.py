@@ -12,7 +12,7 @@ def receive(state: AgentState, entry: Utterance, *, now: bool) -> None:
     turn = state.turn
     joins = turn.phase is Phase.OPEN and not turn.stopping and (now or not turn.model_calls)
     # A message that waits for a turn of its own is overtaken only by one that was sent to steer.
-    joins = joins and _fits(state, entry) and (now or all(_fits(state, each) for each in state.queued))
+    joins = joins and _fits(state, entry, now) and (now or all(_fits(state, each) for each in state.queued))
     (state.steering if joins else state.queued).append(entry)
     if turn.phase is Phase.IDLE:
         _open(state)
@@ -62,14 +62,17 @@ def reopen(state: AgentState, failure: str) -> None:
         )
 
 
-def _fits(state: AgentState, entry: Utterance) -> bool:
+def _fits(state: AgentState, entry: Utterance, steers: bool = False) -> bool:
     """Whether the message may be part of the open turn."""
+    if entry.asked or (state.reply_to and not steers):
+        return False
     return entry.scope is None or entry.scope.same_as(state.scope)
 
 
 def _open(state: AgentState) -> None:
     state.turn.phase, state.turn.opened_at = Phase.OPEN, state.seq
     first = state.queued[0]
+    state.reply_to = first.asked
     # A person's message that was sent to steer, and found no turn, must not borrow the last caller's scope.
     state.scope = first.scope or (state.own_scope if first.message.origin == pb.ORIGIN_HUMAN else state.scope)
     state.steering = [first, *takewhile(lambda entry: _fits(state, entry), state.queued[1:])]

@@ -54,6 +54,8 @@ class ModelCall(Effect[pb.ModelResponse]):
         called = event.model_called
         called.model, called.request_hash = self.model.name, self._request_hash
         called.attempt = self.log.state.turn.model_call.starts + 1
+        if reply_to := self.log.state.reply_to:
+            called.reply_to = reply_to
         return event
 
     async def work(self) -> pb.ModelResponse:

@@ -10,9 +10,10 @@ from noeta_server import packed
 from noeta_server.rpc.services import forks
 from noeta_server.rpc.streaming.batches import check_batch, merged
 from noeta_server.rpc.streaming.cursor import Following
-from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_page
+from noeta_server.rpc.validation.fields import check_count, check_name, check_page
 from noeta_server.rpc.validation.filters import check_bulk, check_filter, check_label_key
 from noeta_server.rpc.validation.inputs import (
+    check_follow,
     check_key,
     check_retry,
     check_set_budget,
@@ -76,7 +77,7 @@ class StoreService:
 
     def Watch(self, request: pb.WatchRequest, caller: Caller) -> AsyncIterator[pb.WatchResponse]:
         _check_position(request)
-        check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
+        check_follow(request)
         return self._following.stream(pb.WatchResponse, request, caller)
 
     async def Events(self, request: pb.EventsRequest, caller: Caller) -> AsyncIterator[pb.EventsResponse]:

@@ -9,6 +9,7 @@ from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
 from noeta_server.rpc.streaming import streams
 from noeta_server.rpc.streaming.live import Backlog, LiveFeed, LiveHub
+from noeta_server.rpc.streaming.replies import Reply
 from noeta_server.store import Caller, Follower, Store
 
 _Response = TypeVar("_Response", pb.CreateResponse, pb.PostResponse, pb.WatchResponse)
@@ -36,16 +37,24 @@ class Following:
             yield response(**update)
             return
         task_id, after = (request.task_id, request.after_seq) if type(request) is pb.WatchRequest else ("", 0)
+        reply = Reply() if write and request.follow == pb.FOLLOW_REPLY else None
         while True:
             async with aclosing(self._follow(request, caller, task_id, after, write)) as updates:
                 async for update in updates:
                     later = update["outcome"].continued_as if "outcome" in update else ""
-                    if later and request.follow == pb.FOLLOW_OUTCOME:
+                    if later and (reply or request.follow == pb.FOLLOW_OUTCOME):
                         break
-                    yield response(**update)
+                    if reply is None:
+                        yield response(**update)
+                    elif update := reply.pick(update) or {}:
+                        yield response(**update)
+                        if "outcome" in update:
+                            return
                     update = {}  # An idle stream must not keep its last page.
                 else:
                     return
+            if reply:
+                reply.go_on_in_successor()
             task_id, after, write = await self._store.newest_id(caller, later), 0, None
 
     async def _follow(
@@ -59,6 +68,9 @@ class Following:
             if write:
                 accepted = await write(follower)
                 task_id, after = accepted.task_id, accepted.after_seq
+                if accepted.repeat and request.follow == pb.FOLLOW_REPLY:
+                    # The reply may be anywhere in the log by now.
+                    after = 0
             cursor = _Cursor(self._store, caller, task_id, after, follower, bool(request.follow))
             if events and request.live_text:
                 backlog = Backlog(follower.changed.set)
@@ -71,7 +83,9 @@ class Following:
             while True:
                 async for update in cursor.catch_up():
                     yield update
-                    heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
+                    # The sender of one message is shown few of the updates, and needs heartbeats meanwhile.
+                    if request.follow != pb.FOLLOW_REPLY:
+                        heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
                 update = {}  # An idle stream must not keep its last page.
                 if cursor.finished:
                     return

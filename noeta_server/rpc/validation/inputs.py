@@ -21,6 +21,7 @@ from noeta_server.rpc.validation.fields import check_count, check_enum, check_na
 from noeta_server.rpc.validation.filters import check_labels
 from noeta_server.schemas import validator
 
+_ONLY_FOR_MESSAGES = "follow may be FOLLOW_REPLY only in a Post of a message"
 _RESERVED_KEYS = ("child:", "timer:", "answer:")
 # The kinds of inbox item that only one RPC may post, since it checks them first.
 POSTED_BY_RPC = {"budget_set": "SetBudget", "retry": "Retry", "child_retried": "Retry", "resolved": "Resolve"}
@@ -33,7 +34,7 @@ def prepare_create(request: pb.CreateRequest) -> list[bytes]:
     check_name(request.request_id, "request_id")
     check_name(request.queue, "queue")
     check_labels(request.labels)
-    check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
+    check_follow(request)
     check_history(request)
     prepare_context(request)
     _check_secrets(request.secrets)
@@ -59,6 +60,10 @@ def prepare_post(request: pb.PostRequest) -> list[bytes]:
         request.body.message.message.content.add(text=text)
     body = request.body
     kind = body.WhichOneof("kind")
+    if request.follow == pb.FOLLOW_REPLY:
+        if kind != "message":
+            raise InvalidRequest(_ONLY_FOR_MESSAGES)
+        body.message.own_turn = True
     if kind != "answer":
         check_key(request.dedupe_key)
     if kind == "message":
@@ -79,6 +84,12 @@ def prepare_post(request: pb.PostRequest) -> list[bytes]:
     elif body.cancel.force and body.cancel.turn_only:
         raise InvalidRequest("A forced cancel ends the whole task; give force or turn_only, not both")
     return []
+
+
+def check_follow(request: pb.CreateRequest | pb.WatchRequest) -> None:
+    check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
+    if request.follow == pb.FOLLOW_REPLY:
+        raise InvalidRequest(_ONLY_FOR_MESSAGES)
 
 
 def check_history(request: pb.CreateRequest | pb.NewChild) -> None:
@@ -220,6 +231,8 @@ def _prepare_say(say: pb.Say) -> list[bytes]:
     prepare_context(say)
     _check_secrets(say.secrets)
     say.has_secrets = False
+    if say.own_turn and say.when == pb.WHEN_NOW:
+        raise InvalidRequest("A message cannot both join the running turn and have a reply of its own")
     check_name(say.channel, "channel")
     check_enum(say.when, pb.When.DESCRIPTOR, "when")
     message.role, message.origin = pb.ROLE_USER, pb.ORIGIN_HUMAN

@@ -1,0 +1,57 @@
+"""Picks, out of everything that a task does, what answers one message."""
+
+import math
+from typing import Any
+
+from noeta_client import v1 as pb
+from noeta_client.contract.reasons import failure_reason
+from noeta_server.kernel.task.waits import turn_result
+
+
+class Reply:
+    def __init__(self) -> None:
+        self._task_id, self._inbox_seq = "", 0
+        # The seq of the first model call for this message. Text from before it is another caller's.
+        self._text_from = math.inf
+
+    def pick(self, update: dict[str, Any]) -> dict[str, Any] | None:
+        """What the message's sender is told of this update, if anything. An outcome ends the stream."""
+        if accepted := update.get("accepted"):
+            self._task_id, self._inbox_seq = accepted.task_id, accepted.inbox_seq
+        elif "page" in update:
+            return self._read(update["page"])
+        elif "live_text" in update and update["live_text"].seq < self._text_from:
+            return None
+        elif "outcome" in update and self._inbox_seq:
+            return {"outcome": _without_result(update["outcome"])}
+        return update
+
+    def go_on_in_successor(self) -> None:
+        """A successor numbers its inbox afresh, so its own outcome is all that there is to wait for."""
+        self._inbox_seq, self._text_from = 0, math.inf
+
+    def _read(self, page: pb.EventPage) -> dict[str, Any] | None:
+        for recorded in page.events if self._inbox_seq else ():
+            event = recorded.event
+            if event.model_called.reply_to == self._inbox_seq:
+                self._text_from = min(self._text_from, recorded.seq)
+            elif event.waiting.reply_to == self._inbox_seq:
+                status, (answer, error) = pb.TASK_STATUS_WAITING, turn_result(event.waiting)
+                outcome = pb.Outcome(
+                    task_id=self._task_id, status=status, answer=answer, last_seq=recorded.seq
+                )
+                if error:
+                    outcome.error, outcome.reason = error, failure_reason(status, error)
+                return {"outcome": outcome}
+        return None
+
+
+def _without_result(outcome: pb.Outcome) -> pb.Outcome:
+    """A task that is held up before this message's turn closes can only have another caller's result."""
+    if not (outcome.pending or outcome.over_budget or outcome.HasField("blocked")):
+        return outcome
+    # Other streams may share the original.
+    copy = pb.Outcome()
+    copy.CopyFrom(outcome)
+    copy.answer = copy.error = copy.reason = ""
+    return copy
