@@ -56,6 +56,7 @@ class StackClient(Client):
         await self._timekeeper.advance(by)
         self.divergences.check()
 
+    ask = _checked(Client.ask)
     run = _checked(Client.run)
     wait = _checked(Client.wait)
 
@@ -75,5 +76,6 @@ class SyncStackClient(SyncClient):
         """Let this many seconds pass. Whatever falls due runs, in order, until it has to wait again."""
         self._portal.call(self._twin.advance, by)
 
+    ask = _checked_sync(SyncClient.ask)
     run = _checked_sync(SyncClient.run)
     wait = _checked_sync(SyncClient.wait)

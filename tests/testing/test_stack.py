@@ -104,7 +104,7 @@ async def test_short_and_long_backoffs_are_skipped():
         return "Up."
 
     async with stack(Agent("a", PROVIDER, retry=Retry(within=DAY)), model=ScriptedModel(reply)) as client:
-        assert (await client.run("a", "Go")).answer == "Up."
+        assert (await client.ask(await client.create("a"), "Go")).answer == "Up."
     assert tries[-1] - tries[0] >= 3 * HOUR
 
 
