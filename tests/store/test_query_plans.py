@@ -18,9 +18,10 @@ from noeta_server.store.queries import listings
 from tests.support.stores import CALLED, User, Worker, turn_over
 
 WAVES, TASKS = 12, 100
+# The queue of words to index is left out, since it is polled and so is read more on a slower machine.
 READ = """
 SELECT sum(pg_stat_get_tuples_returned(oid)) FROM pg_class
-WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')
+WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i') AND relname NOT LIKE 'index_queue%'
 """
 OTHERS = (
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
