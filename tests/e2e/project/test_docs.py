@@ -4,7 +4,7 @@ How to write a page's examples:
 
 - Each page gets an empty working folder and a live store, which `Client()` finds through NOETA_HOME.
 - A ```python block whose first line starts with a file name, as in `# app.py`, is saved under that name.
-  Later blocks of the same name are added to it.
+  Later blocks of the same name are added to it. pytest runs a file whose name starts with `test_`.
 - A runner hosts the page's app.py, or else the README's. There are no provider keys, so an agent that an
   example runs needs a ScriptedModel; others need only be defined.
 - The other ```python blocks run in order, as one script that may use `await` at the top level.
@@ -28,6 +28,7 @@ from tests.support.servers.processes import open_cluster
 from tests.support.tools import ROOT, output_of, require
 
 README = ROOT / "README.md"
+INDEX = ROOT / "docs/README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 FILE_NAME = re.compile(r"# (\w+\.py)\b")
 # Each block is padded to its line on the page, so a traceback points at the page itself.
@@ -75,7 +76,9 @@ def curl_commands(page):
 
 def pages_with(examples):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+        "page",
+        [page for page in PAGES if examples(page)],
+        ids=lambda page: "index" if page == INDEX else page.name,
     )
 
 
@@ -95,8 +98,17 @@ def address(page, tmp_path, monkeypatch):
 @pages_with(lambda page: blocks(page, "python"))
 def test_python_examples_run(page, address):
     for name in files(page):
-        output_of(sys.executable, "-c", f"import {Path(name).stem}")
+        if not name.startswith("test_"):
+            output_of(sys.executable, "-c", f"import {Path(name).stem}")
     output_of(sys.executable, "-c", SCRIPT, page, input=script(page))
+
+
+@pytest.mark.long
+@pages_with(lambda page: any(name.startswith("test_") for name in files(page)))
+def test_pytest_examples_pass(page, tmp_path):
+    for name, content in files(page).items():
+        (tmp_path / name).write_text(content, "utf-8")
+    output_of(sys.executable, "-m", "pytest", cwd=tmp_path)
 
 
 @pages_with(grpcurl_commands)
@@ -150,5 +162,6 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES[1:]) <= {target for target, _ in links(README)}
+def test_the_index_links_to_every_page():
+    assert INDEX in {target for target, _ in links(README)}
+    assert set(PAGES) - {README, INDEX} <= {target for target, _ in links(INDEX)}
