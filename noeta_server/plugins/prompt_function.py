@@ -28,8 +28,14 @@ class PromptFromFunction(Plugin):
 
     async def _record(self, view: TaskView) -> None:
         call = partial(self._function, view)
-        text = call() if inspect.iscoroutinefunction(self._function) else await in_thread(call)
-        text = await text if inspect.isawaitable(text) else text
+        try:
+            text = call() if inspect.iscoroutinefunction(self._function) else await in_thread(call)
+            text = await text if inspect.isawaitable(text) else text
+        except KeyError as missing:
+            given = ", ".join(view.context) or "none"
+            raise LookupError(
+                f"no key {missing}; the keys of the message's context are: {given}"
+            ) from missing
         if not isinstance(text, str):
             raise TypeError(f"the prompt function must return text, not {type(text).__name__}")
         prompts = backend_of(view).state.history.prompts

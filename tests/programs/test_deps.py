@@ -84,5 +84,7 @@ async def test_a_prompt_function_that_fails_costs_only_its_turn(client, host):
     assert "must return text" in (await client.wait(task_id)).error
     await client.send(task_id, "Again")
     assert (await client.wait(task_id)).answer == "Fine."
+    await host(Agent("b", ScriptedModel([]), prompt=lambda ctx: ctx.context["name"]))
+    assert "context are: user" in (await client.run("b", "Go", context={"user": "ann"})).error
     with pytest.raises(TypeError, match="function of one parameter"):
         Agent("a", ScriptedModel([]), prompt=lambda: "No context.")
