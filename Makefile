@@ -14,11 +14,12 @@ help: ## List the targets
 demo: $(VENV)/.runtime ## Watch a task survive kill -9 of its runner; needs no key
 	@$(BIN)/noeta demo
 
+# Tests spend much of their time waiting for processes, so three workers keep two cores busy.
 test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
-	$(BIN)/pytest -n 2 --dist worksteal -m "not long" $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m "not long" $(ARGS)
 
 test-long: $(VENV)/.dev ## Run the exhaustive tests that `make test` leaves out
-	$(BIN)/pytest -n 2 --dist worksteal -m long --timeout 600 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal -m long --timeout 600 $(ARGS)
 
 simulate: $(VENV)/.dev ## Simulate faults under SEEDS seeds (1000), starting at FIRST (0)
 	@$(BIN)/python -m tests.simulation.run $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST)) $(ARGS)

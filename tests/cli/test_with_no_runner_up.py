@@ -3,9 +3,12 @@
 import signal
 import subprocess
 
+import pytest
+
 NO_RUNNER = "No live runner hosts the agent 'echo' on the queue 'default'.\n  → noeta runner APP\n"
 
 
+@pytest.mark.long
 def test_waiting_commands_say_once_that_there_is_no_runner_and_go_on(cluster, journal, app):
     cluster.store("--lease", "600")
     client = cluster.client()

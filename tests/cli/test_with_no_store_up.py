@@ -10,6 +10,7 @@ from noeta_client.connection.home import address_path, database_path
 from tests.support.servers.processes import assert_all_exit
 
 
+@pytest.mark.long
 def test_the_task_of_a_plain_run_can_be_looked_at_afterwards(cluster, app):
     task = json.loads(cluster.run("run", "--app", app, "--agent", "echo", "--json", "hi").stdout)["task_id"]
 

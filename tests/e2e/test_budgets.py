@@ -238,6 +238,7 @@ boss = Agent("boss", model=ScriptedModel(script), subagents=[leaf])
 """
 
 
+@pytest.mark.long
 def test_spending_and_a_raise_outlast_kills_and_the_loss_of_every_row(cluster):
     (cluster.workspace / "app.py").write_text(APP)
     (cluster.workspace / "prices.json").write_bytes(PRICES.encode())

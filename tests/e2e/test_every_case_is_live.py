@@ -4,8 +4,9 @@ from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
 from noeta_server import Agent
-from noeta_server.models import ScriptedModel, call
+from noeta_server.models import ModelError, ScriptedModel, call
 from noeta_server.plugins import Plugin
+from tests.support.agents import Gate
 from tests.support.scenarios import SCENARIOS, World
 
 ONEOFS = {pb.Event: "type", pb.InboxBody: "kind", pb.CoreRecord: "kind"}
@@ -38,12 +39,36 @@ async def resume_a_blocked_task(client, host):
     assert (await client.wait(task_id)).answer == "Hi."
 
 
+async def retry_and_resolve(client, host):
+    """A child times out in a call and then fails, and so does its parent's turn. Each is retried."""
+    broken = [True]
+
+    def script(*replies):
+        def reply(request):
+            if request.replies and broken:
+                raise ModelError("no credit")
+            return replies[min(request.replies, 1)]
+
+        return ScriptedModel(reply)
+
+    kid = Agent("kid", script(call("hold"), "Done."), tools=[Gate(timeout=0.001).tool])
+    await host(Agent("boss", script(call("delegate", agent="kid", task="Go"), "Good."), subagents=[kid]))
+    await client.wait(boss := await client.create("boss", "Go"))
+    broken.clear()
+    await client.wait(await client.retry(boss))
+    [child] = await client.tasks(parent_id=boss)
+    await client.resolve(child.id, "hold")
+    await client.wait(await client.retry(child.id))
+    await client.wait(boss)
+
+
 async def test_real_scenarios_produce_every_case(client, host):
     world = World()
     await host(*world.agents, retry_delay_s=0.001)
     for scenario, expected in SCENARIOS.items():
         assert await scenario(client, world) == expected
     await resume_a_blocked_task(client, host)
+    await retry_and_resolve(client, host)
     model = ScriptedModel([call("hand_off", agent="second"), "Hi."])
     await host(Agent("first", model, handoffs=[Agent("second", model)]))
     await client.run("first", "Go")

@@ -88,6 +88,7 @@ async def finish(client, root):
     assert (await client.wait(root)).answer == str(CHILDREN)
 
 
+@pytest.mark.long
 async def test_it_is_repaired_exported_deleted_and_imported(client, root, sql):
     lines = await exported_lines(client, root)
     ids = [line["task"]["id"] for line in lines if "task" in line]

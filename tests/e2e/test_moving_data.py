@@ -74,6 +74,7 @@ async def answered(client, text, **options):
     return task_id
 
 
+@pytest.mark.long
 async def test_a_whole_store_moves_and_its_tasks_resume(client, host, elsewhere, target_url):
     await host(ECHO, BOSS, DESK)
     waiting = await client.run("boss", "Go", config={"budget": {"tokens": 10**6}})

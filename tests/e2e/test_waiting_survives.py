@@ -45,6 +45,7 @@ def first_wait(client, task_id):
         return next(each.event.waiting for each in log if each.event.HasField("waiting"))
 
 
+@pytest.mark.long
 def test_every_kind_of_wait_survives_the_kill_of_every_process(tmp_path):
     with open_cluster(tmp_path) as cluster:
         (cluster.workspace / "app.py").write_text(APP)

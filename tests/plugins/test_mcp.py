@@ -129,6 +129,7 @@ async def test_a_process_that_died_between_calls_is_replaced_and_the_last_is_sto
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.long
 async def test_an_http_server_that_restarts_and_then_stays_down(start, web, mode, monkeypatch):
     # Earlier versions of the protocol have sessions, which a restarted server has forgotten.
     monkeypatch.setattr("noeta_server.plugins.mcp.connection.Client", partial(mcp.Client, mode=mode))
@@ -187,6 +188,7 @@ def test_bad_options_are_refused(given):
         McpServer("s", **given)
 
 
+@pytest.mark.long
 def test_a_server_that_ignores_closed_input_dies_with_a_killed_runner(cluster):
     (cluster.workspace / "app.py").write_text(
         "from noeta_server import Agent\n"

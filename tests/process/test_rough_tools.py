@@ -46,6 +46,7 @@ def test_a_runner_that_segfaults_logs_where_it_was(cluster):
     assert "Segmentation fault" in runner.output and "lifecycle.py" in runner.output
 
 
+@pytest.mark.long
 def test_a_task_that_kills_its_runner_twice_then_dies_where_it_harms_no_other(cluster, journal):
     cluster.store()
     runner, client = cluster.runner(APP), cluster.client()
@@ -86,6 +87,7 @@ def kill_twice_during(step, cluster, journal, agent, count):
     return client, tasks
 
 
+@pytest.mark.long
 def test_tasks_that_lost_two_runners_still_run_side_by_side(cluster, journal):
     client, tasks = kill_twice_during("look", cluster, journal, "look", 70)
     journal.wait_for("look", 3 * len(tasks))
@@ -94,6 +96,7 @@ def test_tasks_that_lost_two_runners_still_run_side_by_side(cluster, journal):
     assert set(Counter(journal.of("look")).values()) == {3}
 
 
+@pytest.mark.long
 def test_a_suspect_starts_an_unsafe_call_only_in_a_process_of_its_own(cluster, journal):
     client, tasks = kill_twice_during("stall", cluster, journal, "stall", 2)
     journal.release()

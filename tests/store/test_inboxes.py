@@ -25,6 +25,7 @@ async def test_a_key_posts_once_even_after_the_task_has_ended(user, worker):
     assert (await user.post(task_id, cancel={})).inbox_seq == 0
 
 
+@pytest.mark.long
 async def test_a_full_inbox_takes_only_a_cancel(user):
     task_id = await user.create(None)
     await asyncio.gather(*(user.post(task_id, external={"name": "n"}) for _ in range(UNREAD_ITEMS)))

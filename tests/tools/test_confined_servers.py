@@ -72,6 +72,7 @@ def test_without_landlock_an_app_with_a_shell_does_not_start(cluster, app):
 
 
 @pytest.mark.parametrize(("setting", "has_shell"), [("", False), ("0", True)])
+@pytest.mark.long
 def test_without_landlock_serve_hosts_the_assistant_and_says_so(cluster, setting, has_shell):
     env = {"NOETA_CONFINE_SHELL": setting}
     serve = cluster.start("serve", "--listen=127.0.0.1:0", env=env, through=WITHOUT_LANDLOCK).ready()
@@ -81,6 +82,7 @@ def test_without_landlock_serve_hosts_the_assistant_and_says_so(cluster, setting
 
 
 @pytest.mark.parametrize("command", [["run", "hi"], ["chat"]], ids=["run", "chat"])
+@pytest.mark.long
 def test_without_landlock_run_and_chat_say_that_there_is_no_shell(cluster, command):
     # There is no key, and should that ever go unchecked, the request stays on this machine.
     env = {"NOETA_MODEL": "openai:gpt-5.5", "OPENAI_BASE_URL": "http://127.0.0.1:0"}

@@ -244,6 +244,7 @@ def test_a_page_on_another_origin_cannot_act(page, site, tmp_path):
     assert len(site.client.tasks()) == before
 
 
+@pytest.mark.long
 def test_it_recovers_from_a_store_restart(page, site):
     show(page, site, site.client.create("counter", "One"))
     expect(page.locator(".entries")).to_contain_text("Reply 1.")

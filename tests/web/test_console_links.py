@@ -37,6 +37,7 @@ def test_serve_prints_a_link_and_no_lasting_secret(cluster):
 
 
 @pytest.mark.parametrize("flag", [["--token", "hunter2"], ["--token=hunter2"]])
+@pytest.mark.long
 def test_a_token_given_as_an_argument_leaves_the_list_of_processes(cluster, flag):
     store = cluster.store(*flag)
     process = psutil.Process(store.popen.pid)

@@ -4,12 +4,15 @@ import asyncio
 import json
 import sys
 
+import pytest
+
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
+@pytest.mark.long
 async def test_schemathesis_finds_no_fault(http, web, server, client, host, tmp_path):
     await host(Agent("echo", model=ScriptedModel(["Heard."])))
     # It has ended, so a watch of it ends too.

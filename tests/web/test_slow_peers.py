@@ -118,6 +118,7 @@ async def test_stalled_watchers_make_room_for_one_that_reads(connect, web, serve
 
 
 @pytest.mark.parametrize("kind", ["watch", "blob"])
+@pytest.mark.long
 async def test_a_reader_that_pauses_misses_nothing(http, client, wire, kind, caplog):
     task = await large_log(wire, events=60, size=200_000)
     data = b"".join(bytes([number]) * MIB for number in range(12))

@@ -1,5 +1,7 @@
 """Carrying out the steps that start effects: a model call, tool calls, and the wait before a retry."""
 
+from contextlib import nullcontext
+
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ITEM_BYTES
 from noeta_client.contract.text import clean, clip
@@ -16,6 +18,9 @@ from noeta_server.programs.agent.vetting import refuse_unknown_tools
 from noeta_server.runner import effects
 from noeta_server.runner.live import LiveReply
 from noeta_server.runner.stops import Interrupted
+
+# Parking would take about as long as a wait this short.
+_INSTANT_S = 0.05
 
 
 async def call_model(run: AgentRun, _: CallModel) -> None:
@@ -103,11 +108,11 @@ async def resume_tool(run: AgentRun, step: Resume) -> None:
 
 
 async def await_retry(run: AgentRun, step: AwaitRetry) -> None:
-    holds = run.environment.retry_holds
-    if step.until - run.now() > run.log.hold_s or holds.locked():
+    wait_s, holds = step.until - run.now(), run.environment.retry_holds
+    if wait_s > run.log.hold_s or (wait_s > _INSTANT_S and holds.locked()):
         await park(run, waiting.for_retry(run.state, step.until))
         return
-    async with holds:
+    async with holds if wait_s > _INSTANT_S else nullcontext():
         await run.log.commit()
         if not await _wait_on_claim(run, step.until):
             run.waited_until = step.until

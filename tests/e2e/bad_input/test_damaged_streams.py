@@ -97,6 +97,7 @@ async def test_absurd_token_counts_do_not_stop_a_task(client, host):
 
 @sizes(25, 300)
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.long
 def test_a_damaged_stream_fails_the_try_or_gives_a_reply_that_can_be_sent_back(api, examples):
     with MockProvider() as provider, asyncio.Runner() as loop:
         model, seen = provider.model(api), set()

@@ -84,6 +84,7 @@ def ledger(folder):
         return db.execute("SELECT order_id, cents FROM refunds").fetchall()
 
 
+@pytest.mark.long
 async def test_one_refund_is_paid_and_the_log_names_who_allowed_it(cluster, examples, load, provide):
     tickets, provider, folder = load("refund_desk/tickets.py"), provide(clerk), cluster.workspace
     shutil.copytree(examples / "refund_desk", folder, dirs_exist_ok=True)

@@ -95,6 +95,7 @@ def address(page, tmp_path, monkeypatch):
         yield cluster.address
 
 
+@pytest.mark.long
 @pages_with(lambda page: blocks(page, "python"))
 def test_python_examples_run(page, address):
     for name in files(page):

@@ -55,6 +55,7 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_an_install_runs_the_demo(source, tmp_path, package):
     venv = tmp_path / "venv"
     uv("venv", "--python", sys.executable, venv, cwd=tmp_path)

@@ -50,6 +50,7 @@ async def serving(url):
 
 
 @pytest.mark.parametrize("form", ["{hosts}/{name}", "/{name}?host={names}&port={ports}"])
+@pytest.mark.long
 async def test_hosts_that_are_down_or_hang_do_not_hide_the_primary(postgres, form):
     with socket.create_server(("127.0.0.1", 0)) as hanging:
         ports = [str(port) for port in (*free_ports(1), hanging.getsockname()[1], postgres.port)]

@@ -46,6 +46,7 @@ async def pair(shared_url, home):
         yield Pair(stack, shared_url, home)
 
 
+@pytest.mark.long
 async def test_live_text_a_cancel_and_a_descendants_request_cross_between_stores(pair):
     here, _ = await pair.start()
     model, gate = Stalling("Once \0 upon"), Gate(approval=True)
@@ -68,6 +69,7 @@ async def test_live_text_a_cancel_and_a_descendants_request_cross_between_stores
     assert (await here.wait(outcome.task_id)).answer == "Done."
 
 
+@pytest.mark.long
 async def test_racing_creates_and_trees_split_between_stores_leave_every_row_right(pair, postgres):
     @workflow
     async def flow(ctx, text):
@@ -86,6 +88,7 @@ async def test_racing_creates_and_trees_split_between_stores_leave_every_row_rig
     assert [problem async for progress in clients[1].verify() for problem in progress.problems] == []
 
 
+@pytest.mark.long
 async def test_a_schedule_fires_once_however_many_stores_are_up(pair):
     clock, fired = Clock(), asyncio.Queue()
     here, there = await pair.start(clock=clock)

@@ -1,6 +1,8 @@
 import asyncio
 import itertools
 
+import pytest
+
 from noeta_server import workflow
 from tests.support.agents import crash
 from tests.support.faults import Tripwire
@@ -17,6 +19,7 @@ async def flow(ctx, text):
     return " ".join(result.answer for result in second)
 
 
+@pytest.mark.long
 async def test_a_run_killed_before_and_after_each_append_ends_the_same(client, host, monkeypatch):
     wire = Tripwire(monkeypatch)
     for point in itertools.count():

@@ -250,9 +250,8 @@ async def test_a_step_that_returned_what_cannot_be_kept_does_not_run_again(clien
     runs = []
 
     def pay():
-        runs.append(loop := [])
-        loop.append(loop)
-        return loop
+        runs.append(1)
+        return float("nan")
 
     @workflow
     async def flow(ctx, text):
