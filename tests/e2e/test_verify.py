@@ -265,7 +265,7 @@ async def test_a_child_is_cancelled_if_its_parent_ended_while_its_row_was_lost(c
         ("UPDATE tasks SET last_seq = 2", "row_differs", "last_seq is 2"),
         ("UPDATE tasks SET epoch = 0", "row_differs", "epoch is 0"),
         ("UPDATE tasks SET spawns = 7", "row_differs", "spawns is 7, not 0"),
-        ("UPDATE tasks SET wake_at = 5", "row_differs", "wake_at is 5.0, not None"),
+        ("UPDATE tasks SET wake_at = 5e9", "row_differs", "wake_at is 5000000000.0, not None"),
         ("UPDATE requests SET payload = NULL", "requests_differ", "not as the log leaves them"),
         ("UPDATE requests SET request_id = x'7a'", "requests_differ", "'z'"),
     ],

@@ -130,7 +130,8 @@ async def test_a_full_queue_refuses_writes_but_not_runners(wire, disk):
 
 @limited(streams=1, writes=1)
 async def test_streams_are_bounded_and_a_refused_one_writes_nothing(wire):
-    following = pb.CreateRequest(agent="desk", follow=pb.FOLLOW_OUTCOME)
+    # With no message, the task would have an outcome at once, and the stream would close.
+    following = pb.CreateRequest(agent="desk", text="Go", follow=pb.FOLLOW_OUTCOME)
     stream = wire.store.Create(following)
     task_id = (await stream.read()).accepted.task_id
     for call in wire.store.Create(following), wire.store.Watch(pb.WatchRequest(task_id=task_id)):
