@@ -13,7 +13,7 @@ from noeta_client.errors import NoetaError
 from noeta_server import packed
 from noeta_server.kernel.agent.fold import fold
 from noeta_server.store.db import tables
-from noeta_server.store.dispatch import abandoned
+from noeta_server.store.dispatch import abandoned, rerouting
 from noeta_server.store.tasks import appends, blocks
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.batch import Batch, Settings
@@ -141,6 +141,8 @@ class SimulatedStore:
                 state = fold(task.id, self.log(task))
                 name = task.namespace, task.id
                 await self.call(partial(abandoned.end, name=name, state=state, after_seq=task.last_seq))
+            if blocked := [task.id for task in self.tasks() if task.blocked_by is not None]:
+                await self.call(partial(rerouting.move, namespace=NAMESPACE, ids=blocked))
 
     def read(self, query, *args):
         with self.db.begin():

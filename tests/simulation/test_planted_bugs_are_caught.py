@@ -97,11 +97,11 @@ async def tasks_are_not_compared(*_):
     pass
 
 
-def results_come_in_the_order_of_the_calls(init, replay, workflow, state):
+def results_come_in_the_order_of_the_calls(init, replay, workflow, state, deps):
     results = [place for place, (mark, _) in enumerate(state.timeline) if mark is Mark.FINISHED]
     for place, number in zip(results, sorted(state.timeline[place][1] for place in results), strict=True):
         state.timeline[place], state.call(number).finished_at = (Mark.FINISHED, number), place
-    init(replay, workflow, state)
+    init(replay, workflow, state, deps)
 
 
 def snapshots_lose_signals(dump, state):

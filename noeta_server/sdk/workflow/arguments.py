@@ -17,6 +17,7 @@ from noeta_client.contract import non_finite
 from noeta_server.sdk.functions import resolve
 
 _SHORT_DIGITS = 8
+_DEEPEST = 20
 
 
 class FunctionInfo(NamedTuple):
@@ -92,6 +93,24 @@ def unbound_digest(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str | No
         non_finite.replaced(arguments, lambda name, path: names.append(f"{path}={name}"), "deterministic")
         text += " ".join(names).encode()
     return hashlib.sha256(text).hexdigest()[:32]
+
+
+def without_defaults(value: Any, depth: int = 0) -> Any:
+    """A value as those steps saw it: a dataclass that was read from JSON lacked its defaulted fields."""
+    if depth > _DEEPEST:
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(without_defaults(each, depth + 1) for each in value)
+    if type(value) is dict:
+        return {key: without_defaults(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, type) or not dataclasses.is_dataclass(value) or not hasattr(value, "__dict__"):
+        return value
+    bare = object.__new__(type(value))
+    for field in dataclasses.fields(value):
+        each = getattr(value, field.name, field.default)
+        if not (type(each) is type(field.default) and each == field.default):
+            vars(bare)[field.name] = without_defaults(each, depth + 1)
+    return bare
 
 
 def _canonical(value: object) -> bytes:

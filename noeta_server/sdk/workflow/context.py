@@ -170,7 +170,7 @@ class WorkflowContext:
 
         def unbound_digests() -> list[str | None]:
             forms = [(args, plain), (args, kwargs), ((*args, *kwargs.values()), {})]
-            return [arguments.unbound_digest(*form) for form in forms]
+            return [arguments.unbound_digest(*form) for form in forms + arguments.without_defaults(forms)]
 
         call = functools.partial(function, *args, **kwargs)
         text = await self._engine.call(

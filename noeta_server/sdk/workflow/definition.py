@@ -134,6 +134,7 @@ def workflow(
     name: str | None = None,
     version: str = "",
     on_edit: OnEdit = "replay",
+    deps: object = None,
 ) -> Workflow[Input, Output]: ...
 @overload
 def workflow(
@@ -143,9 +144,12 @@ def workflow(
     name: str | None = None,
     version: str = "",
     on_edit: OnEdit = "replay",
+    deps: object = None,
 ) -> Workflow[object, Output]: ...
 @overload
-def workflow(*, name: str | None = None, version: str = "", on_edit: OnEdit = "replay") -> _Decorator: ...
+def workflow(
+    *, name: str | None = None, version: str = "", on_edit: OnEdit = "replay", deps: object = None
+) -> _Decorator: ...
 def workflow(
     function: Function | None = None,
     /,

@@ -76,7 +76,7 @@ class Rerouter:
         while after is not None:
             ids, after = await self._read(self._movable, namespace, after)
             if ids:
-                await self._parts.submit(partial(_move, namespace=namespace, ids=ids))
+                await self._parts.submit(partial(move, namespace=namespace, ids=ids))
 
     def _movable(self, db: Connection, namespace: str, after: int) -> tuple[list[str], int | None]:
         """Return the ids of the next few tasks that need a move, and the key to go on from."""
@@ -92,7 +92,7 @@ def _needs_move(fleet: Fleet, task: TaskRow) -> bool:
     return task.blocked_by is not None and fleet.is_stranded(task)
 
 
-def _move(batch: Batch, namespace: str, ids: Sequence[str]) -> None:
+def move(batch: Batch, namespace: str, ids: Sequence[str]) -> None:
     batch.tasks.load(namespace, ids)
     for task_id in ids:
         task = batch.tasks.find(namespace, task_id)
