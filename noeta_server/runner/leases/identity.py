@@ -3,17 +3,30 @@
 An id is drawn for each process and is never read from a file, because files get copied into images.
 """
 
+import fcntl
 import itertools
+import os
 import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
-from filelock import FileLock, Timeout
 
 from noeta_client import v1 as pb
+
+_LOCKS: set[BinaryIO] = set()
+
+
+def _close_locks() -> None:
+    """A tool's forked workers may outlive the runner, and must not keep its slot locked."""
+    while _LOCKS:
+        _LOCKS.pop().close()
+
+
+os.register_at_fork(after_in_child=_close_locks)
 
 
 def new_identity() -> pb.RunnerIdentity:
@@ -46,10 +59,15 @@ def take_slot(home: Path) -> Iterator[Slot]:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     slots.mkdir(parents=True, exist_ok=True)
     for number in itertools.count():
-        try:
-            lock = FileLock(slots / f"{number}.lock").acquire(blocking=False)
-        except Timeout:
-            continue
-        with lock:
-            yield Slot(slots / str(number))
-        return
+        # The filelock package is not used here: while it is in use, two tools cannot fork at once.
+        with (slots / f"{number}.lock").open("ab", buffering=0) as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            _LOCKS.add(lock)
+            try:
+                yield Slot(slots / str(number))
+            finally:
+                _LOCKS.discard(lock)
+            return
