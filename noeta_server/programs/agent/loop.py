@@ -43,7 +43,7 @@ async def drive(run: AgentRun) -> None:
             try:
                 if state.turn.phase is _FINISHED:
                     await _review(run)
-                if run.jobs.running or log.posts or log.inbox_last > state.inbox_through:
+                if run.jobs.running or log.posts or log.has_input:
                     await _catch_up(run)
                     await _review(run)
                 if state.history.plugin_error:

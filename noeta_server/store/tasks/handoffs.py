@@ -1,23 +1,17 @@
 """Handing a task to another agent."""
 
-from sqlalchemy import select
-
 from noeta_client import v1 as pb
-from noeta_server.store.db.statements import Statement, arg
-from noeta_server.store.db.tables import agents
-from noeta_server.store.tasks import lifecycle
+from noeta_server.store.tasks import agents, lifecycle
 from noeta_server.store.tasks.records import origins
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
-_INFO = Statement(select(agents.c.info).where(agents.c.namespace == arg(0), agents.c.name == arg(1)))
-
 
 def why_withheld(batch: Batch, task: TaskRow, agent: str) -> pb.AppendResult | None:
-    row = _INFO.first(batch.db, task.namespace, agent)
-    if row is not None and not pb.AgentInfo.FromString(row[0]).workflow:
+    info = agents.info_of(batch.db, task.namespace, agent)
+    if info.name and not info.workflow:
         return None
-    why = f"no runner has registered the agent {agent!r}" if row is None else f"{agent!r} is a workflow"
+    why = f"{agent!r} is a workflow" if info.workflow else f"no runner has registered the agent {agent!r}"
     return pb.AppendResult(withheld=pb.WITHHELD_CHILD_REFUSED, detail=why)
 
 
