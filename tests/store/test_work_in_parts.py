@@ -330,27 +330,42 @@ KILLED = """
 import asyncio, os, signal, sys
 from tests.store import test_work_in_parts as test
 
-async def main(submit=test.Parts.submit, parts=iter(range(int(sys.argv[2])))):
+async def main(url, doomed, submit=test.Parts.submit):
+    me, parts = asyncio.current_task(), iter(range(3))
+
     def dying(part):
         return lambda batch: (part(batch), os.kill(os.getpid(), signal.SIGKILL))
 
-    test.Parts.submit = lambda self, part: submit(self, dying(part) if next(parts, None) is None else part)
-    async with test.open_store(sys.argv[1], clock=lambda: 0.0) as store:
-        await test.import_logs(store, *test.ended_tree())
+    async def submit_or_die(self, part):
+        # The store's background rounds submit parts too, and are not counted.
+        if asyncio.current_task() is me and next(parts, None) is None:
+            assert "jobs" in await test.row_counts(store)
+            part = dying(part)
+        return await submit(self, part)
+
+    async with test.open_store(url, clock=lambda: 0.0) as store:
+        if doomed == "deleting":
+            await test.import_logs(store, *test.ended_tree())
+        test.Parts.submit = submit_or_die
+        if doomed == "importing":
+            await test.import_logs(store, *test.ended_tree())
         await store.delete_tree(test.ME, test.ROOT)
 
-asyncio.run(main())
+asyncio.run(main(*sys.argv[1:]))
 """
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("parts", [4, 12], ids=["importing", "deleting"])
-async def test_a_store_clears_up_by_itself_after_a_kill(db_url, parts):
-    killed = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", KILLED, db_url, str(parts)])
+@pytest.mark.parametrize("doomed", ["importing", "deleting"])
+async def test_a_store_clears_up_by_itself_after_a_kill(db_url, clock, doomed):
+    killed = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", KILLED, db_url, doomed])
     assert killed.returncode == -signal.SIGKILL
-    async with open_store(db_url) as store:
-        assert "jobs" in await row_counts(store) and await verified(store) == 0
-        async with asyncio.timeout(30):
+    # On PostgreSQL, the dead store's lease on its job holds until the clock moves.
+    clock.now = 0.0
+    async with open_store(db_url, clock=clock) as store:
+        assert await verified(store) == 0
+        clock.now += LEASE + 1
+        async with asyncio.timeout(60):
             while await row_counts(store):
                 pass
 
