@@ -157,6 +157,8 @@ async def _run(options: argparse.Namespace, folder: Path) -> tuple[dict[str, int
             await cluster.pause()
         load = Load(clients, acknowledged, options.seed)
         background = [asyncio.create_task(_show_progress(load, counts))]
+        if options.mode == "loaded":
+            background.append(asyncio.create_task(evidence.watch_grants(cluster)))
         if "rate" in options:
             background.append(asyncio.create_task(load.run(options.rate)))
         try:

@@ -117,6 +117,7 @@ class Cluster(Servers):
         self.token = secrets.token_hex(16)
         self.effects = Journal(folder / "effects.jsonl")
         self.sightings = Journal(folder / "sightings.jsonl")
+        self.grants: dict[tuple[str, int], float] = {}
         self.harms = Journal(folder / "harms.jsonl")
         self.members: dict[str, Member] = {}
         self.runners: list[Member] = []

@@ -1,6 +1,8 @@
 """Everything that the checks judge, gathered once the cluster has healed."""
 
+import asyncio
 import sqlite3
+import time
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -14,6 +16,8 @@ from noeta_client import v1 as pb
 # The contract shows neither an append's epoch nor an item that its task never read.
 _EPOCHS = "SELECT id, e.last_seq, e.epoch FROM events e JOIN tasks t ON t.key = task_key ORDER BY 1, 2"
 _UNREAD = "SELECT id, payload FROM inbox JOIN tasks t ON t.key = task_key WHERE payload IS NOT NULL"
+_RECLAIMED = "SELECT id, epoch FROM tasks WHERE epoch > 1 AND lease_until IS NOT NULL"
+_WATCH_S = 0.5
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Evidence:
     sightings: list[Entry]
     # When each runner was killed, or kept from the store.
     harms: list[Entry]
+    # When a task's claim of each epoch was first seen in the database.
+    grants: dict[tuple[str, int], float]
     lease: float
     tasks: dict[str, pb.Task]
     logs: dict[str, list[pb.Recorded]]
@@ -46,6 +52,7 @@ async def gather(client: Client, cluster: Cluster, acknowledged: Journal) -> Evi
         effects=cluster.effects.read(),
         sightings=cluster.sightings.read(),
         harms=cluster.harms.read(),
+        grants=cluster.grants,
         lease=cluster.lease,
         tasks=tasks,
         logs={task_id: await client.events(task_id) for task_id in tasks},
@@ -53,6 +60,14 @@ async def gather(client: Client, cluster: Cluster, acknowledged: Journal) -> Evi
         unread=[(task_id, pb.InboxItem.FromString(item)) for task_id, item in await _query(url, _UNREAD)],
         problems=[problem async for checked in client.verify() for problem in checked.problems],
     )
+
+
+async def watch_grants(cluster: Cluster) -> None:
+    """Date each takeover, since a runner whose tools keep it busy runs its first hook much later."""
+    while True:
+        for task_id, epoch in await _query(cluster.url, _RECLAIMED):
+            cluster.grants.setdefault((task_id, epoch), time.time())
+        await asyncio.sleep(_WATCH_S)
 
 
 async def _epochs(url: str) -> dict[str, list[int]]:

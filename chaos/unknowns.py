@@ -1,6 +1,7 @@
 """Why each unknown outcome is unknown, judged by what the run did and not by what the log says of it."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -67,7 +68,7 @@ class _Trial:
     """The evidence about one task."""
 
     def __init__(self, seen: Evidence, task_id: str, sightings: list[Entry]) -> None:
-        self._seen, self._sightings = seen, sightings
+        self._seen, self._task_id, self._sightings = seen, task_id, sightings
         self._log, self._epochs = seen.logs[task_id], seen.epochs[task_id]
 
     def verdict(self, call: _Call) -> str:
@@ -109,7 +110,8 @@ class _Trial:
         taken = self._seen_elsewhere(process, start, after)
         if taken is None and not (rival_hit and self._claims_between(start, after) > 1):
             return f"{process} was kept from the store, but no other runner took the task"
-        if taken is not None and taken > back + self._seen.lease and not rival_hit:
+        granted = self._seen.grants.get((self._task_id, self._epochs[start.seq - 1] + 1), math.inf)
+        if taken is not None and min(taken, granted) > back + self._seen.lease and not rival_hit:
             return f"{process} had been back for over a lease when it lost the task"
         return FENCED
 

@@ -153,7 +153,9 @@ def away(process, at, until):
     return {"kind": "away", "process": process, "at": at, "until": until}
 
 
-def lost_call(harms, *, taker="b", taken_at=112, claims=1, step=False, ran=True, at_limit=False):
+def lost_call(
+    harms, *, taker="b", taken_at=112, claims=1, step=False, ran=True, at_limit=False, granted=None
+):
     """Runner "a" starts a call at 100 under a 10 s lease, and `taker` later records it as unknown."""
     if step:
         records = [{"step_started": {"name": "pay"}}, {"step_finished": {"unknown": True}}]
@@ -174,6 +176,7 @@ def lost_call(harms, *, taker="b", taken_at=112, claims=1, step=False, ran=True,
         effects=[],
         sightings=[{"task": "t", **each} for each in sightings],
         harms=harms,
+        grants={("t", 2): granted} if granted else {},
         lease=10,
         tasks={"t": pb.Task(title="job", unknown_outcomes=1, status=pb.TASK_STATUS_RUNNING)},
         logs={"t": recorded},
@@ -205,6 +208,8 @@ def lost_call(harms, *, taker="b", taken_at=112, claims=1, step=False, ran=True,
         ([away("a", 101, 111)], {"taker": "a", "claims": 2}, "no other runner took"),
         ([away("a", 101, 111), away("b", 101, 111)], {"taker": "a"}, "no other runner took"),
         ([away("a", 101, 111)], {"taken_at": 130}, "back for over a lease"),
+        ([away("a", 101, 111)], {"taken_at": 130, "granted": 125}, "back for over a lease"),
+        ([away("a", 101, 111)], {"taken_at": 130, "granted": 110}, unknowns.FENCED),
         ([killed("a", 113)], {"taker": "a", "claims": 0}, "gave up"),
     ],
 )
