@@ -69,6 +69,9 @@ class Decoder(ABC):
         except _WRONG_SHAPE as error:
             raise _malformed(error) from None
 
+    def done(self) -> None:  # noqa: B027
+        """Called after the last event if the server ended the stream with `data: [DONE]`."""
+
     @abstractmethod
     def read(self, event: Json) -> bool: ...
 

@@ -4,8 +4,8 @@ import asyncio
 import importlib
 import os
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 
 import msgspec
@@ -15,11 +15,13 @@ from noeta_client.contract.text import to_exact_json
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.decoding import Decoder
 from noeta_server.models.encoding import Json
+from noeta_server.models.event_stream import ServerSentEvents
 from noeta_server.models.faults import for_the_log, provider_error
 from noeta_server.sdk.model import Model, ModelError, ReplyStream
 
 _STALL_TIMEOUT_S = 300.0
 _CONNECT_TIMEOUT_S = 5.0
+_DRAIN_TIMEOUT_S = 1.0
 
 
 class Options(TypedDict, total=False):
@@ -109,14 +111,25 @@ class RemoteModel(Model):
         try:
             async with (
                 asyncio.timeout(limit + slack) as deadline,
-                aclosing(self._events(module, client, body, key)) as events,
+                self._response(module, client, body, key) as response,
+                aclosing(response.aiter_bytes()) as chunks,
             ):
-                async for event in events:
-                    if decoder.take(event) and loop.time() > moved_at + slack and not deadline.expired():
-                        moved_at = loop.time()
-                        deadline.reschedule(moved_at + limit + slack)
+                events = ServerSentEvents(response.headers.get("content-type", ""))
+                async for chunk in chunks:
+                    for event in events.feed(chunk):
+                        if decoder.take(event) and loop.time() > moved_at + slack and not deadline.expired():
+                            moved_at = loop.time()
+                            deadline.reschedule(moved_at + limit + slack)
+                    if events.done:
+                        await _drain(chunks)
+                        break
+                else:
+                    for event in events.close():
+                        decoder.take(event)
         except TimeoutError:
             raise ModelError(f"the stream sent no content for {limit:g} s", "transient") from None
+        if events.done:
+            decoder.done()
 
     def _key(self) -> str:
         given = (self._options.get("api_key", ""), *(os.environ.get(v, "") for v in self.sdk.key_variables))
@@ -141,32 +154,35 @@ class RemoteModel(Model):
         # Shielded because every task that uses this model waits for the same client.
         return await asyncio.shield(self._opened[1])
 
-    async def _events(self, module: Any, client: Any, body: bytes, key: str) -> AsyncGenerator[Any, None]:
+    @asynccontextmanager
+    async def _response(self, module: Any, client: Any, body: bytes, key: str) -> AsyncIterator[Any]:
+        import httpx2
+
         options = {} if key else {"headers": {"Authorization": module.omit}}
         try:
-            # `post` takes ready bytes and yields plain JSON. The typed methods would walk the whole
+            # `post` takes ready bytes and gives the raw response. The typed methods would walk the whole
             # conversation on every call, and build a model for every event.
-            events = await client.post(
-                self.path,
-                cast_to=object,
-                content=body,
-                options=options,
-                stream=True,
-                stream_cls=module.AsyncStream[object],
+            response = await client.post(
+                self.path, cast_to=httpx2.Response, content=body, options=options, stream=True
             )
-            async with events:
-                async for event in events:
-                    yield event
+            async with aclosing(response):
+                yield response
+        except ModelError:
+            raise
         except module.APIStatusError as error:
-            status = error.status_code if error.status_code >= 300 else None
-            raise provider_error(error.body, status, error.response.headers) from None
+            raise provider_error(error.body, error.status_code, error.response.headers) from None
         except Exception as error:
-            if isinstance(error, module.APIError) and not isinstance(error, module.APIConnectionError):
-                raise provider_error(error.body) from None
-            # Once a stream is open, Anthropic's SDK lets its transport's and parser's errors through.
             cause = error.__cause__ or error
             detail = f"{type(cause).__name__}: {cause}".rstrip(": ")
             raise ModelError(f"no reply from {client.base_url.host} ({detail})", "transient") from None
+
+
+async def _drain(chunks: AsyncIterator[bytes]) -> None:
+    """A connection is used again only if its body was read to the end. The reply is whole either way."""
+    with suppress(Exception):
+        async with asyncio.timeout(_DRAIN_TIMEOUT_S):
+            async for _ in chunks:
+                pass
 
 
 def _open(sdk: Sdk, key: str, url: str) -> tuple[Any, Any]:
