@@ -35,5 +35,5 @@ async def test_a_bad_schema_is_refused_and_a_reference_is_never_read(client, hos
     with pytest.raises(InvalidRequest, match="not a JSON Schema"):
         await client.run("a", "Go", config={"output_schema": {"type": "whole number"}})
     (anything := tmp_path / "anything.json").write_text("{}")
-    outcome = await client.run("a", "Go", config={"output_schema": {"$ref": anything.as_uri()}})
-    assert outcome.status == "failed" and "$ref" in outcome.error
+    with pytest.raises(InvalidRequest, match="Retrieval is disabled"):
+        await client.run("a", "Go", config={"output_schema": {"$ref": anything.as_uri()}})

@@ -13,7 +13,7 @@ from typing import Annotated, Generic, NotRequired, TypedDict, TypeVar
 from uuid import UUID
 
 import annotated_types
-import jsonschema
+import jsonschema_rs
 import msgspec
 import numpy as np
 import pytest
@@ -133,7 +133,7 @@ def taking(hint):
 def test_an_argument_arrives_as_its_type_or_is_refused(hint, given, wanted, bad):
     act = taking(hint)
     assert act.parse(json.dumps({"value": given})) == {"value": wanted}
-    jsonschema.validate({"value": given}, json.loads(act.spec.schema_json))
+    jsonschema_rs.validate({"value": given}, json.loads(act.spec.schema_json))
     for each in bad:
         with pytest.raises(BadArguments, match=r"\$\.value"):
             act.parse(json.dumps({"value": each}))
@@ -176,7 +176,7 @@ def test_two_classes_of_one_name_keep_their_own_schemas():
     def move(old: Address, new: other): ...
 
     schema = json.loads(move.spec.schema_json)
-    jsonschema.validate({"old": {"city": "a"}, "new": {"zip": 1}}, schema)
+    jsonschema_rs.validate({"old": {"city": "a"}, "new": {"zip": 1}}, schema)
 
 
 class FieldInStruct(msgspec.Struct):
