@@ -379,11 +379,14 @@ class Usage(_message.Message):
     CACHE_WRITE_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
     uncached: _builtins.int
     cache_read: _builtins.int
     cache_write: _builtins.int
     output: _builtins.int
     reasoning: _builtins.int
+    estimated: _builtins.int
+    """How many of the input and output tokens are estimates, because the model reported no count."""
     def __init__(
         self,
         *,
@@ -392,10 +395,11 @@ class Usage(_message.Message):
         cache_write: _builtins.int = ...,
         output: _builtins.int = ...,
         reasoning: _builtins.int = ...,
+        estimated: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read", b"cache_read", "cache_write", b"cache_write", "output", b"output", "reasoning", b"reasoning", "uncached", b"uncached"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read", b"cache_read", "cache_write", b"cache_write", "estimated", b"estimated", "output", b"output", "reasoning", b"reasoning", "uncached", b"uncached"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clean, to_json
+from noeta_client.contract.usage import input_tokens, tokens_in
 from noeta_server.kernel.agent.request import ModelRequest
+from noeta_server.kernel.agent.tokens import estimate_missing_usage
 from noeta_server.models.encoding import Json, wire_name
 from noeta_server.sdk.model import ModelError, ReplyStream
 
@@ -14,7 +16,8 @@ _WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, OverflowErro
 
 
 def _malformed(error: Exception) -> ModelError:
-    return ModelError(f"the stream held a malformed event ({type(error).__name__}: {error})", "transient")
+    """Not worth a retry: the server would send the same shape again, and charge for it again."""
+    return ModelError(f"the stream held a malformed event ({type(error).__name__}: {error})")
 
 
 class Pieces:
@@ -53,7 +56,7 @@ class Decoder(ABC):
         self.stream, self.family = stream, family
         self.response = pb.ModelResponse()
         self.response.message.role = pb.ROLE_ASSISTANT
-        self._tools = request.tools
+        self._request, self._tools = request, request.tools
 
     def take(self, event: Any) -> bool:
         """Return whether the event brought some of the reply, which a keep-alive does not."""
@@ -65,9 +68,11 @@ class Decoder(ABC):
     def reply(self) -> pb.ModelResponse:
         """Some of what the events held is first looked at here."""
         try:
-            return self.finish()
+            response = self.finish()
         except _WRONG_SHAPE as error:
             raise _malformed(error) from None
+        estimate_missing_usage(self._request, response)
+        return response
 
     def done(self) -> None:  # noqa: B027
         """Called after the last event if the server ended the stream with `data: [DONE]`."""
@@ -109,3 +114,18 @@ class Decoder(ABC):
         counts.uncached = max((usage.get(input) or 0) - counts.cache_read - counts.cache_write, 0)
         counts.output = usage.get(output) or 0
         counts.reasoning = (usage.get(f"{output}_details") or {}).get("reasoning_tokens") or 0
+        if counts.reasoning > counts.output:
+            # This server counts reasoning beside the output, not within it.
+            counts.output += counts.reasoning
+        self.count_hidden_tokens(usage.get("total_tokens"))
+
+    def count_hidden_tokens(self, total: int | None) -> None:
+        """Some servers charge for reasoning that shows only as a total above the sum of the parts."""
+        counts = self.response.usage
+        if (hidden := (total or 0) - tokens_in(counts)) <= 0:
+            return
+        if input_tokens(counts):
+            counts.output += hidden
+            counts.reasoning = max(counts.reasoning, hidden)
+        else:
+            counts.uncached = hidden

@@ -13,13 +13,22 @@ from noeta_server.sdk.model import Fault, ModelError
 _MESSAGE_CHARS = 1000
 # Neither has a code that every server uses, so the wording is all there is to go by.
 _OVERFLOW = re.compile(
-    r"context[ _](length|window|size|limit)|(prompt|input) is too long|request_too_large", re.IGNORECASE
+    r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|request_too_large"
+    r"|input token count.{0,40}exceeds|maximum (prompt|model) length|reduce the length of the messages"
+    r"|too many input tokens|exceeded model token limit",
+    re.IGNORECASE,
 )
 _THINKING = re.compile(
     r"`(redacted_)?thinking`|thinking blocks?\b|encrypted[ _]content|'reasoning' (item|was)", re.IGNORECASE
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|spend_limit_reached|billing_error")
+_RATE_LIMIT = re.compile(r"rate_limit|tokens per (min|hour|day)", re.IGNORECASE)
+_ALLOWANCE = re.compile(r"Limit (\d{1,15}), Requested (\d{1,15})")
 _REFUSED_IN_STREAM = re.compile(r"invalid|authentication|permission|not_found|policy|image|mismatch")
+
+
+class BadRequest(ModelError):
+    """The server refused the request as it was written, so another form of it may be accepted."""
 
 
 def provider_error(
@@ -28,9 +37,11 @@ def provider_error(
     """`status` is None for an error that arrived inside a stream."""
     message, codes = _read(body)
     headers = headers or {}
-    fault = _fault(status, codes, message, headers.get("x-should-retry"))
+    meant = status or _status_in(body)
+    fault = _fault(meant, codes, message, headers.get("x-should-retry"))
     label = " ".join(filter(None, (f"HTTP {status}" if status else "error in the stream", codes)))
-    return ModelError(f"{label}: {message}" if message else label, fault, retry_after=_retry_after(headers))
+    kind = BadRequest if meant in (400, 422) and not _NO_CREDIT.search(codes) else ModelError
+    return kind(f"{label}: {message}" if message else label, fault, retry_after=_retry_after(headers))
 
 
 def ended_early() -> ModelError:
@@ -48,24 +59,48 @@ def for_the_log(error: ModelError, model: str, key: str) -> ModelError:
     # A placeholder such as "x", which local servers are given, is no secret and occurs in plain words.
     text = str(error).replace(key, "[key]") if len(key) >= 8 else str(error)
     line = clip(clean(" ".join(text.split())), _MESSAGE_CHARS)
-    return ModelError(f"{model}: {line}", error.fault, retry_after=error.retry_after)
+    return type(error)(f"{model}: {line}", error.fault, retry_after=error.retry_after)
+
+
+def _innermost(body: Any) -> Any:
+    """The error itself. Servers wrap it in {"error": ...}, and Gemini wraps that in a list."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    return body["error"] if isinstance(body, dict) and body.get("error") else body
+
+
+def _status_in(body: Any) -> int | None:
+    """A gateway that has already answered 200 gives the real status as the error's code."""
+    error = _innermost(body)
+    code = error.get("code") if isinstance(error, dict) else None
+    return code if isinstance(code, int) and 400 <= code < 600 else None
 
 
 def _read(body: Any) -> tuple[str, str]:
-    if isinstance(body, dict) and body.get("error"):
-        body = body["error"]
+    body = _innermost(body)
     if not isinstance(body, dict):
         return str(body or ""), ""
-    details = body.get("details")
+    details, metadata = body.get("details"), body.get("metadata")
     codes = body.get("type"), body.get("code"), isinstance(details, dict) and details.get("error_code")
     named = dict.fromkeys(code for code in codes if isinstance(code, str) and code != "error")
-    return str(body.get("message") or body), " ".join(named)
+    message = str(body.get("message") or body)
+    if isinstance(metadata, dict) and metadata.get("raw"):
+        # OpenRouter's own message says only that the provider behind it failed.
+        message += f" ({metadata.get('provider_name') or 'upstream'}: {metadata['raw']})"
+    return message, " ".join(named)
 
 
 def _fault(status: int | None, codes: str, message: str, should_retry: str | None) -> Fault:
     if _NO_CREDIT.search(codes):
         return "fatal"
-    if status in (None, 400, 413, 422):
+    if status in (413, 429) and _RATE_LIMIT.search(f"{codes} {message}"):
+        # No wait makes room for a request that is larger than the whole allowance.
+        if (sizes := _ALLOWANCE.search(message)) and int(sizes[2]) > int(sizes[1]):
+            return "fatal"
+        if status == 413:
+            return "transient"
+    # llama.cpp has sent this code with a 500.
+    if status in (None, 400, 413, 422) or "exceed_context_size" in codes:
         if status == 413 or _OVERFLOW.search(f"{codes} {message}"):
             return "overflow"
         if _THINKING.search(f"{codes} {message}"):

@@ -27,7 +27,7 @@ FAULTS = [
     (Reply(["Half"], end="close"), "transient"),
     (Reply(["Half"], end="cut"), "transient"),
     (Raw(["{not json"]), "transient"),
-    (Raw([{"type": "content_block_delta", "choices": 1}]), "transient"),
+    (Raw([{"type": "content_block_delta", "choices": 1}, {"type": "response.completed"}]), "fatal"),
 ]
 
 

@@ -60,6 +60,8 @@ def usage(
     for each in used.models:
         add_usage(total.usage, each.usage)
     write_table(_HEADERS, map(_row, [*used.models, total]))
+    if total.usage.estimated:
+        note(f"{total.usage.estimated:,} of these tokens are estimates: the model reported no count")
     if used.HasField("budget"):
         note(f"budget: {_caps(used.budget)}")
 

@@ -58,6 +58,7 @@ class MessagesDecoder(Decoder):
         ):
             if count is not None:
                 setattr(self.response.usage, field, count)
+        self.count_hidden_tokens(usage.get("total_tokens"))
 
     def finish(self) -> pb.ModelResponse:
         reason = self._ending.get("stop_reason")

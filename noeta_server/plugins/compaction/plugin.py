@@ -5,6 +5,7 @@ from types import MappingProxyType
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
+from noeta_server.kernel.agent.tokens import BYTES_PER_TOKEN, block_tokens, tokens
 from noeta_server.plugins.compaction import sizes, summary
 from noeta_server.plugins.results import read_result, reader
 from noeta_server.sdk.context import TaskView, backend_of
@@ -48,7 +49,7 @@ class Compaction(Plugin):
         # Each change costs the provider's cache, so none is made for a small gain.
         if (
             used - saved >= window * self._summarize_at
-            and sizes.tokens(view.messages[:cut]) > 2 * window * _WORTH_SAVING
+            and tokens(view.messages[:cut]) > 2 * window * _WORTH_SAVING
         ):
             return self._summarize(view, window, cut)
         if saved >= window * _WORTH_SAVING:
@@ -61,7 +62,7 @@ class Compaction(Plugin):
         cut = sizes.tail_start(view.messages, int(window * _RECENT))
         if (
             backend_of(view).state.turn.overflows == 1
-            and sizes.tokens(view.messages[:cut]) > window * _WORTH_SAVING
+            and tokens(view.messages[:cut]) > window * _WORTH_SAVING
         ):
             await self._summarize(view, window, cut)
         elif stubs := _stubs(view.messages)[0]:
@@ -72,7 +73,7 @@ class Compaction(Plugin):
         head = conversation.messages[:cut]
         try:
             text, cost = await summary.summarize(
-                view, head, max(int(window * _PIECE * sizes.BYTES_PER_TOKEN), 1_000), focus
+                view, head, max(int(window * _PIECE * BYTES_PER_TOKEN), 1_000), focus
             )
         except ModelError as error:
             view.fail_turn(
@@ -120,7 +121,7 @@ def _fitting(messages: Sequence[pb.Message], room: int) -> list[pb.Message]:
     """The newest of them that fit. Bytes count in full here, since these are recorded by value."""
     found: list[pb.Message] = []
     for message in reversed(messages):
-        if (room := room - message.ByteSize() // sizes.BYTES_PER_TOKEN) >= 0:
+        if (room := room - message.ByteSize() // BYTES_PER_TOKEN) >= 0:
             found.insert(0, message)
     return found
 
@@ -130,14 +131,14 @@ def _stubs(messages: Sequence[pb.Message]) -> tuple[list[pb.ToolResult], int]:
     stubs, saved = [], 0
     for message in filter(sizes.holds_results, messages):
         for result in (block.tool_result for block in message.content):
-            if (size := sizes.block_tokens(result.content)) > _STUB_TOKENS:
+            if (size := block_tokens(result.content)) > _STUB_TOKENS:
                 text = f'[Removed to make room; see {read_result.name}(call_id="{result.call_id}").]'
                 stubs.append(
                     pb.ToolResult(
                         call_id=result.call_id, is_error=result.is_error, content=[pb.Block(text=text)]
                     )
                 )
-                saved += size - sizes.block_tokens(stubs[-1].content)
+                saved += size - block_tokens(stubs[-1].content)
     return stubs, saved
 
 

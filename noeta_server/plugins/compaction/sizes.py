@@ -1,31 +1,15 @@
-"""Estimates of tokens, and where a conversation may be cut."""
+"""How full the window is, and where a conversation may be cut."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
 from noeta_client.contract.usage import input_tokens
+from noeta_server.kernel.agent.tokens import block_tokens, fixed_tokens, tokens
 from noeta_server.sdk.context import TaskView, backend_of
 
-BYTES_PER_TOKEN = 4
-_IMAGE_TOKENS = 1_600
 # What follows a cut may have to be recorded by value, in one event.
 _TAIL_BYTES = 2 * MIB
-
-
-def block_tokens(blocks: Iterable[pb.Block]) -> int:
-    total = 0
-    for block in blocks:
-        kind = block.WhichOneof("kind")
-        if kind == "tool_result":
-            total += block_tokens(block.tool_result.content) + 8
-        else:
-            total += _IMAGE_TOKENS if kind == "image" else block.ByteSize() // BYTES_PER_TOKEN + 1
-    return total
-
-
-def tokens(messages: Iterable[pb.Message]) -> int:
-    return sum(block_tokens(message.content) for message in messages)
 
 
 def request_tokens(view: TaskView) -> int:
@@ -34,9 +18,7 @@ def request_tokens(view: TaskView) -> int:
     usage, measured = history.last_usage, history.conversation.measured
     if usage is not None and measured and (read := input_tokens(usage)):
         return read + usage.output + tokens(view.messages[measured:])
-    request = view.request()
-    fixed = len(request.system) + sum(len(spec.description) + len(spec.schema_json) for spec in request.tools)
-    return fixed // BYTES_PER_TOKEN + tokens(view.messages)
+    return fixed_tokens(view.request()) + tokens(view.messages)
 
 
 def holds_results(message: pb.Message) -> bool:

@@ -1,13 +1,16 @@
 """A model call as an effect."""
 
 from collections.abc import Awaitable, Sequence
+from copy import copy
 from typing import TYPE_CHECKING
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clip
+from noeta_client.contract.usage import tokens_in
 from noeta_server.kernel.agent.replies import reply_events
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.agent.state import AgentState
+from noeta_server.kernel.agent.tokens import estimate_missing_usage
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed, message_of
@@ -62,6 +65,10 @@ class ModelCall(Effect[pb.ModelResponse]):
         response: object = await self.model.complete(self.request, self._stream)
         if not isinstance(response, pb.ModelResponse):
             raise TypeError(f"a model must return a ModelResponse, not {type(response).__name__}")
+        if not tokens_in(response.usage):
+            # The model may return the same object again, so the estimate goes on a copy.
+            response = copy(response)
+            estimate_missing_usage(self.request, response)
         if metrics.meters:
             metrics.meters.replied(self.model.name, response.usage)
         return response

@@ -26,6 +26,7 @@ function spending({ models = [], tokens, usd, budget = {} }) {
       ["Cache read", usage.cache_read && number(usage.cache_read)],
       ["Cache write", usage.cache_write && number(usage.cache_write)],
       ["Output", number(usage.output)],
+      ["Of which estimated", usage.estimated && number(usage.estimated)],
       ["Cost", cost !== undefined && dollars(cost)],
     ]),
   ];
