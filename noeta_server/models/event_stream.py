@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from noeta_server.models.faults import provider_error
-from noeta_server.sdk.model import ModelError
+from noeta_server.sdk.model import Fault, ModelError
 
 # The last event of the Responses API repeats the whole reply, so one event can be large.
 _MAX_EVENT_MIB = 64
@@ -27,14 +27,16 @@ def parse_json(data: bytes) -> Any:
         return json.loads(data)
 
 
-def event_value(data: bytes, *, is_error: bool = False) -> Any:
+def event_value(data: bytes, *, is_error: bool = False, may_be_cut: bool = False) -> Any:
     """Raises ModelError if the event reports an error, or is not JSON."""
     try:
         value = parse_json(data)
     except (ValueError, RecursionError) as error:
         if is_error:
             raise provider_error(data.decode(errors="replace")) from None
-        raise ModelError(f"the stream held an event that is not JSON ({error})", "transient") from None
+        # A broken connection passes. A server that writes bad JSON would do it again, and charge again.
+        fault: Fault = "transient" if may_be_cut else "fatal"
+        raise ModelError(f"the stream held an event that is not JSON ({error})", fault) from None
     if is_error or (isinstance(value, dict) and value.get("error")):
         raise provider_error(value)
     return value
@@ -46,6 +48,7 @@ class ServerSentEvents:
     def __init__(self, content_type: str) -> None:
         # Whether `data: [DONE]` has come. Nothing after it is read.
         self.done = False
+        self._closed = False
         self._content_type = content_type
         # The body's start, kept until the first event in case this turns out to be no event stream.
         self._opening: bytes | None = b""
@@ -78,11 +81,11 @@ class ServerSentEvents:
             if data or name == b"error":
                 self._opening = None
                 if name != b"ping":
-                    yield event_value(data, is_error=name == b"error")
+                    yield event_value(data, is_error=name == b"error", may_be_cut=self._closed)
 
     def close(self) -> Iterator[Any]:
         """The body has ended. Some servers leave out the blank line after their last event."""
-        opening = self._opening
+        opening, self._closed = self._opening, True
         yield from self.feed(b"\n\n\n")
         if opening and self._opening and not self.done and "text/event-stream" not in self._content_type:
             raise self._not_a_stream(opening)

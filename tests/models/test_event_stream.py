@@ -53,6 +53,12 @@ def test_an_endless_event_is_refused(piece):
         read(*[piece] * 65)
 
 
+def test_an_event_that_was_cut_off_is_worth_a_retry():
+    with pytest.raises(ModelError) as raised:
+        read(b'data: {"choices": [{"del')
+    assert raised.value.fault == "transient"
+
+
 def test_a_web_page_is_named_as_no_stream():
     with pytest.raises(ModelError, match=r"text/html, not an event stream.*<h1>Sign in") as raised:
         read(b"<h1>Sign in</h1>\n\n", content_type="text/html")

@@ -26,7 +26,7 @@ FAULTS = [
     (Reply(["Half"], end="error"), "transient"),
     (Reply(["Half"], end="close"), "transient"),
     (Reply(["Half"], end="cut"), "transient"),
-    (Raw(["{not json"]), "transient"),
+    (Raw(["{not json"]), "fatal"),
     (Raw([{"type": "content_block_delta", "choices": 1}, {"type": "response.completed"}]), "fatal"),
 ]
 

@@ -57,6 +57,6 @@ async def test_a_budget_stops_a_model_that_reports_no_usage(host, client):
 
     model = Uncounted()
     await host(Agent("a", model, tools=[tool(read)]))
-    outcome = await client.run("a", "Read", budget=pb.Budget(tokens=2500))
+    outcome = await client.run("a", "Read", config={"budget": {"tokens": 2500}})
     used = await client.usage(outcome.task_id)
     assert model.calls == 3 and used.models[0].usage.estimated == used.tokens > 2500
