@@ -59,7 +59,7 @@ class CheckServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetCost(self, request, context):
-        """Prices tokens at the store's present prices.
+        """Prices tokens by the store's price file, or else at the list prices that they record.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,7 @@ class CheckServiceStub:
     ListOpenTasks: _grpc.UnaryUnaryMultiCallable[_check_service_pb2.ListOpenTasksRequest, _check_service_pb2.ListOpenTasksResponse]
     """Lists the tasks that have not ended, newest first, with what a runner would be given for each."""
     GetCost: _grpc.UnaryUnaryMultiCallable[_check_service_pb2.GetCostRequest, _check_service_pb2.GetCostResponse]
-    """Prices tokens at the store's present prices."""
+    """Prices tokens by the store's price file, or else at the list prices that they record."""
 
 @_typing.type_check_only
 class CheckServiceAsyncStub(CheckServiceStub):
@@ -46,7 +46,7 @@ class CheckServiceAsyncStub(CheckServiceStub):
     ListOpenTasks: _aio.UnaryUnaryMultiCallable[_check_service_pb2.ListOpenTasksRequest, _check_service_pb2.ListOpenTasksResponse]  # type: ignore[assignment]
     """Lists the tasks that have not ended, newest first, with what a runner would be given for each."""
     GetCost: _aio.UnaryUnaryMultiCallable[_check_service_pb2.GetCostRequest, _check_service_pb2.GetCostResponse]  # type: ignore[assignment]
-    """Prices tokens at the store's present prices."""
+    """Prices tokens by the store's price file, or else at the list prices that they record."""
 
 class CheckServiceServicer(metaclass=_abc_1.ABCMeta):
     """What `noeta check` reads in order to try new code on the open tasks. Nothing here writes."""
@@ -65,6 +65,6 @@ class CheckServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _check_service_pb2.GetCostRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_check_service_pb2.GetCostResponse, _abc.Awaitable[_check_service_pb2.GetCostResponse]]:
-        """Prices tokens at the store's present prices."""
+        """Prices tokens by the store's price file, or else at the list prices that they record."""
 
 def add_CheckServiceServicer_to_server(servicer: CheckServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -69,7 +69,7 @@ class _WithheldEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Withheld.Val
     WITHHELD_BUDGET: _Withheld.ValueType  # 4
     """The entry asks to call a model, and a budget over the task is spent."""
     WITHHELD_NO_PRICE: _Withheld.ValueType  # 5
-    """The entry asks to call a model under a money cap, and the store lacks a price."""
+    """The entry asks to call a model under a money cap, and the model has no price."""
     WITHHELD_BUDGET_RAISED: _Withheld.ValueType  # 6
     """The intent is to wait on a budget that is no longer spent."""
 
@@ -91,7 +91,7 @@ to an unknown agent or to a workflow.
 WITHHELD_BUDGET: Withheld.ValueType  # 4
 """The entry asks to call a model, and a budget over the task is spent."""
 WITHHELD_NO_PRICE: Withheld.ValueType  # 5
-"""The entry asks to call a model under a money cap, and the store lacks a price."""
+"""The entry asks to call a model under a money cap, and the model has no price."""
 WITHHELD_BUDGET_RAISED: Withheld.ValueType  # 6
 """The intent is to wait on a budget that is no longer spent."""
 Global___Withheld: _TypeAlias = Withheld  # noqa: Y015
@@ -492,6 +492,7 @@ class AppendEntry(_message.Message):
     POSTS_FIELD_NUMBER: _builtins.int
     KEEP_CLAIM_FIELD_NUMBER: _builtins.int
     SIDE_CALL_FIELD_NUMBER: _builtins.int
+    SIDE_CALL_HAS_LIST_PRICE_FIELD_NUMBER: _builtins.int
     SUCCESSOR_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     epoch: _builtins.int
@@ -505,6 +506,8 @@ class AppendEntry(_message.Message):
     """A model that the runner is about to call outside the conversation. Budgets treat this as they do a
     ModelCalled intent.
     """
+    side_call_has_list_price: _builtins.bool
+    """As `has_list_price` in ModelCalled."""
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
         """Committed whenever the epoch and the seq are right."""
@@ -540,11 +543,12 @@ class AppendEntry(_message.Message):
         posts: _abc.Iterable[Global___NewPost] | None = ...,
         keep_claim: _builtins.bool = ...,
         side_call: _builtins.str = ...,
+        side_call_has_list_price: _builtins.bool = ...,
         successor: Global___NewSuccessor | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["successor", b"successor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "children", b"children", "epoch", b"epoch", "intent", b"intent", "keep_claim", b"keep_claim", "number", b"number", "posts", b"posts", "results", b"results", "side_call", b"side_call", "successor", b"successor", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "children", b"children", "epoch", b"epoch", "intent", b"intent", "keep_claim", b"keep_claim", "number", b"number", "posts", b"posts", "results", b"results", "side_call", b"side_call", "side_call_has_list_price", b"side_call_has_list_price", "successor", b"successor", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

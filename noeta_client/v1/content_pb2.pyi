@@ -380,6 +380,8 @@ class Usage(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
     ESTIMATED_FIELD_NUMBER: _builtins.int
+    LIST_NANO_USD_FIELD_NUMBER: _builtins.int
+    LISTED_TOKENS_FIELD_NUMBER: _builtins.int
     uncached: _builtins.int
     cache_read: _builtins.int
     cache_write: _builtins.int
@@ -387,6 +389,10 @@ class Usage(_message.Message):
     reasoning: _builtins.int
     estimated: _builtins.int
     """How many of the input and output tokens are estimates, because the model reported no count."""
+    list_nano_usd: _builtins.int
+    """What the calls cost at list prices when they were made, in billionths of a US dollar."""
+    listed_tokens: _builtins.int
+    """The tokens that `list_nano_usd` covers. It is the whole cost only if these are all the tokens."""
     def __init__(
         self,
         *,
@@ -396,10 +402,12 @@ class Usage(_message.Message):
         output: _builtins.int = ...,
         reasoning: _builtins.int = ...,
         estimated: _builtins.int = ...,
+        list_nano_usd: _builtins.int = ...,
+        listed_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read", b"cache_read", "cache_write", b"cache_write", "estimated", b"estimated", "output", b"output", "reasoning", b"reasoning", "uncached", b"uncached"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read", b"cache_read", "cache_write", b"cache_write", "estimated", b"estimated", "list_nano_usd", b"list_nano_usd", "listed_tokens", b"listed_tokens", "output", b"output", "reasoning", b"reasoning", "uncached", b"uncached"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -307,12 +307,15 @@ class ModelCalled(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     REQUEST_HASH_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    HAS_LIST_PRICE_FIELD_NUMBER: _builtins.int
     REPLY_TO_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     request_hash: _builtins.str
     """32 hex digits of SHA-256 over the request's settings and then each message's protobuf bytes."""
     attempt: _builtins.int
     """From 1; one higher for each call just before it that a crash left without a reply."""
+    has_list_price: _builtins.bool
+    """The runner has a list price for the model, and will record the cost in the reply's usage."""
     reply_to: _builtins.int
     """The inbox seq of the `own_turn` message that this turn answers, if there is one."""
     def __init__(
@@ -321,11 +324,12 @@ class ModelCalled(_message.Message):
         model: _builtins.str = ...,
         request_hash: _builtins.str = ...,
         attempt: _builtins.int = ...,
+        has_list_price: _builtins.bool = ...,
         reply_to: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "model", b"model", "reply_to", b"reply_to", "request_hash", b"request_hash"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "has_list_price", b"has_list_price", "model", b"model", "reply_to", b"reply_to", "request_hash", b"request_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

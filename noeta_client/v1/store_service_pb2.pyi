@@ -1739,7 +1739,7 @@ class ModelUsage(_message.Message):
     tokens: _builtins.int
     """Input of every kind, plus output."""
     usd: _builtins.float
-    """At the store's present prices; unset if it has none for this model."""
+    """By the store's price file, or else at the list prices that the calls recorded. Unset if neither covers it."""
     @_builtins.property
     def usage(self) -> _content_pb2.Usage: ...
     def __init__(

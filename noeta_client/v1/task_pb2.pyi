@@ -175,7 +175,7 @@ class Budget(_message.Message):
     tokens: _builtins.int
     """Input of every kind, plus output."""
     usd: _builtins.float
-    """At the store's prices. A model that has no price there is refused."""
+    """By the store's price file, or else at list prices. A model that has neither is refused."""
     def __init__(
         self,
         *,

@@ -6,6 +6,7 @@ import os
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
 
 import msgspec
@@ -17,6 +18,7 @@ from noeta_server.models.decoding import Decoder
 from noeta_server.models.encoding import Json
 from noeta_server.models.event_stream import ServerSentEvents
 from noeta_server.models.faults import for_the_log, provider_error
+from noeta_server.models.listings import Listing, find_listing, load_listings
 from noeta_server.sdk.model import Model, ModelError, ReplyStream
 
 _STALL_TIMEOUT_S = 300.0
@@ -76,14 +78,39 @@ class RemoteModel(Model):
         # A NaN in it would go out as null.
         to_exact_json({"extra_body": dict(options.get("extra_body", {}))})
         self.id, self.name = id, f"{self.provider}:{id}"
-        self.context_window = options.get("context_window", self.default_window())
+        if "context_window" in options:
+            self.context_window = options["context_window"]
         self.max_tokens = options.get("max_tokens")
         self.awaits_users_code = type(self).complete is not RemoteModel.complete
         self._options = options
         self._opened: tuple[object, asyncio.Future[tuple[Any, Any]]] | None = None
 
     @abstractmethod
-    def default_window(self) -> int: ...
+    def default_window(self) -> int:
+        """The window of a model that is not listed."""
+
+    @cached_property
+    def context_window(self) -> int | None:  # type: ignore[override]
+        listing = self._listing(self.id)
+        return (listing and listing.window) or self.default_window()
+
+    @property
+    def has_list_price(self) -> bool:
+        listing = self._listing(self.id)
+        return listing is not None and listing.has_price
+
+    async def load_listing(self) -> None:
+        await load_listings()
+
+    def _listing(self, id: str) -> Listing | None:
+        url = (self._options.get("base_url") or os.environ.get(self.sdk.url_variable, "")).strip()
+        return find_listing(self.provider, id, url or self.sdk.default_url)
+
+    def _add_cost(self, response: pb.ModelResponse) -> None:
+        # An Azure deployment may have any name, so the model that its reply names comes first.
+        ids = (response.model, self.id) if self.provider == "azure" else (self.id, response.model)
+        if listing := next((each for each in map(self._listing, ids) if each and each.has_price), None):
+            listing.add_cost(response)
 
     @abstractmethod
     def encode(self, request: ModelRequest) -> Json: ...
@@ -92,6 +119,7 @@ class RemoteModel(Model):
     def decoder(self, request: ModelRequest, stream: ReplyStream) -> Decoder: ...
 
     async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
+        await self.load_listing()
         key = self._key()
         body = msgspec.json.encode({**self.encode(request), **self._options.get("extra_body", {})})
         decoder = self.decoder(request, stream)
@@ -101,6 +129,7 @@ class RemoteModel(Model):
         except ModelError as error:
             raise for_the_log(error, self.name, key) from None
         response.model = response.model or self.id
+        self._add_cost(response)
         return response
 
     async def _read_stream(self, body: bytes, key: str, decoder: Decoder) -> None:

@@ -119,7 +119,7 @@ class ClaimedLog(Generic[_State]):
         *,
         children: Sequence[pb.NewChild] = (),
         keep_claim: bool = False,
-        side_call: str = "",
+        side_call: pb.ModelCalled | None = None,
         successor: pb.NewSuccessor | None = None,
     ) -> pb.AppendResult:
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
@@ -134,7 +134,8 @@ class ClaimedLog(Generic[_State]):
                 children=children,
                 keep_claim=keep_claim,
                 posts=posts,
-                side_call=side_call,
+                side_call=side_call.model if side_call else "",
+                side_call_has_list_price=bool(side_call and side_call.has_list_price),
                 successor=successor,
             )
             if self.scrubber:
@@ -223,7 +224,7 @@ class ClaimedLog(Generic[_State]):
         results: Iterable[pb.Event] = (),
         intent: Sequence[pb.Event] = (),
         children: Sequence[pb.NewChild] = (),
-        side_call: str = "",
+        side_call: pb.ModelCalled | None = None,
     ) -> pb.AppendResult:
         """Commit from inside an effect. Interrupting the effect leaves the commit to finish."""
 

@@ -38,6 +38,14 @@ class Model(ABC):
     # The built-in models clear this, which saves the runner an asyncio task for each call.
     awaits_users_code = True
 
+    @property
+    def has_list_price(self) -> bool:
+        """Whether replies record their cost, so that a budget in dollars needs no price file."""
+        return False
+
+    async def load_listing(self) -> None:  # noqa: B027
+        """Do any slow work that reading `context_window` and `has_list_price` needs."""
+
     @abstractmethod
     async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
         """Make one try, and raise ModelError if it fails. The runner retries and cancels.

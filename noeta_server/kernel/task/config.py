@@ -13,6 +13,11 @@ _CHANGEABLE: dict[str, tuple[type, str]] = {
 }
 
 
+def names_provider(name: str) -> bool:
+    """Whether a model's name starts with a provider that has a built-in adapter."""
+    return name.partition(":")[0] in _PROVIDERS
+
+
 def split_model(name: str) -> tuple[str, str]:
     """The provider and the id in a name such as "anthropic:claude-sonnet-5-6", or else ValueError."""
     provider, _, id = (part.strip() for part in name.partition(":"))

@@ -32,7 +32,8 @@ class AnthropicModel(RemoteModel):
         self._thinking, self._cache_ttl = _thinking_config(thinking), cache_ttl
 
     def default_window(self) -> int:
-        return 200_000
+        # The older Claude models are all listed, so one that is not is a new one.
+        return 1_000_000 if "claude" in self.id else 200_000
 
     def encode(self, request: ModelRequest) -> Json:
         body = encode_request(request, self.provider, self._cache_ttl)

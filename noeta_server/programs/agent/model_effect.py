@@ -55,6 +55,7 @@ class ModelCall(Effect[pb.ModelResponse]):
     def intent(self) -> pb.Event:
         event = pb.Event()
         called = event.model_called
+        called.has_list_price = self.model.has_list_price
         called.model, called.request_hash = self.model.name, self._request_hash
         called.attempt = self.log.state.turn.model_call.starts + 1
         if reply_to := self.log.state.reply_to:

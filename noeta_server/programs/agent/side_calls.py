@@ -78,7 +78,10 @@ async def complete_aside(
 
 
 async def _check_allowed(log: ClaimedLog[AgentState], model: Model) -> None:
-    result = await log.commit_aside(side_call=model.name)
+    await model.load_listing()
+    result = await log.commit_aside(
+        side_call=pb.ModelCalled(model=model.name, has_list_price=model.has_list_price)
+    )
     check_budget(result)
     if result.withheld == pb.WITHHELD_NO_PRICE:
         raise ModelError(result.detail)

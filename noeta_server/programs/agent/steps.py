@@ -1,6 +1,6 @@
 """Carrying out the steps that start effects: a model call, tool calls, and the wait before a retry."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ITEM_BYTES
@@ -25,6 +25,10 @@ _INSTANT_S = 0.05
 
 async def call_model(run: AgentRun, _: CallModel) -> None:
     log, state, run.partial = run.log, run.state, None
+    # A bad model name is reported below, once the hooks have run.
+    with suppress(ValueError):
+        for each in run.models():
+            await each.load_listing()
     # When nothing has happened since a try failed, the same request is sent again under the same intent.
     again = state.seq == run.retry_seq
     if not state.turn.model_calls and run.agent.on_edit == "update":

@@ -5,8 +5,9 @@ while another transaction is raising it.
 """
 
 from noeta_client import v1 as pb
-from noeta_client.contract.usage import dollars, tokens_in
+from noeta_client.contract.usage import dollars, list_cost, tokens_in
 from noeta_client.errors import InvalidRequest
+from noeta_server.kernel.task.config import names_provider
 from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store.tasks import agents, broadcasts, inbox, ledgers, posting
 from noeta_server.store.tasks.records import successors
@@ -18,21 +19,28 @@ from noeta_server.store.txn.rows import TaskRow
 
 def why_withheld(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendResult | None:
     """Return why the task's budgets withhold this entry's intent or side call, if they do."""
-    models = [event.model_called.model for event in entry.intent if event.HasField("model_called")]
+    calls = [event.model_called for event in entry.intent if event.HasField("model_called")]
     if entry.side_call:
-        models.append(entry.side_call)
-    if models:
-        return _unpriced(batch, task, models) or _spent(batch, task)
+        calls.append(pb.ModelCalled(model=entry.side_call, has_list_price=entry.side_call_has_list_price))
+    if calls:
+        return _unpriced(batch, task, calls) or _spent(batch, task)
     if entry.intent and budget_message(entry.intent[-1].waiting) and _spent(batch, task) is None:
         return pb.AppendResult(withheld=pb.WITHHELD_BUDGET_RAISED)
     return None
 
 
-def _unpriced(batch: Batch, task: TaskRow, models: list[str]) -> pb.AppendResult | None:
+def _unpriced(batch: Batch, task: TaskRow, calls: list[pb.ModelCalled]) -> pb.AppendResult | None:
     for ledger in map(ledgers.read, ledgers.owners(batch, task)):
-        if ledger.usd is not None and (why := _lacking(batch.settings.prices, [*models, *ledger.spent])):
-            return pb.AppendResult(withheld=pb.WITHHELD_NO_PRICE, detail=why)
+        if ledger.usd is not None:
+            unlisted = [call.model for call in calls if not call.has_list_price]
+            if why := _lacking(batch.settings.prices, unlisted + _unlisted(ledger)):
+                return pb.AppendResult(withheld=pb.WITHHELD_NO_PRICE, detail=why)
     return None
+
+
+def _unlisted(ledger: ledgers.Ledger) -> list[str]:
+    """The models of which some past call recorded no list price."""
+    return [model for model, usage in ledger.by_model().items() if list_cost(usage) is None]
 
 
 def _lacking(prices: Prices, models: list[str]) -> str:
@@ -65,10 +73,13 @@ def _at_cap(owner: TaskRow, amounts: str, flag: str) -> pb.AppendResult:
 
 
 def check_new(batch: Batch, namespace: str, created: pb.TaskCreated) -> None:
-    """Refuse a money cap on a task whose own model is known to have no price."""
+    """Refuse a money cap on a task whose own model is known to have no price.
+
+    Only a runner can tell whether a provider's model has a list price, so that is checked before the call.
+    """
     if created.config.budget.HasField("usd"):
         model = created.config.model or agents.info_of(batch.db, namespace, created.agent).model
-        if model and (why := _lacking(batch.settings.prices, [model])):
+        if model and not names_provider(model) and (why := _lacking(batch.settings.prices, [model])):
             raise InvalidRequest(why)
 
 
@@ -80,7 +91,7 @@ def set_budget(batch: Batch, caller: Caller, request: pb.SetBudgetRequest) -> pb
         advice = f"it is under that of task {above[-1]}" if above else "give one in config.budget at creation"
         raise InvalidRequest(f"Task {owner.id} has no budget of its own; {advice}")
     if request.budget.HasField("usd") and (
-        why := _lacking(batch.settings.prices, [*ledgers.read(owner).spent])
+        why := _lacking(batch.settings.prices, _unlisted(ledgers.read(owner)))
     ):
         raise InvalidRequest(why)
     body = pb.InboxBody(budget_set=pb.BudgetSet(task_id=owner.id, budget=request.budget))

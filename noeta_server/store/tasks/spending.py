@@ -54,7 +54,7 @@ def priced(totals: dict[str, pb.Usage], prices: Prices) -> pb.GetUsageResponse:
     return pb.GetUsageResponse(
         models=models,
         tokens=sum(each.tokens for each in models),
-        usd=sum(each.usd for each in models) if all(model in prices for model in totals) else None,
+        usd=sum(each.usd for each in models) if all(each.HasField("usd") for each in models) else None,
     )
 
 

@@ -1,4 +1,8 @@
-"""The operator's prices, and what tokens cost at them."""
+"""The operator's prices, and what tokens cost at them.
+
+A model that the operator has not priced costs what its calls recorded. Runners look list prices up, because
+only they know the server and each call's size, so nothing stored depends on the version of that data.
+"""
 
 import json
 import sys
@@ -9,6 +13,7 @@ from typing import Annotated, Any
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_client.contract.usage import list_cost
 
 _Rate = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 _PER = 1_000_000
@@ -34,7 +39,7 @@ class Prices:
     def cost(self, model: str, usage: pb.Usage) -> float | None:
         price = self._by_model.get(model.casefold())
         if price is None:
-            return None
+            return list_cost(usage)
         read = price.input if price.cache_read is None else price.cache_read
         write = price.input if price.cache_write is None else price.cache_write
         cached = usage.cache_read * read + usage.cache_write * write

@@ -1,0 +1,54 @@
+"""Cost and budgets in dollars, with a price file for one model only."""
+
+import pytest
+
+from noeta_client.content import text_message
+from noeta_server import Agent, ToolContext, tool
+from noeta_server.models import ModelRequest
+from tests.support.providers import Call, MockProvider
+
+# The mock reports 10 uncached tokens, 20 read from the cache, 5 written to it, and 7 of output.
+SONNET = (10 * 3 + 20 * 0.3 + 5 * 3.75 + 7 * 15) / 1e6
+
+
+@pytest.fixture
+def store_settings(tmp_path):
+    (tmp_path / "prices.json").write_text('{"anthropic:claude-haiku-4-5": {"input": 0, "output": 1000000}}')
+    return {"prices": tmp_path / "prices.json"}
+
+
+@pytest.fixture
+def provider():
+    with MockProvider() as running:
+        yield running
+
+
+@tool
+async def consult(ctx: ToolContext) -> str:
+    await ctx.complete(ModelRequest(messages=[text_message("Well?")]))
+    return "asked"
+
+
+async def test_a_listed_model_is_priced_and_capped_in_dollars(client, host, provider):
+    provider.script([Call("consult", "{}")], "Yes.", "Done.")
+    await host(Agent("a", provider.model("anthropic", "claude-sonnet-4-5"), tools=[consult]))
+    outcome = await client.run("a", "Go", config={"budget": {"usd": 1.5 * SONNET}})
+    assert outcome.over_budget and len(provider.requests) == 2
+    await client.set_budget(outcome.task_id, usd=1)
+    assert (await client.wait(outcome.task_id)).answer == "Done."
+    assert (await client.usage(outcome.task_id)).usd == pytest.approx(3 * SONNET)
+
+
+async def test_the_price_file_wins(client, host, provider):
+    provider.script("Done.")
+    await host(Agent("a", provider.model("anthropic", "claude-haiku-4-5")))
+    assert (await client.usage((await client.run("a", "Go")).task_id)).usd == 7
+
+
+async def test_a_server_of_ones_own_has_no_price_whatever_its_model_is_called(client, host, provider):
+    provider.script("Done.")
+    await host(Agent("a", provider.model("openai-chat", "gpt-4o")))
+    capped = await client.run("a", "Go", config={"budget": {"usd": 5}})
+    assert capped.error.startswith("no_price:") and not provider.requests
+    used = await client.usage((await client.run("a", "Go")).task_id)
+    assert used.tokens and not used.HasField("usd")
