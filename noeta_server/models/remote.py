@@ -19,6 +19,7 @@ from noeta_server.models.encoding import Json
 from noeta_server.models.event_stream import ServerSentEvents
 from noeta_server.models.faults import for_the_log, provider_error
 from noeta_server.models.listings import Listing, find_listing, load_listings
+from noeta_server.models.schemas.arguments import restore_keys, with_wire_keys
 from noeta_server.sdk.model import Model, ModelError, ReplyStream
 
 _STALL_TIMEOUT_S = 300.0
@@ -121,13 +122,16 @@ class RemoteModel(Model):
     async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
         await self.load_listing()
         key = self._key()
-        body = msgspec.json.encode({**self.encode(request), **self._options.get("extra_body", {})})
+        body = msgspec.json.encode(
+            {**self.encode(with_wire_keys(request)), **self._options.get("extra_body", {})}
+        )
         decoder = self.decoder(request, stream)
         try:
             await self._read_stream(body, key, decoder)
             response = decoder.reply()
         except ModelError as error:
             raise for_the_log(error, self.name, key) from None
+        restore_keys(response, request)
         response.model = response.model or self.id
         self._add_cost(response)
         return response

@@ -21,13 +21,15 @@ _ID_CHARS = 40
 
 
 def encode_request(request: ModelRequest, family: str) -> Json:
-    system, schema = output_rules(request, optional_fields=False)
+    system, schema = output_rules(request, optional_fields=False, model=family)
     messages: list[Json] = [{"role": "system", "content": system}] if system else []
     for turn in turns(request, family):
         messages += [_assistant_message(turn, family)] if turn.assistant else _user_messages(turn)
     body: Json = {"messages": messages}
     if request.tools:
-        body["tools"] = [{"type": "function", "function": function_of(tool)} for tool in request.tools]
+        body["tools"] = [
+            {"type": "function", "function": function_of(tool, model=family)} for tool in request.tools
+        ]
     if schema:
         format = {"name": "answer", "schema": schema, "strict": True}
         body["response_format"] = {"type": "json_schema", "json_schema": format}

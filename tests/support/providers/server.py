@@ -12,6 +12,7 @@ from noeta_server.models import AnthropicModel, OpenAIChatModel, OpenAIModel
 
 from . import chat, messages, responses
 from .rules import Refused
+from .schemas import check_tool_schemas
 from .script import Call, Raw, Reply, Status
 
 KEY = "mock-key-0123456789"
@@ -78,6 +79,7 @@ class MockProvider:
             body = received.body
             json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
             _PATHS[received.path].check(body)
+            check_tool_schemas(body)
         except (Refused, LookupError, TypeError, ValueError) as error:
             self.refusals.append(str(error) if isinstance(error, Refused) else repr(error))
             return Status(400, self.refusals[-1], "invalid_request_error")

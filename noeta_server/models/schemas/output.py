@@ -1,38 +1,20 @@
-"""JSON Schemas in the forms that providers accept."""
+"""An output schema in the form that providers enforce, where it has one."""
 
 import functools
 from typing import Any
 
-import msgspec
-
 from noeta_client.contract.text import from_json, to_json
-from noeta_server.kernel.agent.request import ModelRequest, ToolSpec
-from noeta_server.models.encoding import Json, wire_name
+from noeta_server.kernel.agent.request import ModelRequest
+from noeta_server.models.encoding import Json
+from noeta_server.models.schemas.gemini import for_gemini, is_gemini
 
-_REFUSED_AT_THE_TOP = ("anyOf", "oneOf", "allOf", "enum", "not")
 _NOTES = {"$schema", "$id", "$comment", "$defs", "definitions", "default", "examples"}
 _COPIED = {"type", "enum", "const", "title", "description", "required"}
 # Under every provider's caps on the size of an enforced schema.
-_MAX_NODES, _MAX_DEPTH, _MAX_CHOICES = 100, 8, 16
+_MAX_NODES, _MAX_DEPTH, _MAX_CHOICES, _MAX_LITERALS = 100, 8, 16, 250
 
 
-def function_of(tool: ToolSpec, schema_key: str = "parameters") -> Json:
-    schema = _tool_schema(tool.schema_json)
-    return {"name": wire_name(tool.name), "description": tool.description, schema_key: schema}
-
-
-@functools.lru_cache(maxsize=1024)
-def _tool_schema(schema_json: str) -> msgspec.Raw:
-    """An object schema. What may not stand at its top is told in the description."""
-    schema = from_json(schema_json, {})
-    if moved := {key: schema.pop(key) for key in _REFUSED_AT_THE_TOP if key in schema}:
-        schema["description"] = f"{schema.get('description', '')} Must also match: {to_json(moved)}".lstrip()
-    schema["type"] = "object"
-    schema.setdefault("properties", {})
-    return msgspec.Raw(to_json(schema))
-
-
-def output_rules(request: ModelRequest, *, optional_fields: bool) -> tuple[str, Json | None]:
+def output_rules(request: ModelRequest, *, optional_fields: bool, model: str = "") -> tuple[str, Json | None]:
     """The system prompt, and the output schema if the provider can enforce it.
 
     The prompt states the schema either way: some servers enforce one without showing it to the model.
@@ -40,7 +22,10 @@ def output_rules(request: ModelRequest, *, optional_fields: bool) -> tuple[str, 
     if not (schema_json := request.output_schema_json):
         return request.system.strip() and request.system, None
     rule = f"Your final answer must be only JSON, with no code fence, that matches this schema: {schema_json}"
-    return f"{request.system}\n\n{rule}".lstrip(), _enforceable(schema_json, optional_fields)
+    schema = _enforceable(schema_json, optional_fields)
+    return f"{request.system}\n\n{rule}".lstrip(), for_gemini(schema) if schema and is_gemini(
+        model
+    ) else schema
 
 
 @functools.lru_cache(maxsize=256)
@@ -59,7 +44,7 @@ class _Narrowing:
 
     def __init__(self, root: Json, optional_fields: bool) -> None:
         self._root, self._optional_fields = root, optional_fields
-        self._nodes = self._choices = 0
+        self._nodes = self._choices = self._literals = 0
 
     def narrow(self, node: Any, depth: int) -> Json:
         self._nodes += 1
@@ -72,6 +57,8 @@ class _Narrowing:
         self._choices += len(kinds) > 1 or "anyOf" in rest
         if self._nodes > _MAX_NODES or depth > _MAX_DEPTH or self._choices > _MAX_CHOICES:
             raise ValueError("too large")
+        self._check_literals([*made.get("enum", ()), made.get("const"), *rest.get("properties", ())])
+        self._literals += len(made.get("enum", ()))
         if "anyOf" in rest:
             made["anyOf"] = [self.narrow(each, depth + 1) for each in rest.pop("anyOf")]
         if "array" in kinds:
@@ -81,6 +68,14 @@ class _Narrowing:
         if rest or not ("type" in made or "anyOf" in made):
             raise ValueError("a keyword that is not enforced")
         return made
+
+    def _check_literals(self, literals: list[Any]) -> None:
+        """Strict mode takes only plain values, and no quote or line break in a value or a name."""
+        if self._literals + len(literals) > _MAX_LITERALS:
+            raise ValueError("too many values")
+        for each in literals:
+            if isinstance(each, dict | list) or (isinstance(each, str) and to_json(each) != f'"{each}"'):
+                raise ValueError("a value that is not enforced")
 
     def _close(self, made: Json, rest: Json, depth: int) -> None:
         fields = {name: self.narrow(each, depth + 1) for name, each in rest.pop("properties").items()}
