@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import clean, to_json
+from noeta_client.contract.text import checked_json, clean, to_json
 from noeta_client.contract.usage import input_tokens, tokens_in
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.agent.tokens import estimate_missing_usage
@@ -87,7 +87,7 @@ class Decoder(ABC):
     def add_block(self, extras: Json | None = None) -> pb.Block:
         block = self.response.message.content.add()
         if extras:
-            block.extras.family, block.extras.data_json = self.family, to_json(extras)
+            block.extras.family, block.extras.data_json = self.family, checked_json(to_json(extras))
         return block
 
     def add_call(self, id: str | None, name: str | None, arguments: str, extras: Json | None = None) -> None:

@@ -121,20 +121,24 @@ class RemoteModel(Model):
 
     async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
         await self.load_listing()
-        key = self._key()
-        body = msgspec.json.encode(
-            {**self.encode(with_wire_keys(request)), **self._options.get("extra_body", {})}
-        )
-        decoder = self.decoder(request, stream)
-        try:
-            await self._read_stream(body, key, decoder)
-            response = decoder.reply()
-        except ModelError as error:
-            raise for_the_log(error, self.name, key) from None
+        response = await self.exchange(with_wire_keys(request), stream)
         restore_keys(response, request)
         response.model = response.model or self.id
         self._add_cost(response)
         return response
+
+    async def exchange(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
+        """One request and its reply. An adapter that may need several requests for a try overrides this."""
+        return await self.send(self.encode(request), self.decoder(request, stream))
+
+    async def send(self, encoded: Json, decoder: Decoder) -> pb.ModelResponse:
+        key = self._key()
+        body = msgspec.json.encode({**encoded, **self._options.get("extra_body", {})})
+        try:
+            await self._read_stream(body, key, decoder)
+            return decoder.reply()
+        except ModelError as error:
+            raise for_the_log(error, self.name, key) from None
 
     async def _read_stream(self, body: bytes, key: str, decoder: Decoder) -> None:
         module, client = await self._client(key)

@@ -1,11 +1,21 @@
 """The Chat Completions API, which gateways and self-hosted servers speak."""
 
+import re
+from functools import cached_property
+
+from noeta_client import v1 as pb
 from noeta_server.kernel.agent.request import ModelRequest
+from noeta_server.models.chat import ollama
+from noeta_server.models.chat.dialect import Dialect, Rule
 from noeta_server.models.chat.reply import ChatDecoder
 from noeta_server.models.chat.request import encode_request
 from noeta_server.models.encoding import Json
+from noeta_server.models.faults import BadRequest
 from noeta_server.models.remote import OPENAI, RemoteModel
 from noeta_server.sdk.model import ReplyStream
+
+# OpenAI's reasoning models refuse max_tokens.
+_OPENAI_MODEL = re.compile(r"(gpt-|o)\d")
 
 
 class OpenAIChatModel(RemoteModel):
@@ -17,13 +27,52 @@ class OpenAIChatModel(RemoteModel):
     def default_window(self) -> int:
         return 128_000
 
+    @cached_property
+    def _dialect(self) -> Dialect:
+        return Dialect(frozenset([Rule.COMPLETION_TOKENS] if _OPENAI_MODEL.match(self.id) else []))
+
     def encode(self, request: ModelRequest) -> Json:
-        body: Json = {"model": self.id, "stream": True, "stream_options": {"include_usage": True}}
+        return self._encode(request, self._dialect)
+
+    def _encode(self, request: ModelRequest, dialect: Dialect) -> Json:
+        body: Json = {"model": self.id, "stream": True}
+        if "stream_options" not in dialect.omitted:
+            body["stream_options"] = {"include_usage": True}
         if limit := request.max_tokens or self.max_tokens:
-            body["max_completion_tokens"] = limit
+            body["max_completion_tokens" if Rule.COMPLETION_TOKENS in dialect.rules else "max_tokens"] = limit
         if request.effort:
             body["reasoning_effort"] = request.effort
-        return body | encode_request(request, self.name)
+        return body | encode_request(request, self.name, dialect)
 
     def decoder(self, request: ModelRequest, stream: ReplyStream) -> ChatDecoder:
         return ChatDecoder(request, stream, self.name)
+
+    async def exchange(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
+        """A request that is refused for its form costs nothing, so it is sent again within the same try."""
+        dialect, body = self._dialect, self.encode(request)
+        while True:
+            decoder = self.decoder(request, stream)
+            try:
+                response = await self.send(body, decoder)
+                break
+            except BadRequest as refusal:
+                if refusal.fault != "fatal" or decoder.has_begun:
+                    raise
+                dialect = dialect.after_refusal(str(refusal), body) or dialect.without_extras()
+                refused, body = body, self._encode(request, dialect)
+                if body == refused:
+                    raise
+        # Only a dialect that the server has accepted is remembered.
+        if dialect != self._dialect:
+            self._dialect = self._dialect.joined(dialect)
+        if decoder.fingerprint == ollama.FINGERPRINT:
+            await self._fit_ollama(request, response)
+        return response
+
+    async def _fit_ollama(self, request: ModelRequest, response: pb.ModelResponse) -> None:
+        module, client = await self._client(key := self._key())
+        headers = {} if key else {"Authorization": module.omit}
+        if window := await ollama.loaded_window(client, headers, self.id):
+            self.context_window = min(window, self._options.get("context_window") or window)
+        if not response.usage.estimated:
+            ollama.check_nothing_was_cut(self.name, request, response.usage, window)

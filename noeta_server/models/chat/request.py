@@ -1,9 +1,14 @@
 """A request in the Chat Completions API's form."""
 
+import base64
+import hashlib
+import re
 from collections.abc import Iterator
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent.request import ModelRequest
+from noeta_server.models.chat.dialect import Dialect, Rule
+from noeta_server.models.chat.extras import with_thinking
 from noeta_server.models.encoding import (
     Json,
     Turn,
@@ -17,14 +22,46 @@ from noeta_server.models.encoding import (
 )
 from noeta_server.models.schemas import function_of, output_rules
 
-_ID_CHARS = 40
+ID_CHARS = 40
+_SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
+# Google documents this value for calls that Gemini did not write.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_RESULTS_SEEN = {"role": "assistant", "content": "I have the results."}
 
 
-def encode_request(request: ModelRequest, family: str) -> Json:
+class _CallIds:
+    """The id under which each call, and then its result, is sent."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._short = Rule.SHORT_IDS in dialect.rules
+        self._originals: dict[str, str] = {}
+        self._taken: set[str] = set()
+
+    def restore(self, id: str, original: str) -> None:
+        """Use the id that the server gave the call, unless it gave an earlier call the same one."""
+        if original not in self._taken:
+            self._taken.add(original)
+            self._originals[id] = original
+
+    def of(self, id: str) -> str:
+        if not self._short:
+            return self._originals.get(id) or wire_name(id, ID_CHARS)
+        if _SHORT_ID.fullmatch(id):
+            return id
+        return base64.b32encode(hashlib.sha256(id.encode()).digest()).decode()[:9]
+
+
+def encode_request(request: ModelRequest, family: str, dialect: Dialect) -> Json:
     system, schema = output_rules(request, optional_fields=False, model=family)
     messages: list[Json] = [{"role": "system", "content": system}] if system else []
+    ids = _CallIds(dialect)
     for turn in turns(request, family):
-        messages += [_assistant_message(turn, family)] if turn.assistant else _user_messages(turn)
+        if turn.assistant:
+            messages.append(_assistant_message(turn, family, dialect, ids))
+            continue
+        messages += _user_messages(turn, ids)
+        if Rule.REPLY_AFTER_RESULTS in dialect.rules and turn.results and messages[-1]["role"] == "user":
+            messages.insert(-1, _RESULTS_SEEN)
     body: Json = {"messages": messages}
     if request.tools:
         body["tools"] = [
@@ -36,11 +73,11 @@ def encode_request(request: ModelRequest, family: str) -> Json:
     return body
 
 
-def _user_messages(turn: Turn) -> Iterator[Json]:
+def _user_messages(turn: Turn, ids: _CallIds) -> Iterator[Json]:
     # A tool's message holds only text, so its images follow in the user's.
     shown: list[pb.Block] = []
     for result in turn.results:
-        id, blocks = wire_name(result.call_id, _ID_CHARS), marked_result_blocks(result)
+        id, blocks = ids.of(result.call_id), marked_result_blocks(result)
         if images := [block for block in blocks if block.HasField("image")]:
             shown += pb.Block(text=f"From call {id}:"), *images
         yield {"role": "tool", "tool_call_id": id, "content": joined(blocks) or "(the image follows)"}
@@ -54,14 +91,36 @@ def _part(block: pb.Block) -> Json:
     return {"type": "text", "text": block.text}
 
 
-def _assistant_message(turn: Turn, family: str) -> Json:
-    message: Json = {"role": "assistant", "content": joined(turn.blocks) or None}
+def _assistant_message(turn: Turn, family: str, dialect: Dialect, ids: _CallIds) -> Json:
+    text = joined(turn.blocks)
+    message: Json = {"role": "assistant", "content": text or None}
+    parts: list[Json] = []
+    on_text: Json = {}
     for block in turn.blocks:
+        added = extras(block, family)
         if block.HasField("tool_use"):
-            use = block.tool_use
-            function = {"name": wire_name(use.name), "arguments": use.input_json or "{}"}
-            call = {"id": wire_name(use.id, _ID_CHARS), "type": "function", "function": function}
-            message.setdefault("tool_calls", []).append(call | extras(block, family))
-        elif block.HasField("thinking") and (field := extras(block, family).get("field")):
-            message[field] = block.thinking.text
+            message.setdefault("tool_calls", []).append(_call(block.tool_use, dialect.kept(added), ids))
+        elif block.HasField("thinking"):
+            added = with_thinking(added, block.thinking.text)
+            if field := added.get("field"):
+                # Logs of earlier releases hold only the name of the field that the reasoning came in.
+                added["message"] = {field: block.thinking.text}
+            message |= dialect.kept(added.get("message", {}))
+            parts += dialect.kept(added).get("parts", ())
+        else:
+            on_text |= dialect.kept(added)
+    if parts or on_text:
+        message["content"] = [*parts, {"type": "text", "text": text, **on_text}] if text else parts
+    if Rule.REASONING_ON_REPLIES in dialect.rules:
+        # Some models take an empty string for a missing one.
+        message.setdefault("reasoning_content", " ")
+    if Rule.SIGNED_CALLS in dialect.rules and "tool_calls" in message:
+        message["tool_calls"][0].setdefault("extra_content", _NO_SIGNATURE)
     return message
+
+
+def _call(use: pb.ToolUse, added: Json, ids: _CallIds) -> Json:
+    if "id" in added:
+        ids.restore(use.id, added["id"])
+    function = {**added.get("function", {}), "name": wire_name(use.name), "arguments": use.input_json or "{}"}
+    return {**added, "id": ids.of(use.id), "type": "function", "function": function}

@@ -37,6 +37,8 @@ class Status:
     message: str = "Scripted failure."
     code: str = "api_error"
     headers: dict = field(default_factory=dict)
+    # Sent in place of the API's usual error body.
+    body: object = None
 
 
 @dataclass

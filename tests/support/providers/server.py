@@ -75,6 +75,16 @@ class MockProvider:
         key = received.headers.get("authorization")
         if key != f"Bearer {KEY}" and (key or _PATHS[received.path] is not chat):
             return Status(401, f"Incorrect API key: {key}", "authentication_error")
+        if refusal := self.check(received):
+            return refusal
+        entry = self._respond(received)
+        if isinstance(entry, Status | Raw):
+            return entry
+        reply = entry if isinstance(entry, Reply) else Reply(entry if isinstance(entry, list) else [entry])
+        return replace(reply, parts=[self._with_id(part) for part in reply.parts])
+
+    def check(self, received):
+        """The answer to a request that the real API would refuse, or None."""
         try:
             body = received.body
             json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
@@ -83,11 +93,9 @@ class MockProvider:
         except (Refused, LookupError, TypeError, ValueError) as error:
             self.refusals.append(str(error) if isinstance(error, Refused) else repr(error))
             return Status(400, self.refusals[-1], "invalid_request_error")
-        entry = self._respond(received)
-        if isinstance(entry, Status | Raw):
-            return entry
-        reply = entry if isinstance(entry, Reply) else Reply(entry if isinstance(entry, list) else [entry])
-        return replace(reply, parts=[self._with_id(part) for part in reply.parts])
+
+    def get(self, path):
+        """The JSON that a GET of this path returns, or None."""
 
     def _next_entry(self, _received):
         return self._script.popleft() if self._script else Status(404, "The mock's script ran out.")
@@ -109,6 +117,12 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         """Requests are recorded instead."""
 
+    def do_GET(self):
+        found = self.server.provider.get(self.path)
+        self._start(200 if found else 404, "application/json", {})
+        self._chunk(json.dumps(found))
+        self._chunk("")
+
     def do_POST(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
         size = int(headers["content-length"])
@@ -119,7 +133,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if isinstance(answer, Status):
                 self._start(answer.status, "application/json", answer.headers)
-                self._chunk(json.dumps(api.error_body(answer.code, answer.message)))
+                self._chunk(json.dumps(answer.body or api.error_body(answer.code, answer.message)))
             else:
                 self._start(200, "text/event-stream", {})
                 if not self._stream(api, received.body, answer):
