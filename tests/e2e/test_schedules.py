@@ -150,9 +150,26 @@ async def test_changes_of_the_clocks(store, clock, cron, start, firings):
         assert len(await tasks_at(store, clock, firing)) == count
 
 
+async def test_nicknames_stand_for_their_times_in_the_zone(store, clock):
+    clock.now = at("2030-01-15T12:30+01")
+    for nickname, firing in {
+        "@hourly": "2030-01-15T13:00+01",
+        "@daily": "2030-01-16T00:00+01",
+        "@Midnight": "2030-01-16T00:00+01",
+        "@WEEKLY": "2030-01-20T00:00+01",
+        "@monthly": "2030-02-01T00:00+01",
+        "@yearly": "2031-01-01T00:00+01",
+        "@annually": "2031-01-01T00:00+01",
+    }.items():
+        await put(store, nickname, time_zone="Europe/Berlin")
+        assert (await only(store)).next_at == at(firing)
+
+
 async def test_bad_input_is_refused_with_its_cause(client, reporter):
     good = {"name": "report", "cron": "0 9 * * *", "agent": "reporter", "text": "Report"}
     for change, error, words in [
+        ({"cron": "@Reboot"}, InvalidRequest, "not when a server starts"),
+        ({"cron": "@every 5m"}, InvalidRequest, "unknown nickname.*@hourly"),
         ({"cron": "61 * * * *"}, InvalidRequest, "bad minute"),
         ({"cron": "* * * * * *"}, InvalidRequest, "number of fields"),
         ({"cron": "0 0 30 2 *"}, InvalidRequest, "bad day-of-month"),

@@ -9,6 +9,15 @@ from cronsim import CronSim, CronSimError
 from noeta_client.errors import InvalidRequest
 
 _FIELDS = 5
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * SUN",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
 
 
 @cache
@@ -23,7 +32,25 @@ def zone_named(name: str) -> ZoneInfo:
     return ZoneInfo(known)
 
 
+def _spelled_out(expression: str) -> str:
+    nickname = expression.strip().lower()
+    if not nickname.startswith("@"):
+        return expression
+    if nickname not in _NICKNAMES:
+        fault = (
+            "a schedule fires at times, not when a server starts"
+            if nickname == "@reboot"
+            else "unknown nickname"
+        )
+        raise InvalidRequest(
+            f"{expression!r} is not a usable cron expression ({fault}); "
+            f"give five fields, or one of {', '.join(_NICKNAMES)}"
+        )
+    return _NICKNAMES[nickname]
+
+
 def next_firing(expression: str, time_zone: str, after: float) -> float:
+    expression = _spelled_out(expression)
     start = datetime.fromtimestamp(after, zone_named(time_zone))
     fault = "no date ever matches it"
     try:
