@@ -28,12 +28,16 @@ def hosted():
         key = (data / "pg_ident.conf").rename(data / "server.pem")
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(key)
         (data / "pg_hba.conf").write_text(
-            "host all postgres 127.0.0.1/32 trust\nhostssl all app 127.0.0.1/32 scram-sha-256\n"
+            "host all postgres 127.0.0.1/32 trust\nhostssl all +app 127.0.0.1/32 scram-sha-256\n"
         )
         server.configure("ssl = on", "ssl_cert_file = 'server.pem'", "ssl_key_file = 'server.pem'")
         server.control("start")
         server.sql("CREATE ROLE app LOGIN PASSWORD 'hunter2@/'")
         server.sql("CREATE DATABASE app OWNER app")
+        for user in ("postgres.project", "app@server"):
+            server.sql(f"CREATE ROLE \"{user}\" LOGIN PASSWORD 'hunter2' IN ROLE app")
+        bundle = [(server.folder / name).read_text() for name in ("other.pem", "ca.pem")]
+        (server.folder / "bundle.pem").write_text("".join(bundle))
 
         def url(query, password="hunter2%40%2F", host="127.0.0.1"):
             return f"postgres://app:{password}@{host}:{server.port}/app?{query.format(server.folder)}"
@@ -72,6 +76,26 @@ async def test_a_hosted_databases_url_opens(hosted, monkeypatch, query):
         monkeypatch.setenv("SSL_CERT_FILE", str(hosted.folder / "ca.pem"))
     url = hosted.url(f"{query}&application_name=shop&options=-c%20work_mem%3D7MB")
     assert await session(url) == (True, "shop", "7MB")
+
+
+FORMS = {
+    "Supabase by Vercel": "postgres://postgres.project:hunter2@{host}/app?sslmode=require&supa=base-pooler.x",
+    "Supabase for Prisma": "postgres://postgres.project:hunter2@{host}/app?pgbouncer=true&connection_limit=1",
+    "RDS": "postgresql://app:hunter2%40%2F@{host}/app?sslmode=verify-full&sslrootcert={folder}/bundle.pem",
+    "Azure": "postgres://app%40server:hunter2@{host}/app?ssl=true",
+    "Heroku": "postgres://app:hunter2%40%2F@{host}/app",
+    "SQLAlchemy": "postgresql+asyncpg://app:hunter2%40%2F@{host}/app?ssl=require",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+async def test_each_providers_form_opens_with_tls(hosted, form):
+    assert (await session(FORMS[form].format(host=f"127.0.0.1:{hosted.port}", folder=hosted.folder))).ssl
+
+
+async def test_a_missing_database_is_named(hosted):
+    url = hosted.url("sslmode=require").replace("/app?", "/absent?")
+    assert 'database "absent" does not exist' in await refusal(url)
 
 
 async def test_a_user_with_no_special_rights_can_list_several_hosts(hosted):

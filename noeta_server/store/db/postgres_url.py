@@ -54,6 +54,8 @@ _NEEDLESS = (
     "load_balance_hosts",
     "pgbouncer",
 )
+# Hosted databases add these for other clients: Prisma's pool, and Vercel's driver for Supabase.
+_FOR_OTHER_CLIENTS = ("connection_limit", "pool_timeout", "supa", "workaround")
 
 
 class BadUrl(Exception):
@@ -85,11 +87,14 @@ def parse_url(db_url: str) -> PostgresUrl:
         given = dict(parse_qsl(parts["query"] or "", strict_parsing=True))
     except ValueError:
         raise BadUrl(_MALFORMED) from None
+    # libpq reads JDBC's ssl=true as sslmode=require, and SQLAlchemy's URLs for asyncpg give the mode as ssl.
+    if mode := given.pop("ssl", None):
+        given.setdefault("sslmode", {"true": "require", "false": "disable"}.get(mode, mode))
     query = {name: value for name, each in _VARIABLES.items() if (value := os.environ.get(each))} | given
     for name in _UNSUPPORTED:
         if name in query:
             raise BadUrl(f"the driver, asyncpg, does not support {name}")
-    for name in _NEEDLESS:
+    for name in (*_NEEDLESS, *_FOR_OTHER_CLIENTS):
         query.pop(name, None)
     chosen = {name: query.pop(name, values[0]) for name, values in _CHOICES.items()}
     for name, value in chosen.items():
