@@ -6,12 +6,14 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import grpc
 
 from noeta_client import errors
 from noeta_client.connection.home import address_path, token_path
 from noeta_client.connection.home import home as current_home
+from noeta_client.connection.renewal import RenewingAioChannel, RenewingSyncChannel
 from noeta_client.connection.tls import Tls, tls_from_environment
 from noeta_client.contract.limits import APPEND_BYTES
 from noeta_client.contract.text import clip
@@ -116,14 +118,21 @@ def aio_channel(target: Target, *more_options: tuple[str, int]) -> grpc.aio.Chan
     if target.address.startswith("unix:/"):
         return grpc.aio.insecure_channel(target.address, [*_OPTIONS, *more_options])
     options = [*_options(target), *more_options]
-    if target.tls:
-        return grpc.aio.secure_channel(f"dns:///{target.address}", target.tls.credentials(), options)
+    if tls := target.tls:
+        channel = RenewingAioChannel(
+            tls.files, lambda: grpc.aio.secure_channel(f"dns:///{target.address}", tls.credentials(), options)
+        )
+        return cast(grpc.aio.Channel, channel)
     return grpc.aio.insecure_channel(f"dns:///{target.address}", options)
 
 
 def sync_channel(target: Target) -> grpc.Channel:
-    if target.tls:
-        return grpc.secure_channel(f"dns:///{target.address}", target.tls.credentials(), _options(target))
+    if tls := target.tls:
+        channel = RenewingSyncChannel(
+            tls.files,
+            lambda: grpc.secure_channel(f"dns:///{target.address}", tls.credentials(), _options(target)),
+        )
+        return cast(grpc.Channel, channel)
     return grpc.insecure_channel(f"dns:///{target.address}", _options(target))
 
 

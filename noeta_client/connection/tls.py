@@ -22,6 +22,10 @@ class Tls:
     # The name in the server's certificate, where that is not the host that is dialled.
     server_name: str | None = None
 
+    @property
+    def files(self) -> tuple[str | Path | None, ...]:
+        return self.ca, self.cert, self.key
+
     def credentials(self) -> grpc.ChannelCredentials:
         key, cert = read_identity(self.key, self.cert) if self.key or self.cert else (None, None)
         return grpc.ssl_channel_credentials(read_authorities(self.ca) if self.ca else None, key, cert)

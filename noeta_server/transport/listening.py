@@ -3,14 +3,19 @@
 import ipaddress
 import socket
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import grpc
 
+from noeta_client.connection.renewal import Renewed
 from noeta_client.connection.tls import read_authorities, read_identity
 from noeta_client.errors import InvalidRequest
 from noeta_server.startup import StartupError
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -22,21 +27,53 @@ class ServerTls:
     client_ca: Path | None = None
 
     def credentials(self) -> grpc.ServerCredentials:
-        try:
-            identity = read_identity(self.key, self.cert)
-            callers = read_authorities(self.client_ca) if self.client_ca else None
-        except InvalidRequest as error:
-            raise StartupError(f"Cannot serve TLS: {error}") from None
-        return grpc.ssl_server_credentials([identity], callers, require_client_auth=callers is not None)
+        """Credentials that look at the files again for each new connection."""
+        renewed = self._renewed(self._grpc_configuration)
+        in_use = renewed.current()
+
+        def fetch() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal in_use
+            before, in_use = in_use, renewed.current()
+            return None if in_use is before else in_use
+
+        # gRPC takes None to mean that nothing has changed, which its type stubs leave out.
+        mutual = self.client_ca is not None
+        return grpc.dynamic_ssl_server_credentials(in_use, fetch, mutual)  # type: ignore[arg-type]
 
     def context(self) -> ssl.SSLContext:
         """Build the same TLS settings for the HTTP port."""
-        self.credentials()
+        renewed = self._renewed(self._ssl_context)
+
+        def choose(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+            connection.context = renewed.current()
+
+        # The callback runs in every handshake, even if the client names no server.
+        context = renewed.current()
+        context.sni_callback = choose
+        return context
+
+    def _renewed(self, build: Callable[[], _T]) -> Renewed[_T]:
+        try:
+            return Renewed((self.cert, self.key, self.client_ca), build)
+        except InvalidRequest as error:
+            raise StartupError(f"Cannot serve TLS: {error}") from None
+
+    def _grpc_configuration(self) -> grpc.ServerCertificateConfiguration:
+        identity = read_identity(self.key, self.cert)
+        callers = read_authorities(self.client_ca) if self.client_ca else None
+        return grpc.ssl_server_certificate_configuration([identity], callers)
+
+    def _ssl_context(self) -> ssl.SSLContext:
+        # This names the file that is at fault, which the ssl module's errors do not.
+        self._grpc_configuration()
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(str(self.cert), self.key)
+        context.load_cert_chain(str(self.cert), self.key, password="")
         if self.client_ca:
             context.load_verify_locations(self.client_ca)
             context.verify_mode = ssl.CERT_REQUIRED
+            # A resumed session would skip the check against an authority that has since been replaced.
+            context.num_tickets = 0
+            context.options |= ssl.OP_NO_TICKET
         return context
 
 
