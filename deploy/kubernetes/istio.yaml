@@ -29,3 +29,15 @@ spec:
         - destination: {host: noeta-store}
       # Only calls that no store saw. A write with no dedupe key must not be sent twice.
       retries: {attempts: 2, retryOn: "connect-failure,refused-stream"}
+---
+apiVersion: networking.istio.io/v1
+kind: VirtualService
+metadata:
+  name: noeta-web
+spec:
+  hosts: [noeta-web]
+  http:
+    - route:
+        - destination: {host: noeta-web}
+      # Istio's default may also resend after a 503, when the store may already have made the write.
+      retries: {attempts: 2, retryOn: "connect-failure,refused-stream"}

@@ -20,8 +20,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from noeta_client.connection import Target, aio_channel
+from noeta_client.errors import Unavailable
 from noeta_server.transport.sockets import connection_limit
-from noeta_server.web import failures
+from noeta_server.web import failures, resending
 from noeta_server.web.calls import Backend
 from noeta_server.web.connections import Connection, Connections
 from noeta_server.web.openapi import document
@@ -106,7 +107,15 @@ def _endpoint(routes: dict[str, Route], backend: Backend) -> _Endpoint:
     async def respond(request: Request) -> Response:
         route = routes["GET" if request.method == "HEAD" else request.method]
         call = await read_call(request, route, backend)
-        result = await route.handle(call)
+        safe = resending.is_safe_to_repeat(route, call)
+        try:
+            if not safe:
+                resending.refuse_a_proxys_retry(request)
+            result = await route.handle(call)
+        except Unavailable as error:
+            if safe:
+                raise
+            return resending.unknown_outcome(error, route)
         if isinstance(result, Response):
             return result
         response = json_response(result)

@@ -47,6 +47,8 @@ def _refusals() -> dict[str, Schema]:
     reasons = defaultdict(list)
     for reason, kind in BY_REASON.items():
         reasons[status_of(kind)].append(reason)
+    # A write that is not safe to resend gets this status in place of 503.
+    reasons[500].append("UNAVAILABLE")
     content = {JSON: {"schema": {"$ref": "#/components/schemas/Error"}}}
     return {
         str(code): {"description": ", ".join(reasons[code]), "content": content} for code in sorted(reasons)

@@ -67,3 +67,15 @@ async def test_the_sample_app_answers_and_the_probe_passes(server, client, host,
     assert (await client.run("hello", "Hi")).status == "done"
     probe = await asyncio.create_subprocess_exec(sys.executable, DEPLOY / "probe.py", server.address)
     assert await probe.wait() == 0
+
+
+def test_the_mesh_retries_only_requests_that_no_store_saw():
+    files = [(DEPLOY / "kubernetes" / name).read_text() for name in ("store.yaml", "istio.yaml")]
+    documents = list(yaml.safe_load_all("---\n".join(files)))
+    services = {each["metadata"]["name"] for each in documents if each["kind"] == "Service"}
+    retries = {
+        each["spec"]["hosts"][0]: {route["retries"]["retryOn"] for route in each["spec"]["http"]}
+        for each in documents
+        if each["kind"] == "VirtualService"
+    }
+    assert retries == {name: {"connect-failure,refused-stream"} for name in services}
