@@ -158,6 +158,14 @@ async def test_a_refusal_that_no_other_form_cures_is_reported(provider, ask):
     assert ["stream_options" in request.body for request in provider.requests] == [True, False]
 
 
+async def test_the_refusal_that_is_reported_is_not_one_that_dropping_extras_caused(provider, ask):
+    signed = use("a", extras=extras({"extra_content": {"proof": "p"}}))
+    provider.script(Status(400, "The temperature is too high"), Status(400, "A proof is missing"))
+    with pytest.raises(ModelError, match="temperature"):
+        await ask(provider.model(CHAT), HI, reply_with(signed), results("a"), tools=TOOLS)
+    assert len(provider.requests) == 2
+
+
 async def test_the_limit_is_renamed_for_a_server_that_asks(provider, ask):
     provider.script(
         Status(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead."), "A", "B"

@@ -50,6 +50,7 @@ class OpenAIChatModel(RemoteModel):
     async def exchange(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
         """A request that is refused for its form costs nothing, so it is sent again within the same try."""
         dialect, body = self._dialect, self.encode(request)
+        unexplained: BadRequest | None = None
         while True:
             decoder = self.decoder(request, stream)
             try:
@@ -58,10 +59,12 @@ class OpenAIChatModel(RemoteModel):
             except BadRequest as refusal:
                 if refusal.fault != "fatal" or decoder.has_begun:
                     raise
-                dialect = dialect.after_refusal(str(refusal), body) or dialect.without_extras()
-                refused, body = body, self._encode(request, dialect)
+                if not (adapted := dialect.after_refusal(str(refusal), body)):
+                    # Later refusals may only be about the missing extras, so this one is the one to report.
+                    adapted, unexplained = dialect.without_extras(), unexplained or refusal
+                dialect, refused, body = adapted, body, self._encode(request, adapted)
                 if body == refused:
-                    raise
+                    raise (unexplained or refusal) from None
         # Only a dialect that the server has accepted is remembered.
         if dialect != self._dialect:
             self._dialect = self._dialect.joined(dialect)
