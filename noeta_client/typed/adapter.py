@@ -13,9 +13,11 @@ import annotated_types
 import msgspec
 import pydantic
 import typing_extensions
+from pydantic_core import SchemaError
 
 from noeta_client.contract.text import to_json
 from noeta_client.typed import hints
+from noeta_client.typed.constraints import refuse_inapplicable
 from noeta_client.typed.schemas import Schema, embed
 
 _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length")
@@ -49,10 +51,17 @@ class Adapter:
                 self._adapter.rebuild()
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             raise TypeError(error.message.partition(". ")[0]) from None
+        except SchemaError as error:
+            raise TypeError(f"a constraint does not suit its type ({' '.join(str(error).split())})") from None
+        refuse_inapplicable(self._adapter.core_schema)
 
     def decode(self, text: str, path: str, *, by_name: bool = False) -> Any:
         # This refuses what is not one JSON value, and NaN or 1e999, which pydantic would accept.
         msgspec.json.decode(text)
+        return self.validate(text, path, by_name=by_name)
+
+    def validate(self, text: str, path: str, *, by_name: bool) -> Any:
+        """As `decode`, for text that is known to be one value, and may hold NaN or an infinity."""
         names: dict[str, Any] = {"by_name": True, "by_alias": False} if by_name else {}
         try:
             return self._adapter.validate_json(f"[{text}]", **names)[0]
