@@ -16,6 +16,8 @@ _ESCAPE = re.compile(
     r"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
 )
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]+|\\.)*+"?|[\[\]{}]', re.DOTALL)
+# The key of an object that stands for NaN or an infinity in a step's result.
+FLOAT_TAG = "$noeta_float"
 
 
 def clean(text: str) -> str:
@@ -45,6 +47,19 @@ def to_json(value: object) -> str:
 def to_exact_json(value: object) -> str:
     """As `to_json`, for a value that a program reads back: NaN or an infinity raises ValueError."""
     return _written(value, _refuse)
+
+
+def to_tagged_json(value: object) -> str:
+    """As `to_json`, but NaN and the infinities become objects, which `from_tagged_json` reads as numbers."""
+    return _written(value, lambda name, _: {FLOAT_TAG: name})
+
+
+def from_tagged_json(text: str) -> Any:
+    def untag(fields: dict[str, Any]) -> Any:
+        is_tag = len(fields) == 1 and fields.get(FLOAT_TAG) in tuple(non_finite.NAMES.values())
+        return float(fields[FLOAT_TAG]) if is_tag else fields
+
+    return json.loads(text, object_hook=untag)
 
 
 def _refuse(name: str, path: str) -> NoReturn:

@@ -1,5 +1,6 @@
 """Validates JSON text as a declared type."""
 
+import json
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
@@ -44,6 +45,15 @@ class Reader:
         if self._adapter is not None:
             return self._adapter.decode(text, path, by_name=by_name)
         value = self._decoder.decode(text)
+        if not self.is_plain:
+            records.store_defaults(value, set())
+        return value
+
+    def convert(self, plain: Any) -> Any:
+        """As `decode` by name, for parsed JSON. Unlike text, that can hold NaN and the infinities."""
+        if self._adapter is not None:
+            return self._adapter.validate(json.dumps(plain), "$", by_name=True)
+        value = msgspec.convert(plain, self.hint, str_keys=True)
         if not self.is_plain:
             records.store_defaults(value, set())
         return value

@@ -13,7 +13,17 @@ from typing import Any
 import msgspec
 
 from noeta_client.contract.limits import JSON_DEPTH
-from noeta_client.contract.text import checked_json, clean, to_exact_json, to_json
+from noeta_client.contract.text import (
+    FLOAT_TAG,
+    checked_json,
+    clean,
+    from_json,
+    from_tagged_json,
+    to_exact_json,
+    to_json,
+    to_tagged_json,
+)
+from noeta_client.typed.reader import reader_of
 
 # An iterator may never end.
 MOST_ITEMS = 1_000_000
@@ -33,7 +43,18 @@ def encode(value: object) -> str:
 
 def encode_result(value: object) -> str:
     """A step's result. Fields go by name, since a model's aliases for writing and reading may differ."""
-    return checked_json(_write(to_exact_json, value, _Converter(by_alias=False)))
+    return checked_json(_write(to_tagged_json, value, _Converter(by_alias=False)))
+
+
+def decode_result(text: str, hint: Any) -> Any:
+    """A step's result as its declared type, or as plain JSON if it has none or does not fit it."""
+    tagged = FLOAT_TAG in text
+    if hint is not Any:
+        # A wrong annotation must not cost the result of an effect that has happened.
+        with suppress(Exception):
+            reader = reader_of(hint)
+            return reader.convert(from_tagged_json(text)) if tagged else reader.decode(text, by_name=True)
+    return from_tagged_json(text) if tagged else from_json(text)
 
 
 def shown_json(value: object) -> str:

@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import dataclass
 
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -75,15 +76,13 @@ async def test_the_model_and_people_are_shown_their_names(client, host):
 async def test_what_a_program_would_read_back_fails_with_its_place(client, host):
     @workflow
     async def flow(ctx, text):
-        return await ctx.step("measure", Stats, math.nan) if text == "step" else {"best": math.inf}
+        return {"best": math.inf}
 
     @tool
     async def tally(ctx):
         ctx.record("mean", [math.nan])
 
     await host(flow, Agent("a", ScriptedModel([call("tally"), "Done."]), tools=[tally]))
-    error = (await client.run("flow", "step")).error
-    assert error.startswith("step_failed: step 'measure': it ran, but") and "$.mean is NaN" in error
     assert "$.best is Infinity" in (await client.run("flow", "answer")).error
     log = await client.events((await client.run("a", "Go")).task_id)
     assert any("$[0] is NaN" in text_of(each.event.tool_finished.result.content) for each in log)
@@ -102,3 +101,25 @@ async def test_editing_a_steps_argument_from_one_to_another_runs_it_again(client
     await host(flow(-math.inf))
     await client.signal(task_id, "go", "!")
     assert (await client.wait(task_id)).answer == "-inf!"
+
+
+class Score(pydantic.BaseModel):
+    best: float
+
+
+async def test_a_steps_result_keeps_them_whatever_its_type(client, host):
+    def record() -> Stats:
+        return Stats(math.nan)
+
+    def model() -> Score:
+        return Score(best=math.inf)
+
+    def plain():
+        return {"all": [-math.inf, math.nan, "NaN", None]}
+
+    @workflow
+    async def flow(ctx, text):
+        return repr([await ctx.step(each.__name__, each) for each in (record, model, plain)])
+
+    await host(flow)
+    assert (await client.run("flow", "Go")).answer == repr([record(), model(), plain()])

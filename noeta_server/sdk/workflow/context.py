@@ -5,7 +5,6 @@ import functools
 import hashlib
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal, NoReturn, TypeVar, overload
 
@@ -13,8 +12,7 @@ from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import WAVE_TASKS
 from noeta_client.contract.sizes import check_bytes
-from noeta_client.contract.text import checked_json, clean, clip, from_json, to_json
-from noeta_client.typed.reader import reader_of
+from noeta_client.contract.text import checked_json, clean, clip, to_json
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Retry, check_retry
 from noeta_server.kernel.task.scope import Scope
@@ -22,6 +20,7 @@ from noeta_server.kernel.workflow.state import NOTICE_KIND
 from noeta_server.sdk import functions, values
 from noeta_server.sdk.names import Typed, check_name
 from noeta_server.sdk.secrets import Secrets
+from noeta_server.sdk.values import decode_result
 from noeta_server.sdk.workflow import arguments, requests
 from noeta_server.sdk.workflow.requests import Engine, Request, Wait
 from noeta_server.sdk.workflow.results import Approval, Output, TaskResult, WaveFailed, WaveResults
@@ -176,11 +175,7 @@ class WorkflowContext:
         text = await self._engine.call(
             requests.Step(start, call, policy, contextvars.copy_context(), unbound_digests)
         )
-        if info.returns is not Any:
-            # A wrong annotation must not cost the result of an effect that has happened.
-            with suppress(Exception):
-                return reader_of(info.returns).decode(text, by_name=True)
-        return from_json(text)
+        return decode_result(text, info.returns)
 
     @overload
     def task(

@@ -1,6 +1,7 @@
 """Retrying a run: what runs again, what never does, and when the retry is refused."""
 
 import asyncio
+import functools
 import re
 from collections import Counter
 
@@ -251,7 +252,7 @@ async def test_a_step_that_returned_what_cannot_be_kept_does_not_run_again(clien
 
     def pay():
         runs.append(1)
-        return float("nan")
+        return functools.reduce(lambda inner, _: [inner], range(200), [])
 
     @workflow
     async def flow(ctx, text):
