@@ -58,6 +58,8 @@ def _refusal(state: AgentState, call: ToolCall, verdict: Verdict) -> pb.Event | 
     """The result of a call that must not run, or not again."""
     if call.starts:
         if cause := why_not_restart(call, verdict.retry_safe and not verdict.refusal):
+            if verdict.read_only and not verdict.refusal:
+                return events.tool_failed(call.id, f"This call did not finish: {cause}.")
             return events.outcome_unknown(call.id, cause)
         return events.tool_failed(call.id, verdict.refusal) if verdict.refusal else None
     for approval in call.approvals:
