@@ -1,5 +1,7 @@
 """Cost and budgets in dollars, with a price file for one model only."""
 
+import io
+
 import pytest
 
 from noeta_client.content import text_message
@@ -52,3 +54,14 @@ async def test_a_server_of_ones_own_has_no_price_whatever_its_model_is_called(cl
     assert capped.error.startswith("no_price:") and not provider.requests
     used = await client.usage((await client.run("a", "Go")).task_id)
     assert used.tokens and not used.HasField("usd")
+
+
+async def test_recorded_costs_outlive_the_data_that_they_came_from(client, host, provider, monkeypatch):
+    provider.script("Done.")
+    await host(Agent("a", provider.model("anthropic", "claude-sonnet-4-5")))
+    task = (await client.run("a", "Go", config={"one_shot": True, "budget": {"usd": 5}})).task_id
+    monkeypatch.setattr("genai_prices.types.ModelInfo.get_prices", None)
+    assert not [problem async for step in client.verify() for problem in step.problems]
+    exported = b"".join([chunk async for chunk in client.export(task)])
+    await client.import_file(io.BytesIO(exported), task_id="copy")
+    assert [(await client.usage(each)).usd for each in (task, "copy")] == pytest.approx([SONNET] * 2)

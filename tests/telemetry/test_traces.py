@@ -148,3 +148,37 @@ async def test_only_a_well_formed_traceparent_is_kept(server, client, host):
             responses = StoreServiceStub(channel).Create(pb.CreateRequest(agent="desk"), metadata=metadata)
             [response] = [response async for response in responses]
             assert await stored(client, response.accepted.task_id) == kept
+
+
+async def test_a_tasks_secrets_stay_out_of_its_spans(client, host, traces):
+    tracer, finished = traces
+    secret, seen = "Zq7planted-key", []
+
+    def blurt(value):
+        seen.append(value)
+        raise ValueError(value)
+
+    @tool
+    async def tell(ctx) -> str:
+        return ctx.secrets["key"]
+
+    @tool
+    async def fail(ctx) -> str:
+        blurt(ctx.secrets["key"])
+
+    @workflow
+    async def flow(ctx, text):
+        await ctx.task("a", text)
+        await ctx.step("blurt", lambda: blurt(ctx.secrets["key"]))
+
+    runner = await host(
+        flow, Agent("a", ScriptedModel([call("tell"), call("fail"), "Done."]), tools=[tell, fail])
+    )
+    with tracer.start_as_current_span("caller"):
+        await client.run("flow", "Go", secrets={"key": secret})
+    await finish(runner)
+    assert seen == [secret, secret]
+    assert {"execute_tool tell", "execute_tool fail", "invoke_workflow flow"} <= {
+        each.name for each in finished()
+    }
+    assert secret not in "".join(each.to_json() for each in finished())
