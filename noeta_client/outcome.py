@@ -29,6 +29,8 @@ class Outcome:
     blocked: pb.Blocked | None = None
     # The name that starts `error`, such as "llm_error". It is empty unless the task or its last turn failed.
     reason: str = ""
+    # The tools whose calls were denied, if that is what ended the last turn. It then has no answer.
+    declined: list[str] = field(default_factory=list)
 
     @overload
     def output(self, kind: type[T]) -> T: ...
@@ -53,6 +55,7 @@ class Outcome:
             message.over_budget,
             message.blocked if message.HasField("blocked") else None,
             reason=message.reason,
+            declined=list(message.declined),
         )
 
     def to_message(self) -> pb.Outcome:
@@ -62,6 +65,7 @@ class Outcome:
             answer=self.answer,
             error=self.error,
             reason=self.reason,
+            declined=self.declined,
             pending=self.pending,
             last_seq=self.last_seq,
             over_budget=self.over_budget,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import from_json
+from noeta_client.contract.text import clean, from_json
 
 _BY_CALL = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -31,6 +31,15 @@ def last_turn(waiting: pb.Waiting) -> TurnResult:
     """How the turn ended that comes before a wait for input."""
     detail = from_json(waiting.detail_json, {}) if waiting.on == pb.WAIT_ON_INPUT else {}
     return TurnResult(detail.get("answer"), detail.get("turn_failed"))
+
+
+def declined_tools(waiting: pb.Waiting) -> list[str]:
+    """The tools whose denied calls ended the turn that comes before a wait for input."""
+    # Most turns have none, and this spares reading a long answer a second time.
+    names = (
+        _detail(waiting, pb.WAIT_ON_INPUT).get("declined") if '"declined"' in waiting.detail_json else None
+    )
+    return [clean(str(each)) for each in names] if isinstance(names, list) else []
 
 
 def budget_message(waiting: pb.Waiting) -> str:

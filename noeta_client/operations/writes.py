@@ -134,14 +134,26 @@ def send(
     *,
     images: Sequence[pb.Image] = (),
     when: Literal["now", "next_turn"] = "next_turn",
+    own_turn: bool = False,
     channel: str | None = None,
     context: Context | None = None,
     secrets: Secrets | None = None,
     dedupe_key: str | None = None,
 ) -> Steps[pb.Accepted]:
-    """Send a message. It joins the running turn (`now`) or waits for that turn's end."""
+    """Send a message. It joins the running turn (`now`) or waits for that turn's end.
+
+    With `own_turn`, it shares its turn with no other message that is waiting, as with `ask`.
+    """
     request, blobs = requests.say(
-        task_id, text, images, dedupe_key, when=when, channel=channel, context=context, secrets=secrets
+        task_id,
+        text,
+        images,
+        dedupe_key,
+        when=when,
+        own_turn=own_turn,
+        channel=channel,
+        context=context,
+        secrets=secrets,
     )
     yield from upload_all(session, blobs)
     return (yield from _accepted(session, session.store.Post, request))

@@ -217,6 +217,7 @@ class Outcome(_message.Message):
     BLOCKED_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     CONTINUED_AS_FIELD_NUMBER: _builtins.int
+    DECLINED_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
     """Waiting, done, failed or cancelled."""
@@ -240,6 +241,10 @@ class Outcome(_message.Message):
     def blocked(self) -> _blocked_pb2.Blocked:
         """Set when the task or a descendant is blocked."""
 
+    @_builtins.property
+    def declined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tools whose calls were denied, if that is what ended the last turn. It then has no answer."""
+
     def __init__(
         self,
         *,
@@ -253,10 +258,11 @@ class Outcome(_message.Message):
         blocked: _blocked_pb2.Blocked | None = ...,
         reason: _builtins.str = ...,
         continued_as: _builtins.str = ...,
+        declined: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["blocked", b"blocked"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "reason", b"reason", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "declined", b"declined", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "reason", b"reason", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

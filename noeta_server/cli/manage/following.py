@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from noeta_client import Outcome, SyncClient
 from noeta_client import v1 as pb
+from noeta_client.contract.own_reply import Reply
 from noeta_client.errors import AlreadyAnswered, NoetaError, RequestClosed, TaskEnded, Unavailable
 from noeta_client.operations.blocks import blocked_finding
 from noeta_server.cli.manage.asking import ask
@@ -23,6 +24,12 @@ class Follower:
         self._as_json = as_json
         self._transcript = Transcript(after)
         self._stop: Callable[[], object] | None = None
+        self._reply: Reply | None = None
+
+    def keep_to_reply(self, accepted: pb.Accepted) -> None:
+        """Show only the turn of this message, which was sent with `own_turn`, and stop at that turn's end."""
+        self._reply = Reply()
+        self._reply.pick({"accepted": accepted})
 
     def until_outcome(self, stop: Callable[[], object] | None = None) -> Outcome:
         """Follow the task to its outcome.
@@ -77,13 +84,39 @@ class Follower:
             report_error(str(error))
 
     def _follow(self) -> Outcome:
-        if self._as_json:
+        if self._as_json and self._reply is None:
             return self._client.wait(self._task_id)
-        for update in self._client.follow(self._task_id, after=self._transcript.seq, live_text=True):
-            if isinstance(update, Outcome):
+        updates = self._client.follow(self._task_id, after=self._transcript.seq, live_text=not self._as_json)
+        for update in updates:
+            if self._reply is not None:
+                if outcome := self._take_own(self._reply, update):
+                    return outcome
+            elif isinstance(update, Outcome):
                 return update
-            self._transcript.show(update)
+            else:
+                self._transcript.show(update)
         raise Unavailable("the store closed the stream before the outcome; run the command again")
+
+    def _take_own(self, reply: Reply, update: pb.Recorded | pb.LiveText | Outcome) -> Outcome | None:
+        """Show the update unless it is from another caller's turn. Returns the outcome once there is one."""
+        if isinstance(update, pb.LiveText):
+            # The transcript shows live text only for a model call that it has been given.
+            self._transcript.show(update)
+            return None
+        if isinstance(update, Outcome):
+            picked = reply.pick({"outcome": update.to_message()})
+        else:
+            event = update.event
+            picked = reply.pick({"page": pb.EventPage(events=[update])})
+            # A workflow has no turns, so its notices and its end are shown whenever they come.
+            for_all = event.HasField("task_ended") or event.extension_recorded.core.HasField("notice")
+            if self._as_json or (reply.is_ahead(update.seq) and not for_all):
+                self._transcript.seq = update.seq
+            else:
+                self._transcript.show(update)
+            if event.task_ended.continued_as:
+                reply.go_on_in_successor()
+        return Outcome.from_message(picked["outcome"]) if picked else None
 
     def _settle(self, request: pb.PendingRequest) -> bool:
         """Ask the person and send their answer. Returns False if they left without answering."""
@@ -114,6 +147,8 @@ class Follower:
             note("the task was cancelled", "yellow")
         elif outcome.error:
             report_error(outcome.error)
+        if outcome.declined:
+            note(f"the turn ended because a call was declined: {', '.join(outcome.declined)}", "yellow")
         if outcome.over_budget:
             note(outcome.over_budget, "yellow")
         if outcome.blocked:

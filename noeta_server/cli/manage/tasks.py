@@ -101,14 +101,20 @@ def send(
     text, scope = message_text(text), read_scope(context, secret)
     with open_client(store, token) as client:
         task = resolve(client, task)
+        own_turn = wait and not now
         accepted = client.send(
-            task, text, images=read_images(image), when="now" if now else "next_turn", **scope
+            task,
+            text,
+            images=read_images(image),
+            when="now" if now else "next_turn",
+            own_turn=own_turn,
+            **scope,
         )
         if wait:
-            outcome = Follower(
-                client, accepted.task_id, after=accepted.after_seq, as_json=json
-            ).until_outcome()
-            raise Exit(ExitCode.of(outcome))
+            follower = Follower(client, accepted.task_id, after=accepted.after_seq, as_json=json)
+            if own_turn:
+                follower.keep_to_reply(accepted)
+            raise Exit(ExitCode.of(follower.until_outcome()))
     acknowledge(accepted, f"sent to {task}", json)
 
 

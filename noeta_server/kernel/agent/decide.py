@@ -78,7 +78,7 @@ def _between_turns(state: AgentState) -> Step:
                 pb.TASK_STATUS_FAILED, error="bad_config: the attempt before it left nothing to go on from"
             )
         )
-    event = waiting.for_input(state, answer, turn.failure)
+    event = waiting.for_input(state, answer, turn.failure, turn.declined)
     if state.reply_to:
         event.waiting.reply_to = state.reply_to
     # With a message queued, the event only closes this turn: the task keeps its claim for the next.

@@ -166,6 +166,11 @@ def _land(state: AgentState, results: list[pb.ToolFinished], *, inherited: bool)
             content.add(text=finished.note)
         if finished.HasField("end_turn") and not ending:
             ending = finished.end_turn
+    declined = [
+        call.use.name
+        for call in history.calls.values()
+        if not call.starts and any(each.item is not None and each.declined for each in call.approvals)
+    ]
     history.conversation.append(message, state.seq)
     history.calls = {}
     if history.held:
@@ -176,6 +181,7 @@ def _land(state: AgentState, results: list[pb.ToolFinished], *, inherited: bool)
         turns.deliver(state)
     else:
         turns.finish(state, answer=ending)
+        state.turn.declined = [] if ending else declined
 
 
 def _compacted(state: AgentState, compacted: pb.Compacted) -> None:

@@ -40,6 +40,8 @@ class Turn(msgspec.Struct):
     failure: str = ""
     stopping: bool = False
     stopped: bool = False
+    # The tools whose calls were denied, if that ended the turn.
+    declined: list[str] = []
 
 
 class ToolCall(Progress):

@@ -10,8 +10,8 @@ from noeta_server.kernel.task.approvals import Approval, expiry
 from noeta_server.kernel.task.waits import approval_detail, budget_detail, turn_detail
 
 
-def for_input(state: AgentState, answer: str, failure: str) -> pb.Event:
-    return _waiting(state, pb.WAIT_ON_INPUT, (), turn_detail(answer, failure))
+def for_input(state: AgentState, answer: str, failure: str, declined: Sequence[str] = ()) -> pb.Event:
+    return _waiting(state, pb.WAIT_ON_INPUT, (), turn_detail(answer, failure, declined))
 
 
 def for_children(state: AgentState) -> pb.Event:

@@ -1,6 +1,6 @@
 """Writes the JSON inside Waiting, and finds the requests that an event opens."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -74,7 +74,9 @@ def requests_opened(event: pb.Event) -> list[pb.PendingRequest]:
     ]
 
 
-def turn_detail(answer: str, failure: str) -> str:
+def turn_detail(answer: str, failure: str, declined: Sequence[str] = ()) -> str:
+    if declined and not (answer or failure):
+        return to_json({"answer": "", "declined": declined})
     return to_json({"turn_failed": failure} if failure else {"answer": answer})
 
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
+from noeta_client.contract.own_reply import Reply
 from noeta_server.rpc.streaming import streams
 from noeta_server.rpc.streaming.live import Backlog, LiveFeed, LiveHub
-from noeta_server.rpc.streaming.replies import Reply
 from noeta_server.store import Caller, Follower, Store
 
 _Response = TypeVar("_Response", pb.CreateResponse, pb.PostResponse, pb.WatchResponse)

@@ -2,6 +2,7 @@
 
 from noeta_client import v1 as pb
 from noeta_client.contract.reasons import failure_reason
+from noeta_client.contract.waits import declined_tools
 from noeta_server.kernel.task.waits import budget_message, turn_result
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.tables import tasks
@@ -25,6 +26,8 @@ def stated_by(task: TaskRow, last: pb.Event) -> pb.Outcome:
     outcome = pb.Outcome(task_id=task.id, status=status, answer=answer, error=error, last_seq=task.last_seq)
     if error:
         outcome.reason = failure_reason(status, error)
+    if not answer:
+        outcome.declined.extend(declined_tools(last.waiting))
     outcome.continued_as = last.task_ended.continued_as
     if last.waiting.HasField("blocked"):
         outcome.blocked.CopyFrom(last.waiting.blocked)

@@ -107,3 +107,35 @@ async def test_only_a_message_can_be_followed_to_its_reply(wire):
     ):
         with refused("INVALID_REQUEST", "FOLLOW_REPLY"):
             await collect(call)
+
+
+@tool(approval=True)
+async def erase() -> str:
+    return "Erased."
+
+
+async def test_a_turn_that_a_denial_ended_says_so_to_its_own_caller_only(client, host):
+    await host(desk(erase))
+    task = await client.create("desk")
+    held = await client.ask(task, "erase", dedupe_key="k")
+    await client.answer(task, held.pending[0].request_id, "deny")
+    for denied in (await client.ask(task, "erase", dedupe_key="k"), await client.wait(task)):
+        assert (denied.declined, denied.answer, denied.error) == (["erase"], "", "")
+    assert (await client.ask(task, "-> fine")).declined == []
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["--json"], marks=pytest.mark.long)])
+async def test_the_send_command_shows_only_its_own_reply(client, host, noeta, flags):
+    gate = Gate()
+    await host(desk(gate.tool))
+    task = await client.create("desk", "hold")
+    await gate.entered.wait()
+    await client.send(task, "-> earlier")
+    sending = asyncio.ensure_future(noeta("send", "--wait", *flags, "--", task, "-> mine"))
+    # The command's message has arrived once it is in the inbox, or has been taken from there into the log.
+    while (await client.get(task)).unread < 2 and "-> mine" not in str(await client.events(task)):
+        assert not sending.done()
+    await client.send(task, "-> later")
+    gate.open()
+    code, output = await sending
+    assert (code, json.loads(output)["answer"] if flags else output.strip()) == (0, "mine")

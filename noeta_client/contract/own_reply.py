@@ -5,7 +5,7 @@ from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_client.contract.reasons import failure_reason
-from noeta_server.kernel.task.waits import turn_result
+from noeta_client.contract.waits import declined_tools, last_turn
 
 
 class Reply:
@@ -13,6 +13,10 @@ class Reply:
         self._task_id, self._inbox_seq = "", 0
         # The seq of the first model call for this message. Text from before it is another caller's.
         self._text_from = math.inf
+
+    def is_ahead(self, seq: int) -> bool:
+        """Whether the event with this seq comes before the message's own turn."""
+        return bool(self._inbox_seq) and seq < self._text_from
 
     def pick(self, update: dict[str, Any]) -> dict[str, Any] | None:
         """What the message's sender is told of this update, if anything. An outcome ends the stream."""
@@ -36,10 +40,11 @@ class Reply:
             if event.model_called.reply_to == self._inbox_seq:
                 self._text_from = min(self._text_from, recorded.seq)
             elif event.waiting.reply_to == self._inbox_seq:
-                status, (answer, error) = pb.TASK_STATUS_WAITING, turn_result(event.waiting)
+                status, (answer, error) = pb.TASK_STATUS_WAITING, last_turn(event.waiting)
                 outcome = pb.Outcome(
-                    task_id=self._task_id, status=status, answer=answer, last_seq=recorded.seq
+                    task_id=self._task_id, status=status, answer=answer or "", last_seq=recorded.seq
                 )
+                outcome.declined.extend(declined_tools(event.waiting))
                 if error:
                     outcome.error, outcome.reason = error, failure_reason(status, error)
                 return {"outcome": outcome}
@@ -54,4 +59,5 @@ def _without_result(outcome: pb.Outcome) -> pb.Outcome:
     copy = pb.Outcome()
     copy.CopyFrom(outcome)
     copy.answer = copy.error = copy.reason = ""
+    copy.ClearField("declined")
     return copy
