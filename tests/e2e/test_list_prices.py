@@ -63,5 +63,6 @@ async def test_recorded_costs_outlive_the_data_that_they_came_from(client, host,
     monkeypatch.setattr("genai_prices.types.ModelInfo.get_prices", None)
     assert not [problem async for step in client.verify() for problem in step.problems]
     exported = b"".join([chunk async for chunk in client.export(task)])
-    await client.import_file(io.BytesIO(exported), task_id="copy")
-    assert [(await client.usage(each)).usd for each in (task, "copy")] == pytest.approx([SONNET] * 2)
+    await client.delete(task)
+    await client.import_file(io.BytesIO(exported))
+    assert (await client.usage(task)).usd == pytest.approx(SONNET)
