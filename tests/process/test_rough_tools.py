@@ -65,7 +65,7 @@ def test_a_task_that_kills_its_runner_twice_then_dies_where_it_harms_no_other(cl
     journal.wait_for("pay", len(payments))
     journal.wait_for("look", 3 * len(neighbours))
     journal.hold("look", "pay")
-    assert "outcome is unknown" in result_of(client, killer)
+    assert "did not finish: its runner stopped" in result_of(client, killer)
     journal.release()
 
     assert [result_of(client, task) for task in payments] == ["paid"] * len(payments)
