@@ -6,6 +6,7 @@ import jsonschema_rs
 from jsonschema_rs import ValidationError, ValidationErrorKind
 
 from noeta_server.schemas.patterns import Pattern, time_limit
+from noeta_server.schemas.references import check_expansion, is_costly_to_explain
 
 # A schema that names no known draft is read as the newest draft in which it is valid.
 _DRAFTS = (
@@ -33,13 +34,14 @@ class Checker:
     def __init__(self, schema: Any) -> None:
         if not isinstance(schema, dict | bool):
             raise ValueError("it must be an object")
+        check_expansion(schema)
         drafts: tuple[Any, ...] = _DRAFTS
         if isinstance(schema, dict) and isinstance(named := schema.get("$schema"), str):
             if any(f"//json-schema.org/{draft}" in named for draft in _KNOWN):
                 drafts = (jsonschema_rs.validator_for,)
             else:
                 del schema["$schema"]
-        faults = []
+        self._schema, faults = schema, []
         for draft in drafts:
             try:
                 self._compiled = draft(schema, **_OPTIONS)
@@ -55,7 +57,10 @@ class Checker:
         problem = None
         with time_limit() as limit:
             try:
-                self._compiled.validate(value)
+                if not self._compiled.is_valid(value):
+                    problem = "$: it does not match the schema"
+                    if not is_costly_to_explain(self._schema, value):
+                        self._compiled.validate(value)
             except ValidationError as error:
                 problem = _described(error)
             except ValueError as error:

@@ -5,6 +5,7 @@ import pytest
 from noeta_server.schemas import problem_with, validator
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}
 POSITIVE = {"minimum": 0, "exclusiveMinimum": True}
 
 
@@ -77,6 +78,7 @@ def test_catastrophic_matches_share_one_limit_and_never_pass():
         ({"pattern": "((a{999}){999}){999}"}, "too many repeats"),
         ({"properties": {"a": {"type": "text"}}}, r"\$.properties.a.type"),
         ({"$ref": "#/$defs/absent"}, "absent"),
+        ({"items": {"$ref": "#/$defs/0"}, "$defs": DOUBLING | {"40": {}}}, "over 100,000 subschemas"),
         ("{}", "must be an object"),
     ],
 )
@@ -90,3 +92,15 @@ def test_a_reference_never_reads_a_file(tmp_path):
     (path := tmp_path / "other.json").write_text("{}")
     with pytest.raises(ValueError, match="Retrieval is disabled"):
         validator(json.dumps({"$ref": path.as_uri()}))
+
+
+def test_a_deep_mismatch_in_a_recursive_union_is_refused_without_trying_every_path():
+    steps = [{"type": "object", "properties": {"op": {"const": op}, "arg": {"$ref": "#"}}} for op in "abc"]
+    schema, good, bad = {"anyOf": [{"type": "integer"}, *steps]}, 1, "x"
+    for _ in range(8):
+        good, bad = {"op": "c", "arg": good}, {"op": "c", "arg": bad}
+    assert problem(schema, good) is None
+    assert problem(schema, bad) == "$: it does not match the schema"
+    assert problem({"items": {"$ref": "#/$defs/n"}, "$defs": {"n": schema}}, [1] * 5000 + ["x"]).startswith(
+        "$[5000]"
+    )

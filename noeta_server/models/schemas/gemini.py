@@ -3,7 +3,8 @@
 from typing import Any
 
 from noeta_server.models.encoding import Json
-from noeta_server.models.schemas.nodes import any_of, target_of, tell, types_of
+from noeta_server.models.schemas.nodes import any_of, tell, types_of
+from noeta_server.schemas.references import target_of
 
 _KEPT = {
     "string": ("minLength", "maxLength", "pattern"),

@@ -14,7 +14,8 @@ from noeta_client.contract.text import from_json, to_json
 from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.models.encoding import Json, wire_name
 from noeta_server.models.schemas.gemini import for_gemini, is_gemini
-from noeta_server.models.schemas.nodes import any_of, target_of, tell, types_of
+from noeta_server.models.schemas.nodes import any_of, tell, types_of
+from noeta_server.schemas.references import target_of
 
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _REFUSED_AT_THE_TOP = (*_COMBINATORS, "enum", "const", "not")
