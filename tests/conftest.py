@@ -33,7 +33,7 @@ def pytest_collection_finish():
 def home(tmp_path_factory, monkeypatch):
     """An empty NOETA_HOME, outside `tmp_path`, with none of the developer's settings or keys."""
     for name in list(os.environ):
-        if name.startswith(("NOETA_", "ANTHROPIC_", "OPENAI_", "OTEL_")):
+        if name.startswith(("NOETA_", "ANTHROPIC_", "OPENAI_", "AZURE_", "OTEL_")):
             monkeypatch.delenv(name)
     path = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("NOETA_HOME", str(path))

@@ -94,7 +94,9 @@ class TaskConfig(_message.Message):
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     model: _builtins.str
-    """"anthropic:ID", "openai:ID" or "openai-chat:ID". It never names a host."""
+    """PROVIDER:ID, where PROVIDER is anthropic, openai, openai-chat, bedrock, vertex or azure.
+    It never names a host.
+    """
     cwd: _builtins.str
     """Where file tools start; it must lie inside the runner's workspace."""
     effort: _builtins.str

@@ -6,7 +6,7 @@ This runs for every piece of every reply, so it works on bytes and makes no obje
 import codecs
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -40,6 +40,16 @@ def event_value(data: bytes, *, is_error: bool = False, may_be_cut: bool = False
     if is_error or (isinstance(value, dict) and value.get("error")):
         raise provider_error(value)
     return value
+
+
+class Events(Protocol):
+    """What a route's stream is read with."""
+
+    done: bool
+
+    def feed(self, chunk: bytes) -> Iterator[Any]: ...
+
+    def close(self) -> Iterator[Any]: ...
 
 
 class ServerSentEvents:

@@ -54,11 +54,9 @@ def unusable_stop(reason: str, *, passing: bool) -> ModelError:
     )
 
 
-def for_the_log(error: ModelError, model: str, key: str) -> ModelError:
-    """One short line that names the model. Some servers quote the key that they refuse."""
-    # A placeholder such as "x", which local servers are given, is no secret and occurs in plain words.
-    text = str(error).replace(key, "[key]") if len(key) >= 8 else str(error)
-    line = clip(clean(" ".join(text.split())), _MESSAGE_CHARS)
+def for_the_log(error: ModelError, model: str) -> ModelError:
+    """One short line that names the model."""
+    line = clip(clean(" ".join(str(error).split())), _MESSAGE_CHARS)
     return type(error)(f"{model}: {line}", error.fault, retry_after=error.retry_after)
 
 

@@ -1,29 +1,25 @@
-"""What the adapters share: the key, the SDK's client, and one streamed request."""
+"""What the adapters share: their options, and one streamed request."""
 
 import asyncio
-import importlib
-import os
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, suppress
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypedDict, Unpack
-
-import msgspec
+from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import to_exact_json
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.decoding import Decoder
 from noeta_server.models.encoding import Json
-from noeta_server.models.event_stream import ServerSentEvents
-from noeta_server.models.faults import for_the_log, provider_error
+from noeta_server.models.faults import for_the_log
 from noeta_server.models.listings import Listing, find_listing, load_listings
+from noeta_server.models.routes import Sdk, choose_route
+from noeta_server.models.routes.credentials import KeyFunction
 from noeta_server.models.schemas.arguments import restore_keys, with_wire_keys
 from noeta_server.sdk.model import Model, ModelError, ReplyStream
 
 _STALL_TIMEOUT_S = 300.0
-_CONNECT_TIMEOUT_S = 5.0
 _DRAIN_TIMEOUT_S = 1.0
 
 
@@ -33,29 +29,17 @@ class Options(TypedDict, total=False):
     max_tokens: int
     context_window: int | None
     base_url: str
-    api_key: str
+    # A function, plain or async, is called for every try.
+    api_key: str | KeyFunction
+    # Reach the model through a cloud, set up by that cloud's usual variables.
+    cloud: Literal["bedrock", "vertex", "azure"] | None
+    # An async client of the vendor's SDK, in place of the three options above.
+    client: Any
+    extra_headers: Mapping[str, str]
     # Seconds with no content, after which a try has failed.
     stall_timeout: float
     # Top-level fields added to every request, such as {"temperature": 0}.
     extra_body: Mapping[str, object]
-
-
-class Sdk(NamedTuple):
-    module: str
-    client: str
-    key_variables: tuple[str, ...]
-    url_variable: str
-    default_url: str
-
-
-ANTHROPIC = Sdk(
-    "anthropic",
-    "AsyncAnthropic",
-    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    "ANTHROPIC_BASE_URL",
-    "https://api.anthropic.com",
-)
-OPENAI = Sdk("openai", "AsyncOpenAI", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "https://api.openai.com/v1")
 
 
 class RemoteModel(Model):
@@ -78,13 +62,23 @@ class RemoteModel(Model):
             raise ValueError(f"stall_timeout must be a positive number of seconds, not {self._stall_s!r}")
         # A NaN in it would go out as null.
         to_exact_json({"extra_body": dict(options.get("extra_body", {}))})
-        self.id, self.name = id, f"{self.provider}:{id}"
+        client, api_key = options.get("client"), options.get("api_key") or ""
+        self.route = choose_route(self.sdk, options.get("cloud"), client)(
+            self.sdk,
+            client=client,
+            base_url=options.get("base_url") or "",
+            api_key=api_key,
+            headers=options.get("extra_headers") or {},
+            custom_url_needs_key=self.custom_url_needs_key,
+        )
+        self.id, self.name = id, f"{self.route.cloud or self.provider}:{id}"
         if "context_window" in options:
             self.context_window = options["context_window"]
         self.max_tokens = options.get("max_tokens")
-        self.awaits_users_code = type(self).complete is not RemoteModel.complete
+        self.awaits_users_code = (
+            type(self).complete is not RemoteModel.complete or client is not None or callable(api_key)
+        )
         self._options = options
-        self._opened: tuple[object, asyncio.Future[tuple[Any, Any]]] | None = None
 
     @abstractmethod
     def default_window(self) -> int:
@@ -104,12 +98,11 @@ class RemoteModel(Model):
         await load_listings()
 
     def _listing(self, id: str) -> Listing | None:
-        url = (self._options.get("base_url") or os.environ.get(self.sdk.url_variable, "")).strip()
-        return find_listing(self.provider, id, url or self.sdk.default_url)
+        return find_listing(self.route.cloud or self.provider, id, self.route.address())
 
     def _add_cost(self, response: pb.ModelResponse) -> None:
         # An Azure deployment may have any name, so the model that its reply names comes first.
-        ids = (response.model, self.id) if self.provider == "azure" else (self.id, response.model)
+        ids = (response.model, self.id) if self.route.cloud == "azure" else (self.id, response.model)
         if listing := next((each for each in map(self._listing, ids) if each and each.has_price), None):
             listing.add_cost(response)
 
@@ -132,26 +125,25 @@ class RemoteModel(Model):
         return await self.send(self.encode(request), self.decoder(request, stream))
 
     async def send(self, encoded: Json, decoder: Decoder) -> pb.ModelResponse:
-        key = self._key()
-        body = msgspec.json.encode({**encoded, **self._options.get("extra_body", {})})
+        body = {**encoded, **self._options.get("extra_body", {})}
         try:
-            await self._read_stream(body, key, decoder)
+            await self._read_stream(body, decoder)
             return decoder.reply()
         except ModelError as error:
-            raise for_the_log(error, self.name, key) from None
+            raise for_the_log(error, self.name) from None
 
-    async def _read_stream(self, body: bytes, key: str, decoder: Decoder) -> None:
-        module, client = await self._client(key)
+    async def _read_stream(self, body: Json, decoder: Decoder) -> None:
+        call = await self.route.prepare(self.path, body)
         loop, limit = asyncio.get_running_loop(), self._stall_s
         # Moving the deadline for every event would be costly, so it is set a little late and moved seldom.
         slack, moved_at = limit / 100, loop.time()
         try:
             async with (
                 asyncio.timeout(limit + slack) as deadline,
-                self._response(module, client, body, key) as response,
+                self.route.send(call) as response,
                 aclosing(response.aiter_bytes()) as chunks,
             ):
-                events = ServerSentEvents(response.headers.get("content-type", ""))
+                events = self.route.events(response.headers.get("content-type", ""))
                 async for chunk in chunks:
                     for event in events.feed(chunk):
                         if decoder.take(event) and loop.time() > moved_at + slack and not deadline.expired():
@@ -168,51 +160,6 @@ class RemoteModel(Model):
         if events.done:
             decoder.done()
 
-    def _key(self) -> str:
-        given = (self._options.get("api_key", ""), *(os.environ.get(v, "") for v in self.sdk.key_variables))
-        return next(filter(None, map(str.strip, given)), "")
-
-    def _checked_url(self, key: str) -> str:
-        sdk = self.sdk
-        url = (self._options.get("base_url") or os.environ.get(sdk.url_variable, "")).strip()
-        if url and not url.lower().startswith(("http://", "https://")):
-            raise ModelError(f"the base URL ({sdk.url_variable}) must start with http:// or https://")
-        if not key and (self.custom_url_needs_key or not url):
-            raise ModelError(f"no API key: set {sdk.key_variables[0]} where the runner runs")
-        if not (key.isascii() and key.isprintable()):
-            raise ModelError(f"the API key ({sdk.key_variables[0]}) has characters that no key has")
-        return url or sdk.default_url
-
-    async def _client(self, key: str) -> tuple[Any, Any]:
-        """The SDK's module and client. Connections belong to one event loop, so a new loop gets its own."""
-        url, loop = self._checked_url(key), asyncio.get_running_loop()
-        if self._opened is None or self._opened[0] != (loop, key, url):
-            self._opened = (loop, key, url), loop.run_in_executor(None, _open, self.sdk, key, url)
-        # Shielded because every task that uses this model waits for the same client.
-        return await asyncio.shield(self._opened[1])
-
-    @asynccontextmanager
-    async def _response(self, module: Any, client: Any, body: bytes, key: str) -> AsyncIterator[Any]:
-        import httpx2
-
-        options = {} if key else {"headers": {"Authorization": module.omit}}
-        try:
-            # `post` takes ready bytes and gives the raw response. The typed methods would walk the whole
-            # conversation on every call, and build a model for every event.
-            response = await client.post(
-                self.path, cast_to=httpx2.Response, content=body, options=options, stream=True
-            )
-            async with aclosing(response):
-                yield response
-        except ModelError:
-            raise
-        except module.APIStatusError as error:
-            raise provider_error(error.body, error.status_code, error.response.headers) from None
-        except Exception as error:
-            cause = error.__cause__ or error
-            detail = f"{type(cause).__name__}: {cause}".rstrip(": ")
-            raise ModelError(f"no reply from {client.base_url.host} ({detail})", "transient") from None
-
 
 async def _drain(chunks: AsyncIterator[bytes]) -> None:
     """A connection is used again only if its body was read to the end. The reply is whole either way."""
@@ -220,15 +167,3 @@ async def _drain(chunks: AsyncIterator[bytes]) -> None:
         async with asyncio.timeout(_DRAIN_TIMEOUT_S):
             async for _ in chunks:
                 pass
-
-
-def _open(sdk: Sdk, key: str, url: str) -> tuple[Any, Any]:
-    """Slow, so it runs in a thread: the import is large, and the client reads the certificate store."""
-    module = importlib.import_module(sdk.module)
-    # The SDK's own limit on reads would cut a longer stall_timeout short.
-    timeout = module.Timeout(None, connect=_CONNECT_TIMEOUT_S)
-    # The client insists on a key. Without one, each request leaves the header out.
-    client = getattr(module, sdk.client)(
-        api_key=key or "unused", base_url=url, max_retries=0, timeout=timeout
-    )
-    return module, client

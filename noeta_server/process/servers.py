@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from noeta_client.connection import Target
+from noeta_server.process.capacity import make_room_for
 from noeta_server.process.children import Child, Started
 from noeta_server.process.console_links import console_address, console_link
 from noeta_server.process.lifecycle import Lifecycle, log
@@ -102,6 +103,7 @@ async def _run_runner(
 ) -> None:
     from noeta_server.process.runner import Runner
 
+    make_room_for(settings.concurrency)
     names = [agent.name for agent in agents]
     async with AsyncExitStack() as stack:
         stack.enter_context(traced_as_configured())

@@ -30,7 +30,7 @@ class Agent(Generic[Output]):
     """A model, a prompt and tools, under the name that clients create tasks for."""
 
     name: str
-    # "anthropic:ID", "openai:ID", "openai-chat:ID" or a Model. A task's config may name another.
+    # A name such as "anthropic:ID" or "bedrock:ID", or a Model. A task's config may name another.
     # With a list, a call that fails for a passing cause falls back on the next.
     model: str | Model | Sequence[str | Model]
     _: KW_ONLY

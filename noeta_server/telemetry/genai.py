@@ -20,7 +20,12 @@ from noeta_server.kernel.task.errors import Failed
 from noeta_server.kernel.task.state import TaskState
 
 _T = TypeVar("_T")
-_PROVIDERS = {"openai-chat": "openai"}
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+    "azure": "azure.ai.openai",
+}
 
 
 class Spans:

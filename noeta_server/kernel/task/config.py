@@ -4,7 +4,7 @@ from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json, to_json
 
 DEFAULT_MAX_TURNS = 200
-_PROVIDERS = ("anthropic", "openai", "openai-chat")
+_PROVIDERS = ("anthropic", "openai", "openai-chat", "bedrock", "vertex", "azure")
 _CHANGEABLE: dict[str, tuple[type, str]] = {
     "model": (str, "a string"),
     "effort": (str, "a string"),

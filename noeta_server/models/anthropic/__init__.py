@@ -6,7 +6,8 @@ from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.anthropic.reply import MessagesDecoder
 from noeta_server.models.anthropic.request import encode_request
 from noeta_server.models.encoding import Json
-from noeta_server.models.remote import ANTHROPIC, Options, RemoteModel
+from noeta_server.models.remote import Options, RemoteModel
+from noeta_server.models.routes import ANTHROPIC
 from noeta_server.sdk.model import ReplyStream
 
 _MAX_TOKENS = 32_000
@@ -14,7 +15,10 @@ _MIN_BUDGET = 1024
 
 
 class AnthropicModel(RemoteModel):
-    """`thinking` is a mode or a budget in tokens; None leaves it to the model."""
+    """`thinking` is a mode or a budget in tokens; None leaves it to the model.
+
+    A signature is valid on every cloud, so thinking belongs to one family on all routes.
+    """
 
     provider, sdk, path = "anthropic", ANTHROPIC, "/v1/messages"
 

@@ -11,7 +11,8 @@ from noeta_server.models.chat.reply import ChatDecoder
 from noeta_server.models.chat.request import encode_request
 from noeta_server.models.encoding import Json
 from noeta_server.models.faults import BadRequest
-from noeta_server.models.remote import OPENAI, RemoteModel
+from noeta_server.models.remote import RemoteModel
+from noeta_server.models.routes import OPENAI
 from noeta_server.sdk.model import ReplyStream
 
 # OpenAI's reasoning models refuse max_tokens.
@@ -73,9 +74,8 @@ class OpenAIChatModel(RemoteModel):
         return response
 
     async def _fit_ollama(self, request: ModelRequest, response: pb.ModelResponse) -> None:
-        module, client = await self._client(key := self._key())
-        headers = {} if key else {"Authorization": module.omit}
-        if window := await ollama.loaded_window(client, headers, self.id):
+        call = await self.route.prepare("", {})
+        if window := await ollama.loaded_window(call.client, call.headers, self.id):
             self.context_window = min(window, self._options.get("context_window") or window)
         if not response.usage.estimated:
             ollama.check_nothing_was_cut(self.name, request, response.usage, window)

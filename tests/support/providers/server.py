@@ -128,6 +128,9 @@ class _Handler(BaseHTTPRequestHandler):
         size = int(headers["content-length"])
         if len(data := self.rfile.read(size)) < size:
             return  # The call was cancelled while it was being sent.
+        self.receive(headers, data)
+
+    def receive(self, headers, data):
         received = Received(self.path, headers, data.decode())
         api, answer = _PATHS[self.path], self.server.provider.answer(received)
         try:
