@@ -5,12 +5,14 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from noeta_server.plugins.builtin import plugins_of
+from noeta_server.programs.agent.changing import ChangingAgent
 from noeta_server.programs.agent.definition import LoadedAgent, check_unique
 from noeta_server.programs.agent.program import AgentProgram
 from noeta_server.programs.deps import Deps
 from noeta_server.programs.workflow.program import WorkflowProgram
 from noeta_server.runner.program import Program
 from noeta_server.sdk.agent import Agent, descriptions
+from noeta_server.sdk.plugin import ChangingPlugin
 from noeta_server.sdk.workflow import Workflow
 
 
@@ -39,8 +41,13 @@ async def load_exactly(hosted: Sequence[Agent | Workflow], stack: AsyncExitStack
     for each in hosted:
         deps = await sources.open(each.deps, each.name)
         programs[each.name] = (
-            AgentProgram(LoadedAgent(each, plugins_of(each, subagents), deps))
-            if isinstance(each, Agent)
-            else WorkflowProgram(each, deps)
+            _agent_program(each, subagents, deps) if isinstance(each, Agent) else WorkflowProgram(each, deps)
         )
     return programs
+
+
+def _agent_program(agent: Agent, subagents: set[str], deps: object) -> AgentProgram:
+    if any(isinstance(plugin, ChangingPlugin) for plugin in agent.plugins):
+        changing = ChangingAgent(agent, subagents, deps)
+        return AgentProgram(changing.current(), changing)
+    return AgentProgram(LoadedAgent(agent, plugins_of(agent, subagents), deps))

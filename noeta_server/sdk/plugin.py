@@ -128,3 +128,16 @@ class Plugin:
     def on_answer(self, view: TaskView, answer: str) -> Hook[None]:
         """Before a turn closes with this answer. A failure fails the turn."""
         return None
+
+
+class ChangingPlugin(Plugin):
+    """A plugin whose tools belong to another program, and may change while a runner is up.
+
+    It assigns `tools` and the attributes below whenever it learns of a change. Tasks record each change, but
+    it makes no new version of the agent, since runners learn of it at different times.
+    """
+
+    # Added to the system prompt.
+    instructions: str = ""
+    # Why its tools are not known yet. The agent's tasks wait until this is empty.
+    unavailable: str = ""

@@ -1,129 +1,121 @@
-"""A session with an MCP server, opened again when it is found dead."""
+"""The way to one MCP server: a shared session that is replaced when it fails, and sessions for one call."""
 
 import asyncio
-from collections.abc import Callable
+import contextvars
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-from mcp import Client, types
-from mcp.shared.exceptions import MCPError
+from mcp import types
 
-from noeta_client.contract.text import clip
+from noeta_server.plugins.mcp.failures import Failure, Lost, NotSent, Refused, SessionGone
+from noeta_server.plugins.mcp.lenience import MALFORMED
+from noeta_server.plugins.mcp.session import Session
 from noeta_server.plugins.mcp.transports import Transport
-from noeta_server.telemetry.logs import discreet_logger
 
-_log = discreet_logger(__name__)
-
-# A command such as npx may download the server first.
-_START_SECONDS = 60
 _PROBE_SECONDS = 10
-_CLOSE_SECONDS = 10
-# Refusals that come before a tool runs. After any other error, it may have.
-_REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_LIST_SECONDS = 60
 
 
-class Unreachable(Exception):
-    """There is no session, so nothing was sent."""
+@dataclass
+class Listing:
+    """What a server says of itself."""
 
-
-class Lost(Exception):
-    """A call was sent, and no result came back."""
+    instructions: str
+    tools: list[types.Tool] = field(default_factory=list)
+    # The names of tools whose descriptions break the protocol.
+    malformed: list[str] = field(default_factory=list)
 
 
 class Connection:
-    def __init__(self, transport: Callable[[], Transport]) -> None:
-        self._transport = transport
-        self._lock = asyncio.Lock()
-        self._client: Client | None = None
-        self._holder: asyncio.Task[None] | None = None
-        self._release = asyncio.Event()
-        self._in_flight = 0
+    """`transport` is given the headers of one task, if there are any."""
 
-    async def open(self) -> list[types.Tool]:
-        """Start a new session, and return the server's tools."""
-        await self.aclose()
-        self._release = asyncio.Event()
-        listed: asyncio.Future[list[types.Tool] | str] = asyncio.Future()
-        self._holder = asyncio.create_task(self._hold(listed, self._release))
-        outcome = await asyncio.shield(listed)
-        if isinstance(outcome, str):
-            raise Unreachable(f"cannot connect: {outcome}")
-        return outcome
+    def __init__(self, transport: Callable[[Mapping[str, str]], Transport], *, is_process: bool) -> None:
+        self._transport, self._is_process = transport, is_process
+        self._shared: Session | None = None
+        self._sessions: set[Session] = set()
+        self._probing = asyncio.Lock()
+        # Set when the tools may differ from those that were last listed.
+        self.stale = asyncio.Event()
 
     async def aclose(self) -> None:
-        if self._holder is None:
-            return
-        self._release.set()
-        if self._client is not None:
-            await asyncio.wait([self._holder], timeout=_CLOSE_SECONDS)
-        if not self._holder.cancelling():
-            self._holder.cancel()
-        await asyncio.wait([self._holder])
+        await asyncio.gather(*(session.aclose() for session in self._sessions))
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """Send a call at most once."""
-        client = await self._live_client()
-        self._in_flight += 1
+    async def describe(self) -> Listing:
+        """Raises Failure."""
         try:
-            return await client.call_tool(name, arguments)
-        except Exception as error:
-            if isinstance(error, MCPError) and error.code in _REFUSALS:
-                return types.CallToolResult(content=[types.TextContent(text=error.message)], is_error=True)
-            raise Lost(_cause(error)) from error
-        finally:
-            self._in_flight -= 1
+            return await self._list(await self._shared_session())
+        except SessionGone:
+            return await self._list(await self._shared_session())
 
-    async def _live_client(self) -> Client:
-        async with self._lock:
-            # A server at work may be too busy for a probe, and replacing it would lose that work.
-            if self._client is None or not (self._in_flight or await _answers(self._client)):
-                await self.open()
-            if self._client is None:
-                raise Unreachable("it closed the connection")
-            return self._client
-
-    async def _hold(self, listed: asyncio.Future[list[types.Tool] | str], release: asyncio.Event) -> None:
-        """The SDK's contexts must be left by the task that entered them, and cancel it when they fail."""
-        cause = "it was stopped"
+    async def call(
+        self, name: str, arguments: dict[str, Any], headers: Mapping[str, str] | None
+    ) -> types.CallToolResult:
+        """Have the server run a call at most once. Raises Failure."""
+        if headers is not None:
+            # A server may tie a session or a cookie to whoever opened it, so these are never shared.
+            session = self._track(Session(self._transport(headers), contextvars.copy_context()))
+            try:
+                return await self._call(session, name, arguments)
+            finally:
+                session.retire()
         try:
-            async with (
-                asyncio.timeout(_START_SECONDS) as limit,
-                Client(self._transport(), cache=None, validate_tool_results=False) as client,
-            ):
-                tools = await _list_tools(client)
-                limit.reschedule(None)
-                self._client = client
-                listed.set_result(tools)
-                await release.wait()
-        except Exception as error:
-            _log.debug("an MCP session failed", exc_info=True)
-            cause = f"no answer in {_START_SECONDS} s" if isinstance(error, TimeoutError) else _cause(error)
-        finally:
-            self._client = None
-            if not listed.done():
-                listed.set_result(cause)
+            return await self._call(await self._shared_session(), name, arguments)
+        except SessionGone:
+            return await self._call(await self._shared_session(), name, arguments)
+
+    async def _call(self, session: Session, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        try:
+            async with session.client() as client:
+                return await client.call_tool(name, arguments)
+        except Failure:
+            # The server may have restarted, or withdrawn the tool.
+            self.stale.set()
+            raise
+
+    async def _list(self, session: Session) -> Listing:
+        try:
+            async with session.client() as client, asyncio.timeout(_LIST_SECONDS):
+                listing, cursor = Listing(client.instructions or ""), None
+                while True:
+                    page = await client.list_tools(cursor=cursor)
+                    listing.tools += page.tools
+                    listing.malformed += (page.meta or {}).get(MALFORMED, [])
+                    if not (cursor := page.next_cursor):
+                        return listing
+        except Lost:
+            # The server may have been replaced by one that speaks another version of the protocol.
+            if not (session.users or self._is_process):
+                session.retire()
+            raise
+
+    async def _shared_session(self) -> Session:
+        if self._is_process:
+            async with self._probing:
+                # A server at work may be too busy for a probe, and replacing it would lose that work.
+                last = self._shared
+                if last and last.was_opened and not (last.retired or last.users or await _answers(last)):
+                    last.retire()
+        if self._shared is None or self._shared.retired:
+            if self._shared is not None and self._shared.was_opened:
+                self.stale.set()
+            # It outlives the task that happened to need it first, so it takes nothing from that task.
+            self._shared = self._track(Session(self._transport({}), contextvars.Context(), self.stale.set))
+        return self._shared
+
+    def _track(self, session: Session) -> Session:
+        self._sessions.add(session)
+        session.holder.add_done_callback(lambda _: self._sessions.discard(session))
+        return session
 
 
-async def _answers(client: Client) -> bool:
-    """Afterwards, a call to a server that had already gone looks like one that it died running."""
-    try:
-        async with asyncio.timeout(_PROBE_SECONDS):
-            # Not every version of the protocol has ping.
-            await client.list_tools()
-    except Exception:
-        return False
-    return True
-
-
-async def _list_tools(client: Client) -> list[types.Tool]:
-    page = await client.list_tools()
-    tools = list(page.tools)
-    while page.next_cursor:
-        page = await client.list_tools(cursor=page.next_cursor)
-        tools += page.tools
-    return tools
-
-
-def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return clip(str(error) or type(error).__name__, 500)
+async def _answers(session: Session) -> bool:
+    """Afterwards, a call to a process that had already gone looks like one that it died running."""
+    with suppress(Lost, NotSent):
+        with suppress(Refused):
+            async with session.client() as client, asyncio.timeout(_PROBE_SECONDS):
+                # Not every version of the protocol has ping.
+                await client.list_tools()
+        return True
+    return False

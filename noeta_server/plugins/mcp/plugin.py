@@ -1,18 +1,25 @@
 """What a user says about an MCP server. The SDK is slow to import, so it waits for `connect`."""
 
+import asyncio
 import os
 import re
+import shutil
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 
-from noeta_server.sdk.plugin import Plugin
+from noeta_server.background import cancel_and_wait
+from noeta_server.plugins.mcp.choices import Choices
+from noeta_server.plugins.mcp.headers import TaskHeaders, checked_headers
+from noeta_server.sdk.plugin import ChangingPlugin
 from noeta_server.startup import StartupError
 
 # No double underscore, which separates it from a tool's name.
 _NAME = re.compile(r"(?=.{1,32}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
+# How long a slow server may hold up the start of a runner, and so its other agents.
+_START_SECONDS = 20
 
 
-class McpServer(Plugin):
+class McpServer(ChangingPlugin):
     """Offers each tool of an MCP server as `name__tool`. Options name tools as the server does.
 
     Args:
@@ -20,6 +27,9 @@ class McpServer(Plugin):
         url: The address of a streamable HTTP server.
         env: Variables for `command`, which otherwise gets only the likes of PATH and HOME.
         headers: Sent with each request to `url`.
+        task_headers: A function from a call's ToolContext to more headers, for that call alone.
+        tools: The only tools to offer. By default, all of them.
+        exclude: Tools not to offer.
         approval: Whether a person must allow each call, or the tools for which they must.
         read_only: Tools that change nothing, so calls may run together and be sent again.
         retry_safe: Tools whose calls may be sent again when the answer is lost.
@@ -35,86 +45,99 @@ class McpServer(Plugin):
         url: str = "",
         env: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
+        task_headers: TaskHeaders | None = None,
+        tools: Collection[str] | None = None,
+        exclude: Collection[str] = (),
         approval: bool | Collection[str] = True,
         read_only: Collection[str] = (),
         retry_safe: Collection[str] = (),
         deferred: bool = False,
         timeout: float | None = 300,
     ) -> None:
-        lists = (command, read_only, retry_safe, () if isinstance(approval, bool) else approval)
+        allowed = () if tools is None else tools
+        lists = (
+            command,
+            allowed,
+            exclude,
+            read_only,
+            retry_safe,
+            () if isinstance(approval, bool) else approval,
+        )
         for wrong, advice in (
             (not _NAME.fullmatch(name), "name it with up to 32 ASCII letters, digits and single _ or -"),
             (bool(command) == bool(url), "give either command or url"),
             (
                 any(isinstance(each, str) or not isinstance(each, Collection) for each in lists),
-                "command, read_only and retry_safe take a list, and approval a list or a bool",
+                "command, tools, exclude, read_only and retry_safe take a list; approval, a list or a bool",
             ),
             (url and not url.lower().startswith(("http://", "https://")), "url must be http:// or https://"),
-            ((env and url) or (headers and command), "env goes with command, and headers with url"),
             (
-                not all(isinstance(value, str) for value in {**(env or {}), **(headers or {})}.values()),
-                "the values of env and headers must be strings",
+                (env and url) or ((headers or task_headers) and command),
+                "env goes with command, and headers and task_headers with url",
             ),
             (
-                not all(
-                    value.isascii() and value.isprintable() for value in map(str, (headers or {}).values())
-                ),
-                "a header's value must be one line of ASCII",
+                not all(isinstance(value, str) for value in (env or {}).values()),
+                "env takes strings",
             ),
+            (not (task_headers is None or callable(task_headers)), "task_headers must be a function"),
             (timeout is not None and not timeout > 0, "timeout must be above 0 seconds"),
+            (not isinstance(deferred, bool), "deferred must be True or False"),
         ):
             if wrong:
                 raise ValueError(f"MCP server {name!r}: {advice}")
+        try:
+            self._headers = checked_headers(headers or {})
+        except ValueError as error:
+            raise ValueError(f"MCP server {name!r}: {error}") from None
         self.name = name
         self._command, self._url = [os.fspath(word) for word in command], url
-        self._env = dict(env or {})
-        self._headers = {key: value.strip() for key, value in (headers or {}).items()}
-        self._approval = approval if isinstance(approval, bool) else sorted(approval)
-        self._read_only, self._retry_safe = sorted(read_only), sorted(retry_safe)
-        self._deferred, self._timeout = deferred, timeout
+        self._env, self._task_headers = dict(env or {}), task_headers
+        self._choices = choices = Choices(
+            tools=None if tools is None else sorted(tools),
+            exclude=sorted(exclude),
+            approval=approval if isinstance(approval, bool) else sorted(approval),
+            read_only=sorted(read_only),
+            retry_safe=sorted(retry_safe),
+            deferred=deferred,
+            timeout=timeout,
+        )
         # Even a command or a URL may hold a secret.
         self.arguments = {
-            "approval": self._approval,
-            "read_only": self._read_only,
-            "retry_safe": self._retry_safe,
+            "approval": choices.approval,
+            "read_only": choices.read_only,
+            "retry_safe": choices.retry_safe,
+            **({} if tools is None else {"tools": choices.tools}),
+            **({"exclude": choices.exclude} if exclude else {}),
         }
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[None]:
+        import httpx2
+
         from noeta_server.plugins.mcp import transports
-        from noeta_server.plugins.mcp.connection import Connection, Unreachable
-        from noeta_server.plugins.mcp.tools import McpTool
+        from noeta_server.plugins.mcp.catalog import Catalog
+        from noeta_server.plugins.mcp.connection import Connection
 
-        def transport() -> transports.Transport:
-            if self._url:
-                return transports.http(self._url, self._headers)
-            return transports.stdio(self._command, self._env)
+        if self._command and not shutil.which(self._command[0], path=self._env.get("PATH")):
+            raise StartupError(f"MCP server {self.name!r}: there is no program {self._command[0]!r}")
+        # Loading certificates is slow, so all sessions share one context.
+        tls = httpx2.create_ssl_context() if self._url else None
 
-        async with aclosing(Connection(transport)) as connection:
+        def transport(task_headers: Mapping[str, str]) -> transports.Transport:
+            if tls is None:
+                return transports.stdio(self._command, self._env)
+            return transports.http(self._url, {**self._headers, **task_headers}, tls)
+
+        self.tools, self.instructions = (), ""
+        self.unavailable = f"MCP server {self.name!r} has not answered yet"
+        async with aclosing(Connection(transport, is_process=not self._url)) as connection:
+            catalog = Catalog(self, connection, self._choices, self._task_headers)
+            following = asyncio.create_task(catalog.follow())
             try:
-                listed = await connection.open()
-                self._check_named({each.name for each in listed})
-                self.tools = [
-                    McpTool(
-                        self.name,
-                        each,
-                        connection,
-                        approval=self._approval
-                        if isinstance(self._approval, bool)
-                        else each.name in self._approval,
-                        read_only=each.name in self._read_only,
-                        retry_safe=each.name in self._retry_safe,
-                        deferred=self._deferred,
-                        timeout=self._timeout,
-                    )
-                    for each in listed
-                ]
-            except (Unreachable, ValueError) as error:
-                raise StartupError(f"MCP server {self.name!r}: {' '.join(str(error).split())}") from None
-            yield
-
-    def _check_named(self, offered: set[str]) -> None:
-        """A slip in `approval` would leave the tool that was meant unguarded."""
-        guarded = () if isinstance(self._approval, bool) else self._approval
-        if unknown := sorted({*guarded, *self._read_only, *self._retry_safe} - offered):
-            raise ValueError(f"it has no tool {unknown[0]!r}; it has {sorted(offered)}")
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(catalog.tried.wait(), _START_SECONDS)
+                if catalog.mistake:
+                    raise StartupError(f"MCP server {self.name!r}: {catalog.mistake}")
+                yield
+            finally:
+                await cancel_and_wait([following])

@@ -1,5 +1,6 @@
 """An Agent as a runner holds it: plugins connected, tools indexed, opening records built once."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from noeta_server.programs.agent.prompts import read_overrides
 from noeta_server.programs.agent.versions import Pins, agent_version, reducer_version
 from noeta_server.runner import user_code
 from noeta_server.sdk.agent import Agent
-from noeta_server.sdk.plugin import HOOKS, Plugin
+from noeta_server.sdk.plugin import HOOKS, ChangingPlugin, Plugin
 from noeta_server.sdk.task_info import TaskInfo
 from noeta_server.sdk.tool import Tool
 from noeta_server.startup import StartupError
@@ -27,12 +28,7 @@ _RESERVED = ("core", "inbox", "tools", "workflow")
 
 class LoadedAgent:
     def __init__(self, agent: Agent, plugins: Sequence[Plugin], deps: object = None) -> None:
-        owned = [("tools", tool) for tool in agent.tools] + [
-            (p.name, tool) for p in plugins for tool in p.tools
-        ]
-        self._listed = [tool for _, tool in owned]
-        named = [(name, (owner, tool)) for owner, tool in owned for name in (tool.name, *tool.aliases)]
-        check_unique(f"tools of agent {agent.name!r}", [name for name, _ in named])
+        self._own_tools = agent.tools
         check_unique(f"plugins of agent {agent.name!r}", [*_RESERVED, *(plugin.name for plugin in plugins)])
         self.name, self.retry, self.on_edit, self.deps = agent.name, agent.retry, agent.on_edit, deps
         # The first is the agent's own, and the others are what it falls back on.
@@ -40,7 +36,8 @@ class LoadedAgent:
         # Finds the model that a task's config names.
         self.resolve_model: Callable[[str], Model] = resolve_model
         # By name and by alias, each with the name of the plugin that it records for.
-        self.tools: dict[str, tuple[str, Tool]] = dict(named)
+        self.tools: dict[str, tuple[str, Tool]] = {}
+        self._take_tools(plugins)
         self.plugin_names = {plugin.name for plugin in plugins}
         self.hooks = {hook: [plugin for plugin in plugins if _overrides(plugin, hook)] for hook in HOOKS}
         self.folding = Folding(_reducer(plugin) for plugin in plugins if _overrides(plugin, "reduce"))
@@ -50,8 +47,6 @@ class LoadedAgent:
         self.prompts |= self._own_prompt
         self.output_type = agent.output_type if (schema := agent.output_schema()) is not None else None
         self.output_schema_json = "" if schema is None else to_json(schema)
-        self._specs = self._select(())
-        self.pins = Pins(agent.name, self.models[0], self._listed, plugins)
         self._prompts_event = events.core(prompts=pb.Prompts(texts=self._own_prompt))
         self._prompt_dir = Path(agent.prompt_dir).absolute() if agent.prompt_dir else None
         try:
@@ -66,6 +61,26 @@ class LoadedAgent:
             tools=[tool.name for tool in self._listed],
             pinned=agent.on_edit == "pin",
         )
+
+    def with_tools_of(self, plugins: Sequence[Plugin]) -> "LoadedAgent":
+        """The same version of the agent, with the tools that its plugins have now."""
+        newer = copy.copy(self)
+        newer._take_tools(plugins)
+        return newer
+
+    def _take_tools(self, plugins: Sequence[Plugin]) -> None:
+        owned = [("tools", tool) for tool in self._own_tools]
+        owned += [(plugin.name, tool) for plugin in plugins for tool in plugin.tools]
+        named = [(name, (owner, tool)) for owner, tool in owned for name in (tool.name, *tool.aliases)]
+        check_unique(f"tools of agent {self.name!r}", [name for name, _ in named])
+        self._listed = [tool for _, tool in owned]
+        # A tool that was withdrawn is no longer offered, but calls that are open can still reach it.
+        self.tools = self.tools | dict(named)
+        self._specs = self._select(())
+        self.pins = Pins(self.name, self.models[0], self._listed, plugins)
+        changing = [plugin for plugin in plugins if isinstance(plugin, ChangingPlugin)]
+        self.instructions = [plugin.instructions for plugin in changing if plugin.instructions]
+        self.unavailable = "; ".join(plugin.unavailable for plugin in changing if plugin.unavailable)
 
     def prompts_event(self) -> pb.Event:
         """The prompts of a task that starts now. Raises ValueError for an unreadable override."""

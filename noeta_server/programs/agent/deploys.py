@@ -26,6 +26,9 @@ def on_pickup(state: AgentState, agent: LoadedAgent, unread: Sequence[pb.InboxIt
     changed = not agent.pins.match(recorded)
     if changed:
         _check_pinned_plugins(recorded, agent)
+    if agent.unavailable:
+        # Tools that are not known yet are neither gone nor changed.
+        return []
     staged = []
     if agent.on_edit == "rerun" and state.cancel is None:
         staged = _rerun_if_edited(state, agent, same_tools=agent.pins.same_model_and_tools(recorded))

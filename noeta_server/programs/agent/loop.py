@@ -23,6 +23,8 @@ from noeta_server.kernel.agent.waiting import for_budget, for_retry
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.events import Results
 from noeta_server.programs.agent.budgets import OverBudget
+from noeta_server.programs.agent.changing import ChangingAgent
+from noeta_server.programs.agent.definition import LoadedAgent
 from noeta_server.programs.agent.deploys import check_plugins, on_pickup
 from noeta_server.programs.agent.hooks import review_answer, run_start_hooks, take_input
 from noeta_server.programs.agent.run import AgentRun
@@ -34,7 +36,7 @@ from noeta_server.runner.stops import Interrupted
 _FINISHED = Phase.FINISHED
 
 
-async def drive(run: AgentRun) -> None:
+async def drive(run: AgentRun, changing: ChangingAgent | None = None) -> None:
     log = run.log
     state, now = log.state, log.link.now
     try:
@@ -48,7 +50,12 @@ async def drive(run: AgentRun) -> None:
                     await _review(run)
                 if state.history.plugin_error:
                     check_plugins(state)
+                if changing and (newer := changing.current()) is not run.agent:
+                    _take_changes(run, newer)
                 step = decide(state, run.verdicts, max(now(), run.waited_until), run.partial)
+                if changing and run.agent.unavailable and isinstance(step, CallModel | Vet):
+                    await _wait_for_tools(run, changing.wait_seconds())
+                    continue
                 await _PERFORM[type(step)](run, step)
             except Interrupted:
                 await log.settle()
@@ -122,6 +129,20 @@ async def _wait_for_model(run: AgentRun, retry: pb.Retry) -> None:
     run.reviewed = None
     run.log.stage([events.core(retry=retry)])
     await park(run, for_retry(run.state, retry.until))
+
+
+def _take_changes(run: AgentRun, newer: LoadedAgent) -> None:
+    run.agent = newer
+    # Calls that have not started are judged again, since their tools may have changed.
+    run.verdicts.clear()
+    if run.state.started:
+        run.log.stage(on_pickup(run.state, newer, run.log.unread))
+
+
+async def _wait_for_tools(run: AgentRun, seconds: float) -> None:
+    """Without its tools, the model might give up on the task, or answer from guesswork."""
+    run.log.stage([events.notice(f"Waiting, because {run.agent.unavailable}", "tools_unavailable")])
+    await park(run, for_retry(run.state, run.now() + seconds))
 
 
 _PERFORM: dict[type[Step], Callable[[AgentRun, Any], Awaitable[None]]] = {

@@ -6,6 +6,7 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.agent.endings import close_calls
 from noeta_server.kernel.agent.request import RequestHasher
 from noeta_server.kernel.agent.state import AgentState
+from noeta_server.programs.agent.changing import ChangingAgent
 from noeta_server.programs.agent.definition import LoadedAgent
 from noeta_server.programs.agent.loop import drive
 from noeta_server.programs.agent.run import AgentRun
@@ -29,7 +30,8 @@ class _Memory:
 class AgentProgram(Program[AgentState]):
     state_type = AgentState
 
-    def __init__(self, agent: LoadedAgent) -> None:
+    def __init__(self, agent: LoadedAgent, changing: ChangingAgent | None = None) -> None:
+        self._changing = changing
         self.agent, self.info, self.apply = agent, agent.info, agent.folding.apply
         self.fold_version = repr([(each.name, each.folds, each.version) for each in agent.folding.reducers])
 
@@ -38,7 +40,8 @@ class AgentProgram(Program[AgentState]):
     ) -> Awaitable[None]:
         if not isinstance(memory := task.memory, _Memory):
             memory = task.memory = _Memory()
-        return drive(AgentRun(environment, self.agent, log, memory.hasher))
+        agent = self._changing.current() if self._changing else self.agent
+        return drive(AgentRun(environment, agent, log, memory.hasher), self._changing)
 
     def close_effects(self, state: AgentState, cause: str) -> list[pb.Event]:
         return close_calls(state, cause)

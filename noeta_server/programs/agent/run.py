@@ -73,9 +73,12 @@ class AgentRun:
     def request(self) -> ModelRequest:
         state = self.state
         history, config = state.history, state.config
+        system = history.prompts.get("system", "")
+        if instructions := self.agent.instructions:
+            system = "\n\n".join(filter(None, (system, *instructions)))
         return ModelRequest(
             messages=history.conversation.messages,
-            system=history.prompts.get("system", ""),
+            system=system,
             tools=self.agent.specs(state),
             effort=config.effort,
             output_schema_json=config.output_schema_json or self.agent.output_schema_json,

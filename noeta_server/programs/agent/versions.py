@@ -4,6 +4,7 @@ Neither depends on the order in which tools are listed, or on the order of a set
 processes.
 """
 
+import copy
 import hashlib
 import inspect
 import linecache
@@ -17,7 +18,7 @@ from noeta_server.kernel.task import events
 from noeta_server.sdk.agent import Agent
 from noeta_server.sdk.functions import unwrap
 from noeta_server.sdk.model import Model
-from noeta_server.sdk.plugin import Plugin
+from noeta_server.sdk.plugin import ChangingPlugin, Plugin
 from noeta_server.sdk.tool import FunctionTool, Tool
 
 
@@ -68,6 +69,15 @@ def agent_version(
     return _digest(to_json(parts))
 
 
+def without_changes(plugin: Plugin) -> Plugin:
+    """The plugin as it counts towards a version: without what it has learnt from another program."""
+    if not isinstance(plugin, ChangingPlugin):
+        return plugin
+    bare = copy.copy(plugin)
+    bare.tools, bare.instructions, bare.unavailable = (), "", ""
+    return bare
+
+
 def reducer_version(plugin: Plugin) -> str:
     """The module's text counts too, so that forgetting to raise `version` cannot revive a stale snapshot."""
     code = "".join(linecache.getlines(inspect.getsourcefile(plugin.reduce) or ""))
@@ -76,7 +86,10 @@ def reducer_version(plugin: Plugin) -> str:
 
 def _pin(plugin: Plugin) -> pb.Pin:
     source = "builtin" if _is_builtin(type(plugin)) else "app"
-    arguments = to_json(dict(plugin.arguments)) if plugin.arguments else ""
+    given = dict(plugin.arguments)
+    if isinstance(plugin, ChangingPlugin) and plugin.instructions:
+        given["instructions"] = plugin.instructions
+    arguments = to_json(given) if given else ""
     return pb.Pin(name=plugin.name, source=source, version=plugin.version, arguments_json=arguments)
 
 

@@ -13,7 +13,8 @@ from noeta_server.programs.check.findings import Finding, Verdict, Work
 async def check_agent_task(agent: LoadedAgent, log: DryLog[AgentState], found: Finding) -> None:
     """Raises Blocked if a runner would."""
     state = log.state
-    found.lost_tools = sorted(_tools_used(state) - agent.tools.keys())
+    # A server that did not answer may well still have its tools.
+    found.lost_tools = [] if agent.unavailable else sorted(_tools_used(state) - agent.tools.keys())
     if found.lost_tools:
         names = ", ".join(map(repr, found.lost_tools))
         found.note(Verdict.LOSES_TOOL, f"it has used {names}, which the app no longer has")

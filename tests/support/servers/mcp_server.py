@@ -57,6 +57,16 @@ async def hang() -> None:
     await asyncio.Event().wait()
 
 
+@server.tool()
+async def stay_connected(port: int) -> None:
+    _, writer = await asyncio.open_connection("127.0.0.1", port)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        writer.write(b"cancelled")
+        writer.close()
+
+
 def named(name):
     server.tool(name=name)(lambda: name)
 

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 import subprocess
@@ -98,7 +99,7 @@ async def test_arguments_results_and_names(start, options):
     assert json.loads(text(await use("s__structured"))) == {"n": 2**70}
     failed = await use("s__fail")
     assert failed.result.is_error and not failed.meta_json
-    odd = [tool.name for tool in plugin.tools[-5:]]
+    odd = [tool.name for tool in plugin.tools if tool.name.startswith(("s__a", "s__x"))]
     assert [text(await use(name)) for name in odd] == ["a.b", "a/b", "a_b", "x" * 70 + "1", "x" * 70 + "2"]
 
 
@@ -128,18 +129,27 @@ async def test_a_process_that_died_between_calls_is_replaced_and_the_last_is_sto
     assert_all_exit([second])
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
 @pytest.mark.long
-async def test_an_http_server_that_restarts_and_then_stays_down(start, web, mode, monkeypatch):
-    # Earlier versions of the protocol have sessions, which a restarted server has forgotten.
-    monkeypatch.setattr("noeta_server.plugins.mcp.connection.Client", partial(mcp.Client, mode=mode))
-    use = await start(McpServer("s", approval=False, **web.options))
-    web.kill()
-    web.start()
-    assert text(await use("s__pid")) == str(web.process.pid)
-    web.kill()
-    web.listener.close()
-    assert text(await use("s__pid")).startswith("This call was not sent.")
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_cancel_reaches_a_process(client, host, mode, monkeypatch):
+    monkeypatch.setattr("noeta_server.plugins.mcp.session.Client", partial(mcp.Client, mode=mode))
+    plugin = McpServer("s", command=COMMAND, approval=False)
+    heard = asyncio.Queue()
+    async with await asyncio.start_server(lambda *ends: heard.put_nowait(ends), "127.0.0.1", 0) as listener:
+        port = listener.sockets[0].getsockname()[1]
+        await host(Agent("a", ScriptedModel([call("s__stay_connected", port=port)]), plugins=[plugin]))
+        task_id = await client.create("a", "Go")
+        reader, writer = await heard.get()
+        await client.cancel(task_id)
+        assert await reader.read() == b"cancelled"
+        writer.close()
+
+
+@pytest.mark.long
+async def test_a_command_that_fails_at_first_is_started_again(start, tmp_path):
+    flaky = ["sh", "-c", 'test -e "$0" && exec "$@"; touch "$0"', tmp_path / "tried", *COMMAND]
+    use = await start(McpServer("s", command=flaky, approval=False))
+    assert text(await use("s__successor", n=1)) == "2"
 
 
 async def test_a_call_lost_in_flight_is_not_sent_again(start, options, tmp_path):
@@ -166,7 +176,6 @@ async def test_a_retry_safe_call_is_sent_again(start, tmp_path):
     ("given", "complaint"),
     [
         ({"command": ["./absent"]}, "no program './absent'"),
-        ({"command": [sys.executable, "-c", ""]}, "cannot connect"),
         ({"command": COMMAND, "approval": ["fial"]}, "no tool 'fial'"),
     ],
 )
