@@ -32,7 +32,9 @@ class LoadedAgent:
         check_unique(f"plugins of agent {agent.name!r}", [*_RESERVED, *(plugin.name for plugin in plugins)])
         self.name, self.retry, self.on_edit, self.deps = agent.name, agent.retry, agent.on_edit, deps
         # The first is the agent's own, and the others are what it falls back on.
-        self.models = [resolve_model(each) if isinstance(each, str) else each for each in agent.models()]
+        models = [resolve_model(each) if isinstance(each, str) else each for each in agent.models()]
+        # A model that is listed twice is tried once in each round.
+        self.models = list({id(model): model for model in models}.values())
         # Finds the model that a task's config names.
         self.resolve_model: Callable[[str], Model] = resolve_model
         # By name and by alias, each with the name of the plugin that it records for.

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Sequence
 from copy import copy
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clip
@@ -29,6 +30,9 @@ _log = discreet_logger(__name__)
 _MAX_OVERFLOWS = 2
 # How long an outage is waited out by default. No longer Retry-After is obeyed.
 OUTAGE_S = 24 * 3600.0
+# For each claimed task, the shortest Retry-After in its present round of the models. A round has no waits,
+# so it nearly always stays within one claim.
+_shortest_waits: WeakKeyDictionary[ClaimedLog[AgentState], float] = WeakKeyDictionary()
 
 
 class ModelCall(Effect[pb.ModelResponse]):
@@ -106,14 +110,23 @@ class ModelCall(Effect[pb.ModelResponse]):
         )
 
     def retry_after(self, error: BaseException) -> float:
-        """It binds only the model that sent it, and with several the next try goes to another."""
-        return (error.retry_after or 0) if isinstance(error, ModelError) and len(self.models) == 1 else 0
+        """It binds only the model that sent it. So with several, the wait is for the first to be free."""
+        passing = isinstance(error, ModelError) and error.fault == "transient"
+        asked = (error.retry_after or 0) if isinstance(error, ModelError) else 0
+        if len(self.models) == 1:
+            return asked
+        if self.model is not self.models[0]:
+            earlier = _shortest_waits.get(self.log, 0)
+            asked = min(asked, earlier) if passing else earlier
+        _shortest_waits[self.log] = asked
+        # A longer wait than the outage may last would end the task at once, while a model may yet come back.
+        return asked if self.model is self.models[-1] and asked < OUTAGE_S else 0
 
     def amend(self, retry: pb.Retry) -> None:
         """The next model is tried at once. Only after the last comes a wait, and then the first again."""
         if len(self.models) > 1:
             place = (self.models.index(self.model) + 1) % len(self.models)
-            retry.next_model = self.models[place].name
+            retry.next_model = _label(self.models, place)
             if place:
                 retry.until, retry.delay = retry.until - retry.delay, 0
 
@@ -130,4 +143,12 @@ class ModelCall(Effect[pb.ModelResponse]):
 
 def model_named(models: Sequence[Model], name: str) -> Model:
     """The first model stands in for a fallback that a deploy has removed."""
-    return next((model for model in models if model.name == name), models[0]) if name else models[0]
+    named = (model for place, model in enumerate(models) if _label(models, place) == name)
+    return next(named, models[0]) if name else models[0]
+
+
+def _label(models: Sequence[Model], place: int) -> str:
+    """One model in two regions has one name, so the later ones get a number."""
+    name = models[place].name
+    earlier = sum(model.name == name for model in models[:place])
+    return f"{name}#{earlier + 1}" if earlier else name

@@ -96,6 +96,31 @@ async def test_a_turn_falls_back_at_once_and_the_next_starts_on_the_first_model(
     assert [(each.next_model, each.delay) for each in await retries(client, task_id)] == [("spare", 0)]
 
 
+@pytest.mark.parametrize(
+    "errors",
+    [
+        (overloaded(HOUR), overloaded(2 * HOUR)),
+        (overloaded(2 * HOUR), overloaded(HOUR)),
+        (overloaded(HOUR), ModelError("wrong key")),
+    ],
+)
+async def test_with_every_model_limited_the_task_waits_for_the_soonest(client, host, errors):
+    await host(Agent("a", [Provider(f"m{place}", error).model for place, error in enumerate(errors)]))
+    task_id = await client.create("a", "Go")
+    first = await until(client, task_id, "core/retry")
+    await until(client, task_id, "core/retry", after=first.seq)
+    at_once, waited = (await retries(client, task_id))[:2]
+    assert at_once.delay == 0 and HOUR <= waited.delay <= HOUR * 1.25
+
+
+async def test_a_fallback_may_have_the_first_model_s_name(client, host):
+    here, there = Provider(error=overloaded()), Provider()
+    await host(Agent("a", [here.model, here.model, there.model], retry=Retry(attempts=4)))
+    outcome = await client.run("a", "Go")
+    assert (outcome.answer, here.tries) == ("Up.", 1)
+    assert [each.next_model for each in await retries(client, outcome.task_id)] == ["main#2"]
+
+
 async def test_a_fallback_s_wrong_key_does_not_end_a_task_but_the_first_model_s_does(client, host):
     main, spare = Provider(error=overloaded()), Provider("spare", ModelError("wrong key"))
     await host(Agent("a", [main.model, spare.model], retry=Retry(within=HOUR, first_delay=0.01)))
