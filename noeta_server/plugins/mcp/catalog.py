@@ -36,6 +36,8 @@ class Catalog:
         # Every name that the server has listed since the runner started.
         self._seen: set[str] = set()
         self._warned: set[str] = set()
+        # Why the last try to list the tools failed.
+        self._trouble = ""
         # Set after the first try to list the tools, with any fault in the options that the try showed.
         self.tried = asyncio.Event()
         self.mistake = ""
@@ -51,19 +53,25 @@ class Catalog:
             await asyncio.sleep(pause)
             if listed:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stale.wait(), _POLL_SECONDS)
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await stale.wait()
 
     async def _refresh(self) -> bool:
         plugin = self._plugin
         try:
             listing = await self._connection.describe()
         except Failure as failure:
-            self._warn(f"its tools cannot be listed, and it will be tried again: {failure}")
+            if str(failure) != self._trouble:
+                self._trouble = str(failure)
+                _log.warning(
+                    "MCP server %r did not list its tools, and will be asked again: %s", plugin.name, failure
+                )
             if isinstance(failure, Unauthorized):
                 self.mistake = str(failure)
             if self._listing is None:
                 plugin.unavailable = f"MCP server {plugin.name!r} has not listed its tools: {failure}"
             return False
+        self._trouble = ""
         # Some servers list their tools in a new order each time, which would spoil providers' caches.
         listing.tools.sort(key=lambda tool: tool.name)
         if listing != self._listing:

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from mcp import types
+from mcp import Client, types
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from noeta_server.plugins.mcp.failures import Failure, Lost, NotSent, Refused, SessionGone
 from noeta_server.plugins.mcp.lenience import MALFORMED
@@ -35,6 +36,7 @@ class Connection:
         self._transport, self._is_process = transport, is_process
         self._shared: Session | None = None
         self._sessions: set[Session] = set()
+        self._calls_in_flight = 0
         self._probing = asyncio.Lock()
         # Set when the tools may differ from those that were last listed.
         self.stale = asyncio.Event()
@@ -66,6 +68,7 @@ class Connection:
             return await self._call(await self._shared_session(), name, arguments)
 
     async def _call(self, session: Session, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        self._calls_in_flight += 1
         try:
             async with session.client() as client:
                 return await client.call_tool(name, arguments)
@@ -73,11 +76,13 @@ class Connection:
             # The server may have restarted, or withdrawn the tool.
             self.stale.set()
             raise
+        finally:
+            self._calls_in_flight -= 1
 
     async def _list(self, session: Session) -> Listing:
         try:
             async with session.client() as client, asyncio.timeout(_LIST_SECONDS):
-                listing, cursor = Listing(client.instructions or ""), None
+                listing, cursor = Listing(await _instructions(client)), None
                 while True:
                     page = await client.list_tools(cursor=cursor)
                     listing.tools += page.tools
@@ -95,7 +100,11 @@ class Connection:
             async with self._probing:
                 # A server at work may be too busy for a probe, and replacing it would lose that work.
                 last = self._shared
-                if last and last.was_opened and not (last.retired or last.users or await _answers(last)):
+                if (
+                    last
+                    and last.was_opened
+                    and not (last.retired or self._calls_in_flight or await _answers(last))
+                ):
                     last.retire()
         if self._shared is None or self._shared.retired:
             if self._shared is not None and self._shared.was_opened:
@@ -108,6 +117,14 @@ class Connection:
         self._sessions.add(session)
         session.holder.add_done_callback(lambda _: self._sessions.discard(session))
         return session
+
+
+async def _instructions(client: Client) -> str:
+    if client.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+        return client.instructions or ""
+    # These versions have no handshake to repeat after a restart, so the server is asked again.
+    discovered = await client.session.send_discover(client.protocol_version)
+    return str(discovered.get("instructions") or "")
 
 
 async def _answers(session: Session) -> bool:

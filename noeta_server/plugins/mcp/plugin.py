@@ -135,7 +135,8 @@ class McpServer(ChangingPlugin):
             following = asyncio.create_task(catalog.follow())
             try:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(catalog.tried.wait(), _START_SECONDS)
+                    async with asyncio.timeout(_START_SECONDS):
+                        await catalog.tried.wait()
                 if catalog.mistake:
                     raise StartupError(f"MCP server {self.name!r}: {catalog.mistake}")
                 yield

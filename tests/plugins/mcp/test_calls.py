@@ -1,5 +1,6 @@
 """Calls to an HTTP server: how each fails, is cancelled, and gets its headers and its result."""
 
+import asyncio
 import base64
 import json
 import logging
@@ -23,7 +24,7 @@ LEGACY_IS_LONG = ["current", pytest.param("legacy", marks=pytest.mark.long)]
 )
 async def test_only_calls_whose_connections_drop_are_unknown(site, client, host, calls):
     await host(caller(site), concurrency=calls)
-    tasks = [await begin(client, "hold", n=n) for n in range(calls)]
+    tasks = await asyncio.gather(*(begin(client, "hold", n=n) for n in range(calls)))
     # Every call is running on the server at the same moment.
     peers = dict([await site.held.get() for _ in tasks])
     dropped = range(0, calls, 20)
@@ -31,8 +32,9 @@ async def test_only_calls_whose_connections_drop_are_unknown(site, client, host,
     for n in dropped:
         assert is_unknown(await result_of(client, tasks[n]))
     site.release.set()
-    for n in set(range(calls)).difference(dropped):
-        assert text(await result_of(client, tasks[n])) == str(n)
+    finished = await asyncio.gather(*(result_of(client, task_id) for task_id in tasks))
+    assert [n for n, each in enumerate(finished) if is_unknown(each)] == list(dropped)
+    assert all(text(each) == str(n) for n, each in enumerate(finished) if n not in dropped)
     assert [method for method, _ in site.posts].count("tools/call") == calls
 
 

@@ -83,13 +83,15 @@ async def test_a_changed_list_keeps_the_version_and_open_calls(site, client, hos
 
 @pytest.mark.long
 @pytest.mark.parametrize("site", ["current", "legacy"], indirect=True)
-async def test_a_restarted_servers_new_tools_can_be_loaded(site, client, host):
+async def test_a_restarted_servers_new_tools_and_instructions_are_taken_up(site, client, host):
     await host(agent := caller(site, deferred=True))
     await site.stop()
     site.server.add_tool(lambda: "new", name="fresh")
+    site.server._lowlevel_server.instructions = "Try fresh."
     await site.start()
     while "s__fresh" not in str(agent.model.requests[-1].tools if agent.model.requests else ""):
         assert text(await use(client, "echo", text="hi")) == "hi"
+    assert agent.model.requests[-1].system.endswith("\nTry fresh.")
 
 
 @pytest.mark.long
