@@ -31,7 +31,7 @@ from noeta_client.errors import (
 )
 from noeta_client.outcome import Outcome
 from noeta_client.sync_client import SyncClient
-from noeta_client.v1 import Image, LiveText, Recorded
+from noeta_client.v1 import Document, Image, LiveText, Recorded
 
 __all__ = [
     "AgentNotFound",
@@ -42,6 +42,7 @@ __all__ = [
     "ClaimLost",
     "Client",
     "DedupeConflict",
+    "Document",
     "Forbidden",
     "Image",
     "InboxFull",

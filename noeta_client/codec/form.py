@@ -21,6 +21,7 @@ _ALWAYS = {
     "TaskEnded": "status",
     "Message": "role content",
     "Image": "media_type data",
+    "Document": "media_type data",
     "ToolUse": "id name input",
     "ToolResult": "call_id content",
     "ToolReference": "tool_name",

@@ -29,8 +29,9 @@ BATCH_CREATES = 1_000
 TREE_DEPTH = 5
 TREE_SPAWNS = 200
 WAVE_TASKS = 100_000
-# Every provider accepts these types. An image of another type would also fail every later turn.
+# Every provider accepts these types.
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+PDF_TYPE = "application/pdf"
 # The longest that a store leaves a following stream without a message.
 HEARTBEAT_S = 15.0
 # A context is copied to every child, so it is kept small.

@@ -15,6 +15,7 @@ def ask(
     text: str = "",
     *,
     images: Sequence[pb.Image] = (),
+    documents: Sequence[pb.Document] = (),
     channel: str | None = None,
     context: Context | None = None,
     secrets: Secrets | None = None,
@@ -22,7 +23,7 @@ def ask(
 ) -> Steps[Outcome]:
     """Send a message, and return the outcome of its own turn, or what that turn is waiting for."""
     request, blobs = requests.say(
-        task_id, text, images, dedupe_key, channel=channel, context=context, secrets=secrets
+        task_id, text, [*images, *documents], dedupe_key, channel=channel, context=context, secrets=secrets
     )
     request.follow = pb.FOLLOW_REPLY
     yield from upload_all(session, blobs)
@@ -35,6 +36,7 @@ def ask_stream(
     text: str = "",
     *,
     images: Sequence[pb.Image] = (),
+    documents: Sequence[pb.Document] = (),
     channel: str | None = None,
     context: Context | None = None,
     secrets: Secrets | None = None,
@@ -42,7 +44,7 @@ def ask_stream(
 ) -> Stream[pb.LiveText | Outcome]:
     """As `ask`, but it first yields that turn's replies as they are written. The last item is the Outcome."""
     request, blobs = requests.say(
-        task_id, text, images, dedupe_key, channel=channel, context=context, secrets=secrets
+        task_id, text, [*images, *documents], dedupe_key, channel=channel, context=context, secrets=secrets
     )
     request.follow, request.live_text = pb.FOLLOW_REPLY, True
     yield from upload_all(session, blobs)

@@ -9,23 +9,24 @@ from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins
+from noeta_client.content import Attachment
 from noeta_client.contract.limits import BLOB_BYTES, MIB
 from noeta_client.contract.sizes import check_bytes, chunks
 from noeta_client.errors import InvalidRequest, TooLarge
 
 _NewTask = TypeVar("_NewTask", pb.CreateRequest, pb.ForkRequest)
 
-# Images past this total travel as blobs, which keeps them out of every read of the log.
-_INLINE_IMAGE_BYTES = MIB
+# Attachments past this total travel as blobs, which keeps them out of every read of the log.
+_INLINE_BYTES = MIB
 
 
 def new_task(
-    kind: type[_NewTask], text: str | None, images: Sequence[pb.Image], **fields: Any
+    kind: type[_NewTask], text: str | None, attachments: Sequence[Attachment], **fields: Any
 ) -> tuple[_NewTask, list[bytes]]:
     """A request that creates a task, and the blobs that must be uploaded before it is sent."""
     blobs: list[bytes] = []
-    if images:
-        fields["say"] = {"message": message(text, images, blobs)}
+    if attachments:
+        fields["say"] = {"message": message(text, attachments, blobs)}
     else:
         fields["text"] = text
     request = from_builtins(fields, kind)
@@ -42,11 +43,11 @@ def post(task_id: str, body: pb.InboxBody | Mapping[str, Any], dedupe_key: str |
 
 
 def say(
-    task_id: str, text: str, images: Sequence[pb.Image], dedupe_key: str | None, **fields: Any
+    task_id: str, text: str, attachments: Sequence[Attachment], dedupe_key: str | None, **fields: Any
 ) -> tuple[pb.PostRequest, list[bytes]]:
     """A request that posts a message, and the blobs that must be uploaded before it is sent."""
     blobs: list[bytes] = []
-    body = {"kind": "message", "message": message(text, images, blobs), **fields}
+    body = {"kind": "message", "message": message(text, attachments, blobs), **fields}
     return post(task_id, body, dedupe_key), blobs
 
 
@@ -55,21 +56,24 @@ def set_budget(task_id: str, tokens: int | None, usd: float | None) -> pb.SetBud
     return from_builtins(fields, pb.SetBudgetRequest)
 
 
-def message(text: str | None, images: Sequence[pb.Image], blobs: list[bytes]) -> dict[str, Any]:
-    """A person's message. The data of each image that is too large to go inline is added to `blobs`."""
-    content: list[Any] = [{"type": "text", "text": text}] if text or not images else []
-    room = _INLINE_IMAGE_BYTES
-    for image in images:
-        if not isinstance(image, pb.Image):
-            raise InvalidRequest("Give each image as Image(media_type=..., data=...)")
-        data = image.data
+def message(text: str | None, attachments: Sequence[Attachment], blobs: list[bytes]) -> dict[str, Any]:
+    """A person's message. The data of each attachment that is too large to go inline is added to `blobs`."""
+    content: list[Any] = [{"type": "text", "text": text}] if text or not attachments else []
+    room = _INLINE_BYTES
+    for given in attachments:
+        if not isinstance(given, Attachment):
+            raise InvalidRequest(
+                "Give each image as Image(media_type=..., data=...), and each PDF as a Document"
+            )
+        block = pb.Block(image=given) if isinstance(given, pb.Image) else pb.Block(document=given)
+        held, data = block.image if isinstance(given, pb.Image) else block.document, given.data
         if len(data) <= room:
             room -= len(data)
         else:
             check_blob(data)
             blobs.append(data)
-            image = pb.Image(media_type=image.media_type, blob_id=hashlib.sha256(data).hexdigest())
-        content.append(pb.Block(image=image))
+            held.data, held.blob_id = b"", hashlib.sha256(data).hexdigest()
+        content.append(block)
     return {"role": "user", "content": content}
 
 

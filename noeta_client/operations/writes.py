@@ -21,6 +21,7 @@ def run(
     text: str,
     *,
     images: Sequence[pb.Image] = (),
+    documents: Sequence[pb.Document] = (),
     config: Config | None = None,
     context: Context | None = None,
     secrets: Secrets | None = None,
@@ -34,7 +35,7 @@ def run(
     request, blobs = requests.new_task(
         pb.CreateRequest,
         text,
-        images,
+        [*images, *documents],
         agent=agent,
         config=config,
         context=context,
@@ -63,6 +64,7 @@ def create(
     text: str | None = None,
     *,
     images: Sequence[pb.Image] = (),
+    documents: Sequence[pb.Document] = (),
     config: Config | None = None,
     context: Context | None = None,
     secrets: Secrets | None = None,
@@ -72,11 +74,11 @@ def create(
     queue: str | None = None,
     labels: Mapping[str, str] | None = None,
 ) -> Steps[str]:
-    """Create a task and return its id. With no text or images, it waits for a message."""
+    """Create a task and return its id. With no text or attachments, it waits for a message."""
     request, blobs = requests.new_task(
         pb.CreateRequest,
         text,
-        images,
+        [*images, *documents],
         agent=agent,
         config=config,
         context=context,
@@ -99,6 +101,7 @@ def fork(
     through: int | None = None,
     agent: str | None = None,
     images: Sequence[pb.Image] = (),
+    documents: Sequence[pb.Document] = (),
     config: Config | None = None,
     context: Context | None = None,
     secrets: Secrets | None = None,
@@ -110,7 +113,7 @@ def fork(
     request, blobs = requests.new_task(
         pb.ForkRequest,
         text,
-        images,
+        [*images, *documents],
         task_id=task_id,
         through=through,
         agent=agent,
@@ -133,6 +136,7 @@ def send(
     text: str = "",
     *,
     images: Sequence[pb.Image] = (),
+    documents: Sequence[pb.Document] = (),
     when: Literal["now", "next_turn"] = "next_turn",
     own_turn: bool = False,
     channel: str | None = None,
@@ -147,7 +151,7 @@ def send(
     request, blobs = requests.say(
         task_id,
         text,
-        images,
+        [*images, *documents],
         dedupe_key,
         when=when,
         own_turn=own_turn,

@@ -24,37 +24,39 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16noeta/v1/content.proto\x12\x08noeta.v1\"k\n\x07Message\x12\x1c\n\x04role\x18\x01 \x01(\x0e\x32\x0e.noeta.v1.Role\x12 \n\x07\x63ontent\x18\x02 \x03(\x0b\x32\x0f.noeta.v1.Block\x12 \n\x06origin\x18\x03 \x01(\x0e\x32\x10.noeta.v1.Origin\"\x9a\x02\n\x05\x42lock\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12&\n\x08thinking\x18\x02 \x01(\x0b\x32\x12.noeta.v1.ThinkingH\x00\x12 \n\x05image\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.ImageH\x00\x12%\n\x08tool_use\x18\x04 \x01(\x0b\x32\x11.noeta.v1.ToolUseH\x00\x12+\n\x0btool_result\x18\x05 \x01(\x0b\x32\x14.noeta.v1.ToolResultH\x00\x12\x31\n\x0etool_reference\x18\x06 \x01(\x0b\x32\x17.noeta.v1.ToolReferenceH\x00\x12(\n\x06\x65xtras\x18\x07 \x01(\x0b\x32\x18.noeta.v1.ProviderExtrasB\x06\n\x04kind\"3\n\x0eProviderExtras\x12\x0e\n\x06\x66\x61mily\x18\x01 \x01(\t\x12\x11\n\tdata_json\x18\x02 \x01(\t\"z\n\x08Thinking\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x16\n\tsignature\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04\x64\x61ta\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06\x66\x61mily\x18\x04 \x01(\tH\x02\x88\x01\x01\x42\x0c\n\n_signatureB\x07\n\x05_dataB\t\n\x07_family\":\n\x05Image\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07\x62lob_id\x18\x03 \x01(\t\"e\n\x07ToolUse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\ninput_json\x18\x03 \x01(\t\x12\x1a\n\rinvalid_input\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\x10\n\x0e_invalid_input\"v\n\nToolResult\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12 \n\x07\x63ontent\x18\x02 \x03(\x0b\x32\x0f.noeta.v1.Block\x12\x10\n\x08is_error\x18\x03 \x01(\x08\x12\x12\n\nblock_list\x18\x04 \x01(\x08\x12\x0f\n\x07\x62lob_id\x18\x05 \x01(\t\"\"\n\rToolReference\x12\x11\n\ttool_name\x18\x01 \x01(\t\"\xa6\x01\n\x05Usage\x12\x10\n\x08uncached\x18\x01 \x01(\x04\x12\x12\n\ncache_read\x18\x02 \x01(\x04\x12\x13\n\x0b\x63\x61\x63he_write\x18\x03 \x01(\x04\x12\x0e\n\x06output\x18\x04 \x01(\x04\x12\x11\n\treasoning\x18\x05 \x01(\x04\x12\x11\n\testimated\x18\x06 \x01(\x04\x12\x15\n\rlist_nano_usd\x18\x14 \x01(\x04\x12\x15\n\rlisted_tokens\x18\x15 \x01(\x04\"\xc8\x01\n\rModelResponse\x12\"\n\x07message\x18\x01 \x01(\x0b\x32\x11.noeta.v1.Message\x12)\n\x0bstop_reason\x18\x02 \x01(\x0e\x32\x14.noeta.v1.StopReason\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\r\n\x05model\x18\x04 \x01(\t\x12\x16\n\tcache_ttl\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bstop_detail\x18\x06 \x01(\tB\x0c\n\n_cache_ttl*P\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_USER\x10\x01\x12\x12\n\x0eROLE_ASSISTANT\x10\x02\x12\x0f\n\x0bROLE_SYSTEM\x10\x03*}\n\x06Origin\x12\x16\n\x12ORIGIN_UNSPECIFIED\x10\x00\x12\x10\n\x0cORIGIN_HUMAN\x10\x01\x12\x11\n\rORIGIN_SYSTEM\x10\x02\x12\x11\n\rORIGIN_MEMORY\x10\x03\x12\x10\n\x0cORIGIN_AGENT\x10\x04\x12\x11\n\rORIGIN_INLINE\x10\x05*\x92\x01\n\nStopReason\x12\x1b\n\x17STOP_REASON_UNSPECIFIED\x10\x00\x12\x18\n\x14STOP_REASON_END_TURN\x10\x01\x12\x18\n\x14STOP_REASON_TOOL_USE\x10\x02\x12\x1a\n\x16STOP_REASON_MAX_TOKENS\x10\x03\x12\x17\n\x13STOP_REASON_REFUSAL\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16noeta/v1/content.proto\x12\x08noeta.v1\"k\n\x07Message\x12\x1c\n\x04role\x18\x01 \x01(\x0e\x32\x0e.noeta.v1.Role\x12 \n\x07\x63ontent\x18\x02 \x03(\x0b\x32\x0f.noeta.v1.Block\x12 \n\x06origin\x18\x03 \x01(\x0e\x32\x10.noeta.v1.Origin\"\xc2\x02\n\x05\x42lock\x12\x0e\n\x04text\x18\x01 \x01(\tH\x00\x12&\n\x08thinking\x18\x02 \x01(\x0b\x32\x12.noeta.v1.ThinkingH\x00\x12 \n\x05image\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.ImageH\x00\x12%\n\x08tool_use\x18\x04 \x01(\x0b\x32\x11.noeta.v1.ToolUseH\x00\x12+\n\x0btool_result\x18\x05 \x01(\x0b\x32\x14.noeta.v1.ToolResultH\x00\x12\x31\n\x0etool_reference\x18\x06 \x01(\x0b\x32\x17.noeta.v1.ToolReferenceH\x00\x12&\n\x08\x64ocument\x18\x08 \x01(\x0b\x32\x12.noeta.v1.DocumentH\x00\x12(\n\x06\x65xtras\x18\x07 \x01(\x0b\x32\x18.noeta.v1.ProviderExtrasB\x06\n\x04kind\"3\n\x0eProviderExtras\x12\x0e\n\x06\x66\x61mily\x18\x01 \x01(\t\x12\x11\n\tdata_json\x18\x02 \x01(\t\"z\n\x08Thinking\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x16\n\tsignature\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04\x64\x61ta\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06\x66\x61mily\x18\x04 \x01(\tH\x02\x88\x01\x01\x42\x0c\n\n_signatureB\x07\n\x05_dataB\t\n\x07_family\":\n\x05Image\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07\x62lob_id\x18\x03 \x01(\t\"K\n\x08\x44ocument\x12\x12\n\nmedia_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0f\n\x07\x62lob_id\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\"e\n\x07ToolUse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x12\n\ninput_json\x18\x03 \x01(\t\x12\x1a\n\rinvalid_input\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\x10\n\x0e_invalid_input\"v\n\nToolResult\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12 \n\x07\x63ontent\x18\x02 \x03(\x0b\x32\x0f.noeta.v1.Block\x12\x10\n\x08is_error\x18\x03 \x01(\x08\x12\x12\n\nblock_list\x18\x04 \x01(\x08\x12\x0f\n\x07\x62lob_id\x18\x05 \x01(\t\"\"\n\rToolReference\x12\x11\n\ttool_name\x18\x01 \x01(\t\"\xa6\x01\n\x05Usage\x12\x10\n\x08uncached\x18\x01 \x01(\x04\x12\x12\n\ncache_read\x18\x02 \x01(\x04\x12\x13\n\x0b\x63\x61\x63he_write\x18\x03 \x01(\x04\x12\x0e\n\x06output\x18\x04 \x01(\x04\x12\x11\n\treasoning\x18\x05 \x01(\x04\x12\x11\n\testimated\x18\x06 \x01(\x04\x12\x15\n\rlist_nano_usd\x18\x14 \x01(\x04\x12\x15\n\rlisted_tokens\x18\x15 \x01(\x04\"\xc8\x01\n\rModelResponse\x12\"\n\x07message\x18\x01 \x01(\x0b\x32\x11.noeta.v1.Message\x12)\n\x0bstop_reason\x18\x02 \x01(\x0e\x32\x14.noeta.v1.StopReason\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\r\n\x05model\x18\x04 \x01(\t\x12\x16\n\tcache_ttl\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bstop_detail\x18\x06 \x01(\tB\x0c\n\n_cache_ttl*P\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n\tROLE_USER\x10\x01\x12\x12\n\x0eROLE_ASSISTANT\x10\x02\x12\x0f\n\x0bROLE_SYSTEM\x10\x03*}\n\x06Origin\x12\x16\n\x12ORIGIN_UNSPECIFIED\x10\x00\x12\x10\n\x0cORIGIN_HUMAN\x10\x01\x12\x11\n\rORIGIN_SYSTEM\x10\x02\x12\x11\n\rORIGIN_MEMORY\x10\x03\x12\x10\n\x0cORIGIN_AGENT\x10\x04\x12\x11\n\rORIGIN_INLINE\x10\x05*\x92\x01\n\nStopReason\x12\x1b\n\x17STOP_REASON_UNSPECIFIED\x10\x00\x12\x18\n\x14STOP_REASON_END_TURN\x10\x01\x12\x18\n\x14STOP_REASON_TOOL_USE\x10\x02\x12\x1a\n\x16STOP_REASON_MAX_TOKENS\x10\x03\x12\x17\n\x13STOP_REASON_REFUSAL\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'noeta_client.v1.content_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ROLE']._serialized_start=1298
-  _globals['_ROLE']._serialized_end=1378
-  _globals['_ORIGIN']._serialized_start=1380
-  _globals['_ORIGIN']._serialized_end=1505
-  _globals['_STOPREASON']._serialized_start=1508
-  _globals['_STOPREASON']._serialized_end=1654
+  _globals['_ROLE']._serialized_start=1415
+  _globals['_ROLE']._serialized_end=1495
+  _globals['_ORIGIN']._serialized_start=1497
+  _globals['_ORIGIN']._serialized_end=1622
+  _globals['_STOPREASON']._serialized_start=1625
+  _globals['_STOPREASON']._serialized_end=1771
   _globals['_MESSAGE']._serialized_start=36
   _globals['_MESSAGE']._serialized_end=143
   _globals['_BLOCK']._serialized_start=146
-  _globals['_BLOCK']._serialized_end=428
-  _globals['_PROVIDEREXTRAS']._serialized_start=430
-  _globals['_PROVIDEREXTRAS']._serialized_end=481
-  _globals['_THINKING']._serialized_start=483
-  _globals['_THINKING']._serialized_end=605
-  _globals['_IMAGE']._serialized_start=607
-  _globals['_IMAGE']._serialized_end=665
-  _globals['_TOOLUSE']._serialized_start=667
-  _globals['_TOOLUSE']._serialized_end=768
-  _globals['_TOOLRESULT']._serialized_start=770
-  _globals['_TOOLRESULT']._serialized_end=888
-  _globals['_TOOLREFERENCE']._serialized_start=890
-  _globals['_TOOLREFERENCE']._serialized_end=924
-  _globals['_USAGE']._serialized_start=927
-  _globals['_USAGE']._serialized_end=1093
-  _globals['_MODELRESPONSE']._serialized_start=1096
-  _globals['_MODELRESPONSE']._serialized_end=1296
+  _globals['_BLOCK']._serialized_end=468
+  _globals['_PROVIDEREXTRAS']._serialized_start=470
+  _globals['_PROVIDEREXTRAS']._serialized_end=521
+  _globals['_THINKING']._serialized_start=523
+  _globals['_THINKING']._serialized_end=645
+  _globals['_IMAGE']._serialized_start=647
+  _globals['_IMAGE']._serialized_end=705
+  _globals['_DOCUMENT']._serialized_start=707
+  _globals['_DOCUMENT']._serialized_end=782
+  _globals['_TOOLUSE']._serialized_start=784
+  _globals['_TOOLUSE']._serialized_end=885
+  _globals['_TOOLRESULT']._serialized_start=887
+  _globals['_TOOLRESULT']._serialized_end=1005
+  _globals['_TOOLREFERENCE']._serialized_start=1007
+  _globals['_TOOLREFERENCE']._serialized_end=1041
+  _globals['_USAGE']._serialized_start=1044
+  _globals['_USAGE']._serialized_end=1210
+  _globals['_MODELRESPONSE']._serialized_start=1213
+  _globals['_MODELRESPONSE']._serialized_end=1413
 # @@protoc_insertion_point(module_scope)

@@ -141,6 +141,7 @@ class Block(_message.Message):
     TOOL_USE_FIELD_NUMBER: _builtins.int
     TOOL_RESULT_FIELD_NUMBER: _builtins.int
     TOOL_REFERENCE_FIELD_NUMBER: _builtins.int
+    DOCUMENT_FIELD_NUMBER: _builtins.int
     EXTRAS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     @_builtins.property
@@ -154,6 +155,8 @@ class Block(_message.Message):
     @_builtins.property
     def tool_reference(self) -> Global___ToolReference: ...
     @_builtins.property
+    def document(self) -> Global___Document: ...
+    @_builtins.property
     def extras(self) -> Global___ProviderExtras:
         """Fields that a provider attached to this block and expects back."""
 
@@ -166,13 +169,14 @@ class Block(_message.Message):
         tool_use: Global___ToolUse | None = ...,
         tool_result: Global___ToolResult | None = ...,
         tool_reference: Global___ToolReference | None = ...,
+        document: Global___Document | None = ...,
         extras: Global___ProviderExtras | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["extras", b"extras", "image", b"image", "kind", b"kind", "text", b"text", "thinking", b"thinking", "tool_reference", b"tool_reference", "tool_result", b"tool_result", "tool_use", b"tool_use"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "extras", b"extras", "image", b"image", "kind", b"kind", "text", b"text", "thinking", b"thinking", "tool_reference", b"tool_reference", "tool_result", b"tool_result", "tool_use", b"tool_use"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["extras", b"extras", "image", b"image", "kind", b"kind", "text", b"text", "thinking", b"thinking", "tool_reference", b"tool_reference", "tool_result", b"tool_result", "tool_use", b"tool_use"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "extras", b"extras", "image", b"image", "kind", b"kind", "text", b"text", "thinking", b"thinking", "tool_reference", b"tool_reference", "tool_result", b"tool_result", "tool_use", b"tool_use"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["text", "thinking", "image", "tool_use", "tool_result", "tool_reference"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["text", "thinking", "image", "tool_use", "tool_result", "tool_reference", "document"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -275,6 +279,39 @@ class Image(_message.Message):
 Global___Image: _TypeAlias = Image  # noqa: Y015
 
 @_typing.final
+class Document(_message.Message):
+    """A PDF, held inline or as a blob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEDIA_TYPE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    BLOB_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    media_type: _builtins.str
+    """Always "application/pdf"."""
+    data: _builtins.bytes
+    blob_id: _builtins.str
+    """Set in place of `data`; see BlobService."""
+    name: _builtins.str
+    """The file's name, which the model is told."""
+    def __init__(
+        self,
+        *,
+        media_type: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+        blob_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_id", b"blob_id", "data", b"data", "media_type", b"media_type", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Document: _TypeAlias = Document  # noqa: Y015
+
+@_typing.final
 class ToolUse(_message.Message):
     """A model's request to run a tool."""
 
@@ -328,7 +365,7 @@ class ToolResult(_message.Message):
     """The whole output, when `content` is a preview of it; see BlobService."""
     @_builtins.property
     def content(self) -> _containers.RepeatedCompositeFieldContainer[Global___Block]:
-        """Text, image and tool_reference blocks."""
+        """Text, image, document and tool_reference blocks."""
 
     def __init__(
         self,

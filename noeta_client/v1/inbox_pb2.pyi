@@ -173,7 +173,7 @@ Global___InboxBody: _TypeAlias = InboxBody  # noqa: Y015
 
 @_typing.final
 class Say(_message.Message):
-    """A message for the model. From a client it holds only non-empty text and images, as the user."""
+    """A message for the model. From a client it holds only non-empty text, images and PDFs, as the user."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -26,7 +26,7 @@ from noeta_client.v1 import content_pb2 as noeta_dot_v1_dot_content__pb2
 from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16noeta/v1/records.proto\x12\x08noeta.v1\x1a\x16noeta/v1/content.proto\x1a\x13noeta/v1/task.proto\"\x8e\x05\n\nCoreRecord\x12\"\n\x06notice\x18\x01 \x01(\x0b\x32\x10.noeta.v1.NoticeH\x00\x12 \n\x05retry\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.RetryH\x00\x12(\n\tcontinued\x18\x03 \x01(\x0b\x32\x13.noeta.v1.ContinuedH\x00\x12-\n\x0cturn_stopped\x18\x04 \x01(\x0b\x32\x15.noeta.v1.TurnStoppedH\x00\x12+\n\x0bturn_failed\x18\x05 \x01(\x0b\x32\x14.noeta.v1.TurnFailedH\x00\x12\'\n\tturn_done\x18\x06 \x01(\x0b\x32\x12.noeta.v1.TurnDoneH\x00\x12 \n\x05spent\x18\x07 \x01(\x0b\x32\x0f.noeta.v1.SpentH\x00\x12\"\n\x06\x65rased\x18\x08 \x01(\x0b\x32\x10.noeta.v1.ErasedH\x00\x12\"\n\x06parked\x18\t \x01(\x0b\x32\x10.noeta.v1.ParkedH\x00\x12$\n\x07spawned\x18\n \x01(\x0b\x32\x11.noeta.v1.SpawnedH\x00\x12 \n\x05timer\x18\x0b \x01(\x0b\x32\x0f.noeta.v1.TimerH\x00\x12/\n\rtimer_cleared\x18\x0c \x01(\x0b\x32\x16.noeta.v1.TimerClearedH\x00\x12$\n\x07prompts\x18\r \x01(\x0b\x32\x11.noeta.v1.PromptsH\x00\x12$\n\x07plugins\x18\x0e \x01(\x0b\x32\x11.noeta.v1.PluginsH\x00\x12+\n\x0ehand_off_asked\x18\x14 \x01(\x0b\x32\x11.noeta.v1.HandOffH\x00\x12\'\n\nhanded_off\x18\x15 \x01(\x0b\x32\x11.noeta.v1.HandOffH\x00\x42\x06\n\x04kind\"B\n\x0cPluginRecord\x12\x11\n\textension\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x11\n\tdata_json\x18\x03 \x01(\t\"E\n\x06Notice\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\x04kind\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tdata_json\x18\x03 \x01(\tB\x07\n\x05_kind\"\x93\x01\n\x05Retry\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\r\n\x05\x64\x65lay\x18\x02 \x01(\x01\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x15\n\rdrop_thinking\x18\x04 \x01(\x08\x12\x10\n\x08overflow\x18\x05 \x01(\x08\x12\r\n\x05until\x18\x06 \x01(\x01\x12\x0f\n\x07\x63\x61ll_id\x18\x07 \x01(\t\x12\x12\n\nnext_model\x18\x08 \x01(\t\"Z\n\tContinued\x12\x13\n\x06reason\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.UsageB\t\n\x07_reason\"@\n\x0bTurnStopped\x12\x0f\n\x07partial\x18\x01 \x01(\t\x12\x0e\n\x06marker\x18\x02 \x01(\t\x12\x10\n\x08thinking\x18\x03 \x01(\t\",\n\nTurnFailed\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"y\n\x08TurnDone\x12\x13\n\x06reason\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x13\n\x06\x61nswer\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\t\n\x07_reasonB\t\n\x07_answer\"G\n\x05Spent\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x0f\n\x07purpose\x18\x03 \x01(\t\"\x16\n\x06\x45rased\x12\x0c\n\x04seqs\x18\x01 \x03(\x04\"Z\n\x06Parked\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x1c\n\x02on\x18\x02 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\x13\n\x0b\x64\x65tail_json\x18\x04 \x01(\t\"3\n\x07Spawned\x12(\n\x08\x63hildren\x18\x01 \x03(\x0b\x32\x16.noeta.v1.SpawnedChild\"?\n\x0cSpawnedChild\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x12\n\nbackground\x18\x03 \x01(\x08\"/\n\x05Timer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x0c\n\x04text\x18\x03 \x01(\t\"\x1c\n\x0cTimerCleared\x12\x0c\n\x04name\x18\x01 \x01(\t\"d\n\x07Prompts\x12+\n\x05texts\x18\x01 \x03(\x0b\x32\x1c.noeta.v1.Prompts.TextsEntry\x1a,\n\nTextsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"&\n\x07Plugins\x12\x1b\n\x04pins\x18\x01 \x03(\x0b\x32\r.noeta.v1.Pin\"L\n\x03Pin\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\t\"\x18\n\x07HandOff\x12\r\n\x05\x61gent\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16noeta/v1/records.proto\x12\x08noeta.v1\x1a\x16noeta/v1/content.proto\x1a\x13noeta/v1/task.proto\"\x8e\x05\n\nCoreRecord\x12\"\n\x06notice\x18\x01 \x01(\x0b\x32\x10.noeta.v1.NoticeH\x00\x12 \n\x05retry\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.RetryH\x00\x12(\n\tcontinued\x18\x03 \x01(\x0b\x32\x13.noeta.v1.ContinuedH\x00\x12-\n\x0cturn_stopped\x18\x04 \x01(\x0b\x32\x15.noeta.v1.TurnStoppedH\x00\x12+\n\x0bturn_failed\x18\x05 \x01(\x0b\x32\x14.noeta.v1.TurnFailedH\x00\x12\'\n\tturn_done\x18\x06 \x01(\x0b\x32\x12.noeta.v1.TurnDoneH\x00\x12 \n\x05spent\x18\x07 \x01(\x0b\x32\x0f.noeta.v1.SpentH\x00\x12\"\n\x06\x65rased\x18\x08 \x01(\x0b\x32\x10.noeta.v1.ErasedH\x00\x12\"\n\x06parked\x18\t \x01(\x0b\x32\x10.noeta.v1.ParkedH\x00\x12$\n\x07spawned\x18\n \x01(\x0b\x32\x11.noeta.v1.SpawnedH\x00\x12 \n\x05timer\x18\x0b \x01(\x0b\x32\x0f.noeta.v1.TimerH\x00\x12/\n\rtimer_cleared\x18\x0c \x01(\x0b\x32\x16.noeta.v1.TimerClearedH\x00\x12$\n\x07prompts\x18\r \x01(\x0b\x32\x11.noeta.v1.PromptsH\x00\x12$\n\x07plugins\x18\x0e \x01(\x0b\x32\x11.noeta.v1.PluginsH\x00\x12+\n\x0ehand_off_asked\x18\x14 \x01(\x0b\x32\x11.noeta.v1.HandOffH\x00\x12\'\n\nhanded_off\x18\x15 \x01(\x0b\x32\x11.noeta.v1.HandOffH\x00\x42\x06\n\x04kind\"B\n\x0cPluginRecord\x12\x11\n\textension\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x11\n\tdata_json\x18\x03 \x01(\t\"E\n\x06Notice\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x11\n\x04kind\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tdata_json\x18\x03 \x01(\tB\x07\n\x05_kind\"\xb5\x01\n\x05Retry\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\r\n\x05\x64\x65lay\x18\x02 \x01(\x01\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x15\n\rdrop_thinking\x18\x04 \x01(\x08\x12\x10\n\x08overflow\x18\x05 \x01(\x08\x12\r\n\x05until\x18\x06 \x01(\x01\x12\x0f\n\x07\x63\x61ll_id\x18\x07 \x01(\t\x12\x12\n\nnext_model\x18\x08 \x01(\t\x12 \n\x06repair\x18\t \x01(\x0b\x32\x10.noeta.v1.Repair\"\xb7\x01\n\x06Repair\x12\r\n\x05model\x18\x01 \x01(\t\x12\x10\n\x08left_out\x18\x02 \x03(\t\x12\x12\n\nimage_side\x18\x03 \x01(\r\x12\x19\n\x0c\x63hanged_from\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0b\x64rop_extras\x18\x05 \x01(\x08\x12\x0f\n\x07summary\x18\x06 \x01(\t\x12&\n\x06search\x18\x07 \x01(\x0b\x32\x16.noeta.v1.RepairSearchB\x0f\n\r_changed_from\"P\n\x0cRepairSearch\x12\r\n\x05tries\x18\x01 \x01(\r\x12\x0c\n\x04step\x18\x02 \x01(\r\x12\x10\n\x08restored\x18\x03 \x03(\t\x12\x11\n\tconfirmed\x18\x04 \x01(\r\"Z\n\tContinued\x12\x13\n\x06reason\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.UsageB\t\n\x07_reason\"@\n\x0bTurnStopped\x12\x0f\n\x07partial\x18\x01 \x01(\t\x12\x0e\n\x06marker\x18\x02 \x01(\t\x12\x10\n\x08thinking\x18\x03 \x01(\t\",\n\nTurnFailed\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"y\n\x08TurnDone\x12\x13\n\x06reason\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05model\x18\x02 \x01(\t\x12\x1e\n\x05usage\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x13\n\x06\x61nswer\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\t\n\x07_reasonB\t\n\x07_answer\"G\n\x05Spent\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x0f\n\x07purpose\x18\x03 \x01(\t\"\x16\n\x06\x45rased\x12\x0c\n\x04seqs\x18\x01 \x03(\x04\"Z\n\x06Parked\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x1c\n\x02on\x18\x02 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\x13\n\x0b\x64\x65tail_json\x18\x04 \x01(\t\"3\n\x07Spawned\x12(\n\x08\x63hildren\x18\x01 \x03(\x0b\x32\x16.noeta.v1.SpawnedChild\"?\n\x0cSpawnedChild\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\x12\n\nbackground\x18\x03 \x01(\x08\"/\n\x05Timer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x0c\n\x04text\x18\x03 \x01(\t\"\x1c\n\x0cTimerCleared\x12\x0c\n\x04name\x18\x01 \x01(\t\"d\n\x07Prompts\x12+\n\x05texts\x18\x01 \x03(\x0b\x32\x1c.noeta.v1.Prompts.TextsEntry\x1a,\n\nTextsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"&\n\x07Plugins\x12\x1b\n\x04pins\x18\x01 \x03(\x0b\x32\r.noeta.v1.Pin\"L\n\x03Pin\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\t\"\x18\n\x07HandOff\x12\r\n\x05\x61gent\x18\x01 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,37 +42,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NOTICE']._serialized_start=806
   _globals['_NOTICE']._serialized_end=875
   _globals['_RETRY']._serialized_start=878
-  _globals['_RETRY']._serialized_end=1025
-  _globals['_CONTINUED']._serialized_start=1027
-  _globals['_CONTINUED']._serialized_end=1117
-  _globals['_TURNSTOPPED']._serialized_start=1119
-  _globals['_TURNSTOPPED']._serialized_end=1183
-  _globals['_TURNFAILED']._serialized_start=1185
-  _globals['_TURNFAILED']._serialized_end=1229
-  _globals['_TURNDONE']._serialized_start=1231
-  _globals['_TURNDONE']._serialized_end=1352
-  _globals['_SPENT']._serialized_start=1354
-  _globals['_SPENT']._serialized_end=1425
-  _globals['_ERASED']._serialized_start=1427
-  _globals['_ERASED']._serialized_end=1449
-  _globals['_PARKED']._serialized_start=1451
-  _globals['_PARKED']._serialized_end=1541
-  _globals['_SPAWNED']._serialized_start=1543
-  _globals['_SPAWNED']._serialized_end=1594
-  _globals['_SPAWNEDCHILD']._serialized_start=1596
-  _globals['_SPAWNEDCHILD']._serialized_end=1659
-  _globals['_TIMER']._serialized_start=1661
-  _globals['_TIMER']._serialized_end=1708
-  _globals['_TIMERCLEARED']._serialized_start=1710
-  _globals['_TIMERCLEARED']._serialized_end=1738
-  _globals['_PROMPTS']._serialized_start=1740
-  _globals['_PROMPTS']._serialized_end=1840
-  _globals['_PROMPTS_TEXTSENTRY']._serialized_start=1796
-  _globals['_PROMPTS_TEXTSENTRY']._serialized_end=1840
-  _globals['_PLUGINS']._serialized_start=1842
-  _globals['_PLUGINS']._serialized_end=1880
-  _globals['_PIN']._serialized_start=1882
-  _globals['_PIN']._serialized_end=1958
-  _globals['_HANDOFF']._serialized_start=1960
-  _globals['_HANDOFF']._serialized_end=1984
+  _globals['_RETRY']._serialized_end=1059
+  _globals['_REPAIR']._serialized_start=1062
+  _globals['_REPAIR']._serialized_end=1245
+  _globals['_REPAIRSEARCH']._serialized_start=1247
+  _globals['_REPAIRSEARCH']._serialized_end=1327
+  _globals['_CONTINUED']._serialized_start=1329
+  _globals['_CONTINUED']._serialized_end=1419
+  _globals['_TURNSTOPPED']._serialized_start=1421
+  _globals['_TURNSTOPPED']._serialized_end=1485
+  _globals['_TURNFAILED']._serialized_start=1487
+  _globals['_TURNFAILED']._serialized_end=1531
+  _globals['_TURNDONE']._serialized_start=1533
+  _globals['_TURNDONE']._serialized_end=1654
+  _globals['_SPENT']._serialized_start=1656
+  _globals['_SPENT']._serialized_end=1727
+  _globals['_ERASED']._serialized_start=1729
+  _globals['_ERASED']._serialized_end=1751
+  _globals['_PARKED']._serialized_start=1753
+  _globals['_PARKED']._serialized_end=1843
+  _globals['_SPAWNED']._serialized_start=1845
+  _globals['_SPAWNED']._serialized_end=1896
+  _globals['_SPAWNEDCHILD']._serialized_start=1898
+  _globals['_SPAWNEDCHILD']._serialized_end=1961
+  _globals['_TIMER']._serialized_start=1963
+  _globals['_TIMER']._serialized_end=2010
+  _globals['_TIMERCLEARED']._serialized_start=2012
+  _globals['_TIMERCLEARED']._serialized_end=2040
+  _globals['_PROMPTS']._serialized_start=2042
+  _globals['_PROMPTS']._serialized_end=2142
+  _globals['_PROMPTS_TEXTSENTRY']._serialized_start=2098
+  _globals['_PROMPTS_TEXTSENTRY']._serialized_end=2142
+  _globals['_PLUGINS']._serialized_start=2144
+  _globals['_PLUGINS']._serialized_end=2182
+  _globals['_PIN']._serialized_start=2184
+  _globals['_PIN']._serialized_end=2260
+  _globals['_HANDOFF']._serialized_start=2262
+  _globals['_HANDOFF']._serialized_end=2286
 # @@protoc_insertion_point(module_scope)

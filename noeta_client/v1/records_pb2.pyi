@@ -179,13 +179,14 @@ class Retry(_message.Message):
     UNTIL_FIELD_NUMBER: _builtins.int
     CALL_ID_FIELD_NUMBER: _builtins.int
     NEXT_MODEL_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The try that failed, from 1."""
     delay: _builtins.float
     """Seconds until the next."""
     error: _builtins.str
     drop_thinking: _builtins.bool
-    """The provider refused earlier thinking blocks, so later requests leave them out."""
+    """Only in older logs, where it drops all earlier thinking blocks. `repair` has taken its place."""
     overflow: _builtins.bool
     """The request did not fit the model's window, so the next one is built anew."""
     until: _builtins.float
@@ -194,6 +195,10 @@ class Retry(_message.Message):
     """The id of the tool call, or the number of the workflow's call. Empty for a model call."""
     next_model: _builtins.str
     """For an agent with several models: the one that the next try goes to."""
+    @_builtins.property
+    def repair(self) -> Global___Repair:
+        """The provider refused the request, so the next one is changed in this way."""
+
     def __init__(
         self,
         *,
@@ -205,14 +210,102 @@ class Retry(_message.Message):
         until: _builtins.float = ...,
         call_id: _builtins.str = ...,
         next_model: _builtins.str = ...,
+        repair: Global___Repair | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["repair", b"repair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "call_id", b"call_id", "delay", b"delay", "drop_thinking", b"drop_thinking", "error", b"error", "next_model", b"next_model", "overflow", b"overflow", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "call_id", b"call_id", "delay", b"delay", "drop_thinking", b"drop_thinking", "error", b"error", "next_model", b"next_model", "overflow", b"overflow", "repair", b"repair", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Retry: _TypeAlias = Retry  # noqa: Y015
+
+@_typing.final
+class Repair(_message.Message):
+    """A change to what one model is sent of the conversation. It replaces the repair tried before it. It lasts
+    if that model's reply is recorded next, and is forgotten if the turn ends without one.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    IMAGE_SIDE_FIELD_NUMBER: _builtins.int
+    CHANGED_FROM_FIELD_NUMBER: _builtins.int
+    DROP_EXTRAS_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    image_side: _builtins.int
+    """If set, images are scaled or cut to at most this many pixels a side."""
+    changed_from: _builtins.int
+    """Thinking is dropped from the message with this index on, since providers bind it to what came before."""
+    drop_extras: _builtins.bool
+    """What providers attached to earlier replies is dropped."""
+    summary: _builtins.str
+    """The change, in words for a person."""
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The items that are replaced by a note, oldest first. Each is named by a digest of its content."""
+
+    @_builtins.property
+    def search(self) -> Global___RepairSearch: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        left_out: _abc.Iterable[_builtins.str] | None = ...,
+        image_side: _builtins.int = ...,
+        changed_from: _builtins.int | None = ...,
+        drop_extras: _builtins.bool = ...,
+        summary: _builtins.str = ...,
+        search: Global___RepairSearch | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_changed_from", b"_changed_from", "changed_from", b"changed_from", "search", b"search"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_changed_from", b"_changed_from", "changed_from", b"changed_from", "drop_extras", b"drop_extras", "image_side", b"image_side", "left_out", b"left_out", "model", b"model", "search", b"search", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__changed_from: _TypeAlias = _typing.Literal["changed_from"]  # noqa: Y015
+    _WhichOneofArgType__changed_from: _TypeAlias = _typing.Literal["_changed_from", b"_changed_from"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__changed_from) -> _WhichOneofReturnType__changed_from | None: ...
+
+Global___Repair: _TypeAlias = Repair  # noqa: Y015
+
+@_typing.final
+class RepairSearch(_message.Message):
+    """How far the search for the smallest repair has got. Only runners read it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRIES_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    RESTORED_FIELD_NUMBER: _builtins.int
+    CONFIRMED_FIELD_NUMBER: _builtins.int
+    tries: _builtins.int
+    """Repairs tried for this model call, including this one."""
+    step: _builtins.int
+    """How many kinds of repair have been tried or passed over."""
+    confirmed: _builtins.int
+    """How many items at the end of `left_out` are to stay out."""
+    @_builtins.property
+    def restored(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Items that an accepted request left out, and that this one puts back."""
+
+    def __init__(
+        self,
+        *,
+        tries: _builtins.int = ...,
+        step: _builtins.int = ...,
+        restored: _abc.Iterable[_builtins.str] | None = ...,
+        confirmed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirmed", b"confirmed", "restored", b"restored", "step", b"step", "tries", b"tries"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RepairSearch: _TypeAlias = RepairSearch  # noqa: Y015
 
 @_typing.final
 class Continued(_message.Message):

@@ -164,7 +164,7 @@ class CallToolResponse(_message.Message):
     """Ends the turn with this answer, without asking the model again."""
     @_builtins.property
     def content(self) -> _containers.RepeatedCompositeFieldContainer[_content_pb2.Block]:
-        """Text, and PNG, JPEG, GIF or WebP images with inline data. Any other block becomes a note."""
+        """Text, and PDFs or PNG, JPEG, GIF or WebP images with inline data. Any other block becomes a note."""
 
     def __init__(
         self,

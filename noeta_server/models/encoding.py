@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import MIB
+from noeta_client.content import attachment_of
+from noeta_client.contract.limits import MIB, PDF_TYPE
 from noeta_client.contract.text import from_json
 from noeta_server.kernel.agent.request import ModelRequest
 
@@ -19,7 +20,7 @@ _IMAGE_TYPE = re.compile(
     rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)", re.DOTALL
 )
 # The strictest provider's limit, which is 5 MiB of base64.
-_IMAGE_BYTES = 5 * MIB * 3 // 4
+IMAGE_BYTES = 5 * MIB * 3 // 4
 _GO_ON = pb.Block(text="Continue.")
 _NO_OUTPUT = pb.Block(text="(no output)")
 
@@ -28,7 +29,7 @@ class Turn(NamedTuple):
     assistant: bool
     # Only a user's turn has results. They go ahead of its blocks.
     results: list[pb.ToolResult]
-    # Text and images; or for the assistant, text, thinking and calls.
+    # Text, images and documents; or for the assistant, text, thinking and calls.
     blocks: list[pb.Block]
 
 
@@ -93,20 +94,23 @@ def _returns(block: pb.Block, family: str | None) -> bool:
 
 
 def _shown(block: pb.Block) -> pb.Block | None:
-    """The block as text or as an image that providers read; None if it says nothing."""
+    """The block as text, or as a file that providers read; None if it says nothing."""
     kind = block.WhichOneof("kind")
     if kind == "tool_reference":
         return pb.Block(text=f"The tool {wire_name(block.tool_reference.tool_name)} is now available.")
+    if kind == "document":
+        is_pdf = b"%PDF-" in block.document.data[:1024]
+        return block if is_pdf else pb.Block(text="[A document was left out: it is not a PDF.]")
     if kind != "image":
         return block if block.text.strip() else None
     data = block.image.data
     if not _IMAGE_TYPE.match(data):
         return pb.Block(text="[An image was left out: it is not a PNG, JPEG, GIF or WebP.]")
-    return block if len(data) <= _IMAGE_BYTES else pb.Block(text="[An image was left out: it is too large.]")
+    return block if len(data) <= IMAGE_BYTES else pb.Block(text="[An image was left out: it is too large.]")
 
 
 def result_blocks(result: pb.ToolResult) -> list[pb.Block]:
-    """At least one block, each a text or an image."""
+    """At least one block, each a text, an image or a document."""
     return [shown for block in result.content if (shown := _shown(block))] or [_NO_OUTPUT]
 
 
@@ -119,8 +123,26 @@ def joined(blocks: Iterable[pb.Block]) -> str:
     return "\n\n".join([text for block in blocks if (text := block.text)])
 
 
-def has_image(blocks: Iterable[pb.Block]) -> bool:
-    return any(block.HasField("image") for block in blocks)
+def has_attachment(blocks: Iterable[pb.Block]) -> bool:
+    return any(map(attachment_of, blocks))
+
+
+def can_send(image: bytes) -> bool:
+    """Whether the image goes to a provider as it is, and not as a note."""
+    return len(image) <= IMAGE_BYTES and bool(_IMAGE_TYPE.match(image))
+
+
+def document_base64(document: pb.Document) -> str:
+    return base64.b64encode(document.data).decode()
+
+
+def openai_file(document: pb.Document) -> Json:
+    """Both of OpenAI's APIs need a name beside the data, and tell the file's type by its ending."""
+    name = document.name or "document"
+    return {
+        "filename": name if name.endswith(".pdf") else f"{name}.pdf",
+        "file_data": f"data:{PDF_TYPE};base64,{document_base64(document)}",
+    }
 
 
 def image_parts(image: pb.Image) -> tuple[str, str]:

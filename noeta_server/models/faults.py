@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from noeta_client.contract.text import clean, clip
+from noeta_server.models.refusals import may_be_about_content
 from noeta_server.sdk.model import Fault, ModelError
 
 _MESSAGE_CHARS = 1000
@@ -39,9 +40,17 @@ def provider_error(
     headers = headers or {}
     meant = status or _status_in(body)
     fault = _fault(meant, codes, message, headers.get("x-should-retry"))
+    refused = (
+        fault != "overflow" and not _NO_CREDIT.search(codes) and may_be_about_content(body, meant, message)
+    )
+    # A failure inside a stream is a refusal only if it is not one that passes.
+    refused = refused and (meant is not None or fault != "transient")
+    fault = "fatal" if refused and fault == "transient" else fault
     label = " ".join(filter(None, (f"HTTP {status}" if status else "error in the stream", codes)))
     kind = BadRequest if meant in (400, 422) and not _NO_CREDIT.search(codes) else ModelError
-    return kind(f"{label}: {message}" if message else label, fault, retry_after=_retry_after(headers))
+    return kind(
+        f"{label}: {message}" if message else label, fault, retry_after=_retry_after(headers), refused=refused
+    )
 
 
 def ended_early() -> ModelError:
@@ -57,7 +66,7 @@ def unusable_stop(reason: str, *, passing: bool) -> ModelError:
 def for_the_log(error: ModelError, model: str) -> ModelError:
     """One short line that names the model."""
     line = clip(clean(" ".join(str(error).split())), _MESSAGE_CHARS)
-    return type(error)(f"{model}: {line}", error.fault, retry_after=error.retry_after)
+    return type(error)(f"{model}: {line}", error.fault, retry_after=error.retry_after, refused=error.refused)
 
 
 def _innermost(body: Any) -> Any:

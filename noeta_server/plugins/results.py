@@ -1,7 +1,7 @@
 """Lets the model read results that were too long to show, or that compaction has shortened."""
 
 from noeta_client import v1 as pb
-from noeta_client.content import text_of
+from noeta_client.content import attachment_of, text_of
 from noeta_client.contract.limits import PAGE_CHARS
 from noeta_server.sdk.context import ToolContext, backend_of
 from noeta_server.sdk.plugin import Plugin
@@ -23,10 +23,10 @@ async def read_result(ctx: ToolContext, call_id: str, offset: int = 0) -> list[p
     if not 0 <= offset <= len(text):
         raise ToolError(f"offset must be from 0 to {len(text)}.")
     end = offset + PAGE_CHARS
-    images = [block for block in result.content if block.HasField("image") and not offset]
+    files = [block for block in result.content if attachment_of(block) and not offset]
     return [
         pb.Block(text=text[offset:end] + (more(call_id, end, len(text)) if end < len(text) else "")),
-        *images,
+        *files,
     ]
 
 

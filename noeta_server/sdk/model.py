@@ -10,14 +10,20 @@ Fault = Literal["transient", "fatal", "overflow", "thinking"]
 
 
 class ModelError(Exception):
-    """One try failed. `fault` tells the runner to retry, give up, compact, or drop stale thinking."""
+    """One try failed. `fault` tells the runner to retry, give up, compact, or drop stale thinking.
+
+    `refused` says that something in the conversation may be the cause, so the runner looks for a repair.
+    """
 
     fault: Fault = "fatal"
     retry_after: float | None = None
+    refused = False
 
-    def __init__(self, message: str, fault: Fault = "fatal", *, retry_after: float | None = None) -> None:
+    def __init__(
+        self, message: str, fault: Fault = "fatal", *, retry_after: float | None = None, refused: bool = False
+    ) -> None:
         super().__init__(message)
-        self.fault = fault
+        self.fault, self.refused = fault, refused
         # It is often passed on straight from a header, as text.
         self.retry_after = None if retry_after is None else float(retry_after)
 

@@ -73,7 +73,9 @@ async def test_thinking_that_the_provider_refuses_is_dropped_once(provider, clie
     provider.script([Think("Hm."), Call("pay", '{"amount":1}')], stale, "Done.")
     outcome = await client.run("a", "Pay")
     assert outcome.answer == "Done." and "Hm." not in provider.requests[-1].text
-    assert [retry.drop_thinking for retry in await retries(client, outcome.task_id)] == [True]
+    assert [retry.repair.summary for retry in await retries(client, outcome.task_id)] == [
+        "without earlier reasoning"
+    ]
 
 
 async def test_watchers_can_tell_a_failed_trys_text_from_the_next(provider, client, paid):

@@ -39,7 +39,7 @@ async def test_bad_creates_are_refused_and_leave_nothing(wire):
         ({"history_from": "gone"}, "TASK_NOT_FOUND", "gone"),
         ({"say": say()}, "INVALID_REQUEST", "content"),
         ({"say": say({"text": "hi"}, role=pb.ROLE_SYSTEM)}, "INVALID_REQUEST", "role"),
-        ({"say": say({"tool_result": {}})}, "INVALID_REQUEST", "only text and images"),
+        ({"say": say({"tool_result": {}})}, "INVALID_REQUEST", "only text, images and documents"),
         ({"say": say(png(b""))}, "INVALID_REQUEST", "blob_id"),
         ({"say": say({"image": {"media_type": "text/html", "data": b"x"}})}, "INVALID_REQUEST", "image/png"),
         ({"config": {"model": "gpt"}}, "INVALID_REQUEST", "openai:ID"),

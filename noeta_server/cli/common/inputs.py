@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from noeta_client import codec
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES, JSON_DEPTH, MIB
+from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES, JSON_DEPTH, MIB, PDF_TYPE
 from noeta_client.contract.text import clean, clip
 from noeta_server.cli.common.exits import CommandError
 
@@ -99,16 +99,24 @@ def read_schema(path: Path) -> dict[str, Any]:
     return schema
 
 
-def read_images(paths: Sequence[Path] | None) -> list[pb.Image]:
+def read_attachments(paths: Sequence[Path] | None) -> dict[str, Any]:
+    """The files as the `images` and `documents` arguments of a client's methods."""
     # Python knows this type by itself only from 3.13.
     mimetypes.add_type("image/webp", ".webp")
-    images = []
+    images, documents = [], []
     for path in paths or ():
         media_type = mimetypes.guess_type(path)[0] or ""
-        if not media_type.startswith("image/"):
-            raise CommandError(f"{path} is not named as an image; give a .png, .jpg, .gif or .webp file")
-        images.append(pb.Image(media_type=media_type, data=_read(path, BLOB_BYTES)))
-    return images
+        if media_type == PDF_TYPE:
+            documents.append(
+                pb.Document(media_type=media_type, data=_read(path, BLOB_BYTES), name=clean(path.name))
+            )
+        elif media_type.startswith("image/"):
+            images.append(pb.Image(media_type=media_type, data=_read(path, BLOB_BYTES)))
+        else:
+            raise CommandError(
+                f"{path} is not named as an image or a PDF; give a .png, .jpg, .gif, .webp or .pdf file"
+            )
+    return {"images": images, "documents": documents}
 
 
 def _read(path: Path, limit: int) -> bytes:

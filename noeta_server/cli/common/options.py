@@ -54,9 +54,11 @@ Labels = Annotated[
     list[str] | None,
     Option("--label", metavar="KEY=VALUE", help="A label to find the task by. Repeatable."),
 ]
-Images = Annotated[
+Attachments = Annotated[
     list[Path] | None,
-    Option("--image", metavar="FILE", help="An image to send with the message. Repeatable."),
+    Option(
+        "--attach", "--image", metavar="FILE", help="An image or a PDF to send with the message. Repeatable."
+    ),
 ]
 
 

@@ -15,9 +15,19 @@ from noeta_client.contract.text import to_json
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.exits import CommandError, ExitCode
 from noeta_server.cli.common.ids import for_table, resolve
-from noeta_server.cli.common.inputs import json_value, message_text, read_images, read_scope
+from noeta_server.cli.common.inputs import json_value, message_text, read_attachments, read_scope
 from noeta_server.cli.common.option_groups import with_options
-from noeta_server.cli.common.options import Context, Images, Json, Labels, Secrets, Store, TaskId, Text, Token
+from noeta_server.cli.common.options import (
+    Attachments,
+    Context,
+    Json,
+    Labels,
+    Secrets,
+    Store,
+    TaskId,
+    Text,
+    Token,
+)
 from noeta_server.cli.filters import BulkOptions, FilterOptions, Status, TaskOrFilter
 from noeta_server.cli.manage.following import Follower
 from noeta_server.cli.output.terminal import acknowledge, note, one_line, write, write_json, write_list
@@ -90,7 +100,7 @@ def send(
     text: Text,
     now: Annotated[bool, Option("--now", help="Join the running turn; do not wait for its end.")] = False,
     wait: Annotated[bool, Option("--wait", "-w", help="Show the reply.")] = False,
-    image: Images = None,
+    attach: Attachments = None,
     context: Context = None,
     secret: Secrets = None,
     json: Json = False,
@@ -105,9 +115,9 @@ def send(
         accepted = client.send(
             task,
             text,
-            images=read_images(image),
             when="now" if now else "next_turn",
             own_turn=own_turn,
+            **read_attachments(attach),
             **scope,
         )
         if wait:

@@ -80,6 +80,7 @@ class Transcript:
         result, meta = finished.result, from_json(finished.meta_json, {})
         code = meta.get("exit_code")
         summary = ("" if code is None else f"[exit {code}] ") + text_of(result.content)
+        summary += "".join(f" [{kind}]" for kind in map(_attached, result.content) if kind)
         self._note(f"← {one_line(summary)}", "red" if result.is_error or code else None)
         if isinstance(diff := meta.get("diff"), str) and diff:
             show_diff(diff, self._note)
@@ -131,7 +132,15 @@ class Transcript:
             self._stream("\n")
 
 
+def _attached(block: pb.Block) -> str:
+    if block.HasField("document"):
+        return f"PDF {block.document.name}".strip()
+    return "image" if block.HasField("image") else ""
+
+
 def _next_try(retry: pb.Retry) -> str:
+    if retry.HasField("repair"):
+        return f"retrying {one_line(retry.repair.summary)}"
     model = f" with {one_line(retry.next_model)}" if retry.next_model else ""
     if retry.next_model and not retry.delay:
         return f"going on{model}"

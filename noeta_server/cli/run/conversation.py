@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,16 +10,21 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from noeta_client import v1 as pb
 from noeta_client.contract.labels import parse_labels
 from noeta_server.cli.common.exits import CommandError, ExitCode
 from noeta_server.cli.common.ids import resolve
-from noeta_server.cli.common.inputs import message_text, read_config, read_images, read_schema, read_scope
+from noeta_server.cli.common.inputs import (
+    message_text,
+    read_attachments,
+    read_config,
+    read_schema,
+    read_scope,
+)
 from noeta_server.cli.common.options import (
     ASSISTANT,
+    Attachments,
     Config,
     Context,
-    Images,
     Json,
     Labels,
     Secrets,
@@ -54,7 +59,7 @@ def run(
     unattended: Unattended = False,
     output_schema: Schema = None,
     config: Config = None,
-    image: Images = None,
+    attach: Attachments = None,
     label: Labels = None,
     context: Context = None,
     secret: Secrets = None,
@@ -63,14 +68,14 @@ def run(
     token: Token = None,
 ) -> None:
     """Run one task and print its answer."""
-    text, images, scope = message_text(text), read_images(image), read_scope(context, secret)
+    text, files, scope = message_text(text), read_attachments(attach), read_scope(context, secret)
     labels = parse_labels(label or ())
     settings = _settings(config, model, unattended, output_schema)
     if settings.get("one_shot") is False:
         raise CommandError("`noeta run` is always one_shot; leave that out of --config, or use `noeta chat`")
     settings["one_shot"] = True
     with open_session(store, token) as session:
-        task = _Start(session, agent, app, settings).create(text, labels, images, scope)
+        task = _Start(session, agent, app, settings).create(text, labels, files, scope)
         follower = Follower(session.client, task, as_json=json)
         outcome = follower.until_outcome(
             partial(session.client.cancel, task, reason="interrupted at the terminal")
@@ -85,7 +90,7 @@ def chat(
     unattended: Unattended = False,
     output_schema: Schema = None,
     config: Config = None,
-    image: Images = None,
+    attach: Attachments = None,
     label: Labels = None,
     context: Context = None,
     secret: Secrets = None,
@@ -95,7 +100,7 @@ def chat(
     token: Token = None,
 ) -> None:
     """Talk with an agent. Ctrl-C stops a turn; Ctrl-D leaves."""
-    settings, images = _settings(config, model, unattended, output_schema), read_images(image)
+    settings, files = _settings(config, model, unattended, output_schema), read_attachments(attach)
     scope = read_scope(context, secret)
     labels = parse_labels(label or ())
     if task is not None and (labels or agent or settings):
@@ -112,15 +117,15 @@ def chat(
             start = _Start(session, agent, app, settings)
             if (first := next(messages, None)) is None:
                 return
-            task, images = start.create(first, labels, images, scope), []
+            task, files = start.create(first, labels, files, scope), {}
         follower = Follower(session.client, task, as_json=json)
         while True:
             outcome = follower.until_outcome(partial(session.client.cancel, task, turn_only=True))
             stuck = outcome.status != "waiting" or outcome.pending or outcome.blocked
             if stuck or (text := next(messages, None)) is None:
                 raise Exit(ExitCode.of(outcome))
-            session.client.send(task, text, images=images, **scope)
-            images = []
+            session.client.send(task, text, **files, **scope)
+            files = {}
 
 
 def _settings(config: str | None, model: str | None, unattended: bool, schema: Path | None) -> dict[str, Any]:
@@ -147,11 +152,9 @@ class _Start:
         self._queue = workspace_queue(app) if app else ""
         self._config = config
 
-    def create(
-        self, text: str, labels: dict[str, str], images: Sequence[pb.Image], scope: dict[str, Any]
-    ) -> str:
+    def create(self, text: str, labels: dict[str, str], files: dict[str, Any], scope: dict[str, Any]) -> str:
         task = self._client.create(
-            self._agent, text, images=images, config=self._config, queue=self._queue, labels=labels, **scope
+            self._agent, text, config=self._config, queue=self._queue, labels=labels, **files, **scope
         )
         note(f"task {task}")
         return task

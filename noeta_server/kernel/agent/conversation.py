@@ -108,16 +108,23 @@ class Conversation(msgspec.Struct):
         self.changed_from(start)
         return len(replies)
 
-    def changed_from(self, start: int) -> None:
+    def changed_from(self, start: int, *, drop_extras: bool = False) -> None:
         """Drop thinking from `start` on: providers bind it to everything that came before it."""
         self.rewrites += 1
         self.measured = 0
-        for index in range(start, len(self.messages)):
-            message = self.messages[index]
-            if message.role == pb.ROLE_ASSISTANT:
-                blocks = [block for block in message.content if not block.HasField("thinking")]
-                if len(blocks) < len(message.content):
-                    self.messages[index] = _with_blocks(message, blocks)
+        self.messages[start:] = [without_thinking(each, drop_extras) for each in self.messages[start:]]
+
+
+def without_thinking(message: pb.Message, drop_extras: bool) -> pb.Message:
+    if message.role != pb.ROLE_ASSISTANT:
+        return message
+    blocks = [block for block in message.content if not block.HasField("thinking")]
+    if len(blocks) == len(message.content) and not drop_extras:
+        return message
+    changed = _with_blocks(message, blocks)
+    for block in changed.content if drop_extras else ():
+        block.ClearField("extras")
+    return changed
 
 
 def _with_blocks(message: pb.Message, blocks: list[pb.Block]) -> pb.Message:

@@ -7,7 +7,7 @@ from typing import Any
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import RESULT_CHARS
 from noeta_client.contract.text import clip
-from noeta_server.kernel.agent import inbox, records, turns
+from noeta_server.kernel.agent import inbox, records, repairs, turns
 from noeta_server.kernel.agent.conversation import Utterance
 from noeta_server.kernel.agent.replies import EMPTY_REPLY
 from noeta_server.kernel.agent.state import AgentState, Phase, ToolCall
@@ -88,6 +88,7 @@ def _model_called(state: AgentState, called: pb.ModelCalled) -> None:
     if not turn.model_call.starts:
         turn.model_calls += 1
     turn.model_call.note_start()
+    turn.called = called.model
 
 
 def _model_replied(state: AgentState, replied: pb.ModelReplied) -> None:
@@ -95,6 +96,9 @@ def _model_replied(state: AgentState, replied: pb.ModelReplied) -> None:
     message, conversation, calls = response.message, history.conversation, history.calls
     if calls:
         raise DamagedLog(f"event {state.seq} is a reply while calls are open")
+    if turn.repairs:
+        repairs.keep(state)
+    history.replied_by = turn.called
     conversation.append(message, state.seq)
     conversation.measured = len(conversation.messages)
     history.replies += 1
@@ -114,7 +118,7 @@ def _model_replied(state: AgentState, replied: pb.ModelReplied) -> None:
     if not calls:
         text = "".join([block.text for block in blocks])
         turns.finish(state, answer=turn.answer + text if turn.joining else text)
-    turn.joining = turn.repaired_thinking = False
+    turn.joining = False
 
 
 def _open_call(state: AgentState, call_id: str) -> ToolCall:

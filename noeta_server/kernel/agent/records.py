@@ -38,8 +38,9 @@ def _retry(state: AgentState, retry: pb.Retry) -> None:
     if retry.call_id:
         if call := state.history.calls.get(retry.call_id):
             call.note_failure(retry)
+    elif retry.HasField("repair"):
+        turn.repairs[retry.repair.model] = retry.repair
     elif retry.drop_thinking:
-        turn.repaired_thinking = True
         state.history.conversation.changed_from(0)
     elif retry.overflow:
         turn.overflows += 1

@@ -31,7 +31,9 @@ class Turn(msgspec.Struct):
     # The name of the model that it has fallen back on, if it has.
     fallback: str = ""
     overflows: int = 0
-    repaired_thinking: bool = False
+    # The model that was called last, and the repair that is on trial for each model that has refused.
+    called: str = ""
+    repairs: dict[str, pb.Repair] = {}
     # Times that the model was asked to go on, by reason; "" is the output limit.
     continues: dict[str, int] = {}
     # The next reply's text is added to `answer`, where it would otherwise replace it.
@@ -68,6 +70,13 @@ class ToolCall(Progress):
         return self.id if number == 1 else f"{self.id}#{number}"
 
 
+class Repaired(msgspec.Struct):
+    """The repairs that last, for one model."""
+
+    left_out: set[str] = set()
+    image_side: int = 0
+
+
 class History(msgspec.Struct):
     """The part of a task's state that a fork carries over."""
 
@@ -81,7 +90,11 @@ class History(msgspec.Struct):
     last_usage: pb.Usage | None = None
     # Deferred tools whose schemas are loaded.
     loaded: set[str] = set()
-    has_image_blobs: bool = False
+    has_attachments: bool = False
+    # What each model has been found to refuse, by the model's name.
+    repairs: dict[str, Repaired] = {}
+    # The model that gave the newest reply.
+    replied_by: str = ""
     # Opens the next turn, after a stop.
     marker: str = ""
     # The agent that is to take the task over, once no call is open.
@@ -99,8 +112,8 @@ class History(msgspec.Struct):
             if kind == "tool_reference" and block.tool_reference.tool_name not in self.loaded:
                 self.loaded.add(block.tool_reference.tool_name)
                 self.conversation.changed_from(0)
-            elif kind == "image" and block.image.blob_id:
-                self.has_image_blobs = True
+            elif kind in ("image", "document"):
+                self.has_attachments = True
 
 
 class AgentState(TaskState):

@@ -1,5 +1,6 @@
 """Estimates of tokens, for where a provider has not counted them."""
 
+import re
 from collections.abc import Iterable
 
 from noeta_client import v1 as pb
@@ -8,6 +9,10 @@ from noeta_server.kernel.agent.request import ModelRequest
 
 BYTES_PER_TOKEN = 4
 _IMAGE_TOKENS = 1_600
+# A provider reads each page of a PDF both as text and as a picture.
+_PAGE_TOKENS = 2_500
+_PAGE = re.compile(rb"/Type\s*/Page\b")
+_ASSUMED_PAGES = 10
 
 
 def block_tokens(blocks: Iterable[pb.Block]) -> int:
@@ -16,6 +21,9 @@ def block_tokens(blocks: Iterable[pb.Block]) -> int:
         kind = block.WhichOneof("kind")
         if kind == "tool_result":
             total += block_tokens(block.tool_result.content) + 8
+        elif kind == "document":
+            # Pages cannot be counted in a blob or in compressed objects. A reply's usage corrects this.
+            total += _PAGE_TOKENS * (len(_PAGE.findall(block.document.data)) or _ASSUMED_PAGES)
         else:
             total += _IMAGE_TOKENS if kind == "image" else block.ByteSize() // BYTES_PER_TOKEN + 1
     return total

@@ -3,8 +3,17 @@
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import PDF_TYPE
 from noeta_server.kernel.agent.request import ModelRequest
-from noeta_server.models.encoding import Json, Turn, image_parts, result_blocks, turns, wire_name
+from noeta_server.models.encoding import (
+    Json,
+    Turn,
+    document_base64,
+    image_parts,
+    result_blocks,
+    turns,
+    wire_name,
+)
 from noeta_server.models.schemas import function_of, output_rules
 
 
@@ -68,5 +77,9 @@ def _block(block: pb.Block) -> Json:
         case "image":
             media_type, data = image_parts(block.image)
             return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+        case "document":
+            source = {"type": "base64", "media_type": PDF_TYPE, "data": document_base64(block.document)}
+            title = {"title": block.document.name} if block.document.name else {}
+            return {"type": "document", "source": source, **title}
         case _:
             return {"type": "text", "text": block.text}

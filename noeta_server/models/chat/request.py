@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from noeta_client import v1 as pb
+from noeta_client.content import attachment_of
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.chat.dialect import Dialect, Rule
 from noeta_server.models.chat.extras import with_thinking
@@ -13,10 +14,11 @@ from noeta_server.models.encoding import (
     Json,
     Turn,
     extras,
-    has_image,
+    has_attachment,
     image_url,
     joined,
     marked_result_blocks,
+    openai_file,
     turns,
     wire_name,
 )
@@ -74,20 +76,22 @@ def encode_request(request: ModelRequest, family: str, dialect: Dialect) -> Json
 
 
 def _user_messages(turn: Turn, ids: _CallIds) -> Iterator[Json]:
-    # A tool's message holds only text, so its images follow in the user's.
+    # A tool's message holds only text, so its images and documents follow in the user's.
     shown: list[pb.Block] = []
     for result in turn.results:
         id, blocks = ids.of(result.call_id), marked_result_blocks(result)
-        if images := [block for block in blocks if block.HasField("image")]:
-            shown += pb.Block(text=f"From call {id}:"), *images
-        yield {"role": "tool", "tool_call_id": id, "content": joined(blocks) or "(the image follows)"}
+        if files := list(filter(attachment_of, blocks)):
+            shown += pb.Block(text=f"From call {id}:"), *files
+        yield {"role": "tool", "tool_call_id": id, "content": joined(blocks) or "(the file follows)"}
     if shown := shown + turn.blocks:
-        yield {"role": "user", "content": list(map(_part, shown)) if has_image(shown) else joined(shown)}
+        yield {"role": "user", "content": list(map(_part, shown)) if has_attachment(shown) else joined(shown)}
 
 
 def _part(block: pb.Block) -> Json:
     if block.HasField("image"):
         return {"type": "image_url", "image_url": {"url": image_url(block.image)}}
+    if block.HasField("document"):
+        return {"type": "file", "file": openai_file(block.document)}
     return {"type": "text", "text": block.text}
 
 

@@ -8,10 +8,11 @@ from noeta_server.models.encoding import (
     Json,
     Turn,
     extras,
-    has_image,
+    has_attachment,
     image_url,
     joined,
     marked_result_blocks,
+    openai_file,
     turns,
     wire_name,
 )
@@ -39,7 +40,7 @@ def encode_request(request: ModelRequest, family: str) -> Json:
 def _user_items(turn: Turn) -> Iterator[Json]:
     for result in turn.results:
         blocks = marked_result_blocks(result)
-        output = list(map(_part, blocks)) if result.block_list or has_image(blocks) else joined(blocks)
+        output = list(map(_part, blocks)) if result.block_list or has_attachment(blocks) else joined(blocks)
         yield {"type": "function_call_output", "call_id": wire_name(result.call_id), "output": output}
     if turn.blocks:
         yield {"type": "message", "role": "user", "content": list(map(_part, turn.blocks))}
@@ -48,6 +49,8 @@ def _user_items(turn: Turn) -> Iterator[Json]:
 def _part(block: pb.Block) -> Json:
     if block.HasField("image"):
         return {"type": "input_image", "image_url": image_url(block.image), "detail": "auto"}
+    if block.HasField("document"):
+        return {"type": "input_file", **openai_file(block.document)}
     return {"type": "input_text", "text": block.text}
 
 

@@ -5,6 +5,7 @@ from types import MappingProxyType
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
+from noeta_server.kernel.agent import repairs
 from noeta_server.kernel.agent.tokens import BYTES_PER_TOKEN, block_tokens, tokens
 from noeta_server.plugins.compaction import sizes, summary
 from noeta_server.plugins.results import read_result, reader
@@ -71,9 +72,10 @@ class Compaction(Plugin):
     async def _summarize(self, view: TaskView, window: int, cut: int, focus: str = "") -> None:
         conversation = backend_of(view).state.history.conversation
         head = conversation.messages[:cut]
+        shown = repairs.without_refused(backend_of(view).state, view.model.name, head)
         try:
             text, cost = await summary.summarize(
-                view, head, max(int(window * _PIECE * BYTES_PER_TOKEN), 1_000), focus
+                view, shown, max(int(window * _PIECE * BYTES_PER_TOKEN), 1_000), focus
             )
         except ModelError as error:
             view.fail_turn(

@@ -6,7 +6,8 @@ from contextlib import suppress
 from mcp import types
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import IMAGE_TYPES
+from noeta_client.content import attachment_of
+from noeta_client.contract.limits import IMAGE_TYPES, PDF_TYPE
 from noeta_client.contract.text import clean, to_json
 from noeta_server.sdk.tool import ToolOutput
 
@@ -22,7 +23,7 @@ def output_of(result: types.CallToolResult) -> ToolOutput:
         # Readers join text blocks with nothing between them.
         if block.text and any(each.text for each in blocks[-1:]):
             blocks[-1].text += "\n"
-        if block.text or block.HasField("image"):
+        if block.text or attachment_of(block):
             blocks.append(block)
     return ToolOutput(blocks, result.is_error, None if structured is None else {"structured": structured})
 
@@ -46,6 +47,8 @@ def _binary(encoded: str, media_type: str, origin: str) -> pb.Block:
     with suppress(ValueError):
         if media_type in IMAGE_TYPES:
             return pb.Block(image=pb.Image(media_type=media_type, data=base64.b64decode(encoded)))
+        if media_type == PDF_TYPE:
+            return pb.Block(document=pb.Document(media_type=media_type, data=base64.b64decode(encoded)))
         if media_type.startswith(("text/", "application/json")):
             return pb.Block(text=base64.b64decode(encoded).decode())
     return pb.Block(text=clean(f"[The result held {media_type} content{origin} that cannot be shown.]"))

@@ -10,7 +10,7 @@ import grpc
 from grpc import StatusCode
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import IMAGE_TYPES
+from noeta_client.contract.limits import IMAGE_TYPES, PDF_TYPE
 from noeta_client.contract.text import checked_json, from_json
 from noeta_client.transport.failures import backoff
 from noeta_server.kernel.agent.request import ToolSpec
@@ -100,6 +100,8 @@ def _block(block: pb.Block) -> pb.Block:
         return pb.Block(text=block.text)
     if block.image.data and block.image.media_type in IMAGE_TYPES:
         return pb.Block(image=pb.Image(media_type=block.image.media_type, data=block.image.data))
+    if (pdf := block.document).data and pdf.media_type == PDF_TYPE:
+        return pb.Block(document=pb.Document(media_type=PDF_TYPE, data=pdf.data, name=pdf.name))
     return pb.Block(
         text=f"[The result held {block.WhichOneof('kind') or 'other'} content that cannot be shown.]"
     )

@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Sequence
 from copy import copy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import clip
+from noeta_client.contract.text import clean, clip
 from noeta_client.contract.usage import tokens_in
 from noeta_server.kernel.agent.replies import reply_events
 from noeta_server.kernel.agent.request import ModelRequest
@@ -16,7 +16,10 @@ from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed, message_of
 from noeta_server.kernel.task.events import Results
-from noeta_server.runner.effects import Effect
+from noeta_server.kernel.task.usage import DROPPED_REPLY
+from noeta_server.programs.agent.outgoing import Outgoing
+from noeta_server.programs.agent.repair_search import RepairSearch
+from noeta_server.runner.effects import Effect, next_try
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.sdk.model import Model, ModelError, ReplyStream
 from noeta_server.telemetry import metrics
@@ -37,6 +40,8 @@ _shortest_waits: WeakKeyDictionary[ClaimedLog[AgentState], float] = WeakKeyDicti
 
 class ModelCall(Effect[pb.ModelResponse]):
     log: ClaimedLog[AgentState]
+    # Whether a refusal can still be met with a repair.
+    repairable = True
 
     def __init__(
         self,
@@ -46,9 +51,10 @@ class ModelCall(Effect[pb.ModelResponse]):
         model: Model,
         request: ModelRequest,
         stream: ReplyStream,
+        outgoing: Outgoing,
         request_hash: str = "",
     ) -> None:
-        self.log, self.policy, self.models = log, policy, models
+        self.log, self.policy, self.models, self._outgoing = log, policy, models, outgoing
         self.awaits_users_code = model.awaits_users_code
         self.model, self.request, self._stream, self._request_hash = model, request, stream, request_hash
 
@@ -81,25 +87,54 @@ class ModelCall(Effect[pb.ModelResponse]):
     def traced(self, spans: "Spans", work: Awaitable[pb.ModelResponse]) -> Awaitable[pb.ModelResponse]:
         return spans.chat(self.model.name, self.log.task_id, work)
 
+    @property
+    def repair(self) -> pb.Repair | None:
+        """The repair that this try puts to the test."""
+        return self.log.state.turn.repairs.get(self.model.name)
+
     async def succeeded(self, value: pb.ModelResponse) -> Results:
+        if self.repair and (smaller := self._search().after_acceptance()):
+            # This reply was written without items that may be harmless, so it is not the one to keep.
+            spent = pb.Spent(model=value.model, usage=value.usage, purpose=DROPPED_REPLY)
+            retry = self._retry("the request was accepted, but may have left out too much", repair=smaller)
+            return Results([events.core(spent=spent), retry])
         return Results(reply_events(self.log.state, value))
 
     async def failed(self, failure: Failed) -> Results:
-        """Some refusals can be cured by changing the conversation. Any other fails the turn."""
-        error, turn = self.error_of(failure), self.log.state.turn
-        repair = pb.Retry(attempt=turn.model_call.starts, error=clip(str(error), events.ERROR_CHARS))
-        repair.drop_thinking = error.fault == "thinking" and not turn.repaired_thinking
-        repair.overflow = error.fault == "overflow" and turn.overflows < _MAX_OVERFLOWS
-        if repair.drop_thinking or repair.overflow:
-            return Results([events.core(retry=repair)])
+        """Some refusals can be cured by changing the request. Any other fails the turn."""
+        error = self.error_of(failure)
+        if error.fault == "overflow" and self.log.state.turn.overflows < _MAX_OVERFLOWS:
+            return Results([self._retry(str(error), overflow=True)])
+        if _is_refusal(error):
+            search = self._search()
+            repair = await search.after_refusal(error, self.request)
+            if repair and self._has_untried_fallback() and search.loses_attachments(repair):
+                return Results([self._retry(str(error), next_model=_label(self.models, 1))])
+            if repair:
+                return Results([self._retry(str(error), repair=repair)])
+            self.repairable = False
+            if retry := next_try(self, failure):
+                return Results([events.core(retry=retry)])
         reason = "context_overflow" if error.fault == "overflow" else "llm_error"
         return Results([events.turn_failed(reason, str(error))])
+
+    def _search(self) -> RepairSearch:
+        return RepairSearch(self.log.state, self.model, self._outgoing)
+
+    def _retry(self, error: str, **fields: Any) -> pb.Event:
+        text = clip(clean(error), events.ERROR_CHARS)
+        return events.core(retry=pb.Retry(attempt=self.progress.starts, error=text, **fields))
+
+    def _has_untried_fallback(self) -> bool:
+        return len(self.models) > 1 and self.model is self.models[0] and not self.progress.failures
 
     async def cut_short(self, cause: str) -> Results:
         return Results([events.turn_failed("llm_error", cause)])
 
     def is_passing(self, error: BaseException) -> bool:
-        curable = isinstance(error, ModelError) and error.fault in ("thinking", "overflow")
+        curable = isinstance(error, ModelError) and (
+            error.fault == "overflow" or (self.repairable and _is_refusal(error))
+        )
         if self.model is not self.models[0] and not curable:
             # A fallback's wrong key must not end a task that its own model will serve once that is back.
             return True
@@ -136,7 +171,9 @@ class ModelCall(Effect[pb.ModelResponse]):
     def error_of(self, failure: Failed) -> ModelError:
         """Whatever the model's code raised, as a ModelError whose text is safe to use."""
         if isinstance(error := failure.error, ModelError):
-            return ModelError(self.describe(failure), error.fault, retry_after=error.retry_after)
+            return ModelError(
+                self.describe(failure), error.fault, retry_after=error.retry_after, refused=error.refused
+            )
         _log.warning("the model of task %s raised", self.log.task_id, exc_info=error)
         return ModelError(self.describe(failure))
 
@@ -145,6 +182,10 @@ def model_named(models: Sequence[Model], name: str) -> Model:
     """The first model stands in for a fallback that a deploy has removed."""
     named = (model for place, model in enumerate(models) if _label(models, place) == name)
     return next(named, models[0]) if name else models[0]
+
+
+def _is_refusal(error: ModelError) -> bool:
+    return error.refused or error.fault in ("thinking", "overflow")
 
 
 def _label(models: Sequence[Model], place: int) -> str:

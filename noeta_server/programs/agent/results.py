@@ -3,7 +3,7 @@
 from typing import Any
 
 from noeta_client import v1 as pb
-from noeta_client.content import text_of
+from noeta_client.content import attachment_of, text_of
 from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES, MIB, PAGE_CHARS, RESULT_CHARS
 from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, to_json
@@ -20,9 +20,9 @@ from noeta_server.sdk import values
 from noeta_server.sdk.context import Park
 from noeta_server.sdk.tool import ToolOutput, to_blocks
 
-_INLINE_IMAGE_BYTES = MIB // 4
+_INLINE_FILE_BYTES = MIB // 4
 _SIDE_CHARS = MIB // 8
-_RESULT_BLOCKS = ("text", "image", "tool_reference")
+_RESULT_BLOCKS = ("text", "image", "document", "tool_reference")
 
 
 def checked_output(value: object) -> ToolOutput:
@@ -96,12 +96,14 @@ def _meta_json(meta: object) -> str:
 async def _move_to_blobs(effect: Effect[Any], result: pb.ToolResult) -> None:
     inline = 0
     for block in result.content:
-        size = len(block.image.data)
+        if (file := attachment_of(block)) is None:
+            continue
+        size = len(file.data)
         if size > BLOB_BYTES:
-            block.text = f"[An image of {size} bytes was left out: the limit is {BLOB_BYTES // MIB} MiB.]"
-        elif size and (inline := inline + size) > _INLINE_IMAGE_BYTES:
-            block.image.blob_id = await effect.log.link.put_blob(effect.log.task_id, block.image.data)
-            block.image.data = b""
+            block.text = f"[A file of {size} bytes was left out: the limit is {BLOB_BYTES // MIB} MiB.]"
+        elif size and (inline := inline + size) > _INLINE_FILE_BYTES:
+            file.blob_id = await effect.log.link.put_blob(effect.log.task_id, file.data)
+            file.data = b""
     text = text_of(result.content)
     if len(text) <= RESULT_CHARS:
         return

@@ -14,9 +14,9 @@ from noeta_server.kernel.task.effects import Policy, Retry
 from noeta_server.kernel.task.events import Results
 from noeta_server.models import Model
 from noeta_server.programs.agent.definition import LoadedAgent
-from noeta_server.programs.agent.images import Images
 from noeta_server.programs.agent.jobs import Jobs
 from noeta_server.programs.agent.model_effect import OUTAGE_S, model_named
+from noeta_server.programs.agent.outgoing import Outgoing
 from noeta_server.programs.agent.side_calls import complete_aside
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.program import Environment
@@ -35,7 +35,7 @@ class AgentRun:
         cwd = log.state.config.cwd
         self.cwd: Path = (self.workspace / cwd).resolve() if cwd else self.workspace
         self.jobs = Jobs(log.changed)
-        self.images = Images(log)
+        self.outgoing = Outgoing(log)
         self.verdicts: dict[str, Verdict] = {}
         # What an interrupted model call had streamed.
         self.partial: pb.TurnStopped | None = None
@@ -105,7 +105,7 @@ class AgentRun:
 
     async def complete(self, request: ModelRequest) -> pb.ModelResponse:
         return await complete_aside(
-            self.log, self.model_policy, self.models(), self.model(), await self.images.fill(request)
+            self.log, self.model_policy, self.models(), self.model(), request, self.outgoing
         )
 
     async def spawn(self, child: pb.NewChild, call_id: str, *, background: bool) -> None:

@@ -13,6 +13,7 @@ from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed
 from noeta_server.programs.agent.budgets import check_budget
 from noeta_server.programs.agent.model_effect import ModelCall, model_named
+from noeta_server.programs.agent.outgoing import Outgoing
 from noeta_server.runner import effects
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.sdk.model import Model, ModelError
@@ -41,6 +42,7 @@ class _SideCall(ModelCall):
     """Its caller waits for it, so its tries are counted here and not in the log."""
 
     tries: Progress
+    repairable = False
 
     @property
     def progress(self) -> Progress:
@@ -48,14 +50,20 @@ class _SideCall(ModelCall):
 
 
 async def complete_aside(
-    log: ClaimedLog[AgentState], policy: Policy, models: Sequence[Model], model: Model, request: ModelRequest
+    log: ClaimedLog[AgentState],
+    policy: Policy,
+    models: Sequence[Model],
+    model: Model,
+    request: ModelRequest,
+    outgoing: Outgoing,
 ) -> pb.ModelResponse:
     """Its cost is committed whatever its caller does with the reply. Raises ModelError or ModelDown."""
-    call, parks = _SideCall(log, policy, models, model, request, _Unwatched()), can_be_put_off.get()
+    call, parks = _SideCall(log, policy, models, model, request, _Unwatched(), outgoing), can_be_put_off.get()
     # A hook that is called again after a wait goes on counting from the tries that the log has.
     call.tries = copy(log.state.turn.model_call) if parks else Progress()
     await _check_allowed(log, model)
     while True:
+        call.request = await outgoing.prepare(request, call.model)
         try:
             response = await effects.try_once(call)
         except Failed as failure:

@@ -43,7 +43,7 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
     model = model_named(models, state.turn.fallback)
     request, live = run.request(), LiveReply(run.environment.publisher, log.task_id)
     request_hash = run.hasher.digest(model.name, request, state.history.conversation.rewrites)
-    call = ModelCall(log, run.model_policy, models, model, request, live, request_hash)
+    call = ModelCall(log, run.model_policy, models, model, request, live, run.outgoing, request_hash)
     if (result := await effects.start(log, () if again else (call,))).withheld:
         check_budget(result)
         if result.withheld == pb.WITHHELD_NO_PRICE:
@@ -51,8 +51,8 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
         return
     progress = state.turn.model_call
     live.seq, failures = log.committed, progress.failures
-    if state.history.has_image_blobs:
-        call.request = await run.images.fill(request)
+    if run.outgoing.may_differ:
+        call.request = await run.outgoing.prepare(request, model, call.repair)
     try:
         await effects.perform(call)
     except Interrupted:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 
 from noeta_client import v1 as pb
+from noeta_client.content import attachment_of
 from noeta_client.contract.limits import (
     BLOB_BYTES,
     CONTEXT_BYTES,
@@ -12,6 +13,7 @@ from noeta_client.contract.limits import (
     ITEM_BYTES,
     LEAST_SECRET_CHARS,
     MIB,
+    PDF_TYPE,
     SECRETS_BYTES,
 )
 from noeta_client.contract.text import clip
@@ -28,7 +30,7 @@ POSTED_BY_RPC = {"budget_set": "SetBudget", "retry": "Retry", "child_retried": "
 
 
 def prepare_create(request: pb.CreateRequest) -> list[bytes]:
-    """Check the request and move any first message into `say`. Returns the images to store as blobs first."""
+    """Check the request and move any first message into `say`. Returns the files to store as blobs first."""
     check_name(request.agent, "agent", required=True)
     check_name(request.dedupe_key, "dedupe_key")
     check_name(request.request_id, "request_id")
@@ -52,7 +54,7 @@ def prepare_create(request: pb.CreateRequest) -> list[bytes]:
 
 
 def prepare_post(request: pb.PostRequest) -> list[bytes]:
-    """Check the request and move its item into `body`. Returns the images to store as blobs first."""
+    """Check the request and move its item into `body`. Returns the files to store as blobs first."""
     check_name(request.task_id, "task_id", required=True)
     check_enum(request.follow, pb.Follow.DESCRIPTOR, "follow")
     if request.WhichOneof("item") == "text":
@@ -225,7 +227,7 @@ def _prepare_say(say: pb.Say) -> list[bytes]:
     if message.role not in (pb.ROLE_UNSPECIFIED, pb.ROLE_USER):
         raise InvalidRequest("message.role must be ROLE_USER: clients speak only as the user")
     if not message.content:
-        raise InvalidRequest("message.content is empty; give it text or an image")
+        raise InvalidRequest("message.content is empty; give it text, an image or a PDF")
     for block in message.content:
         _check_block(block)
     prepare_context(say)
@@ -237,41 +239,43 @@ def _prepare_say(say: pb.Say) -> list[bytes]:
     check_enum(say.when, pb.When.DESCRIPTOR, "when")
     message.role, message.origin = pb.ROLE_USER, pb.ORIGIN_HUMAN
     say.when = say.when or pb.WHEN_NEXT_TURN
-    return _detach_images(say) if say.ByteSize() > ITEM_BYTES else []
+    return _detach_files(say) if say.ByteSize() > ITEM_BYTES else []
 
 
 def _check_block(block: pb.Block) -> None:
     kind = block.WhichOneof("kind")
-    if kind not in ("text", "image") or block.HasField("extras"):
-        raise InvalidRequest("message.content may hold only text and images, with no extras")
-    if kind == "text":
+    if kind not in ("text", "image", "document") or block.HasField("extras"):
+        raise InvalidRequest("message.content may hold only text, images and documents, with no extras")
+    if (file := attachment_of(block)) is None:
         if not block.text.strip():
             raise InvalidRequest("The message's text is empty or only white space")
         return
-    image = block.image
-    if image.media_type not in IMAGE_TYPES:
+    allowed = IMAGE_TYPES if kind == "image" else (PDF_TYPE,)
+    if file.media_type not in allowed:
         raise InvalidRequest(
-            f"image.media_type is {clip(image.media_type, 60)!r}; it must be one of {', '.join(IMAGE_TYPES)}"
+            f"{kind}.media_type is {clip(file.media_type, 60)!r}; it must be one of {', '.join(allowed)}"
         )
-    check_name(image.blob_id, "image.blob_id")
-    size = len(image.data)
-    if bool(size) == bool(image.blob_id):
-        raise InvalidRequest("An image needs either data or a blob_id, and not both")
+    check_name(file.blob_id, f"{kind}.blob_id")
+    check_name(block.document.name, "document.name")
+    size = len(file.data)
+    if bool(size) == bool(file.blob_id):
+        subject = "An image" if kind == "image" else "A document"
+        raise InvalidRequest(f"{subject} needs either data or a blob_id, and not both")
     if size > BLOB_BYTES:
-        raise TooLarge(f"image.data is {size:,} bytes and the limit is {BLOB_BYTES // MIB} MiB")
+        raise TooLarge(f"{kind}.data is {size:,} bytes and the limit is {BLOB_BYTES // MIB} MiB")
 
 
-def _detach_images(say: pb.Say) -> list[bytes]:
-    """Swap the largest inline images for blob ids until the message fits."""
-    images = [block.image for block in say.message.content if block.image.data]
+def _detach_files(say: pb.Say) -> list[bytes]:
+    """Swap the largest inline images and documents for blob ids until the message fits."""
+    files = [file for file in map(attachment_of, say.message.content) if file and file.data]
     excess = say.ByteSize() - ITEM_BYTES
     detached = []
-    for image in sorted(images, key=pb.Image.ByteSize, reverse=True):
+    for file in sorted(files, key=lambda each: each.ByteSize(), reverse=True):
         if excess <= 0:
             break
-        before = image.ByteSize()
-        detached.append(image.data)
-        image.blob_id, image.data = hashlib.sha256(detached[-1]).hexdigest(), b""
-        excess -= before - image.ByteSize()
+        before = file.ByteSize()
+        detached.append(file.data)
+        file.blob_id, file.data = hashlib.sha256(detached[-1]).hexdigest(), b""
+        excess -= before - file.ByteSize()
     check_size(say, "The message")
     return detached

@@ -156,7 +156,7 @@ class StagedLog:
 
 
 def _blobs_in(message: Message) -> Iterator[tuple[str, bool]]:
-    if isinstance(message, pb.Image | pb.ToolResult | pb.StepFinished) and message.blob_id:
+    if isinstance(message, pb.Image | pb.Document | pb.ToolResult | pb.StepFinished) and message.blob_id:
         yield message.blob_id, not isinstance(message, pb.ToolResult)
     for described, value in message.ListFields():
         for each in value if described.is_repeated else [value]:

@@ -47,6 +47,9 @@ def _check_user(blocks, calls):
         if block["type"] == "image":
             magic = _MAGIC[block["source"]["media_type"]]
             need(base64.b64decode(block["source"]["data"]).startswith(magic), "the image is of another type")
+        elif block["type"] == "document":
+            only(block, "type source title cache_control")
+            need(block["source"]["media_type"] == "application/pdf", "a base64 document must be a PDF")
         else:
             need(block["type"] == "text" and block["text"].strip(), "text blocks must not be blank")
     calls.settled()

@@ -45,7 +45,7 @@ def _check_message(item, calls):
     need(item["content"], "a message must not be empty")
     if item["role"] != "assistant":
         calls.settled()
-    kinds = {"output_text"} if item["role"] == "assistant" else {"input_text", "input_image"}
+    kinds = {"output_text"} if item["role"] == "assistant" else {"input_text", "input_image", "input_file"}
     if isinstance(item["content"], list):
         need({part["type"] for part in item["content"]} <= kinds, "a part of the wrong type")
 

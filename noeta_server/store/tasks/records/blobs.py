@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, delete, exists, func, or_, select, update
 
 from noeta_client import v1 as pb
+from noeta_client.content import attachment_of
 from noeta_client.contract.limits import MIB
 from noeta_client.errors import BlobNotFound
 from noeta_server.store.db.connections import AnyConnection
@@ -149,11 +150,11 @@ def hold(batch: Batch, namespace: str, ids: Iterable[str]) -> set[str]:
 
 
 def named_in(batch: Batch, namespace: str, say: pb.Say) -> set[str]:
-    """Return the blobs of a message's images.
+    """Return the blobs of a message's images and documents.
 
     Raises if one is missing, since it would fail every later turn.
     """
-    ids = {block.image.blob_id for block in say.message.content if block.HasField("image")} - {""}
+    ids = {file.blob_id for file in map(attachment_of, say.message.content) if file} - {""}
     if ids and (missing := ids - hold(batch, namespace, ids)):
         raise _missing(min(missing))
     return ids

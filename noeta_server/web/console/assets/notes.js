@@ -23,7 +23,8 @@ const ITEMS = {
 
 const RECORDS = {
   "core/notice": (data) => data.text,
-  "core/retry": (data) => `Try ${data.attempt} failed; trying again in ${duration(+data.delay)}: ${data.error}`,
+  "core/retry": (data) =>
+    `Try ${data.attempt} failed; trying again ${data.repair?.summary ?? `in ${duration(+data.delay)}`}: ${data.error}`,
   "core/turn_failed": (data) => [`The turn failed (${words(data.reason)})`, detail(data.detail)],
   "core/turn_stopped": () => "The turn was stopped",
   "core/turn_done": (data) => ["The turn ended", detail(data.answer)],
