@@ -136,6 +136,7 @@ async def test_a_fallback_that_takes_images_gets_them(client, serve):
     assert (sent[-1].body["model"], sizes(sent[-1])) == ("other", [(8, 8)])
 
 
+@pytest.mark.long
 async def test_with_too_many_images_the_newest_stay(client, serve):
     sent = await serve(lambda request: refusal() if len(files(request)) > 5 else "Done.")
     images = [picture(width) for width in range(1, 10)]
@@ -152,6 +153,7 @@ async def test_a_pdf_that_alone_overflows_the_request_is_left_out(client, serve)
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.long
 async def test_pdfs_reach_the_model_from_messages_blobs_and_tools_but_for_a_locked_one(client, serve, api):
     small, large, fetched = pdf(b"a"), pdf(bytes(1_100_000)), pdf(b"c", name="")
 
@@ -166,6 +168,7 @@ async def test_pdfs_reach_the_model_from_messages_blobs_and_tools_but_for_a_lock
 
 
 @pytest.mark.parametrize("position", ["", "messages.2.content.5.content: "])
+@pytest.mark.long
 async def test_only_the_refused_result_is_left_out_even_of_a_summary(client, serve, position):
     @tool
     async def get(n: int) -> str:
@@ -186,6 +189,7 @@ async def test_only_the_refused_result_is_left_out_even_of_a_summary(client, ser
 
 
 @pytest.mark.parametrize("following", ["Sorry", "/compact"])
+@pytest.mark.long
 async def test_a_refused_message_fails_its_own_turn_and_no_other(client, serve, following):
     sent = await serve(strict)
     task_id = await chat(client, "Hello " * 300)
@@ -226,3 +230,15 @@ async def test_an_older_logs_record_still_drops_thinking(client, serve):
     log.append(pb.Recorded(seq=len(log) + 1, event=events.core(retry=pb.Retry(drop_thinking=True))))
     replies = [fold(task_id, each).history.conversation.messages[-1] for each in (log[:-1], log)]
     assert [len(reply.content) for reply in replies] == [2, 1]
+
+
+@pytest.mark.long
+async def test_the_command_line_attaches_a_pdf_and_shows_its_repair(client, serve, noeta, tmp_path):
+    await serve(strict)
+    (path := tmp_path / "locked.pdf").write_bytes(pdf(b"/Encrypt").data)
+    task_id = await client.create("a")
+    code, output = await noeta("send", task_id, "Read", "--attach", str(path))
+    assert code == 0, output
+    assert (await client.wait(task_id)).answer == "Done."
+    _, shown = await noeta("events", task_id, "--json")
+    assert "without 1 PDF" in shown
