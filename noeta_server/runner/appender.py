@@ -35,17 +35,19 @@ class Append(msgspec.Struct, gc=False):
 
     def add_to(self, entries: Any) -> int:
         """Add it to those of a packed AppendRequest, and return about how many bytes it takes."""
-        added = entries.add(
-            task_id=self.task_id,
-            epoch=self.epoch,
-            number=self.number,
-            after_seq=self.after_seq,
-            results=self.results,
-            intent=self.intent,
-        )
+        # Setting the fields one by one takes a third less time than passing them as keywords.
+        added, size = entries.add(), len(self.rest)
+        added.task_id, added.epoch = self.task_id, self.epoch
+        added.number, added.after_seq = self.number, self.after_seq
+        for event in self.results:
+            added.results.append(event)
+            size += len(event)
+        for event in self.intent:
+            added.intent.append(event)
+            size += len(event)
         if self.rest:
             added.MergeFromString(self.rest)
-        return sum(map(len, self.results + self.intent), len(self.rest))
+        return size
 
 
 class Appender:

@@ -107,9 +107,6 @@ async def _start_with_secrets(log: ClaimedLog[Any], effects: Sequence[Effect[Any
 async def perform(effect: Effect[_T]) -> None:
     """Run an effect that has started, and stage what comes of it. A cancel raises Interrupted."""
     log = effect.log
-    # A parked call resumes without an intent.
-    if log.lacks_secrets:
-        await log.fetch_secrets()
     try:
         with log.interruptible:
             value = await try_once(effect)

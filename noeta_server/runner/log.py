@@ -97,21 +97,24 @@ class ClaimedLog(Generic[_State]):
 
     def stage(self, results: Iterable[pb.Event]) -> None:
         for event in results:
-            if self.scrubber:
+            if self._secrets:
                 self.scrubber.event(event)
-            self.staged.append(event.SerializeToString())
+            self.staged.append(_encode(event))
             self._fold(event)
 
     def stage_results(self, results: Results) -> None:
         self.stage(results.events)
-        self.posts += results.posts
+        if results.posts:
+            self.posts += results.posts
 
     def _fold(self, event: pb.Event) -> None:
         if apply := self._apply:
-            # If the fold raises, the state is half changed, and nothing more can be folded into it.
-            self._apply = None
-            apply(self.state, event)
-            self._apply = apply
+            try:
+                apply(self.state, event)
+            except BaseException:
+                # The state is half changed, so nothing more can be folded into it.
+                self._apply = None
+                raise
 
     async def commit(
         self,
@@ -124,12 +127,13 @@ class ClaimedLog(Generic[_State]):
     ) -> pb.AppendResult:
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
         self.check()
-        results, posts, self.staged, self.posts = self.staged, self.posts, [], []
-        if self.scrubber:
+        results, self.staged = self.staged, []
+        if self._secrets:
             for event in intent:
                 self.scrubber.event(event)
         rest = None
-        if children or keep_claim or side_call or posts or successor:
+        if children or keep_claim or side_call or self.posts or successor:
+            posts, self.posts = self.posts, []
             rest = pb.AppendEntry(
                 children=children,
                 keep_claim=keep_claim,

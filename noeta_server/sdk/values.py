@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set, ValuesView
 from contextlib import aclosing, suppress
 from itertools import islice
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 import msgspec
@@ -80,11 +81,11 @@ def call_and_drain(function: Callable[[], Any]) -> Any:
 async def finished(result: Any) -> Any:
     """What a call returned, once any coroutine or generator in its place has run."""
     # A plain decorator around an async function hands back its coroutine.
-    if inspect.isawaitable(result):
+    if type(result) is CoroutineType or inspect.isawaitable(result):
         result = await result
-    if inspect.isgenerator(result):
+    if type(result) is GeneratorType:
         return _items(result)
-    if not inspect.isasyncgen(result):
+    if type(result) is not AsyncGeneratorType:
         return result
     items = []
     async with aclosing(result):

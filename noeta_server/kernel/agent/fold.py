@@ -158,23 +158,23 @@ def _land(state: AgentState, results: list[pb.ToolFinished], *, inherited: bool)
     content = message.content
     for finished in results:
         content.add().tool_result.CopyFrom(finished.result)
+    declined = []
     for call in history.calls.values():
+        if not call.approvals:
+            continue
         if call.starts and call.edit:
             arguments = clip(call.use.input_json, RESULT_CHARS)
             content.add(
                 text=f"[A reviewer edited the call to {call.use.name}. Its arguments were: {arguments}]"
             )
+        elif not call.starts and any(each.item is not None and each.declined for each in call.approvals):
+            declined.append(call.use.name)
     ending = None
     for finished in results:
         if finished.note:
             content.add(text=finished.note)
         if finished.HasField("end_turn") and not ending:
             ending = finished.end_turn
-    declined = [
-        call.use.name
-        for call in history.calls.values()
-        if not call.starts and any(each.item is not None and each.declined for each in call.approvals)
-    ]
     history.conversation.append(message, state.seq)
     history.calls = {}
     if history.held:

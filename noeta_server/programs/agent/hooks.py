@@ -77,7 +77,9 @@ async def run_turn_hooks(run: AgentRun, hook: str) -> bool:
         # Each sees the answer as those before it have left it.
         arguments = (state.turn.answer,) if phase is Phase.FINISHED else ()
         try:
-            run.log.stage_results((await call_hook(run, plugin, hook, *arguments))[1])
+            _, recorded = await call_hook(run, plugin, hook, *arguments)
+            if recorded.events or recorded.posts:
+                run.log.stage_results(recorded)
         except HookFailed as failure:
             run.log.stage([events.turn_failed("internal_error", str(failure))])
         if state.turn.phase is not phase or state.turn.failure:

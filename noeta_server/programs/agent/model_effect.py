@@ -65,7 +65,8 @@ class ModelCall(Effect[pb.ModelResponse]):
     def intent(self) -> pb.Event:
         event = pb.Event()
         called = event.model_called
-        called.has_list_price = self.model.has_list_price
+        if self.model.has_list_price:
+            called.has_list_price = True
         called.model, called.request_hash = self.model.name, self._request_hash
         called.attempt = self.log.state.turn.model_call.starts + 1
         if reply_to := self.log.state.reply_to:
@@ -76,7 +77,8 @@ class ModelCall(Effect[pb.ModelResponse]):
         response: object = await self.model.complete(self.request, self._stream)
         if not isinstance(response, pb.ModelResponse):
             raise TypeError(f"a model must return a ModelResponse, not {type(response).__name__}")
-        if not tokens_in(response.usage):
+        usage = response.usage
+        if not (usage.output or tokens_in(usage)):
             # The model may return the same object again, so the estimate goes on a copy.
             response = copy(response)
             estimate_missing_usage(self.request, response)

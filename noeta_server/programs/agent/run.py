@@ -37,6 +37,8 @@ class AgentRun:
         self.jobs = Jobs(log.changed)
         self.outgoing = Outgoing(log)
         self.verdicts: dict[str, Verdict] = {}
+        # The models whose prices and context windows have been loaded.
+        self.listed: Sequence[Model] = ()
         # What an interrupted model call had streamed.
         self.partial: pb.TurnStopped | None = None
         # The answer that plugins have last been shown.

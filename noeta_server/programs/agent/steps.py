@@ -1,6 +1,6 @@
 """Carrying out the steps that start effects: a model call, tool calls, and the wait before a retry."""
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ITEM_BYTES
@@ -25,20 +25,20 @@ _INSTANT_S = 0.05
 
 async def call_model(run: AgentRun, _: CallModel) -> None:
     log, state, run.partial = run.log, run.state, None
-    # A bad model name is reported below, once the hooks have run.
-    with suppress(ValueError):
-        for each in run.models():
+    try:
+        models = run.models()
+    except ValueError as error:
+        log.stage([events.turn_failed("llm_error", str(error))])
+        return
+    if models is not run.listed:
+        for each in models:
             await each.load_listing()
+        run.listed = models
     # When nothing has happened since a try failed, the same request is sent again under the same intent.
     again = state.seq == run.retry_seq
     if not state.turn.model_calls and run.agent.on_edit == "update":
         log.stage(new_prompts(state, run.agent))
     if not again and run.agent.hooks["before_model"] and not await run_turn_hooks(run, "before_model"):
-        return
-    try:
-        models = run.models()
-    except ValueError as error:
-        log.stage([events.turn_failed("llm_error", str(error))])
         return
     model = model_named(models, state.turn.fallback)
     request, live = run.request(), LiveReply(run.environment.publisher, log.task_id)
@@ -108,6 +108,8 @@ async def hand_off(run: AgentRun, step: HandOff) -> None:
 
 async def resume_tool(run: AgentRun, step: Resume) -> None:
     """Make the result of a parked call, from what it waited for."""
+    # It has no intent, which is when the other effects fetch the task's secrets.
+    await run.log.fetch_secrets()
     await effects.perform(ToolRun(run, step.call, None))
 
 

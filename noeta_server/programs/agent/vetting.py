@@ -49,7 +49,8 @@ async def _judge(run: AgentRun, call: ToolCall, edit: Approval | None) -> Verdic
         return Verdict(use, refusal=_unusable(run, use, tool))
     verdict = Verdict(run.agent.under_its_name(use), tool.read_only, tool.retry_safe or tool.read_only)
     context = ToolContext(run, owner, call.id)
-    await run.log.fetch_secrets()
+    if run.log.lacks_secrets:
+        await run.log.fetch_secrets()
     try:
         if edit:
             await _judge_edit(run, tool, context, verdict, edit)
