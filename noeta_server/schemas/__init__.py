@@ -22,6 +22,15 @@ def validator(schema_json: str) -> Callable[[Any], str | None]:
     return lambda value: (problem := checker.problem(value)) and clip(problem, _PROBLEM_CHARS)
 
 
+@lru_cache(maxsize=256)
+def check_new_schema(schema_json: str) -> None:
+    """Raise ValueError for a schema that is bad, or so slow to compile that it would hold up the store."""
+    from noeta_server.schemas.limits import check_patterns
+
+    check_patterns(from_json(schema_json))
+    validator(schema_json)
+
+
 def problem_with(text: str, schema_json: str) -> str | None:
     """What keeps a text from being JSON that fits the schema, if anything."""
     try:

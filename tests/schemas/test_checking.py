@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from noeta_server.schemas import problem_with, validator
+from noeta_client import InvalidRequest
+from noeta_server.schemas import check_new_schema, problem_with, validator
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}
@@ -104,3 +105,19 @@ def test_a_deep_mismatch_in_a_recursive_union_is_refused_without_trying_every_pa
     assert problem({"items": {"$ref": "#/$defs/n"}, "$defs": {"n": schema}}, [1] * 5000 + ["x"]).startswith(
         "$[5000]"
     )
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.parametrize(
+    ("pattern", "count"), [(r"^[\p{L}\p{N} ]{1,99}", 200), ("a", 501), ("a" * 20_001, 1)], ids=range(3)
+)
+async def test_the_store_refuses_patterns_that_are_slow_to_compile(client, pattern, count, keyed):
+    patterns = [f"{pattern}{n}" for n in range(count)]
+    parts = [{"patternProperties": {each: {}}} if keyed else {"pattern": each} for each in patterns]
+    with pytest.raises(InvalidRequest, match="output_schema is over the limit"):
+        await client.create("a", config={"output_schema": {"allOf": parts}})
+
+
+def test_many_ordinary_patterns_are_within_the_limits():
+    ordinary = [r"^[\p{L}\p{N} ]+$", r"^[a-z0-9-]{1,64}$", r"^\d{4}-\d{2}-\d{2}$"] * 30
+    check_new_schema(json.dumps({"allOf": [{"pattern": each} for each in ordinary]}))

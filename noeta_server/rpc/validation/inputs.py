@@ -21,7 +21,7 @@ from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server.kernel.task.config import apply_signal, split_model
 from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_size, json_field
 from noeta_server.rpc.validation.filters import check_labels
-from noeta_server.schemas import validator
+from noeta_server.schemas import check_new_schema
 
 _ONLY_FOR_MESSAGES = "follow may be FOLLOW_REPLY only in a Post of a message"
 _RESERVED_KEYS = ("child:", "timer:", "answer:")
@@ -141,7 +141,7 @@ def prepare_config(config: pb.TaskConfig) -> None:
             setattr(config, field, json_field(text, f"config.{field}", object_only=True))
     if config.output_schema_json:
         try:
-            validator(config.output_schema_json)
+            check_new_schema(config.output_schema_json)
         except ValueError as error:
             raise InvalidRequest(f"config.output_schema is {error}") from None
 
