@@ -301,3 +301,17 @@ def test_options_that_do_not_fit_together_are_refused(cloud):
     ]:
         with pytest.raises((TypeError, ValueError), match=saying):
             AnthropicModel("m", **options)
+
+
+@pytest.mark.parametrize("name", ["bedrock:m", "vertex:m"])
+async def test_finding_no_credentials_is_trouble_that_passes(cloud, ask, monkeypatch, tmp_path, name):
+    model = resolve_model(name)
+    with monkeypatch.context() as bare:
+        for variable in ("AWS_ACCESS_KEY_ID", "GOOGLE_APPLICATION_CREDENTIALS"):
+            bare.delenv(variable)
+        bare.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+        # This stands in for Google's metadata service when it is down. The fixture turns off AWS's.
+        bare.setattr("google.auth._default._get_gce_credentials", lambda *_, **__: (None, None))
+        assert await fault_of(ask(model), "no credentials were found") == "transient"
+    cloud.script("Hello.")
+    assert text_of((await ask(model)).message.content) == "Hello."

@@ -18,9 +18,13 @@ KeyFunction = Callable[[], str | Awaitable[str]]
 
 _TIMEOUT_S = 60.0
 _CLOCK_SKEW_S = 60
-# How the clouds' libraries say that there is no credential, or that it is wrong. Waiting cures neither.
+# The libraries report a metadata service that is briefly down exactly as they do a machine with no identity.
+_NOT_FOUND = re.compile(
+    r"Could not resolve AWS credentials|default credentials were not found", re.IGNORECASE
+)
+# How the clouds' libraries say that a credential is wrong, which waiting does not cure.
 _WRONG = re.compile(
-    r"Could not resolve AWS credentials|PartialCredentialsError|ProfileNotFound|InvalidClientTokenId"
+    r"PartialCredentialsError|ProfileNotFound|InvalidClientTokenId"
     r"|SignatureDoesNotMatch|AccessDenied|DefaultCredentialsError|MalformedError|PERMISSION_DENIED"
     r"|invalid_grant|invalid_client|unauthorized_client|AADSTS(7000215|700016|90002)\b"
 )
@@ -67,6 +71,8 @@ def credential_error(error: BaseException) -> ModelError:
     text = f"{kind} {error}"
     if _EXPIRED.search(text):
         return ModelError(f"the credentials have expired and were not renewed ({kind})", "transient")
+    if missing := _NOT_FOUND.search(text):
+        return ModelError(f"no credentials were found ({missing[0]})", "transient")
     if wrong := _WRONG.search(text):
         return ModelError(f"the credentials are missing or wrong ({wrong[0]})")
     return ModelError(f"could not get credentials ({kind})", "transient")
