@@ -6,7 +6,7 @@ from contextlib import suppress
 from noeta_client.contract.text import clean, clip
 from noeta_server.plugins.mcp.choices import Choices
 from noeta_server.plugins.mcp.connection import Connection, Listing
-from noeta_server.plugins.mcp.failures import Failure, Unauthorized
+from noeta_server.plugins.mcp.failures import Failure
 from noeta_server.plugins.mcp.headers import TaskHeaders
 from noeta_server.plugins.mcp.tools import McpTool
 from noeta_server.sdk.plugin import ChangingPlugin
@@ -66,8 +66,6 @@ class Catalog:
                 _log.warning(
                     "MCP server %r did not list its tools, and will be asked again: %s", plugin.name, failure
                 )
-            if isinstance(failure, Unauthorized):
-                self.mistake = str(failure)
             if self._listing is None:
                 plugin.unavailable = f"MCP server {plugin.name!r} has not listed its tools: {failure}"
             return False

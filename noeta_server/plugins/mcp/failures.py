@@ -23,10 +23,6 @@ class Refused(Failure):
     """The server turned the request away without running a tool."""
 
 
-class Unauthorized(Refused):
-    """The server wants other credentials."""
-
-
 class SessionGone(Refused):
     """The server no longer knows the session or its protocol version, so a new session may succeed."""
 

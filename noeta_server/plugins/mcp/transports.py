@@ -13,7 +13,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from noeta_client.contract.limits import BLOB_BYTES
-from noeta_server.plugins.mcp.failures import HttpRefusal, Refused, SessionGone, Unauthorized
+from noeta_server.plugins.mcp.failures import HttpRefusal, Refused, SessionGone
 
 Transport = AbstractAsyncContextManager[Any]
 
@@ -63,7 +63,7 @@ async def _raise_refusal(response: httpx2.Response) -> None:
         return
     text = f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
     if status in (401, 403):
-        raise HttpRefusal(Unauthorized(f"{text}; check the headers that it is sent"), request)
+        raise HttpRefusal(Refused(f"{text}; check the headers that it is sent"), request)
     if status in (413, 429):
         wait = response.headers.get("retry-after", "")
         raise HttpRefusal(Refused(f"{text}; try again in {wait} s" if wait.isdigit() else text), request)

@@ -1,5 +1,7 @@
 """Which tools and instructions a model gets, as a server changes or is down."""
 
+import json
+
 import pytest
 from mcp.server.mcpserver import Context
 
@@ -126,3 +128,37 @@ async def test_a_misspelt_guard_that_is_found_late_makes_every_call_ask(site, cl
     await site.start()
     assert (await client.wait(await begin(client, "echo", text="hi"))).pending
     assert "no tool 'ehco'" in caplog.text
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("status", [401, 403])
+async def test_a_server_that_refuses_the_runner_holds_up_only_its_own_agent(site, client, host, status):
+    site.forced["tools/list"] = status
+    await host(caller(site), Agent("other", ScriptedModel(["Fine."])))
+    waiting = await begin(client, "echo", text="hi")
+    assert f"HTTP {status}" in str(await until(client, waiting, "core/notice"))
+    assert (await client.run("other", "Hello")).answer == "Fine."
+    site.forced.clear()
+    assert text(await result_of(client, waiting)) == "hi"
+
+
+@pytest.mark.long
+async def test_a_draft_4_tool_with_a_unicode_pattern_is_checked_and_can_return_a_pdf(site, client, host):
+    properties = {"name": {"pattern": r"^\p{L}+$"}, "n": {"minimum": 0, "exclusiveMinimum": True}}
+    schema = {
+        "$schema": "http://json-schema.org/draft-04/schema#",
+        "type": "object",
+        "properties": properties,
+    }
+    listing = {"ttlMs": 0, "cacheScope": "private", "tools": [{"name": "get", "inputSchema": schema}]}
+    resource = {"uri": "file:///a.pdf", "mimeType": "application/pdf", "blob": "JVBERi0xLjcK"}
+    site.forced["tools/list"] = lambda _: listing
+    site.forced["tools/call"] = lambda _: {"content": [{"type": "resource", "resource": resource}]}
+    await host(caller(site))
+    for arguments, place in (({"name": "a-b"}, "$.name"), ({"n": 0}, "$.n")):
+        assert place in text(
+            await result_of(client, await client.create("a", json.dumps(["s__get", arguments])))
+        )
+    task_id = await client.create("a", json.dumps(["s__get", {"name": "Zoë", "n": 1}]))
+    [block] = (await result_of(client, task_id)).result.content
+    assert block.document.data == b"%PDF-1.7\n"

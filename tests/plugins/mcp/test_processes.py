@@ -184,11 +184,6 @@ async def test_a_failure_to_start_is_one_line(start, given, complaint):
         await start(McpServer("s", **given))
 
 
-async def test_a_missing_token_is_named(start, web):
-    with pytest.raises(StartupError, match="HTTP 401"):
-        await start(McpServer("s", url=web.options["url"]))
-
-
 @pytest.mark.parametrize(
     "given", [{}, {"command": "a b"}, {"url": "x"}, {"command": ["a"], "approval": "pay"}]
 )
