@@ -4,7 +4,9 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY noeta_client noeta_client
 COPY noeta_server noeta_server
-RUN python -m venv /opt/noeta && /opt/noeta/bin/pip install --no-cache-dir --constraint constraints.txt .
+# Optional dependencies, such as bedrock,vertex,azure.
+ARG EXTRAS=""
+RUN python -m venv /opt/noeta && /opt/noeta/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home noeta && install -d -o noeta /var/lib/noeta /workspace

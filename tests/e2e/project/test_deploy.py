@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import subprocess
 import sys
 
 import pytest
@@ -79,3 +80,12 @@ def test_the_mesh_retries_only_requests_that_no_store_saw():
         if each["kind"] == "VirtualService"
     }
     assert retries == {name: {"connect-failure,refused-stream"} for name in services}
+
+
+@pytest.mark.parametrize(("extras", "installed"), [("", "."), ("bedrock,azure", ".[bedrock,azure]")])
+def test_the_image_installs_the_extras_that_it_is_given(extras, installed):
+    [target] = re.findall(r"^ARG EXTRAS=.*\nRUN .*pip install .* (\S+)$", DOCKERFILE, re.M)
+    shown = subprocess.check_output(
+        ["/bin/sh", "-c", f"printf %s {target}"], env={"EXTRAS": extras}, text=True
+    )
+    assert shown == installed
