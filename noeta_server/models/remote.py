@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import to_exact_json
+from noeta_client.contract.usage import tokens_in
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.models.decoding import Decoder
 from noeta_server.models.encoding import Json
@@ -130,7 +131,14 @@ class RemoteModel(Model):
             await self._read_stream(body, decoder)
             return decoder.reply()
         except ModelError as error:
-            raise for_the_log(error, self.name) from None
+            raise self.charged(for_the_log(error, self.name), decoder.response) from None
+
+    def charged(self, error: ModelError, response: pb.ModelResponse) -> ModelError:
+        """The error, with the tokens and the cost of the reply that it spoilt."""
+        if tokens_in(response.usage):
+            self._add_cost(response)
+            error.usage = response.usage
+        return error
 
     async def _read_stream(self, body: Json, decoder: Decoder) -> None:
         call = await self.route.prepare(self.path, body)

@@ -76,6 +76,10 @@ class Effect(ABC, Generic[_T]):
         """A last chance to change the record of a failed try, and so the try that follows."""
         return
 
+    def costs_of(self, failure: Failed) -> list[pb.Event]:
+        """Records of what a failed try was charged."""
+        return []
+
     def describe(self, failure: Failed) -> str:
         return str(failure)
 
@@ -134,7 +138,8 @@ async def _after_failure(effect: Effect[Any], error: Failed | TimeoutError) -> R
         # The text is cut short later, which could leave the start of a secret that nothing would recognise.
         error.args = (effect.log.scrubber.text(str(error)),)
         retry = next_try(effect, error)
-        return Results([events.core(retry=retry)]) if retry else await effect.failed(error)
+        results = Results([events.core(retry=retry)]) if retry else await effect.failed(error)
+        return Results([*effect.costs_of(error), *results.events], results.posts)
     cause = f"it timed out after {effect.policy.timeout:g} s"
     # A try that timed out may still be running, so a Retry alone is not enough to repeat it.
     retry = next_try(effect, Failed(TimeoutError(cause))) if effect.policy.retry_safe else None

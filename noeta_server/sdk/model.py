@@ -18,6 +18,8 @@ class ModelError(Exception):
     fault: Fault = "fatal"
     retry_after: float | None = None
     refused = False
+    # The tokens that the provider reported for the failed try. They count against budgets.
+    usage: pb.Usage | None = None
 
     def __init__(
         self, message: str, fault: Fault = "fatal", *, retry_after: float | None = None, refused: bool = False

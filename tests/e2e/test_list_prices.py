@@ -7,7 +7,7 @@ import pytest
 from noeta_client.content import text_message
 from noeta_server import Agent, ToolContext, tool
 from noeta_server.models import ModelRequest
-from tests.support.providers import Call, MockProvider
+from tests.support.providers import Call, MockProvider, Reply
 
 # The mock reports 10 uncached tokens, 20 read from the cache, 5 written to it, and 7 of output.
 SONNET = (10 * 3 + 20 * 0.3 + 5 * 3.75 + 7 * 15) / 1e6
@@ -66,3 +66,14 @@ async def test_recorded_costs_outlive_the_data_that_they_came_from(client, host,
     await client.delete(task)
     await client.import_file(io.BytesIO(exported))
     assert (await client.usage(task)).usd == pytest.approx(SONNET)
+
+
+@pytest.mark.long
+async def test_a_failed_try_is_charged_for_the_tokens_that_were_reported(client, host, provider):
+    broken = Reply(["Half"], stop="server_timeout")
+    provider.script(broken, [Call("consult", "{}")], broken, "Yes.", Reply(["Odd"], stop="unheard_of"))
+    await host(Agent("a", provider.model("anthropic", "claude-sonnet-4-5"), tools=[consult]))
+    outcome = await client.run("a", "Go", config={"budget": {"usd": 5}})
+    assert "unheard_of" in outcome.error
+    assert (await client.usage(outcome.task_id)).usd == pytest.approx(5 * SONNET)
+    assert not [problem async for step in client.verify() for problem in step.problems]

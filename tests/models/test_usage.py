@@ -60,3 +60,19 @@ async def test_a_budget_stops_a_model_that_reports_no_usage(host, client):
     outcome = await client.run("a", "Read", config={"budget": {"tokens": 2500}})
     used = await client.usage(outcome.task_id)
     assert model.calls == 3 and used.models[0].usage.estimated == used.tokens > 2500
+
+
+def with_total(value):
+    if not isinstance(value, dict):
+        return value
+    return {k: v | {"total_tokens": 142} if k == "usage" and v else with_total(v) for k, v in value.items()}
+
+
+@pytest.mark.parametrize(("api", "server"), [("anthropic", messages), ("openai", responses)])
+async def test_hidden_tokens_count_on_the_other_apis(provider, ask, api, server):
+    provider.script("Counted.")
+    plain = (await ask(model := provider.model(api))).usage
+    events, final = server.events(provider.requests[0].body, Reply(["Hi"]))
+    provider.script(Raw(events + [with_total(event) for event in final]))
+    usage = (await ask(model)).usage
+    assert (usage.uncached, usage.output) == (plain.uncached, plain.output + 100) and usage.reasoning >= 100

@@ -98,7 +98,7 @@ def _model_replied(state: AgentState, replied: pb.ModelReplied) -> None:
         raise DamagedLog(f"event {state.seq} is a reply while calls are open")
     if turn.repairs:
         repairs.keep(state)
-    history.replied_by = turn.called
+    history.replied_by, history.refused = turn.called, False
     conversation.append(message, state.seq)
     conversation.measured = len(conversation.messages)
     history.replies += 1

@@ -7,6 +7,7 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_server.kernel.agent import turns
 from noeta_server.kernel.agent.conversation import Utterance
+from noeta_server.kernel.agent.replies import REFUSED
 from noeta_server.kernel.agent.state import AgentState, Phase, Turn
 from noeta_server.kernel.task import fold as task
 from noeta_server.kernel.task.effects import Progress
@@ -65,6 +66,7 @@ def _turn_stopped(state: AgentState, stopped: pb.TurnStopped) -> None:
 
 
 def _turn_failed(state: AgentState, failed: pb.TurnFailed) -> None:
+    state.history.refused |= failed.detail.startswith(REFUSED)
     turns.finish(state, failure=f"{failed.reason}: {failed.detail}")
 
 

@@ -10,6 +10,7 @@ from noeta_server.kernel.task.usage import DROPPED_REPLY
 
 MAX_CONTINUES = 3
 EMPTY_REPLY = "empty_reply"
+REFUSED = "the model refused"
 _ID_CHARS = 64
 _GO_ON = "Your reply was cut off at the output limit. Go on from exactly where it stopped."
 _NUDGE = "Your reply was empty. Answer, or call a tool."
@@ -26,7 +27,10 @@ def reply_events(state: AgentState, response: pb.ModelResponse) -> list[pb.Event
         return _refused(event, reply)
     has_calls = _repair_calls(state, reply.message, cut=stop == pb.STOP_REASON_MAX_TOKENS)
     if event.ByteSize() > ITEM_BYTES:
-        return [_spent(reply), events.turn_failed("llm_error", f"the reply is over {ITEM_BYTES // MIB} MiB")]
+        return [
+            dropped_reply(reply),
+            events.turn_failed("llm_error", f"the reply is over {ITEM_BYTES // MIB} MiB"),
+        ]
     if has_calls:
         return [event]
     recorded = [event] if _has_text(reply) else []
@@ -39,7 +43,8 @@ def _has_text(reply: pb.ModelResponse) -> bool:
     return any(block.text.strip() for block in reply.message.content)
 
 
-def _spent(reply: pb.ModelResponse) -> pb.Event:
+def dropped_reply(reply: pb.ModelResponse) -> pb.Event:
+    """The record of what a reply cost, for one that is not kept."""
     return events.core(spent=pb.Spent(model=reply.model, usage=reply.usage, purpose=DROPPED_REPLY))
 
 
@@ -48,8 +53,12 @@ def _refused(event: pb.Event, reply: pb.ModelResponse) -> list[pb.Event]:
     for index in reversed(range(len(content))):
         if content[index].HasField("tool_use"):
             del content[index]
-    detail = f"the model refused ({reply.stop_detail})" if reply.stop_detail else "the model refused"
-    return [event if _has_text(reply) else _spent(reply), events.turn_failed("llm_error", detail)]
+    kept = event if _has_text(reply) else dropped_reply(reply)
+    return [kept, events.turn_failed("llm_error", refusal_text(reply))]
+
+
+def refusal_text(reply: pb.ModelResponse) -> str:
+    return f"{REFUSED} ({reply.stop_detail})" if reply.stop_detail else REFUSED
 
 
 def _after_limit(state: AgentState, dropped: pb.ModelResponse | None) -> list[pb.Event]:

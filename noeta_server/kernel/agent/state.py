@@ -95,6 +95,8 @@ class History(msgspec.Struct):
     repairs: dict[str, Repaired] = {}
     # The model that gave the newest reply.
     replied_by: str = ""
+    # Whether a turn has failed on the model's refusal, with no reply since.
+    refused: bool = False
     # Opens the next turn, after a stop.
     marker: str = ""
     # The agent that is to take the task over, once no call is open.

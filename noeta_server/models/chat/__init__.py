@@ -13,7 +13,7 @@ from noeta_server.models.encoding import Json
 from noeta_server.models.faults import BadRequest
 from noeta_server.models.remote import RemoteModel
 from noeta_server.models.routes import OPENAI
-from noeta_server.sdk.model import ReplyStream
+from noeta_server.sdk.model import ModelError, ReplyStream
 
 # OpenAI's reasoning models refuse max_tokens.
 _OPENAI_MODEL = re.compile(r"(gpt-|o)\d")
@@ -78,4 +78,7 @@ class OpenAIChatModel(RemoteModel):
         if window := await ollama.loaded_window(call.client, call.headers, self.id):
             self.context_window = min(window, self._options.get("context_window") or window)
         if not response.usage.estimated:
-            ollama.check_nothing_was_cut(self.name, request, response.usage, window)
+            try:
+                ollama.check_nothing_was_cut(self.name, request, response.usage, window)
+            except ModelError as error:
+                raise self.charged(error, response) from None

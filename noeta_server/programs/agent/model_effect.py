@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clean, clip
 from noeta_client.contract.usage import tokens_in
-from noeta_server.kernel.agent.replies import reply_events
+from noeta_server.kernel.agent.replies import dropped_reply, refusal_text, reply_events
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.agent.tokens import estimate_missing_usage
@@ -16,7 +16,6 @@ from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed, message_of
 from noeta_server.kernel.task.events import Results
-from noeta_server.kernel.task.usage import DROPPED_REPLY
 from noeta_server.programs.agent.outgoing import Outgoing
 from noeta_server.programs.agent.repair_search import RepairSearch
 from noeta_server.runner.effects import Effect, next_try
@@ -95,11 +94,19 @@ class ModelCall(Effect[pb.ModelResponse]):
         return self.log.state.turn.repairs.get(self.model.name)
 
     async def succeeded(self, value: pb.ModelResponse) -> Results:
+        refused = value.stop_reason == pb.STOP_REASON_REFUSAL
+        # One refusal is the model's answer to one request. A second in a row may come from a stored item.
+        if refused and (self.repair or self.log.state.history.refused):
+            error = ModelError(refusal_text(value), refused=True)
+            if repair := await self._search().after_refusal(error, self.request):
+                return Results([dropped_reply(value), self._repairing(error, repair)])
+            if self.repair:
+                # Recording this reply would make a repair last that did not help.
+                return Results([dropped_reply(value), events.turn_failed("llm_error", str(error))])
         if self.repair and (smaller := self._search().after_acceptance()):
             # This reply was written without items that may be harmless, so it is not the one to keep.
-            spent = pb.Spent(model=value.model, usage=value.usage, purpose=DROPPED_REPLY)
             retry = self._retry("the request was accepted, but may have left out too much", repair=smaller)
-            return Results([events.core(spent=spent), retry])
+            return Results([dropped_reply(value), retry])
         return Results(reply_events(self.log.state, value))
 
     async def failed(self, failure: Failed) -> Results:
@@ -108,17 +115,23 @@ class ModelCall(Effect[pb.ModelResponse]):
         if error.fault == "overflow" and self.log.state.turn.overflows < _MAX_OVERFLOWS:
             return Results([self._retry(str(error), overflow=True)])
         if _is_refusal(error):
-            search = self._search()
-            repair = await search.after_refusal(error, self.request)
-            if repair and self._has_untried_fallback() and search.loses_attachments(repair):
-                return Results([self._retry(str(error), next_model=_label(self.models, 1))])
-            if repair:
-                return Results([self._retry(str(error), repair=repair)])
+            if repair := await self._search().after_refusal(error, self.request):
+                return Results([self._repairing(error, repair)])
             self.repairable = False
             if retry := next_try(self, failure):
                 return Results([events.core(retry=retry)])
         reason = "context_overflow" if error.fault == "overflow" else "llm_error"
         return Results([events.turn_failed(reason, str(error))])
+
+    def costs_of(self, failure: Failed) -> list[pb.Event]:
+        usage = reported_usage(failure)
+        return [dropped_reply(pb.ModelResponse(model=self.model.name, usage=usage))] if usage else []
+
+    def _repairing(self, error: ModelError, repair: pb.Repair) -> pb.Event:
+        """A fallback may take the attachments that the repair would leave out, so it is tried first."""
+        if self._has_untried_fallback() and self._search().loses_attachments(repair):
+            return self._retry(str(error), next_model=_label(self.models, 1))
+        return self._retry(str(error), repair=repair)
 
     def _search(self) -> RepairSearch:
         return RepairSearch(self.log.state, self.model, self._outgoing)
@@ -184,6 +197,10 @@ def model_named(models: Sequence[Model], name: str) -> Model:
     """The first model stands in for a fallback that a deploy has removed."""
     named = (model for place, model in enumerate(models) if _label(models, place) == name)
     return next(named, models[0]) if name else models[0]
+
+
+def reported_usage(failure: Failed) -> pb.Usage | None:
+    return failure.error.usage if isinstance(failure.error, ModelError) else None
 
 
 def _is_refusal(error: ModelError) -> bool:

@@ -12,7 +12,7 @@ from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed
 from noeta_server.programs.agent.budgets import check_budget
-from noeta_server.programs.agent.model_effect import ModelCall, model_named
+from noeta_server.programs.agent.model_effect import ModelCall, model_named, reported_usage
 from noeta_server.programs.agent.outgoing import Outgoing
 from noeta_server.runner import effects
 from noeta_server.runner.log import ClaimedLog
@@ -61,12 +61,19 @@ async def complete_aside(
     call, parks = _SideCall(log, policy, models, model, request, _Unwatched(), outgoing), can_be_put_off.get()
     # A hook that is called again after a wait goes on counting from the tries that the log has.
     call.tries = copy(log.state.turn.model_call) if parks else Progress()
+
+    async def charge(usage: pb.Usage) -> None:
+        spent = pb.Spent(model=call.model.name, usage=usage, purpose=request.purpose)
+        await log.commit_aside([events.core(spent=spent)])
+
     await _check_allowed(log, model)
     while True:
         call.request = await outgoing.prepare(request, call.model)
         try:
             response = await effects.try_once(call)
         except Failed as failure:
+            if usage := reported_usage(failure):
+                await charge(usage)
             retry = effects.next_try(call, failure)
             if retry and parks and retry.delay and (retry.delay > log.hold_s or retry.attempt >= _MOST_TRIES):
                 raise ModelDown(retry) from None
@@ -80,8 +87,7 @@ async def complete_aside(
                 call.model, call.awaits_users_code = model_named(models, retry.next_model), True
                 await _check_allowed(log, call.model)
         else:
-            spent = pb.Spent(model=call.model.name, usage=response.usage, purpose=request.purpose)
-            await log.commit_aside([events.core(spent=spent)])
+            await charge(response.usage)
             return response
 
 

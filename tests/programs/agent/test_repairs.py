@@ -14,7 +14,7 @@ from noeta_server.kernel.agent.fold import fold
 from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task import events, snapshot
 from noeta_server.programs.agent.images import fit
-from tests.support.providers import APIS, Call, MockProvider, Status, Think
+from tests.support.providers import APIS, Call, MockProvider, Reply, Status, Think
 
 NOTE = "left out here"
 
@@ -242,3 +242,32 @@ async def test_the_command_line_attaches_a_pdf_and_shows_its_repair(client, serv
     assert (await client.wait(task_id)).answer == "Done."
     _, shown = await noeta("events", task_id, "--json")
     assert "without 1 PDF" in shown
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("api", APIS)
+async def test_an_item_that_draws_refusing_replies_fails_only_one_turn(client, serve, api):
+    sent = await serve(
+        lambda request: Reply(["No."], stop="refusal") if "BAD" in request.text else "Done.", api
+    )
+    task_id = await chat(client, "Hello")
+    assert "the model refused" in (await client.ask(task_id, "BAD")).error and len(sent) == 2
+    # No repair can help this message, so none may last.
+    assert "the model refused" in (await client.ask(task_id, "BAD again")).error
+    assert (await client.ask(task_id, "Go on")).answer == "Done."
+    assert "Hello" in sent[-1].text and NOTE in sent[-1].text
+    assert (await client.usage(task_id)).tokens == 42 * len(sent)
+
+
+@pytest.mark.long
+async def test_a_pdf_in_a_blob_survives_export_delete_and_import(client, serve):
+    sent = await serve(strict)
+    task_id = await chat(client, "Read", documents=[large := pdf(bytes(1_100_000))])
+    await client.cancel(task_id)
+    await client.wait(task_id)
+    exported = b"".join([chunk async for chunk in client.export(task_id)])
+    await client.delete(task_id)
+    await client.import_file(io.BytesIO(exported))
+    assert not [problem async for step in client.verify() for problem in step.problems]
+    await client.wait(await client.fork(task_id, text="Again"))
+    assert "Again" in sent[-1].text and files(sent[-1]) == [large.data]
