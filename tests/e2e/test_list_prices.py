@@ -5,8 +5,8 @@ import io
 import pytest
 
 from noeta_client.content import text_message
-from noeta_server import Agent, ToolContext, tool
-from noeta_server.models import ModelRequest
+from noeta_server import Agent, Retry, ToolContext, tool
+from noeta_server.models import ModelError, ModelRequest
 from tests.support.providers import Call, MockProvider, Reply
 
 # The mock reports 10 uncached tokens, 20 read from the cache, 5 written to it, and 7 of output.
@@ -54,6 +54,26 @@ async def test_a_server_of_ones_own_has_no_price_whatever_its_model_is_called(cl
     assert capped.error.startswith("no_price:") and not provider.requests
     used = await client.usage((await client.run("a", "Go")).task_id)
     assert used.tokens and not used.HasField("usd")
+
+
+@pytest.mark.parametrize("failing_call", [1, 2], ids=["in the conversation", "from a tool"])
+async def test_a_fallback_with_no_price_is_passed_over(client, host, provider, monkeypatch, failing_call):
+    provider.script([Call("consult", "{}")], "Yes.", "Done.")
+    first, calls = provider.model("anthropic", "claude-sonnet-4-5"), []
+    complete = first.complete
+
+    async def fail_once(request, stream):
+        calls.append(request)
+        if len(calls) == failing_call:
+            raise ModelError("overloaded", "transient")
+        return await complete(request, stream)
+
+    monkeypatch.setattr(first, "complete", fail_once)
+    models = [first, provider.model("openai-chat", "own")]
+    await host(Agent("a", models, tools=[consult], retry=Retry(attempts=5, first_delay=0)))
+    outcome = await client.run("a", "Go", config={"budget": {"usd": 5}})
+    assert (outcome.error, outcome.answer) == ("", "Done.")
+    assert (await client.usage(outcome.task_id)).usd == pytest.approx(3 * SONNET)
 
 
 async def test_recorded_costs_outlive_the_data_that_they_came_from(client, host, provider, monkeypatch):

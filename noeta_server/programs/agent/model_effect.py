@@ -133,6 +133,15 @@ class ModelCall(Effect[pb.ModelResponse]):
             return self._retry(str(error), next_model=_label(self.models, 1))
         return self._retry(str(error), repair=repair)
 
+    def unpriced(self, why: str) -> pb.Event:
+        """The result of a call that a budget in dollars withheld, because its model has no price.
+
+        A fallback is passed over, as it is for a wrong key, since the first model may yet serve the task.
+        """
+        if self.model is not self.models[0] and (retry := next_try(self, Failed(ModelError(why)))):
+            return events.core(retry=retry)
+        return events.turn_failed("no_price", why)
+
     def _search(self) -> RepairSearch:
         return RepairSearch(self.log.state, self.model, self._outgoing)
 

@@ -66,10 +66,14 @@ async def complete_aside(
         spent = pb.Spent(model=call.model.name, usage=usage, purpose=request.purpose)
         await log.commit_aside([events.core(spent=spent)])
 
-    await _check_allowed(log, model)
+    unpriced = await _check_budgets(log, model)
     while True:
+        if unpriced and call.model is models[0]:
+            raise unpriced
         call.request = await outgoing.prepare(request, call.model)
         try:
+            if unpriced:
+                raise Failed(unpriced)
             response = await effects.try_once(call)
         except Failed as failure:
             if usage := reported_usage(failure):
@@ -85,17 +89,17 @@ async def complete_aside(
             await asyncio.sleep(retry.delay)
             if retry.next_model:
                 call.model, call.awaits_users_code = model_named(models, retry.next_model), True
-                await _check_allowed(log, call.model)
+                unpriced = await _check_budgets(log, call.model)
         else:
             await charge(response.usage)
             return response
 
 
-async def _check_allowed(log: ClaimedLog[AgentState], model: Model) -> None:
+async def _check_budgets(log: ClaimedLog[AgentState], model: Model) -> ModelError | None:
+    """Raise if a budget is spent. Return the error if one is in dollars and the model has no price."""
     await model.load_listing()
     result = await log.commit_aside(
         side_call=pb.ModelCalled(model=model.name, has_list_price=model.has_list_price)
     )
     check_budget(result)
-    if result.withheld == pb.WITHHELD_NO_PRICE:
-        raise ModelError(result.detail)
+    return ModelError(result.detail) if result.withheld == pb.WITHHELD_NO_PRICE else None

@@ -47,7 +47,7 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
     if (result := await effects.start(log, () if again else (call,))).withheld:
         check_budget(result)
         if result.withheld == pb.WITHHELD_NO_PRICE:
-            log.stage([events.turn_failed("no_price", result.detail)])
+            log.stage([call.unpriced(result.detail)])
         return
     progress = state.turn.model_call
     live.seq, failures = log.committed, progress.failures
