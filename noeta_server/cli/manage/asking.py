@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json, to_json
-from noeta_server.cli.output.terminal import Show, note, show_diff
+from noeta_server.cli.output.terminal import Show, note, readable_json, show_diff
 
 if TYPE_CHECKING:
     from noeta_server.kernel.task.questions import Question
@@ -61,7 +61,10 @@ def show_request(request: pb.PendingRequest, show: Show) -> None:
         for question in questions_of(request):
             _show_question(request, question, show)
         return
-    show(f"{request.agent} needs approval to run {request.tool} with {request.input_json}", "yellow")
+    show(
+        f"{request.agent} needs approval to run {request.tool} with {readable_json(request.input_json)}",
+        "yellow",
+    )
     if request.prompt:
         show(request.prompt, "yellow")
     detail = from_json(request.detail_json, {})

@@ -13,7 +13,7 @@ from noeta_client.errors import AlreadyAnswered, NoetaError, RequestClosed, Task
 from noeta_client.operations.blocks import blocked_finding
 from noeta_server.cli.manage.asking import ask
 from noeta_server.cli.output.findings import describe, warn_if_no_runner
-from noeta_server.cli.output.terminal import note, report_error, write_json
+from noeta_server.cli.output.terminal import note, readable_json, report_error, write_json
 from noeta_server.cli.output.transcript import Transcript
 
 
@@ -154,7 +154,7 @@ class Follower:
         if outcome.blocked:
             note(describe(blocked_finding(outcome.blocked), self._task_id), "yellow")
         for request in outcome.pending:
-            what = f"{request.tool} {request.input_json}" if request.tool else request.prompt
+            what = f"{request.tool} {readable_json(request.input_json)}" if request.tool else request.prompt
             note(f"waiting for a person: {what}", "yellow")
         if outcome.pending:
             note(

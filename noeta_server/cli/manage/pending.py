@@ -12,7 +12,7 @@ from noeta_server.cli.common.ids import SHOWN, resolve
 from noeta_server.cli.common.inputs import json_value
 from noeta_server.cli.common.options import Json, Store, TaskId, Token
 from noeta_server.cli.manage import asking
-from noeta_server.cli.output.terminal import acknowledge, note, write, write_json
+from noeta_server.cli.output.terminal import acknowledge, note, readable_json, write, write_json
 
 _WHICH = "The request's id, or its start; needed when several are open."
 RequestId = Annotated[str | None, Argument(metavar="[REQUEST]", help=_WHICH)]
@@ -61,7 +61,7 @@ def approve(
                 raise CommandError("--arguments must be a JSON object")
         accepted = client.answer(found.task_id, found.request_id, **reply)
     edited = "" if arguments is None else f", changed by {arguments}"
-    acknowledge(accepted, f"approved {found.tool} with {found.input_json}{edited}", json)
+    acknowledge(accepted, f"approved {found.tool} with {readable_json(found.input_json)}{edited}", json)
 
 
 def deny(

@@ -14,6 +14,8 @@ from noeta_client.contract.text import clip, to_json
 # C0 and C1 controls except tab and newline, and the overrides that reorder what is shown.
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
 _CONTROL = re.compile(f"[{_CONTROLS}]")
+# An escaped backslash is matched too, so that a "u" after it is not taken for the start of an escape.
+_JSON_ESCAPE = re.compile(r"\\(?:\\|u([0-9a-fA-F]{4}))")
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 _M = TypeVar("_M", bound=Message)
@@ -24,6 +26,16 @@ Show = Callable[[str, str | None], None]
 def escape_controls(text: str) -> str:
     r"""Spell out control characters as `\u001b`, which also leaves JSON with the same value."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def readable_json(text: str) -> str:
+    r"""The same JSON value with `\u00fc` written as `ü`. Escapes of unprintable characters are kept."""
+
+    def shown(escape: re.Match[str]) -> str:
+        char = chr(int(escape[1], 16)) if escape[1] else ""
+        return char if char.isprintable() and not char.isascii() else escape[0]
+
+    return _JSON_ESCAPE.sub(shown, text)
 
 
 def one_line(text: str, chars: int = 160) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_client.contract.text import from_json
-from noeta_server.cli.output.terminal import note, one_line, show_diff, write
+from noeta_server.cli.output.terminal import note, one_line, readable_json, show_diff, write
 
 DROPPED = "[the text above was dropped]"
 _LONG_WAIT_S = 2.0
@@ -54,7 +54,7 @@ class Transcript:
                 self._settle(text_of(event.model_replied.response.message.content))
             case "tool_started":
                 call = event.tool_started.call
-                self._note(f"→ {one_line(f'{call.name} {call.input_json}')}", "cyan")
+                self._note(f"→ {one_line(f'{call.name} {readable_json(call.input_json)}')}", "cyan")
             case "tool_finished":
                 self._result(event.tool_finished)
             case "task_ended" if event.task_ended.continued_as:
