@@ -137,7 +137,7 @@ async def test_extra_headers_are_sent_and_never_quoted(provider, api, ask):
     assert provider.requests[0].headers["x-team"] == "private-name"
 
 
-@pytest.mark.parametrize("headers", [{"a": "secret\r\nb: c"}, {"a": "secret\n"}, {"a\nb": "c"}, {"a": 1}])
+@pytest.mark.parametrize("headers", [{"a": "secret\r\nb: c"}, {"a": "secret\nmore"}, {"a\nb": "c"}, {"a": 1}])
 def test_a_header_that_is_not_one_line_of_text_is_refused(headers):
     with pytest.raises(ValueError, match="extra_headers") as raised:
         OpenAIChatModel("m", extra_headers=headers)

@@ -16,6 +16,7 @@ from noeta_server.models.event_stream import Events, ServerSentEvents
 from noeta_server.models.faults import provider_error
 from noeta_server.models.routes import credentials
 from noeta_server.models.routes.connections import Shared, http_client
+from noeta_server.sdk.headers import checked_headers
 from noeta_server.sdk.model import ModelError
 from noeta_server.threads import in_thread
 
@@ -80,7 +81,7 @@ class Route:
             raise TypeError(f"api_key must be a str or a function, not {type(api_key).__name__}")
         self.sdk, self.users_client = self.cloud_sdk or sdk, client
         self._base_url, self._api_key = base_url, api_key
-        self._headers = credentials.checked_headers(headers)
+        self._headers = checked_headers(headers, "extra_headers")
         self._custom_url_needs_key = custom_url_needs_key
         self._client: Shared[Any] = Shared(keep=True)
 

@@ -31,7 +31,6 @@ _WRONG = re.compile(
 # Azure answers every bad token with a list of possible causes that ends "or have expired".
 _EXPIRED = re.compile(r"(?<!or have )expired|reauth", re.IGNORECASE)
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
 async def fetched(work: Awaitable[T]) -> T:
@@ -91,20 +90,6 @@ def has_expired(response: Any, key: str) -> bool:
         return bool(expires < time.time() + _CLOCK_SKEW_S)
     except (LookupError, ValueError, TypeError):
         return False
-
-
-def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """A value may be a secret, so no error quotes one."""
-    if not isinstance(headers, Mapping):
-        raise TypeError(f"extra_headers must be a mapping, not {type(headers).__name__}")
-    for name, value in headers.items():
-        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
-            raise ValueError("extra_headers has a name with characters that no header's name has")
-        if name.lower() in ("content-length", "transfer-encoding"):
-            raise ValueError(f"extra_headers cannot set {name}")
-        if not (isinstance(value, str) and value.isascii() and value.isprintable()):
-            raise ValueError(f"extra_headers[{name!r}] must be one line of ASCII text")
-    return {name.lower(): value.strip() for name, value in headers.items()}
 
 
 def hide_secrets(error: ModelError, headers: Mapping[str, object], secrets: list[str]) -> None:

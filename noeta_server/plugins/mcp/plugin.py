@@ -9,7 +9,8 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from noeta_server.background import cancel_and_wait
 from noeta_server.plugins.mcp.choices import Choices
-from noeta_server.plugins.mcp.headers import TaskHeaders, checked_headers
+from noeta_server.plugins.mcp.headers import TaskHeaders
+from noeta_server.sdk.headers import checked_headers
 from noeta_server.sdk.plugin import ChangingPlugin
 from noeta_server.startup import StartupError
 
@@ -80,13 +81,14 @@ class McpServer(ChangingPlugin):
                 "env takes strings",
             ),
             (not (task_headers is None or callable(task_headers)), "task_headers must be a function"),
+            (callable(headers), "headers must be a dict; a function of the task goes in task_headers"),
             (timeout is not None and not timeout > 0, "timeout must be above 0 seconds"),
             (not isinstance(deferred, bool), "deferred must be True or False"),
         ):
             if wrong:
                 raise ValueError(f"MCP server {name!r}: {advice}")
         try:
-            self._headers = checked_headers(headers or {})
+            self._headers = checked_headers(headers or {}, "headers")
         except ValueError as error:
             raise ValueError(f"MCP server {name!r}: {error}") from None
         self.name = name
