@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 from contextlib import AsyncExitStack
-from subprocess import DEVNULL, PIPE, STDOUT
+from subprocess import PIPE, STDOUT
 
 import hypothesis
 import pytest
@@ -91,13 +91,13 @@ async def host(server, home, tmp_path):
 def noeta(server):
     """`await noeta(*arguments)` runs a command against `server`, and returns its exit code and output."""
 
-    async def run(*arguments):
+    async def run(*arguments, input=""):
         command = sys.executable, "-m", "noeta_server", *arguments
         settings = os.environ | {"NOETA_STORE": server.address, "NOETA_TOKEN": server.token}
         process = await asyncio.create_subprocess_exec(
-            *command, env=settings, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+            *command, env=settings, stdin=PIPE, stdout=PIPE, stderr=STDOUT
         )
-        output, _ = await process.communicate()
+        output, _ = await process.communicate(input.encode())
         return process.returncode, output.decode()
 
     return run

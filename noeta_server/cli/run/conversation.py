@@ -124,7 +124,8 @@ def chat(
             stuck = outcome.status != "waiting" or outcome.pending or outcome.blocked
             if stuck or (text := next(messages, None)) is None:
                 raise Exit(ExitCode.of(outcome))
-            session.client.send(task, text, **files, **scope)
+            # Others may talk to the same task, and their replies are not this person's.
+            follower.keep_to_reply(session.client.send(task, text, own_turn=True, **files, **scope))
             files = {}
 
 

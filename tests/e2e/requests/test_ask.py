@@ -139,3 +139,18 @@ async def test_the_send_command_shows_only_its_own_reply(client, host, noeta, fl
     gate.open()
     code, output = await sending
     assert (code, json.loads(output)["answer"] if flags else output.strip()) == (0, "mine")
+
+
+@pytest.mark.long
+async def test_a_chat_shows_only_its_own_replies(client, host, noeta):
+    gate = Gate()
+    await host(desk(gate.tool))
+    task = await client.create("desk")
+    chatting = asyncio.ensure_future(noeta("chat", "--json", "--task", task, input="hold\n"))
+    await gate.entered.wait()
+    await client.send(task, "-> another caller's")
+    gate.open()
+    code, output = await chatting
+    assert code == 0
+    assert json.loads(output.splitlines()[-1])["answer"] == (await answers(client, task))[0]
+    assert "another caller's" not in output
