@@ -7,7 +7,7 @@ from noeta_client.contract.limits import ITEM_BYTES
 from noeta_client.contract.text import clip
 from noeta_server.kernel.agent import waiting
 from noeta_server.kernel.agent.calls import next_call_step
-from noeta_server.kernel.agent.endings import cancel_foreground, close_calls
+from noeta_server.kernel.agent.endings import TURN_STOPPED, cancel_foreground, close_calls
 from noeta_server.kernel.agent.state import AgentState, Phase
 from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, HandOff, Post, Step, Verdict, Yield
 from noeta_server.kernel.task import events
@@ -47,7 +47,7 @@ def decide(
 
 
 def _stop(state: AgentState, partial: pb.TurnStopped) -> Results:
-    cause = "the turn was stopped"
+    cause = TURN_STOPPED
     stopped = pb.TurnStopped(partial=partial.partial, thinking=partial.thinking, marker=STOP_MARKER)
     return Results(
         [*close_calls(state, cause), events.core(turn_stopped=stopped)], cancel_foreground(state, cause)

@@ -6,6 +6,8 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task import events
 
+TURN_STOPPED = "the turn was stopped"
+
 
 def close_calls(state: AgentState, cause: str) -> list[pb.Event]:
     results = []
@@ -29,12 +31,16 @@ def close_calls(state: AgentState, cause: str) -> list[pb.Event]:
 
 def cancel_foreground(state: AgentState, cause: str) -> list[pb.NewPost]:
     """Children that a call waits for have nobody to report to once it is closed."""
-    body = pb.InboxBody(cancel=pb.Cancel(reason=cause))
     return [
-        pb.NewPost(task_id=id, body=body, dedupe_key=f"child:abandoned:{id}")
+        abandon(id, cause)
         for id, child in state.children.items()
         if not child.background and child.ended is None
     ]
+
+
+def abandon(child_id: str, cause: str) -> pb.NewPost:
+    body = pb.InboxBody(cancel=pb.Cancel(reason=cause))
+    return pb.NewPost(task_id=child_id, body=body, dedupe_key=f"child:abandoned:{child_id}")
 
 
 def force_end(

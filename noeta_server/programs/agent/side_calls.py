@@ -89,17 +89,22 @@ async def complete_aside(
             await asyncio.sleep(retry.delay)
             if retry.next_model:
                 call.model, call.awaits_users_code = model_named(models, retry.next_model), True
-                unpriced = await _check_budgets(log, call.model)
+            unpriced = await _check_budgets(log, call.model)
         else:
             await charge(response.usage)
             return response
 
 
 async def _check_budgets(log: ClaimedLog[AgentState], model: Model) -> ModelError | None:
-    """Raise if a budget is spent. Return the error if one is in dollars and the model has no price."""
+    """Ask the store before each try. Raise if the task is being cancelled or a budget is spent.
+
+    Return the error if a budget is in dollars and the model has no price.
+    """
     await model.load_listing()
     result = await log.commit_aside(
         side_call=pb.ModelCalled(model=model.name, has_list_price=model.has_list_price)
     )
+    if result.withheld == pb.WITHHELD_CANCEL:
+        raise ModelError("the task is being cancelled")
     check_budget(result)
     return ModelError(result.detail) if result.withheld == pb.WITHHELD_NO_PRICE else None

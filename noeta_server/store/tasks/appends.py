@@ -22,6 +22,7 @@ from noeta_server.store.tasks import (
     handoffs,
     inbox,
     lifecycle,
+    stops,
     versions,
 )
 from noeta_server.store.tasks.records import logs, secrets, successors
@@ -91,9 +92,13 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     applying.record(batch, task, checked[: len(new)])
     for target, post in posts:
         inbox.deliver(batch, target, post.body, post.dedupe_key)
+    if task.parent_id is not None:
+        stops.catch_up(batch, task)
     withheld = (
         _withheld_by_inbox(batch, task, intent) if intent and task.inbox_seq > task.inbox_taken else None
     )
+    if task.cancel_seq and entry.side_call and (task.cancelled or task.cancel_seq > task.inbox_taken):
+        withheld = pb.AppendResult(withheld=pb.WITHHELD_CANCEL)
     if task.budgets and withheld is None:
         withheld = budgets.why_withheld(batch, task, entry)
     if children and withheld is None:
@@ -180,6 +185,8 @@ def _withheld_by_inbox(batch: Batch, task: TaskRow, intent: Sequence[pb.Event]) 
 
 
 def _spawn(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> pb.AppendResult | None:
+    if stops.must_wait_to_spawn(batch, task):
+        return pb.AppendResult(withheld=pb.WITHHELD_UNREAD)
     try:
         planned = creation.plan_children(batch, task, entry.children, len(entry.results))
     except NoetaError as refusal:

@@ -23,6 +23,7 @@ from noeta_server.store.tasks import (
     lifecycle,
     outcomes,
     pending,
+    unsent,
 )
 from noeta_server.store.tasks.records import pages, snapshots, successors
 from noeta_server.store.txn.batch import Batch
@@ -180,6 +181,8 @@ def _parent_ended(force: bool | None) -> pb.InboxBody:
 
 
 def cancel_children(batch: Batch, parent: TaskRow, *, force: bool | None) -> None:
+    if parent.cancel_seq:
+        unsent.drop(batch, parent.key, unsent.parent_cancelled(force))
     broadcasts.send(batch, parent, _parent_ended(force))
 
 

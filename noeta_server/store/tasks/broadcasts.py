@@ -1,4 +1,4 @@
-"""Posting one item to many descendants: the cancel when their parent ends, or the news of a raised budget.
+"""Posting one item to many descendants: a cancel when their parent stops, or the news of a raised budget.
 
 The transaction that causes it posts to the first few hundred. If there are more, it leaves a row from which
 later transactions go on.
@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import func, select
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Internal
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.database import Database
-from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
+from noeta_server.store.db.statements import Statement, arg, unindexed
 from noeta_server.store.db.tables import broadcasts, tasks
-from noeta_server.store.tasks import inbox
+from noeta_server.store.tasks import inbox, unsent
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.parts import PART_TASKS, Parts
 from noeta_server.store.txn.rows import Name, TaskRow, select_tasks
@@ -39,7 +39,6 @@ _STALLED = Statement(
 )
 _OWN = broadcasts.c.task_key == arg(0)
 _OF_TASK = Statement(select(broadcasts.c.body, broadcasts.c.after_key).where(_OWN).limit(1))
-_ADD, _DROP = insert_into(broadcasts), Statement(delete(broadcasts).where(_OWN, broadcasts.c.body == arg(1)))
 
 
 def send(batch: Batch, top: TaskRow, body: pb.InboxBody, after_key: int = 0) -> None:
@@ -56,13 +55,18 @@ def send(batch: Batch, top: TaskRow, body: pb.InboxBody, after_key: int = 0) -> 
     for task in batch.tasks.adopt(
         select_tasks(db, namespace, [task_id for _, task_id in found], lock="wait")
     ):
-        if cancel or task.stalled:
+        if cancel:
+            cancel_once(batch, task, body)
+        elif task.stalled:
             inbox.deliver(batch, task, body, "")
     if len(found) == PART_TASKS:
-        # The same item may still be on its way from an earlier call, which this one replaces.
-        name = top.key, body.SerializeToString()
-        batch.db.defer(_DROP, name)
-        batch.db.defer(_ADD, (*name, found[-1][0]))
+        unsent.keep(batch, top.key, body, found[-1][0])
+
+
+def cancel_once(batch: Batch, task: TaskRow | None, body: pb.InboxBody) -> None:
+    """Post a cancel, unless the task already has one that is as strong."""
+    if task is not None and not (task.forced if body.cancel.force else task.cancelled):
+        inbox.deliver(batch, task, body, "")
 
 
 def is_unfinished(db: AnyConnection, top: TaskRow) -> bool:
@@ -91,10 +95,18 @@ def _go_on(batch: Batch, key: int) -> bool:
     db = batch.db
     # Locking the sender's row makes stores take turns. The row is missing if its tree has been deleted.
     name = db.execute(select(tasks.c.namespace, tasks.c.id).where(tasks.c.key == key)).first()
-    top = batch.tasks.find(*name) if name else None
-    if row := _OF_TASK.first(db, key):
-        body, after_key = row
-        batch.db.defer(_DROP, (key, body))
+    return _send_part(batch, key, batch.tasks.find(*name) if name else None)
+
+
+def send_part(batch: Batch, top: TaskRow) -> None:
+    """Do one part of a task's broadcasts in this transaction."""
+    _send_part(batch, top.key, top)
+
+
+def _send_part(batch: Batch, key: int, top: TaskRow | None) -> bool:
+    if row := _OF_TASK.first(batch.db, key):
+        body = pb.InboxBody.FromString(row[0])
+        unsent.drop(batch, key, body)
         if top is not None:
-            send(batch, top, pb.InboxBody.FromString(body), after_key)
+            send(batch, top, body, row[1])
     return row is not None

@@ -14,7 +14,7 @@ from noeta_client.contract.waits import call_id_of
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import inbox, tasks
-from noeta_server.store.tasks import ledgers, lifecycle, pending
+from noeta_server.store.tasks import ledgers, lifecycle, pending, unsent
 from noeta_server.store.tasks.records import terms
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -98,6 +98,8 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
     dedupe = (key.encode(), digest_of(body)) if key else (None, None)
     batch.db.defer(_INSERT, (task.key, task.inbox_seq, *dedupe, payload, task.first_id if key else None))
     if body.HasField("cancel"):
+        if task.children:
+            unsent.note_cancel(batch, task, body.cancel)
         task.cancel_seq = task.inbox_seq
         if not body.cancel.turn_only:
             task.cancelled, task.review_at = True, batch.now

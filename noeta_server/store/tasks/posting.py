@@ -12,7 +12,7 @@ from noeta_client.errors import (
     TaskEnded,
 )
 from noeta_server.kernel.task.waits import check_answer
-from noeta_server.store.tasks import agents, applying, blocks, inbox, pending
+from noeta_server.store.tasks import agents, applying, blocks, inbox, pending, stops
 from noeta_server.store.tasks.records import blobs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
@@ -55,6 +55,8 @@ def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
         blocks.check_resume(batch, task, body.resume)
         blocks.resume(batch, task)
     inbox.add(batch, task, body, key, caller.name)
+    if kind == "cancel" and task.children:
+        stops.pass_on(batch, task, body.cancel)
     accepted.inbox_seq = task.inbox_seq
     return accepted
 

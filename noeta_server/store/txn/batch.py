@@ -54,6 +54,8 @@ class Batch:
         # Lookups that every create would otherwise repeat.
         self.known_agents: set[tuple[str, str]] = set()
         self.first_epochs: dict[str, int] = {}
+        # Whether `broadcasts` has any row, once `unsent.any_kept` has looked.
+        self.any_unsent: bool | None = None
         # How many tasks requests for work have set aside for other versions.
         self.set_aside = 0
         # The Fleet of each namespace, once `eligibility.fleet_of` has read it.
