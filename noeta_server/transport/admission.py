@@ -27,29 +27,48 @@ class Limits:
 
 
 class Pool:
+    """A limit on calls and their bytes, which one namespace may use in full while it is alone.
+
+    Open calls cannot be taken back, so when the pool is full, a namespace that has less than an equal share
+    is still let in. That draws on a reserve as large as the limit, of which it may hold as much as it leaves.
+    """
+
     def __init__(self, what: str, most: int, most_bytes: int) -> None:
         self._what, self._most, self._most_bytes = what, most, most_bytes
         self._count = self._bytes = 0
+        # The count and the bytes of each namespace that holds any.
+        self._held: dict[str, tuple[int, int]] = {}
         self.empty = asyncio.Event()
         self.empty.set()
 
-    def take(self, count: int, size: int) -> None:
-        if self._count + count > self._most:
+    def take(self, count: int, size: int, namespace: str = "") -> None:
+        own, own_bytes = self._held.get(namespace, (0, 0))
+        sharers = len(self._held) + (not own)
+        if not _fits(own + count, self._count + count, self._most, sharers):
             raise Overloaded(f"The server is at its limit of {self._most} {self._what}; try again shortly")
         # An empty pool takes any request. Otherwise one that exceeds the byte limit could never be served.
-        if self._count and self._bytes + size > self._most_bytes:
+        if self._count and not _fits(own_bytes + size, self._bytes + size, self._most_bytes, sharers):
             raise Overloaded(
                 f"The server is at its limit of {self._most_bytes} bytes of {self._what}; try again shortly"
             )
-        self._count += count
-        self._bytes += size
-        self.empty.clear()
+        if count:
+            self._count += count
+            self._bytes += size
+            self._held[namespace] = own + count, own_bytes + size
+            self.empty.clear()
 
-    def give_back(self, count: int, size: int) -> None:
+    def give_back(self, count: int, size: int, namespace: str = "") -> None:
         self._count -= count
         self._bytes -= size
+        own, own_bytes = self._held.pop(namespace, (0, 0))
+        if own > count:
+            self._held[namespace] = own - count, own_bytes - size
         if not self._count:
             self.empty.set()
+
+
+def _fits(own: int, total: int, most: int, sharers: int) -> bool:
+    return total <= most or (own * sharers <= most and own <= 2 * most - total)
 
 
 def _slow_requests(limits: Limits) -> Pool:
@@ -110,7 +129,7 @@ class MethodLimits:
 class Permit:
     """The slots that one call holds in the pools, until its `with` block ends."""
 
-    __slots__ = ("_following", "_held", "_limits", "_unanswered")
+    __slots__ = ("_following", "_held", "_limits", "_namespace", "_unanswered")
 
     def __init__(self, limits: MethodLimits) -> None:
         self._limits = limits
@@ -121,15 +140,15 @@ class Permit:
 
     def __exit__(self, *_: object) -> None:
         for pool, held in self._held.items():
-            pool.give_back(*held)
+            pool.give_back(*held, self._namespace)
 
-    def admit(self, size: int, follows: Sequence[bool]) -> None:
+    def admit(self, size: int, follows: Sequence[bool], namespace: str) -> None:
         """Count the call against its limit, or refuse it. A batch counts once for each of its writes.
 
         A write that will follow its task also counts as a stream from now on, so that it is never refused
         after it has been made.
         """
-        limits, count = self._limits, len(follows)
+        limits, count, self._namespace = self._limits, len(follows), namespace
         following = {index for index, follow in enumerate(follows) if follow}
         self._unanswered, self._following = set(range(count)), following
         if limits.pool is None:
@@ -158,9 +177,9 @@ class Permit:
         """Give back all but `count` of the call's slots. Its bytes are given back with the last slot."""
         held, size = self._held.get(pool, (0, 0))
         if count < held:
-            pool.give_back(held - count, 0 if count else size)
+            pool.give_back(held - count, 0 if count else size, self._namespace)
             self._held[pool] = count, size if count else 0
 
     def _take(self, pool: Pool, count: int, size: int) -> None:
-        pool.take(count, size)
-        self._held[pool] = count, size
+        pool.take(count, size, self._namespace)
+        self._held[pool] = count, size if count else 0

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
 
@@ -18,9 +19,17 @@ class Guard(ABC):
     def authorizer(self, method: MethodDescriptor) -> Authorizer:
         """The server calls this once for each method, before it starts."""
 
+    @abstractmethod
+    def namespace_of(self, caller: Any) -> str:
+        """The callers of one namespace have one share of the server's limits between them."""
+
 
 # A plain function checks every method alike, and returns the caller.
 Authenticate = Guard | Callable[[str], object]
+
+
+def namespace_finder(authenticate: Authenticate) -> Callable[[Any], str]:
+    return authenticate.namespace_of if isinstance(authenticate, Guard) else lambda caller: ""
 
 
 def authorizer_for(authenticate: Authenticate, method: MethodDescriptor) -> Authorizer:

@@ -31,7 +31,7 @@ from noeta_client.errors import (
 )
 from noeta_server.transport.admission import Admission, Limits, MethodLimits, Permit
 from noeta_server.transport.buffers import SMALL_BYTES, Reservation
-from noeta_server.transport.guards import Authenticate, authorizer_for
+from noeta_server.transport.guards import Authenticate, authorizer_for, namespace_finder
 from noeta_server.transport.health import Health, Probe
 from noeta_server.transport.listening import ServerTls, bind
 from noeta_server.transport.receiving import (
@@ -165,6 +165,7 @@ class _Method:
         self._run = run
         self._limits = limits
         self._authorize = authorizer_for(authenticate, method)
+        self._namespace_of = namespace_finder(authenticate)
         self._request = message_factory.GetMessageClass(method.input_type)
         self._streamed_request = method.client_streaming
 
@@ -248,7 +249,7 @@ class _Method:
         if context.time_remaining() == 0:
             # gRPC's own cancellation may come only after the write has begun.
             raise Unavailable("The call's deadline passed before it began")
-        permit.admit(size, self._limits.traffic.follows(request))
+        permit.admit(size, self._limits.traffic.follows(request), self._namespace_of(caller))
         return self._run(request, caller)
 
     def _parse(self, data: bytes) -> Any:

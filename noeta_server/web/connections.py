@@ -4,12 +4,14 @@ uvicorn times only the silence between requests, and any byte restarts that cloc
 """
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from noeta_client.errors import Overloaded
 from noeta_server.web.failures import error_response
+from noeta_server.web.sharing import Requests
 
 # The key, in a request's state, of a function that closes its connection at once.
 ABORT = "abort"
@@ -29,6 +31,7 @@ class Connections:
 
     def __init__(self, most: int) -> None:
         self.most = most
+        self.requests = Requests(most)
         # Since when each has had no request under way; oldest first.
         self.idle: dict[Connection, float] = {}
 
@@ -44,6 +47,7 @@ class Connection(H11Protocol):
     def __init__(self, shared: Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._shared = shared
+        self.app = partial(shared.requests.serve, self.app)
         self._timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
 

@@ -10,8 +10,10 @@ import httpx2
 import psutil
 import pytest
 
+from noeta_client.connection import Target
 from noeta_client.contract.limits import MIB
 from noeta_server.transport import sockets
+from noeta_server.web import serve_http
 from noeta_server.web.pacing import BODY_BYTES, POOL_BYTES
 from tests.support.loop_time import hurried
 from tests.support.servers.wire import large_log, open_wire
@@ -155,6 +157,17 @@ async def test_connections_are_bounded_and_idle_ones_give_way(
     refused, _ = await connect(web.address, watch)
     assert await status(refused) == 429
     assert "limit of 2 connections" in json.loads(await refused.read())["error"]["message"]
+
+
+async def test_one_token_cannot_take_the_last_connections(connect, server, client, wire, monkeypatch):
+    monkeypatch.setattr(sockets, "_MOST_CONNECTIONS", 20)
+    path, other = f"GET /v1/tasks/{await wire.create()}/watch", await client.create_token("other", "read")
+    async with serve_http("127.0.0.1:0", Target(server.address)) as web:
+        statuses = [
+            await status((await connect(web.address, head(path, server.token)))[0]) for _ in range(20)
+        ]
+        assert statuses == [200] * 18 + [429] * 2
+        assert await status((await connect(web.address, head(path, other.secret)))[0]) == 200
 
 
 @pytest.mark.long

@@ -21,6 +21,9 @@ class TokenGuard(Guard):
     def authorizer(self, method: MethodDescriptor) -> Authorizer:
         return partial(self._authorize, method.name, rule_for(method))
 
+    def namespace_of(self, caller: Caller) -> str:
+        return caller.namespace
+
     @asynccontextmanager
     async def _authorize(self, method: str, rule: Rule, token: str) -> AsyncIterator[Caller]:
         bearer = await self._keyring.bearer(token)

@@ -15,6 +15,7 @@ from noeta_client.errors import Internal, NoetaError, Unavailable
 from noeta_server.store.db.database import Database
 from noeta_server.store.txn import clock_steps
 from noeta_server.store.txn.batch import Batch, Settings
+from noeta_server.store.txn.fair_order import take_fairly
 from noeta_server.store.txn.wakeups import Wakeups
 
 log = logging.getLogger(__name__)
@@ -162,8 +163,7 @@ class Writer:
             if time.monotonic() < self._crowded_until:
                 await self._gather()
             self._work_waiting.clear()
-            operations = self._operations[:_BATCH_OPERATIONS]
-            del self._operations[:_BATCH_OPERATIONS]
+            operations = take_fairly(self._operations, _BATCH_OPERATIONS)
             self._claims = [claim for claim in self._claims if not claim.future.done()]
             poll, self._poll_due = self._poll_due, False
             self._notice_outage()
