@@ -5,6 +5,8 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
+from functools import cache
 from statistics import median
 from typing import NamedTuple
 
@@ -19,25 +21,32 @@ class Trial(NamedTuple):
     mode: str
     tasks: int
     rounds: int
-    peers: tuple[str, ...]
+    # The first always runs, and the others are compared with it.
+    systems: tuple[str, ...]
     # The figures to show; the first is compared. With none, all are shown.
     figures: tuple[str, ...] = ()
     # A start takes a minute, so it repeats its measurement within each and gets fewer.
     slow: bool = False
+    # Further systems, which run only with `--all` or when `--peers` names them.
+    extras: tuple[str, ...] = ()
 
 
+_PAIR, _POSTGRES_PAIR = ("noeta", "restate"), ("noeta-postgres", "dbos-postgres")
 TRIALS = {
-    "run": Trial("run", 200, 10, tuple(SYSTEMS)),
-    "many": Trial("run", 2_000, 10, ("noeta-stubs", "restate"), ("steps/s",)),
-    "workflow": Trial("workflow", 200, 10, ("restate",)),
-    "solo": Trial("solo", 30, 10, ("restate",)),
-    "wake": Trial("wake", 100, 0, ("restate",)),
-    "crash": Trial("crash", 50, 10, ("restate",)),
-    "long": Trial("run", 1, 500, ("restate",), ("s", "disk/payload")),
-    "longer": Trial("run", 1, 5_000, (), ("s", "disk/payload")),
-    "crowded": Trial("crowded", 100_000, 10, (), slow=True),
-    "read": Trial("read", 1, 25_000, (), slow=True),
+    "run": Trial("run", 200, 10, _PAIR, extras=("noeta-stubs", "dbos")),
+    "run-postgres": Trial("run", 200, 10, _POSTGRES_PAIR),
+    "many": Trial("run", 2_000, 10, _PAIR, ("steps/s",), extras=("noeta-stubs",)),
+    "workflow": Trial("workflow", 200, 10, _PAIR),
+    "solo": Trial("solo", 30, 10, _PAIR),
+    "solo-postgres": Trial("solo", 30, 10, _POSTGRES_PAIR),
+    "wake": Trial("wake", 100, 0, _PAIR),
+    "crash": Trial("crash", 50, 10, _PAIR),
+    "long": Trial("run", 1, 500, _PAIR, ("s", "disk/payload")),
+    "longer": Trial("run", 1, 5_000, ("noeta",), ("s", "disk/payload")),
+    "crowded": Trial("crowded", 100_000, 10, ("noeta",), slow=True),
+    "read": Trial("read", 1, 25_000, ("noeta",), slow=True),
 }
+_MAIN_TRIALS = ("run", "run-postgres", "many", "workflow", "solo", "solo-postgres")
 _BESIDE_THE_POINT = ("s", "disk/payload")
 _SLOW_STARTS = 3
 Sample = dict[str, float]
@@ -53,19 +62,44 @@ def _options() -> argparse.Namespace:
     peers = [name for name in SYSTEMS if name != "noeta"]
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument(
-        "--peers", nargs="*", choices=peers, default=peers, help="all, unless given; may be empty"
+        "--peers",
+        nargs="*",
+        choices=peers,
+        help="compare only these, in the trials that have them; may be empty",
     )
-    parser.add_argument("--trials", nargs="+", choices=list(TRIALS), default=list(TRIALS))
+    parser.add_argument("--trials", nargs="+", choices=list(TRIALS), help=f"({' '.join(_MAIN_TRIALS)})")
+    parser.add_argument("--all", action="store_true", help="every trial, with every system that it has")
     parser.add_argument("--tasks", type=count, help="in place of each trial's own number")
     parser.add_argument("--rounds", type=count, help="tool calls in a task, in place of each trial's own")
-    parser.add_argument("--repeats", type=count, default=5, help="fresh starts of each system (%(default)s)")
-    return parser.parse_args()
+    parser.add_argument("--repeats", type=count, default=3, help="fresh starts of each system (%(default)s)")
+    parser.add_argument(
+        "--seconds", type=float, default=3, help="the least time for which waves are repeated (%(default)s)"
+    )
+    options = parser.parse_args()
+    options.trials = options.trials or (TRIALS if options.all else _MAIN_TRIALS)
+    return options
 
 
-def _sample(name: str, driver: Driver, trial: Trial) -> Sample:
+def _systems(trial: Trial, options: argparse.Namespace) -> list[str]:
+    first, *others = *trial.systems, *trial.extras
+    if options.peers is not None:
+        return [first, *(name for name in others if name in options.peers)]
+    return [first, *others] if options.all else list(trial.systems)
+
+
+@cache
+def _driver(name: str) -> Driver | None:
+    try:
+        return prepare(name)
+    except Unavailable as why:
+        print(f"Leaving out {name}: {why}.")
+        return None
+
+
+def _sample(name: str, driver: Driver, trial: Trial, seconds: float) -> Sample:
     with tempfile.NamedTemporaryFile() as journal:
         env = driver.env | ({"BENCH_JOURNAL": journal.name} if trial.mode == "crash" else {})
-        command = [*driver.command, trial.mode, str(trial.tasks), str(trial.rounds)]
+        command = [*driver.command, trial.mode, str(trial.tasks), str(trial.rounds), str(seconds)]
         result = subprocess.run(command, env=env, capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{name} failed:\n{result.stderr[-4000:]}")
@@ -79,9 +113,10 @@ def _number(value: float) -> str:
 
 
 def _table(title: str, samples: dict[str, list[Sample]]) -> Table:
-    main = next(iter(samples["noeta"][0]))
+    first = next(iter(samples.values()))
+    main = next(iter(first[0]))
     table = Table("System", main, "Range", "Noeta's speed", "Also", title=title, box=box.MARKDOWN)
-    ours = median(sample[main] for sample in samples["noeta"])
+    ours = median(sample[main] for sample in first)
     for name, taken in samples.items():
         values = [sample[main] for sample in taken]
         speed = ours / median(values) if main.endswith("/s") else median(values) / ours
@@ -92,23 +127,21 @@ def _table(title: str, samples: dict[str, list[Sample]]) -> Table:
 
 
 def main() -> None:
-    options, drivers = _options(), {}
-    for name in ("noeta", *options.peers):
-        try:
-            drivers[name] = prepare(name)
-        except Unavailable as why:
-            print(f"Leaving out {name}: {why}.")
+    options = _options()
     for label in options.trials:
         trial = TRIALS[label]
         trial = trial._replace(tasks=options.tasks or trial.tasks, rounds=options.rounds or trial.rounds)
-        samples: dict[str, list[Sample]] = {name: [] for name in drivers if name in ("noeta", *trial.peers)}
+        began = time.monotonic()
+        drivers = {name: driver for name in _systems(trial, options) if (driver := _driver(name))}
+        if trial.systems[0] not in drivers:
+            continue
+        samples: dict[str, list[Sample]] = {name: [] for name in drivers}
         # In turn, so that a slow spell of the machine falls on every system.
         for _ in range(min(options.repeats, _SLOW_STARTS) if trial.slow else options.repeats):
             for name, taken in samples.items():
-                taken.append(_sample(name, drivers[name], trial))
-        Console(width=180).print(
-            _table(f"{label}: {trial.tasks:,} tasks of {trial.rounds:,} rounds", samples)
-        )
+                taken.append(_sample(name, drivers[name], trial, options.seconds))
+        title = f"{label}: {trial.tasks:,} tasks of {trial.rounds:,} rounds"
+        Console(width=180).print(_table(f"{title} (took {time.monotonic() - began:.0f} s)", samples))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """DBOS: a workflow for each task and a DBOS step for each step, run in this process.
 
-It is set up for speed: the blocking API, few threads, no connection pings, and SQLite in WAL mode.
+It is set up for speed: the blocking API, workflows called directly and not through a queue, few threads, no
+connection pings, and SQLite in WAL mode. Its pool of 20 connections is larger than the threads can use.
 """
 
 import asyncio
@@ -42,7 +43,6 @@ async def dbos_system(servers: Servers, database: str) -> AsyncIterator[Subject]
         config={
             "name": "bench",
             "system_database_url": url,
-            "max_executor_threads": threads,
             "db_engine_kwargs": {"pool_pre_ping": False},
             "enable_otlp": False,
             "log_level": "ERROR",
@@ -50,15 +50,17 @@ async def dbos_system(servers: Servers, database: str) -> AsyncIterator[Subject]
     )
     DBOS.launch()
     loop = asyncio.get_running_loop()
-    with ThreadPoolExecutor(1) as starting, ThreadPoolExecutor(1) as waiting:
+    with ThreadPoolExecutor(threads) as pool:
 
         async def run_task(rounds: int) -> int:
-            start = (DBOS.start_workflow, converse, workload.opening(), rounds)
-            handle = await loop.run_in_executor(starting, *start)
-            return await loop.run_in_executor(waiting, handle.get_result)
+            return await loop.run_in_executor(pool, converse, workload.opening(), rounds)
+
+        async def run_alone(rounds: int) -> int:
+            """On this thread, which saves the hand-over to another."""
+            return converse(workload.opening(), rounds)
 
         try:
-            yield Subject(servers, run_task)
+            yield Subject(servers, run_task, run_alone=run_alone)
         finally:
             DBOS.destroy()
 

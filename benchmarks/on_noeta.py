@@ -139,7 +139,7 @@ async def noeta(servers: Servers, database: str) -> AsyncIterator[Subject]:
         modes = {"crowded": partial(_crowded, client), "read": partial(_read, client)}
         park, restart = partial(client.run, "parked", "Go"), partial(servers.restart, "runner")
         size = disk_bytes if database == "sqlite" else int
-        yield Subject(servers, run, park, wake, restart, size, run_workflow, modes)
+        yield Subject(servers, run, park, wake, restart, size, run_workflow, modes=modes)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Restate: a workflow for each task and a `ctx.run` for each step, served from this process.
 
-It is set up for speed: one partition, and Granian as the HTTP/2 server.
+It is set up for speed: one partition, Granian as the HTTP/2 server, and connections opened beforehand.
 """
 
 import asyncio
@@ -34,6 +34,11 @@ ingress.bind-address = "{host}:{ingress}"
 admin.bind-address = "{host}:{admin}"
 admin.disable-web-ui = true
 """
+
+# Tasks beyond this number wait in the driver for a free connection.
+_CONNECTIONS = 256
+# The ingress's listen queue holds 128 connections.
+_OPENED_TOGETHER = 32
 
 agent, parked = restate.Workflow("Agent"), restate.Workflow("Parked")
 
@@ -84,6 +89,17 @@ async def serve_worker(port: int) -> None:
         worker.stop()
 
 
+async def _open_connections(http: aiohttp.ClientSession, ingress: int) -> None:
+    """Each round uses the connections that are already open, and so opens only a few more."""
+
+    async def ping() -> None:
+        async with http.get(f"http://{LOOPBACK}:{ingress}/restate/health") as response:
+            await response.read()
+
+    for count in range(_OPENED_TOGETHER, _CONNECTIONS + 1, _OPENED_TOGETHER):
+        await asyncio.gather(*(ping() for _ in range(count)))
+
+
 @asynccontextmanager
 async def restate_system(servers: Servers, database: str) -> AsyncIterator[Subject]:
     node, ingress, admin, endpoint = free_ports(4)
@@ -97,7 +113,8 @@ async def restate_system(servers: Servers, database: str) -> AsyncIterator[Subje
     for port in (ingress, admin, endpoint):
         await servers.until_listening(port)
 
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+    connector = aiohttp.TCPConnector(limit=_CONNECTIONS, keepalive_timeout=3600)
+    async with aiohttp.ClientSession(connector=connector) as http:
 
         async def post(port: int, path: str, body: object) -> Any:
             async with http.post(f"http://{LOOPBACK}:{port}/{path}", json=body) as response:
@@ -128,6 +145,7 @@ async def restate_system(servers: Servers, database: str) -> AsyncIterator[Subje
         await asyncio.sleep(2)
         await post(admin, "deployments", {"uri": f"http://{LOOPBACK}:{endpoint}"})
         await asyncio.sleep(0.5)
+        await _open_connections(http, ingress)
         yield Subject(servers, run_task, park, wake, lambda: servers.restart("worker"), disk_bytes)
 
 

@@ -1,10 +1,25 @@
 import sys
 
+import pytest
+
+from benchmarks import driver
 from tests.support.tools import ROOT, output_of
 
 
 def test_the_benchmark_measures_noeta_in_three_processes():
     options = ["--peers", "--trials", "run", "--tasks", "3", "--rounds", "2", "--repeats", "1"]
+    options += ["--seconds", "0"]
     output = output_of(sys.executable, "-m", "benchmarks", *options, cwd=ROOT)
     (row,) = [line for line in output.splitlines() if line.startswith("| noeta")]
     assert all(word in row for word in ("1.00x", "driver", "store", "runner"))
+
+
+def test_a_trial_fails_if_a_listen_queue_overflows(tmp_path, monkeypatch):
+    # A real overflow would fail every other trial on the machine.
+    counters = "TcpExt: TW ListenOverflows ListenDrops\nTcpExt: {} {} 7\nIpExt: InOctets\nIpExt: 9\n"
+    monkeypatch.setattr(driver, "_NETSTAT", netstat := tmp_path / "netstat")
+    netstat.write_text(counters.format(1, 5))
+    with driver.no_listen_overflows():
+        netstat.write_text(counters.format(2, 5))
+    with pytest.raises(RuntimeError, match="rose by 3"), driver.no_listen_overflows():
+        netstat.write_text(counters.format(2, 8))
