@@ -17,6 +17,7 @@ from sqlalchemy import func, select
 
 from noeta_client.errors import NoetaError
 from noeta_server.background import cancel_and_wait
+from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.janitor import Janitor
 from noeta_server.store.txn.rows import Name, TaskRow
 from noeta_server.store.txn.wakeups import Wakeups
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CHANNEL = "noeta"
+_NOTIFY = Statement(select(func.pg_notify(_CHANNEL, arg(0))))
 # NOTIFY takes a lock on the whole database, so it is sent after the commit, and for many commits at once.
 _NOTIFY_S = 0.01
 # PostgreSQL limits a payload to 8,000 bytes. This is the size before base64, with room to spare.
@@ -84,9 +86,8 @@ class Replicas:
         hints += [_Hint(self._id, False, [], names) for names in _pack(self._runners)]
         self._ready, self._tasks, self._runners = False, set(), set()
         payloads = [base64.b64encode(msgspec.msgpack.encode(hint)).decode() for hint in hints]
-        await self._database.write_aside(
-            lambda db: [db.execute(select(func.pg_notify(_CHANNEL, each))) for each in payloads]
-        )
+        send = _NOTIFY.autocommit if self._database.autocommits else _NOTIFY.rows
+        await self._database.write_aside(lambda db: [send(db, each) for each in payloads])
         await asyncio.sleep(_NOTIFY_S)
 
     async def _listen(self) -> None:

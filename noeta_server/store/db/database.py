@@ -19,6 +19,10 @@ class CannotOpen(Exception):
 class Database(Protocol):
     """Each call is one transaction, and raises Unavailable if the database fails it."""
 
+    @property
+    def autocommits(self) -> bool:
+        """Whether a write may use `Statement.autocommit` to save round trips."""
+
     def now(self) -> float:
         """Return the time on the clock that all of this database's stores share."""
 

@@ -9,8 +9,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, exc
+from sqlalchemy import Connection, Engine, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from noeta_client.errors import NoetaError, Unavailable
 from noeta_server.background import cancel_and_wait
@@ -71,6 +72,12 @@ class Postgres:
         self._readers = self._pool(_READERS, "REPEATABLE READ")
         self._aside = self._pool(1, "READ COMMITTED")
         self._clock_offset = time.time() - time.monotonic()
+
+    @property
+    def autocommits(self) -> bool:
+        # A pooler needs a transaction to keep a statement on the server that prepared it, and a standby's
+        # confirmation is read from COMMIT.
+        return not self.pooled and not self._primary.synchronous
 
     def now(self) -> float:
         """Return the database's time.
@@ -189,8 +196,9 @@ async def _transact(pool: _Pool, work: Callable[[Connection], _T]) -> _T:
     races = duplicates = 0
     while True:
         try:
-            async with pool.turns, pool.engine.begin() as db:
-                return await db.run_sync(work)
+            async with pool.turns:
+                # The engine's async methods would start a greenlet for each of their five steps.
+                return await greenlet_spawn(_in_transaction, pool.engine.sync_engine, work)
         except _FAILURES as error:
             state = _sqlstate(error)
             if state == _DUPLICATE_KEY and (duplicates := duplicates + 1) <= _MAX_DUPLICATES:
@@ -205,6 +213,11 @@ async def _transact(pool: _Pool, work: Callable[[Connection], _T]) -> _T:
             if state not in _RACES:
                 await pool.engine.dispose()  # Its other connections are as dead as this one.
             raise unavailable(_cause(error)) from error
+
+
+def _in_transaction(engine: Engine, work: Callable[[Connection], _T]) -> _T:
+    with engine.connect() as db, db.begin():
+        return work(db)
 
 
 def _sqlstate(error: BaseException) -> str:

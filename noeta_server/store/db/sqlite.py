@@ -111,6 +111,8 @@ def _writing_connection(path: Path) -> Iterator[Connection]:
 
 
 class _Sqlite:
+    autocommits = False
+
     def __init__(self, writer: Connection, committer: ThreadPoolExecutor, readers: AsyncEngine) -> None:
         self._writer, self._committer, self._readers = writer, committer, readers
         self._commit_s = 0.0

@@ -56,13 +56,17 @@ class Statement:
         *,
         only_sets: bool = False,
         ignoring: Collection[Ignorable] = (),
+        inserted: Sequence[Column[Any]] = (),
     ) -> None:
         """`as_set` does the work of many runs at once on PostgreSQL, and takes an array for each argument.
         `only_sets` says that `clause` is for SQLite alone.
 
         `ignoring` names tables or columns whose buffered writes cannot change what the caller does with the
         result. It saves a flush on a busy path, and each use needs a comment that says why it is safe.
+
+        `inserted` is for a plain INSERT, and has the column of each argument.
         """
+        self.inserted = inserted
         self._clause, self._smallest_set = clause, 1 if only_sets else 2
         self._as_set = None if as_set is None else Statement(as_set)
         self._ignoring = ignoring
@@ -87,6 +91,12 @@ class Statement:
     def first(self, db: AnyConnection, *args: Any) -> Any:
         rows = self.rows(db, *args)
         return rows[0] if rows else None
+
+    def autocommit(self, db: Connection, *args: Any) -> Sequence[Any]:
+        """Run the query on PostgreSQL with no BEGIN. It commits by itself, unless a transaction is open."""
+        sql, arrange = self._compiled.get(db.dialect.name) or self._compile(db.dialect)
+        connection: Any = db.connection.dbapi_connection
+        return cast(Sequence[Any], connection.run_async(lambda own: own.fetch(sql, *arrange(args))))
 
     def run(self, db: AnyConnection, each: Sequence[Args]) -> None:
         if not isinstance(db, Connection):
@@ -149,7 +159,8 @@ def insert_into(table: Table, *, skip: int = 0) -> Statement:
     """Make an INSERT that takes a value for each column after the first `skip`."""
     columns = list(table.c)[skip:]
     one = insert(table).values({column: arg(at) for at, column in enumerate(columns)}).inline()
-    return Statement(one, insert(table).from_select(columns, select(_unnested(columns))).inline())
+    many = insert(table).from_select(columns, select(_unnested(columns))).inline()
+    return Statement(one, many, inserted=columns)
 
 
 def insert_new(table: Table) -> Statement:

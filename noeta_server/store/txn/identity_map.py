@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import CompoundSelect, delete, exists, null, select
 
-from noeta_server.store.db.statements import Lookup, Statement, arg, unindexed
+from noeta_server.store.db.statements import Args, Lookup, Statement, arg, unindexed
 from noeta_server.store.db.tables import origins, tasks
 from noeta_server.store.txn.rows import Lock, Name, TaskRow, no_such_task, select_tasks
 from noeta_server.store.txn.write_buffer import WriteBuffer
@@ -39,12 +39,17 @@ class IdentityMap:
         self._rows: dict[Name, TaskRow | None] = {}
         self._wanted: dict[str, set[str]] = {}
 
-    def lock(self, wanted: dict[str, set[str]]) -> None:
+    def lock(self, wanted: dict[str, set[str]], remembered: Args | None = None) -> None:
         """Lock and load the tasks that the transaction is known to need, given as ids by namespace.
 
-        Every store takes these locks in the same order, so it is safe to wait for them.
+        Every store takes these locks in the same order, so it is safe to wait for them. `remembered` is the
+        row of the only wanted task, if the store remembers it.
         """
         self._wanted = wanted
+        if remembered is not None:
+            self._db.assume(remembered)
+            self.adopt([remembered])
+            return
         for namespace in sorted(wanted):
             self._load(namespace, wanted[namespace], "wait")
 

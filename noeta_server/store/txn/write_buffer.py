@@ -1,6 +1,6 @@
 """The writes of one transaction, saved up so that many of them go to the database as one statement."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import astuple
 from sqlalchemy import Connection
@@ -9,6 +9,7 @@ from noeta_server.store.db.connections import BufferedConnection
 from noeta_server.store.db.footprints import Footprint
 from noeta_server.store.db.statements import Args, Statement, insert_into, update_by
 from noeta_server.store.db.tables import tasks
+from noeta_server.store.txn import remembered
 from noeta_server.store.txn.rows import TaskRow
 
 # Where the second and third groups of a row's fields begin. Only `set_agent` changes the first.
@@ -31,10 +32,27 @@ class WriteBuffer(BufferedConnection):
         self.dialect = connection.dialect
         # The task rows that have been inserted or updated so far, by key.
         self.written: dict[int, TaskRow] = {}
-        self._connection = connection
+        self._unchecked = connection
+        # A remembered task row that is in use, and has yet to be compared with the database's.
+        self._assumed: Args | None = None
         self._deferred: dict[str, list[tuple[Statement, list[Args]]]] = {}
         self._tracked: list[tuple[TaskRow, Args]] = []
         self._new: list[TaskRow] = []
+
+    @property
+    def _connection(self) -> Connection:
+        """The connection, once any assumed row has been locked and checked."""
+        self._check_assumed()
+        return self._unchecked
+
+    def _check_assumed(self) -> None:
+        if self._assumed is not None:
+            remembered.lock(self._unchecked, self._assumed)
+            self._assumed = None
+
+    def assume(self, row: Args) -> None:
+        """Raise StaleRow before the next statement, or in `finish`, unless the database has this task row."""
+        self._assumed = row
 
     def defer(self, statement: Statement, args: Args) -> None:
         """Run a write later, in order with the others on its table."""
@@ -86,6 +104,26 @@ class WriteBuffer(BufferedConnection):
         for table in list(self._deferred):
             self._run_deferred(table)
 
+    def finish(self) -> Sequence[tuple[TaskRow, Args]]:
+        """Send the transaction's last writes. Returns each tracked task, with the values that are stored."""
+        if self._assumed is None or not self._commit_assumed(self._assumed):
+            self._check_assumed()
+            self.flush()
+        return self._tracked
+
+    def _commit_assumed(self, before: Args) -> bool:
+        """Commit in one statement, if the only writes are a change to the assumed row and a few inserts."""
+        inserts = [(each, args) for runs in self._deferred.values() for each, rows in runs for args in rows]
+        if self._new or len(self._tracked) != 1 or len(inserts) > len(self._deferred):
+            return False
+        task = self._tracked[0][0]
+        values = astuple(task)
+        if values == before or not all(each.inserted for each, _ in inserts):
+            return False
+        remembered.commit(self._unchecked, before, values[_first_changed(before, values) :], inserts)
+        self._tracked, self.written[task.key] = [(task, values)], task
+        return True
+
     def _run_deferred(self, table: str) -> None:
         for statement, each in self._deferred.pop(table):
             statement.run(self._connection, each)
@@ -99,18 +137,24 @@ class WriteBuffer(BufferedConnection):
             self._new = []
 
     def _update_tasks(self) -> None:
-        stepped, moved = [], []
+        stepped: list[Args] = []
+        moved: list[Args] = []
         for at, (task, before) in enumerate(self._tracked):
             values = astuple(task)
             if values != before:
-                if values[:_STEP] == before[:_STEP]:
-                    stepped.append((*values[_STEP:], task.key))
-                else:
-                    assert values[:_STATE] == before[:_STATE], "A field that is fixed at creation has changed"
-                    moved.append((*values[_STATE:], task.key))
+                start = _first_changed(before, values)
+                (stepped if start == _STEP else moved).append((*values[start:], task.key))
                 self._tracked[at] = task, values
                 self.written[task.key] = task
         if stepped:
             _UPDATE_STEP.run(self._connection, stepped)
         if moved:
             _UPDATE_STATE.run(self._connection, moved)
+
+
+def _first_changed(before: Args, values: Args) -> int:
+    """Return where the first group of fields that has changed begins."""
+    if values[:_STEP] == before[:_STEP]:
+        return _STEP
+    assert values[:_STATE] == before[:_STATE], "A field that is fixed at creation has changed"
+    return _STATE

@@ -16,6 +16,7 @@ from noeta_server.store.db.database import Database
 from noeta_server.store.txn import clock_steps
 from noeta_server.store.txn.batch import Batch, Settings
 from noeta_server.store.txn.fair_order import take_fairly
+from noeta_server.store.txn.remembered import RememberedRows, StaleRow
 from noeta_server.store.txn.wakeups import Wakeups
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ class Writer:
         self._operations: list[_Operation] = []
         self._claims: list[_WaitingClaim] = []
         self._work_waiting = asyncio.Event()
+        self._remembered = RememberedRows()
         self._poll_due = False
         self._crowded_until = 0.0
         self._last_ids: Sequence[str] = ()
@@ -212,6 +214,8 @@ class Writer:
             batch, replies = await self._database.write(
                 lambda db: self._apply(db, operations, wanted, waiting, poll), alone=alone
             )
+        except StaleRow:
+            return await self._commit(operations, waiting, poll)
         except Unavailable as error:
             if not self._failing:
                 log.error("%s", error)
@@ -259,7 +263,7 @@ class Writer:
         batch = Batch(db, now, self.settings, now < self._takeovers_from, self.resumed_at)
         if now < self._committed_at - clock_steps.NOTICED_S:
             clock_steps.move_back(batch)
-        batch.tasks.lock(wanted)
+        batch.tasks.lock(wanted, self._remembered.take(wanted) if self._database.autocommits else None)
         replies: list[_Reply] = []
         for operation in operations:
             if operation.future.cancelled():
@@ -273,7 +277,10 @@ class Writer:
                 replies += _serve(self._serve_claim, batch, claim)
         if batch.milestones and self.settings.on_milestones:
             self.settings.on_milestones(batch)
-        batch.db.flush()
+        stored = batch.db.finish()
+        if self._database.autocommits:
+            # If the commit fails, these rows will be found to be stale.
+            self._remembered.keep(stored)
         return batch, replies
 
 

@@ -1,0 +1,67 @@
+"""A store on PostgreSQL starts from the row that it last wrote, which another store may have changed."""
+
+import pytest
+
+from noeta_client import errors
+from noeta_client import v1 as pb
+from noeta_server.store import open_store
+from noeta_server.store.txn import remembered
+from tests.support.stores import CALLED, LEASE, User, Worker, replied
+
+
+@pytest.fixture
+def db_url(postgres_url):
+    return postgres_url
+
+
+@pytest.fixture
+async def other(store, db_url, clock):
+    async with open_store(db_url, clock=clock, lease_s=LEASE) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def held(user, worker):
+    await user.create()
+    held = await worker.one()
+    await held.append(CALLED)
+    return held
+
+
+async def test_steps_commit_in_one_statement_each(user, held, monkeypatch):
+    commits, commit = [], remembered.commit
+    monkeypatch.setattr(remembered, "commit", lambda *args: commits.append(commit(*args)))
+    for _ in range(10):
+        await held.append(CALLED, results=[replied(output=3)])
+
+    # A step that shares its transaction with the store's own periodic work takes the longer way.
+    assert commits
+    assert (await user.kinds(held.id))[3:] == ["model_replied", "model_called"] * 10
+    assert await user.problems() == []
+
+
+async def test_a_cancel_through_another_store_withholds_the_next_intent(other, user, held):
+    await User(other).post(held.id, cancel={})
+
+    assert (await held.append(CALLED, results=[replied()])).withheld == pb.WITHHELD_CANCEL
+    assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied"]
+
+
+async def test_a_claim_that_was_ended_through_another_store_cannot_append(other, user, held):
+    successor = Worker(other)
+    successor.identity.incarnation = 1
+    await successor.start()
+    await successor.one()
+
+    with pytest.raises(errors.ClaimLost):
+        await held.append(results=[replied()])
+    assert (await user.kinds(held.id))[2:] == ["model_called"]
+
+
+async def test_an_append_may_follow_one_through_another_store(store, other, user, worker, held):
+    worker.store = other
+    await held.append(results=[replied()])
+    worker.store = store
+
+    await held.append(CALLED)
+    assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied", "model_called"]
