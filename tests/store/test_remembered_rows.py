@@ -1,5 +1,7 @@
 """A store on PostgreSQL starts from the row that it last wrote, which another store may have changed."""
 
+from contextlib import suppress
+
 import pytest
 
 from noeta_client import errors
@@ -65,3 +67,34 @@ async def test_an_append_may_follow_one_through_another_store(store, other, user
 
     await held.append(CALLED)
     assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied", "model_called"]
+
+
+async def test_a_step_that_meets_a_lost_connection_is_written_once_when_resent(
+    postgres, postgres_url, user, held
+):
+    name = postgres_url.rpartition("/")[2]
+    postgres.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'")
+    entry = held.entry(CALLED, results=[replied()])
+
+    for _ in range(3):
+        with suppress(errors.Unavailable):
+            await held.send(entry)
+
+    with suppress(errors.Unavailable):
+        await user.kinds(held.id)
+    assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied", "model_called"]
+
+
+async def test_a_step_whose_events_cannot_be_inserted_leaves_the_row_alone(
+    postgres, postgres_url, user, held
+):
+    name = postgres_url.rpartition("/")[2]
+    postgres.sql("ALTER TABLE events ADD CONSTRAINT refuse CHECK (false) NOT VALID", name)
+    entry = held.entry(CALLED, results=[replied()])
+    with pytest.raises(errors.Internal):
+        await held.send(entry)
+    postgres.sql("ALTER TABLE events DROP CONSTRAINT refuse", name)
+
+    await held.send(entry)
+    assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied", "model_called"]
+    assert await user.problems() == []
