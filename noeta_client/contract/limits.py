@@ -39,3 +39,5 @@ CONTEXT_BYTES = 64 * 1024
 SECRETS_BYTES = 64 * 1024
 # A shorter secret would match ordinary text, which scrubbing would then damage.
 LEAST_SECRET_CHARS = 8
+# A task's priority is at most this far from 0, either way.
+MOST_PRIORITY = 1000

@@ -21,11 +21,12 @@ def put_schedule(
     config: Config | None = None,
     queue: str | None = None,
     labels: Mapping[str, str] | None = None,
+    priority: int | None = None,
 ) -> Steps[pb.Schedule]:
     """Run an agent or a workflow at the times of a cron expression. Replaces any schedule of that name."""
     when = {"name": name, "cron": cron, "time_zone": time_zone}
     task = {"agent": agent, "text": text, "config": config, "queue": queue, "labels": labels}
-    request = from_builtins(when | task, pb.PutScheduleRequest)
+    request = from_builtins(when | task | {"priority": priority}, pb.PutScheduleRequest)
     requests.check_size(request)
     return _changed(session, session.schedules.PutSchedule, request)
 

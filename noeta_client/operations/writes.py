@@ -30,6 +30,7 @@ def run(
     history_through: int | None = None,
     queue: str | None = None,
     labels: Mapping[str, str] | None = None,
+    priority: int | None = None,
 ) -> Steps[Outcome]:
     """Create a one-shot task, and wait until it ends or needs a person."""
     request, blobs = requests.new_task(
@@ -45,6 +46,7 @@ def run(
         history_through=history_through,
         queue=queue,
         labels=labels,
+        priority=priority,
     )
     request.follow = pb.FOLLOW_OUTCOME
     if not request.config.HasField("one_shot"):
@@ -73,6 +75,7 @@ def create(
     history_through: int | None = None,
     queue: str | None = None,
     labels: Mapping[str, str] | None = None,
+    priority: int | None = None,
 ) -> Steps[str]:
     """Create a task and return its id. With no text or attachments, it waits for a message."""
     request, blobs = requests.new_task(
@@ -88,6 +91,7 @@ def create(
         history_through=history_through,
         queue=queue,
         labels=labels,
+        priority=priority,
     )
     yield from upload_all(session, blobs)
     return (yield from _accepted(session, session.store.Create, request)).task_id

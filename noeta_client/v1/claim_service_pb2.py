@@ -29,7 +29,7 @@ from noeta_client.v1 import store_service_pb2 as noeta_dot_v1_dot_store__service
 from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnoeta/v1/claim_service.proto\x12\x08noeta.v1\x1a\x15noeta/v1/errors.proto\x1a\x15noeta/v1/events.proto\x1a\x14noeta/v1/inbox.proto\x1a\x1cnoeta/v1/store_service.proto\x1a\x13noeta/v1/task.proto\"1\n\x0eRunnerIdentity\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x04\"\'\n\x05Lease\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\xd4\x01\n\x0fRegisterRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\x12#\n\x06\x61gents\x18\x02 \x03(\x0b\x32\x13.noeta.v1.AgentInfo\x12\x0e\n\x06queues\x18\x03 \x03(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x13\n\x0b\x63oncurrency\x18\x06 \x01(\r\x12\x10\n\x08replaces\x18\x07 \x01(\t\x12\x19\n\x11isolates_suspects\x18\x08 \x01(\x08\")\n\x10RegisterResponse\x12\x15\n\rlease_seconds\x18\x01 \x01(\x01\"q\n\x0c\x43laimRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x11\n\tmax_tasks\x18\x03 \x01(\r\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\"B\n\rClaimResponse\x12$\n\x05tasks\x18\x01 \x03(\x0b\x32\x15.noeta.v1.ClaimedTask\x12\x0b\n\x03now\x18\x02 \x01(\x01\";\n\x12\x43laimStreamRequest\x12%\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x16.noeta.v1.ClaimRequest\"=\n\x13\x43laimStreamResponse\x12&\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x17.noeta.v1.ClaimResponse\"\xcc\x01\n\x0b\x43laimedTask\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x10\n\x08last_seq\x18\x04 \x01(\x04\x12\"\n\x06\x65vents\x18\x05 \x03(\x0b\x32\x12.noeta.v1.Recorded\x12 \n\x06unread\x18\x06 \x01(\x0b\x32\x10.noeta.v1.Unread\x12&\n\tisolation\x18\x07 \x01(\x0e\x32\x13.noeta.v1.Isolation\x12\x0e\n\x06log_id\x18\x0f \x01(\t\">\n\x06Unread\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxItem\x12\x10\n\x08last_seq\x18\x02 \x01(\x04\"7\n\rAppendRequest\x12&\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x15.noeta.v1.AppendEntry\">\n\x13\x41ppendStreamRequest\x12\'\n\x06\x61ppend\x18\x01 \x01(\x0b\x32\x17.noeta.v1.AppendRequest\"@\n\x14\x41ppendStreamResponse\x12(\n\x06\x61ppend\x18\x01 \x01(\x0b\x32\x18.noeta.v1.AppendResponse\"\xcf\x02\n\x0b\x41ppendEntry\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\x11\n\tafter_seq\x18\x04 \x01(\x04\x12 \n\x07results\x18\x05 \x03(\x0b\x32\x0f.noeta.v1.Event\x12\x1f\n\x06intent\x18\x06 \x03(\x0b\x32\x0f.noeta.v1.Event\x12$\n\x08\x63hildren\x18\x07 \x03(\x0b\x32\x12.noeta.v1.NewChild\x12 \n\x05posts\x18\x08 \x03(\x0b\x32\x11.noeta.v1.NewPost\x12\x12\n\nkeep_claim\x18\t \x01(\x08\x12\x11\n\tside_call\x18\n \x01(\t\x12 \n\x18side_call_has_list_price\x18\x14 \x01(\x08\x12)\n\tsuccessor\x18\x0b \x01(\x0b\x32\x16.noeta.v1.NewSuccessor\"r\n\x0cNewSuccessor\x12\"\n\x05inbox\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxBody\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12\x18\n\x0bsecrets_seq\x18\x33 \x01(\x04H\x00\x88\x01\x01\x42\x0e\n\x0c_secrets_seq\"\xaa\x02\n\x08NewChild\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12$\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x1a\n\x03say\x18\x04 \x01(\x0b\x32\r.noeta.v1.Say\x12\x14\n\x0chistory_from\x18\x05 \x01(\t\x12\x1c\n\x0fhistory_through\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08\x62y_model\x18\x07 \x01(\x08\x12\x13\n\x0btraceparent\x18\x08 \x01(\t\x12\r\n\x05retry\x18\t \x01(\x08\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12\x18\n\x0bsecrets_seq\x18\x33 \x01(\x04H\x01\x88\x01\x01\x42\x12\n\x10_history_throughB\x0e\n\x0c_secrets_seq\"Q\n\x07NewPost\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12!\n\x04\x62ody\x18\x02 \x01(\x0b\x32\x13.noeta.v1.InboxBody\x12\x12\n\ndedupe_key\x18\x03 \x01(\t\"F\n\x0e\x41ppendResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.noeta.v1.AppendResult\x12\x0b\n\x03now\x18\x02 \x01(\x01\"\xaa\x01\n\x0c\x41ppendResult\x12\"\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x11.noeta.v1.Failure\x12\x10\n\x08last_seq\x18\x02 \x01(\x04\x12$\n\x08withheld\x18\x03 \x01(\x0e\x32\x12.noeta.v1.Withheld\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x0c\n\x04held\x18\x05 \x01(\x08\x12 \n\x06unread\x18\x06 \x01(\x0b\x32\x10.noeta.v1.Unread\"\x89\x01\n\x0cRenewRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\x12\x1f\n\x06leases\x18\x02 \x03(\x0b\x32\x0f.noeta.v1.Lease\x12\x1b\n\x0elisted_through\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x11\n\x0f_listed_through\"R\n\rRenewResponse\x12\x1d\n\x04lost\x18\x01 \x03(\x0b\x32\x0f.noeta.v1.Lease\x12\"\n\x05words\x18\x02 \x03(\x0b\x32\x13.noeta.v1.InboxWord\"\x80\x01\n\x0eReleaseRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\x12\x1f\n\x06leases\x18\x02 \x03(\x0b\x32\x0f.noeta.v1.Lease\x12\x12\n\ncannot_run\x18\x03 \x01(\t\x12\x0f\n\x07isolate\x18\x04 \x01(\x08\"\x11\n\x0fReleaseResponse\"?\n\x13WatchInboxesRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\":\n\x14WatchInboxesResponse\x12\"\n\x05words\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxWord\"B\n\tInboxWord\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x10\n\x08last_seq\x18\x02 \x01(\x04\x12\x12\n\ncancel_seq\x18\x03 \x01(\x04\"3\n\x0ePublishRequest\x12!\n\x05texts\x18\x01 \x03(\x0b\x32\x12.noeta.v1.LiveText\"\x11\n\x0fPublishResponse\"a\n\x12PutSnapshotRequest\x12\x1e\n\x05lease\x18\x01 \x01(\x0b\x32\x0f.noeta.v1.Lease\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12\r\n\x05\x63hunk\x18\x04 \x01(\x0c\"\x15\n\x13PutSnapshotResponse\"6\n\x12GetSnapshotRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"1\n\x13GetSnapshotResponse\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"@\n\x11GetSecretsRequest\x12\x1e\n\x05lease\x18\x01 \x01(\x0b\x32\x0f.noeta.v1.Lease\x12\x0b\n\x03seq\x18\x02 \x01(\x04\"\x80\x01\n\x12GetSecretsResponse\x12:\n\x07secrets\x18\x01 \x03(\x0b\x32).noeta.v1.GetSecretsResponse.SecretsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*P\n\tIsolation\x12\x19\n\x15ISOLATION_UNSPECIFIED\x10\x00\x12\x13\n\x0fISOLATION_GROUP\x10\x01\x12\x13\n\x0fISOLATION_ALONE\x10\x02*\xb2\x01\n\x08Withheld\x12\x18\n\x14WITHHELD_UNSPECIFIED\x10\x00\x12\x13\n\x0fWITHHELD_CANCEL\x10\x01\x12\x13\n\x0fWITHHELD_UNREAD\x10\x02\x12\x1a\n\x16WITHHELD_CHILD_REFUSED\x10\x03\x12\x13\n\x0fWITHHELD_BUDGET\x10\x04\x12\x15\n\x11WITHHELD_NO_PRICE\x10\x05\x12\x1a\n\x16WITHHELD_BUDGET_RAISED\x10\x06\x32\xdb\x06\n\x0c\x43laimService\x12\x41\n\x08Register\x12\x19.noeta.v1.RegisterRequest\x1a\x1a.noeta.v1.RegisterResponse\x12\x38\n\x05\x43laim\x12\x16.noeta.v1.ClaimRequest\x1a\x17.noeta.v1.ClaimResponse\x12N\n\x0b\x43laimStream\x12\x1c.noeta.v1.ClaimStreamRequest\x1a\x1d.noeta.v1.ClaimStreamResponse(\x01\x30\x01\x12;\n\x06\x41ppend\x12\x17.noeta.v1.AppendRequest\x1a\x18.noeta.v1.AppendResponse\x12Q\n\x0c\x41ppendStream\x12\x1d.noeta.v1.AppendStreamRequest\x1a\x1e.noeta.v1.AppendStreamResponse(\x01\x30\x01\x12\x38\n\x05Renew\x12\x16.noeta.v1.RenewRequest\x1a\x17.noeta.v1.RenewResponse\x12>\n\x07Release\x12\x18.noeta.v1.ReleaseRequest\x1a\x19.noeta.v1.ReleaseResponse\x12O\n\x0cWatchInboxes\x12\x1d.noeta.v1.WatchInboxesRequest\x1a\x1e.noeta.v1.WatchInboxesResponse0\x01\x12>\n\x07Publish\x12\x18.noeta.v1.PublishRequest\x1a\x19.noeta.v1.PublishResponse\x12L\n\x0bPutSnapshot\x12\x1c.noeta.v1.PutSnapshotRequest\x1a\x1d.noeta.v1.PutSnapshotResponse(\x01\x12L\n\x0bGetSnapshot\x12\x1c.noeta.v1.GetSnapshotRequest\x1a\x1d.noeta.v1.GetSnapshotResponse0\x01\x12G\n\nGetSecrets\x12\x1b.noeta.v1.GetSecretsRequest\x1a\x1c.noeta.v1.GetSecretsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnoeta/v1/claim_service.proto\x12\x08noeta.v1\x1a\x15noeta/v1/errors.proto\x1a\x15noeta/v1/events.proto\x1a\x14noeta/v1/inbox.proto\x1a\x1cnoeta/v1/store_service.proto\x1a\x13noeta/v1/task.proto\"1\n\x0eRunnerIdentity\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x04\"\'\n\x05Lease\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\"\xd4\x01\n\x0fRegisterRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\x12#\n\x06\x61gents\x18\x02 \x03(\x0b\x32\x13.noeta.v1.AgentInfo\x12\x0e\n\x06queues\x18\x03 \x03(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x13\n\x0b\x63oncurrency\x18\x06 \x01(\r\x12\x10\n\x08replaces\x18\x07 \x01(\t\x12\x19\n\x11isolates_suspects\x18\x08 \x01(\x08\")\n\x10RegisterResponse\x12\x15\n\rlease_seconds\x18\x01 \x01(\x01\"q\n\x0c\x43laimRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\x12\x0e\n\x06number\x18\x02 \x01(\x04\x12\x11\n\tmax_tasks\x18\x03 \x01(\r\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\x01\"B\n\rClaimResponse\x12$\n\x05tasks\x18\x01 \x03(\x0b\x32\x15.noeta.v1.ClaimedTask\x12\x0b\n\x03now\x18\x02 \x01(\x01\";\n\x12\x43laimStreamRequest\x12%\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x16.noeta.v1.ClaimRequest\"=\n\x13\x43laimStreamResponse\x12&\n\x05\x63laim\x18\x01 \x01(\x0b\x32\x17.noeta.v1.ClaimResponse\"\xcc\x01\n\x0b\x43laimedTask\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x10\n\x08last_seq\x18\x04 \x01(\x04\x12\"\n\x06\x65vents\x18\x05 \x03(\x0b\x32\x12.noeta.v1.Recorded\x12 \n\x06unread\x18\x06 \x01(\x0b\x32\x10.noeta.v1.Unread\x12&\n\tisolation\x18\x07 \x01(\x0e\x32\x13.noeta.v1.Isolation\x12\x0e\n\x06log_id\x18\x0f \x01(\t\">\n\x06Unread\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxItem\x12\x10\n\x08last_seq\x18\x02 \x01(\x04\"7\n\rAppendRequest\x12&\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x15.noeta.v1.AppendEntry\">\n\x13\x41ppendStreamRequest\x12\'\n\x06\x61ppend\x18\x01 \x01(\x0b\x32\x17.noeta.v1.AppendRequest\"@\n\x14\x41ppendStreamResponse\x12(\n\x06\x61ppend\x18\x01 \x01(\x0b\x32\x18.noeta.v1.AppendResponse\"\xcf\x02\n\x0b\x41ppendEntry\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\x11\n\tafter_seq\x18\x04 \x01(\x04\x12 \n\x07results\x18\x05 \x03(\x0b\x32\x0f.noeta.v1.Event\x12\x1f\n\x06intent\x18\x06 \x03(\x0b\x32\x0f.noeta.v1.Event\x12$\n\x08\x63hildren\x18\x07 \x03(\x0b\x32\x12.noeta.v1.NewChild\x12 \n\x05posts\x18\x08 \x03(\x0b\x32\x11.noeta.v1.NewPost\x12\x12\n\nkeep_claim\x18\t \x01(\x08\x12\x11\n\tside_call\x18\n \x01(\t\x12 \n\x18side_call_has_list_price\x18\x14 \x01(\x08\x12)\n\tsuccessor\x18\x0b \x01(\x0b\x32\x16.noeta.v1.NewSuccessor\"r\n\x0cNewSuccessor\x12\"\n\x05inbox\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxBody\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12\x18\n\x0bsecrets_seq\x18\x33 \x01(\x04H\x00\x88\x01\x01\x42\x0e\n\x0c_secrets_seq\"\xce\x02\n\x08NewChild\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12$\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x1a\n\x03say\x18\x04 \x01(\x0b\x32\r.noeta.v1.Say\x12\x14\n\x0chistory_from\x18\x05 \x01(\t\x12\x1c\n\x0fhistory_through\x18\x06 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08\x62y_model\x18\x07 \x01(\x08\x12\x13\n\x0btraceparent\x18\x08 \x01(\t\x12\r\n\x05retry\x18\t \x01(\x08\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12\x18\n\x0bsecrets_seq\x18\x33 \x01(\x04H\x01\x88\x01\x01\x12\x15\n\x08priority\x18/ \x01(\x05H\x02\x88\x01\x01\x42\x12\n\x10_history_throughB\x0e\n\x0c_secrets_seqB\x0b\n\t_priority\"Q\n\x07NewPost\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12!\n\x04\x62ody\x18\x02 \x01(\x0b\x32\x13.noeta.v1.InboxBody\x12\x12\n\ndedupe_key\x18\x03 \x01(\t\"F\n\x0e\x41ppendResponse\x12\'\n\x07results\x18\x01 \x03(\x0b\x32\x16.noeta.v1.AppendResult\x12\x0b\n\x03now\x18\x02 \x01(\x01\"\xaa\x01\n\x0c\x41ppendResult\x12\"\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x11.noeta.v1.Failure\x12\x10\n\x08last_seq\x18\x02 \x01(\x04\x12$\n\x08withheld\x18\x03 \x01(\x0e\x32\x12.noeta.v1.Withheld\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x0c\n\x04held\x18\x05 \x01(\x08\x12 \n\x06unread\x18\x06 \x01(\x0b\x32\x10.noeta.v1.Unread\"\x89\x01\n\x0cRenewRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\x12\x1f\n\x06leases\x18\x02 \x03(\x0b\x32\x0f.noeta.v1.Lease\x12\x1b\n\x0elisted_through\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x11\n\x0f_listed_through\"R\n\rRenewResponse\x12\x1d\n\x04lost\x18\x01 \x03(\x0b\x32\x0f.noeta.v1.Lease\x12\"\n\x05words\x18\x02 \x03(\x0b\x32\x13.noeta.v1.InboxWord\"\x80\x01\n\x0eReleaseRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\x12\x1f\n\x06leases\x18\x02 \x03(\x0b\x32\x0f.noeta.v1.Lease\x12\x12\n\ncannot_run\x18\x03 \x01(\t\x12\x0f\n\x07isolate\x18\x04 \x01(\x08\"\x11\n\x0fReleaseResponse\"?\n\x13WatchInboxesRequest\x12(\n\x06runner\x18\x01 \x01(\x0b\x32\x18.noeta.v1.RunnerIdentity\":\n\x14WatchInboxesResponse\x12\"\n\x05words\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxWord\"B\n\tInboxWord\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x10\n\x08last_seq\x18\x02 \x01(\x04\x12\x12\n\ncancel_seq\x18\x03 \x01(\x04\"3\n\x0ePublishRequest\x12!\n\x05texts\x18\x01 \x03(\x0b\x32\x12.noeta.v1.LiveText\"\x11\n\x0fPublishResponse\"a\n\x12PutSnapshotRequest\x12\x1e\n\x05lease\x18\x01 \x01(\x0b\x32\x0f.noeta.v1.Lease\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12\r\n\x05\x63hunk\x18\x04 \x01(\x0c\"\x15\n\x13PutSnapshotResponse\"6\n\x12GetSnapshotRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"1\n\x13GetSnapshotResponse\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"@\n\x11GetSecretsRequest\x12\x1e\n\x05lease\x18\x01 \x01(\x0b\x32\x0f.noeta.v1.Lease\x12\x0b\n\x03seq\x18\x02 \x01(\x04\"\x80\x01\n\x12GetSecretsResponse\x12:\n\x07secrets\x18\x01 \x03(\x0b\x32).noeta.v1.GetSecretsResponse.SecretsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*P\n\tIsolation\x12\x19\n\x15ISOLATION_UNSPECIFIED\x10\x00\x12\x13\n\x0fISOLATION_GROUP\x10\x01\x12\x13\n\x0fISOLATION_ALONE\x10\x02*\xb2\x01\n\x08Withheld\x12\x18\n\x14WITHHELD_UNSPECIFIED\x10\x00\x12\x13\n\x0fWITHHELD_CANCEL\x10\x01\x12\x13\n\x0fWITHHELD_UNREAD\x10\x02\x12\x1a\n\x16WITHHELD_CHILD_REFUSED\x10\x03\x12\x13\n\x0fWITHHELD_BUDGET\x10\x04\x12\x15\n\x11WITHHELD_NO_PRICE\x10\x05\x12\x1a\n\x16WITHHELD_BUDGET_RAISED\x10\x06\x32\xdb\x06\n\x0c\x43laimService\x12\x41\n\x08Register\x12\x19.noeta.v1.RegisterRequest\x1a\x1a.noeta.v1.RegisterResponse\x12\x38\n\x05\x43laim\x12\x16.noeta.v1.ClaimRequest\x1a\x17.noeta.v1.ClaimResponse\x12N\n\x0b\x43laimStream\x12\x1c.noeta.v1.ClaimStreamRequest\x1a\x1d.noeta.v1.ClaimStreamResponse(\x01\x30\x01\x12;\n\x06\x41ppend\x12\x17.noeta.v1.AppendRequest\x1a\x18.noeta.v1.AppendResponse\x12Q\n\x0c\x41ppendStream\x12\x1d.noeta.v1.AppendStreamRequest\x1a\x1e.noeta.v1.AppendStreamResponse(\x01\x30\x01\x12\x38\n\x05Renew\x12\x16.noeta.v1.RenewRequest\x1a\x17.noeta.v1.RenewResponse\x12>\n\x07Release\x12\x18.noeta.v1.ReleaseRequest\x1a\x19.noeta.v1.ReleaseResponse\x12O\n\x0cWatchInboxes\x12\x1d.noeta.v1.WatchInboxesRequest\x1a\x1e.noeta.v1.WatchInboxesResponse0\x01\x12>\n\x07Publish\x12\x18.noeta.v1.PublishRequest\x1a\x19.noeta.v1.PublishResponse\x12L\n\x0bPutSnapshot\x12\x1c.noeta.v1.PutSnapshotRequest\x1a\x1d.noeta.v1.PutSnapshotResponse(\x01\x12L\n\x0bGetSnapshot\x12\x1c.noeta.v1.GetSnapshotRequest\x1a\x1d.noeta.v1.GetSnapshotResponse0\x01\x12G\n\nGetSecrets\x12\x1b.noeta.v1.GetSecretsRequest\x1a\x1c.noeta.v1.GetSecretsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,10 +38,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_GETSECRETSRESPONSE_SECRETSENTRY']._loaded_options = None
   _globals['_GETSECRETSRESPONSE_SECRETSENTRY']._serialized_options = b'8\001'
-  _globals['_ISOLATION']._serialized_start=3424
-  _globals['_ISOLATION']._serialized_end=3504
-  _globals['_WITHHELD']._serialized_start=3507
-  _globals['_WITHHELD']._serialized_end=3685
+  _globals['_ISOLATION']._serialized_start=3460
+  _globals['_ISOLATION']._serialized_end=3540
+  _globals['_WITHHELD']._serialized_start=3543
+  _globals['_WITHHELD']._serialized_end=3721
   _globals['_RUNNERIDENTITY']._serialized_start=161
   _globals['_RUNNERIDENTITY']._serialized_end=210
   _globals['_LEASE']._serialized_start=212
@@ -73,45 +73,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NEWSUCCESSOR']._serialized_start=1614
   _globals['_NEWSUCCESSOR']._serialized_end=1728
   _globals['_NEWCHILD']._serialized_start=1731
-  _globals['_NEWCHILD']._serialized_end=2029
-  _globals['_NEWPOST']._serialized_start=2031
-  _globals['_NEWPOST']._serialized_end=2112
-  _globals['_APPENDRESPONSE']._serialized_start=2114
-  _globals['_APPENDRESPONSE']._serialized_end=2184
-  _globals['_APPENDRESULT']._serialized_start=2187
-  _globals['_APPENDRESULT']._serialized_end=2357
-  _globals['_RENEWREQUEST']._serialized_start=2360
-  _globals['_RENEWREQUEST']._serialized_end=2497
-  _globals['_RENEWRESPONSE']._serialized_start=2499
-  _globals['_RENEWRESPONSE']._serialized_end=2581
-  _globals['_RELEASEREQUEST']._serialized_start=2584
-  _globals['_RELEASEREQUEST']._serialized_end=2712
-  _globals['_RELEASERESPONSE']._serialized_start=2714
-  _globals['_RELEASERESPONSE']._serialized_end=2731
-  _globals['_WATCHINBOXESREQUEST']._serialized_start=2733
-  _globals['_WATCHINBOXESREQUEST']._serialized_end=2796
-  _globals['_WATCHINBOXESRESPONSE']._serialized_start=2798
-  _globals['_WATCHINBOXESRESPONSE']._serialized_end=2856
-  _globals['_INBOXWORD']._serialized_start=2858
-  _globals['_INBOXWORD']._serialized_end=2924
-  _globals['_PUBLISHREQUEST']._serialized_start=2926
-  _globals['_PUBLISHREQUEST']._serialized_end=2977
-  _globals['_PUBLISHRESPONSE']._serialized_start=2979
-  _globals['_PUBLISHRESPONSE']._serialized_end=2996
-  _globals['_PUTSNAPSHOTREQUEST']._serialized_start=2998
-  _globals['_PUTSNAPSHOTREQUEST']._serialized_end=3095
-  _globals['_PUTSNAPSHOTRESPONSE']._serialized_start=3097
-  _globals['_PUTSNAPSHOTRESPONSE']._serialized_end=3118
-  _globals['_GETSNAPSHOTREQUEST']._serialized_start=3120
-  _globals['_GETSNAPSHOTREQUEST']._serialized_end=3174
-  _globals['_GETSNAPSHOTRESPONSE']._serialized_start=3176
-  _globals['_GETSNAPSHOTRESPONSE']._serialized_end=3225
-  _globals['_GETSECRETSREQUEST']._serialized_start=3227
-  _globals['_GETSECRETSREQUEST']._serialized_end=3291
-  _globals['_GETSECRETSRESPONSE']._serialized_start=3294
-  _globals['_GETSECRETSRESPONSE']._serialized_end=3422
-  _globals['_GETSECRETSRESPONSE_SECRETSENTRY']._serialized_start=3376
-  _globals['_GETSECRETSRESPONSE_SECRETSENTRY']._serialized_end=3422
-  _globals['_CLAIMSERVICE']._serialized_start=3688
-  _globals['_CLAIMSERVICE']._serialized_end=4547
+  _globals['_NEWCHILD']._serialized_end=2065
+  _globals['_NEWPOST']._serialized_start=2067
+  _globals['_NEWPOST']._serialized_end=2148
+  _globals['_APPENDRESPONSE']._serialized_start=2150
+  _globals['_APPENDRESPONSE']._serialized_end=2220
+  _globals['_APPENDRESULT']._serialized_start=2223
+  _globals['_APPENDRESULT']._serialized_end=2393
+  _globals['_RENEWREQUEST']._serialized_start=2396
+  _globals['_RENEWREQUEST']._serialized_end=2533
+  _globals['_RENEWRESPONSE']._serialized_start=2535
+  _globals['_RENEWRESPONSE']._serialized_end=2617
+  _globals['_RELEASEREQUEST']._serialized_start=2620
+  _globals['_RELEASEREQUEST']._serialized_end=2748
+  _globals['_RELEASERESPONSE']._serialized_start=2750
+  _globals['_RELEASERESPONSE']._serialized_end=2767
+  _globals['_WATCHINBOXESREQUEST']._serialized_start=2769
+  _globals['_WATCHINBOXESREQUEST']._serialized_end=2832
+  _globals['_WATCHINBOXESRESPONSE']._serialized_start=2834
+  _globals['_WATCHINBOXESRESPONSE']._serialized_end=2892
+  _globals['_INBOXWORD']._serialized_start=2894
+  _globals['_INBOXWORD']._serialized_end=2960
+  _globals['_PUBLISHREQUEST']._serialized_start=2962
+  _globals['_PUBLISHREQUEST']._serialized_end=3013
+  _globals['_PUBLISHRESPONSE']._serialized_start=3015
+  _globals['_PUBLISHRESPONSE']._serialized_end=3032
+  _globals['_PUTSNAPSHOTREQUEST']._serialized_start=3034
+  _globals['_PUTSNAPSHOTREQUEST']._serialized_end=3131
+  _globals['_PUTSNAPSHOTRESPONSE']._serialized_start=3133
+  _globals['_PUTSNAPSHOTRESPONSE']._serialized_end=3154
+  _globals['_GETSNAPSHOTREQUEST']._serialized_start=3156
+  _globals['_GETSNAPSHOTREQUEST']._serialized_end=3210
+  _globals['_GETSNAPSHOTRESPONSE']._serialized_start=3212
+  _globals['_GETSNAPSHOTRESPONSE']._serialized_end=3261
+  _globals['_GETSECRETSREQUEST']._serialized_start=3263
+  _globals['_GETSECRETSREQUEST']._serialized_end=3327
+  _globals['_GETSECRETSRESPONSE']._serialized_start=3330
+  _globals['_GETSECRETSRESPONSE']._serialized_end=3458
+  _globals['_GETSECRETSRESPONSE_SECRETSENTRY']._serialized_start=3412
+  _globals['_GETSECRETSRESPONSE_SECRETSENTRY']._serialized_end=3458
+  _globals['_CLAIMSERVICE']._serialized_start=3724
+  _globals['_CLAIMSERVICE']._serialized_end=4583
 # @@protoc_insertion_point(module_scope)

@@ -607,6 +607,7 @@ class NewChild(_message.Message):
     RETRY_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     SECRETS_SEQ_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Chosen by the runner; it must be new."""
     agent: _builtins.str
@@ -625,6 +626,8 @@ class NewChild(_message.Message):
     """The context of the turn or the run that spawns it."""
     secrets_seq: _builtins.int
     """The secrets that it inherits from the appending task, as in GetSecretsRequest."""
+    priority: _builtins.int
+    """As in CreateRequest; the parent's when unset."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     @_builtins.property
@@ -643,17 +646,22 @@ class NewChild(_message.Message):
         retry: _builtins.bool = ...,
         context_json: _builtins.str = ...,
         secrets_seq: _builtins.int | None = ...,
+        priority: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_secrets_seq", b"_secrets_seq", "config", b"config", "history_through", b"history_through", "say", b"say", "secrets_seq", b"secrets_seq"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_priority", b"_priority", "_secrets_seq", b"_secrets_seq", "config", b"config", "history_through", b"history_through", "priority", b"priority", "say", b"say", "secrets_seq", b"secrets_seq"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_secrets_seq", b"_secrets_seq", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "retry", b"retry", "say", b"say", "secrets_seq", b"secrets_seq", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_priority", b"_priority", "_secrets_seq", b"_secrets_seq", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "priority", b"priority", "retry", b"retry", "say", b"say", "secrets_seq", b"secrets_seq", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015
+    _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
+    _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
     _WhichOneofReturnType__secrets_seq: _TypeAlias = _typing.Literal["secrets_seq"]  # noqa: Y015
     _WhichOneofArgType__secrets_seq: _TypeAlias = _typing.Literal["_secrets_seq", b"_secrets_seq"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__history_through) -> _WhichOneofReturnType__history_through | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__secrets_seq) -> _WhichOneofReturnType__secrets_seq | None: ...
 

@@ -182,6 +182,7 @@ class TaskCreated(_message.Message):
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     HAS_SECRETS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     """Both unset on the root of a tree."""
@@ -213,6 +214,8 @@ class TaskCreated(_message.Message):
     """As in CreateRequest. When it is empty on a task with a history, that history's context applies."""
     has_secrets: _builtins.bool
     """It was created with secrets, which are kept apart from the log."""
+    priority: _builtins.int
+    """Its own priority, or the one that it inherited."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     @_builtins.property
@@ -244,10 +247,11 @@ class TaskCreated(_message.Message):
         context_json: _builtins.str = ...,
         has_secrets: _builtins.bool = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        priority: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_retried_at", b"_retried_at", "_root_id", b"_root_id", "config", b"config", "history_from", b"history_from", "history_through", b"history_through", "parent_id", b"parent_id", "retried_at", b"retried_at", "root_id", b"root_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_retried_at", b"_retried_at", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "has_secrets", b"has_secrets", "history_from", b"history_from", "history_through", b"history_through", "labels", b"labels", "namespace", b"namespace", "parent_id", b"parent_id", "queue", b"queue", "retried_at", b"retried_at", "retries", b"retries", "root_id", b"root_id", "spent", b"spent", "title", b"title", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_from", b"_history_from", "_history_through", b"_history_through", "_parent_id", b"_parent_id", "_retried_at", b"_retried_at", "_root_id", b"_root_id", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "first_id", b"first_id", "has_secrets", b"has_secrets", "history_from", b"history_from", "history_through", b"history_through", "labels", b"labels", "namespace", b"namespace", "parent_id", b"parent_id", "priority", b"priority", "queue", b"queue", "retried_at", b"retried_at", "retries", b"retries", "root_id", b"root_id", "spent", b"spent", "title", b"title", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_from: _TypeAlias = _typing.Literal["history_from"]  # noqa: Y015
     _WhichOneofArgType__history_from: _TypeAlias = _typing.Literal["_history_from", b"_history_from"]  # noqa: Y015

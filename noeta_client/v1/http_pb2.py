@@ -26,7 +26,7 @@ from noeta_client.v1 import events_pb2 as noeta_dot_v1_dot_events__pb2
 from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13noeta/v1/http.proto\x12\x08noeta.v1\x1a\x15noeta/v1/events.proto\x1a\x13noeta/v1/task.proto\"\x9c\x03\n\x07NewTask\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\x05input\x18\x02 \x01(\tH\x00\x88\x01\x01\x12$\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x14\n\x0chistory_from\x18\x04 \x01(\t\x12\x1c\n\x0fhistory_through\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\r\n\x05queue\x18\x06 \x01(\t\x12\x12\n\ndedupe_key\x18\x07 \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12/\n\x07secrets\x18\x33 \x03(\x0b\x32\x1e.noeta.v1.NewTask.SecretsEntry\x12-\n\x06labels\x18( \x03(\x0b\x32\x1d.noeta.v1.NewTask.LabelsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_inputB\x12\n\x10_history_through\"\x9e\x02\n\x07NewFork\x12\x14\n\x07through\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x12\n\x05input\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12/\n\x07secrets\x18\x33 \x03(\x0b\x32\x1e.noeta.v1.NewFork.SecretsEntry\x12-\n\x06labels\x18( \x03(\x0b\x32\x1d.noeta.v1.NewFork.LabelsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\n\n\x08_throughB\x08\n\x06_input\"g\n\rNewResolution\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x15\n\x08happened\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x13\n\x0bresult_json\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\tB\x0b\n\t_happened\"\xa2\x01\n\x07\x41skBody\x12\r\n\x05input\x18\x01 \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x02 \x01(\t\x12/\n\x07secrets\x18\x03 \x03(\x0b\x32\x1e.noeta.v1.AskBody.SecretsEntry\x12\x11\n\tlive_text\x18\x04 \x01(\x08\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1e\n\x0b\x43reatedTask\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"^\n\x0b\x45ventsQuery\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12\x14\n\x07through\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05limit\x18\x03 \x01(\r\x12\x0f\n\x07\x66ork_id\x18\x04 \x01(\tB\n\n\x08_through\"W\n\tEventList\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.noeta.v1.Recorded\x12\x17\n\nnext_after\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\r\n\x0b_next_after\".\n\nWatchQuery\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12\x11\n\tlive_text\x18\x02 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13noeta/v1/http.proto\x12\x08noeta.v1\x1a\x15noeta/v1/events.proto\x1a\x13noeta/v1/task.proto\"\xc0\x03\n\x07NewTask\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\x05input\x18\x02 \x01(\tH\x00\x88\x01\x01\x12$\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x14\n\x0chistory_from\x18\x04 \x01(\t\x12\x1c\n\x0fhistory_through\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\r\n\x05queue\x18\x06 \x01(\t\x12\x12\n\ndedupe_key\x18\x07 \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12/\n\x07secrets\x18\x33 \x03(\x0b\x32\x1e.noeta.v1.NewTask.SecretsEntry\x12-\n\x06labels\x18( \x03(\x0b\x32\x1d.noeta.v1.NewTask.LabelsEntry\x12\x15\n\x08priority\x18/ \x01(\x05H\x02\x88\x01\x01\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_inputB\x12\n\x10_history_throughB\x0b\n\t_priority\"\x9e\x02\n\x07NewFork\x12\x14\n\x07through\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x12\n\x05input\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12/\n\x07secrets\x18\x33 \x03(\x0b\x32\x1e.noeta.v1.NewFork.SecretsEntry\x12-\n\x06labels\x18( \x03(\x0b\x32\x1d.noeta.v1.NewFork.LabelsEntry\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\n\n\x08_throughB\x08\n\x06_input\"g\n\rNewResolution\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x15\n\x08happened\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x13\n\x0bresult_json\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\tB\x0b\n\t_happened\"\xa2\x01\n\x07\x41skBody\x12\r\n\x05input\x18\x01 \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x02 \x01(\t\x12/\n\x07secrets\x18\x03 \x03(\x0b\x32\x1e.noeta.v1.AskBody.SecretsEntry\x12\x11\n\tlive_text\x18\x04 \x01(\x08\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1e\n\x0b\x43reatedTask\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"^\n\x0b\x45ventsQuery\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12\x14\n\x07through\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05limit\x18\x03 \x01(\r\x12\x0f\n\x07\x66ork_id\x18\x04 \x01(\tB\n\n\x08_through\"W\n\tEventList\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.noeta.v1.Recorded\x12\x17\n\nnext_after\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\r\n\x0b_next_after\".\n\nWatchQuery\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12\x11\n\tlive_text\x18\x02 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,29 +44,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ASKBODY_SECRETSENTRY']._loaded_options = None
   _globals['_ASKBODY_SECRETSENTRY']._serialized_options = b'8\001'
   _globals['_NEWTASK']._serialized_start=78
-  _globals['_NEWTASK']._serialized_end=490
-  _globals['_NEWTASK_SECRETSENTRY']._serialized_start=367
-  _globals['_NEWTASK_SECRETSENTRY']._serialized_end=413
-  _globals['_NEWTASK_LABELSENTRY']._serialized_start=415
-  _globals['_NEWTASK_LABELSENTRY']._serialized_end=460
-  _globals['_NEWFORK']._serialized_start=493
-  _globals['_NEWFORK']._serialized_end=779
-  _globals['_NEWFORK_SECRETSENTRY']._serialized_start=367
-  _globals['_NEWFORK_SECRETSENTRY']._serialized_end=413
-  _globals['_NEWFORK_LABELSENTRY']._serialized_start=415
-  _globals['_NEWFORK_LABELSENTRY']._serialized_end=460
-  _globals['_NEWRESOLUTION']._serialized_start=781
-  _globals['_NEWRESOLUTION']._serialized_end=884
-  _globals['_ASKBODY']._serialized_start=887
-  _globals['_ASKBODY']._serialized_end=1049
-  _globals['_ASKBODY_SECRETSENTRY']._serialized_start=367
-  _globals['_ASKBODY_SECRETSENTRY']._serialized_end=413
-  _globals['_CREATEDTASK']._serialized_start=1051
-  _globals['_CREATEDTASK']._serialized_end=1081
-  _globals['_EVENTSQUERY']._serialized_start=1083
-  _globals['_EVENTSQUERY']._serialized_end=1177
-  _globals['_EVENTLIST']._serialized_start=1179
-  _globals['_EVENTLIST']._serialized_end=1266
-  _globals['_WATCHQUERY']._serialized_start=1268
-  _globals['_WATCHQUERY']._serialized_end=1314
+  _globals['_NEWTASK']._serialized_end=526
+  _globals['_NEWTASK_SECRETSENTRY']._serialized_start=390
+  _globals['_NEWTASK_SECRETSENTRY']._serialized_end=436
+  _globals['_NEWTASK_LABELSENTRY']._serialized_start=438
+  _globals['_NEWTASK_LABELSENTRY']._serialized_end=483
+  _globals['_NEWFORK']._serialized_start=529
+  _globals['_NEWFORK']._serialized_end=815
+  _globals['_NEWFORK_SECRETSENTRY']._serialized_start=390
+  _globals['_NEWFORK_SECRETSENTRY']._serialized_end=436
+  _globals['_NEWFORK_LABELSENTRY']._serialized_start=438
+  _globals['_NEWFORK_LABELSENTRY']._serialized_end=483
+  _globals['_NEWRESOLUTION']._serialized_start=817
+  _globals['_NEWRESOLUTION']._serialized_end=920
+  _globals['_ASKBODY']._serialized_start=923
+  _globals['_ASKBODY']._serialized_end=1085
+  _globals['_ASKBODY_SECRETSENTRY']._serialized_start=390
+  _globals['_ASKBODY_SECRETSENTRY']._serialized_end=436
+  _globals['_CREATEDTASK']._serialized_start=1087
+  _globals['_CREATEDTASK']._serialized_end=1117
+  _globals['_EVENTSQUERY']._serialized_start=1119
+  _globals['_EVENTSQUERY']._serialized_end=1213
+  _globals['_EVENTLIST']._serialized_start=1215
+  _globals['_EVENTLIST']._serialized_end=1302
+  _globals['_WATCHQUERY']._serialized_start=1304
+  _globals['_WATCHQUERY']._serialized_end=1350
 # @@protoc_insertion_point(module_scope)

@@ -76,6 +76,7 @@ class NewTask(_message.Message):
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     SECRETS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     input: _builtins.str
     """The first message. With none, the task waits for one."""
@@ -84,6 +85,7 @@ class NewTask(_message.Message):
     queue: _builtins.str
     dedupe_key: _builtins.str
     context_json: _builtins.str
+    priority: _builtins.int
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig:
         """The rest are as in CreateRequest."""
@@ -105,19 +107,24 @@ class NewTask(_message.Message):
         context_json: _builtins.str = ...,
         secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        priority: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_input", b"_input", "config", b"config", "history_through", b"history_through", "input", b"input"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_input", b"_input", "_priority", b"_priority", "config", b"config", "history_through", b"history_through", "input", b"input", "priority", b"priority"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_input", b"_input", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "labels", b"labels", "queue", b"queue", "secrets", b"secrets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_input", b"_input", "_priority", b"_priority", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "labels", b"labels", "priority", b"priority", "queue", b"queue", "secrets", b"secrets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015
     _WhichOneofReturnType__input: _TypeAlias = _typing.Literal["input"]  # noqa: Y015
     _WhichOneofArgType__input: _TypeAlias = _typing.Literal["_input", b"_input"]  # noqa: Y015
+    _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
+    _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__history_through) -> _WhichOneofReturnType__history_through | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__input) -> _WhichOneofReturnType__input | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
 
 Global___NewTask: _TypeAlias = NewTask  # noqa: Y015
 

@@ -53,6 +53,7 @@ class PutScheduleRequest(_message.Message):
     CONFIG_FIELD_NUMBER: _builtins.int
     QUEUE_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """At most 200 bytes."""
     cron: _builtins.str
@@ -63,6 +64,8 @@ class PutScheduleRequest(_message.Message):
     """These four are as in CreateRequest. `text` is required, and `config.one_shot` may not be false."""
     text: _builtins.str
     queue: _builtins.str
+    priority: _builtins.int
+    """Each task's priority."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     @_builtins.property
@@ -80,10 +83,11 @@ class PutScheduleRequest(_message.Message):
         config: _task_pb2.TaskConfig | None = ...,
         queue: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        priority: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "config", b"config", "cron", b"cron", "labels", b"labels", "name", b"name", "queue", b"queue", "text", b"text", "time_zone", b"time_zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "config", b"config", "cron", b"cron", "labels", b"labels", "name", b"name", "priority", b"priority", "queue", b"queue", "text", b"text", "time_zone", b"time_zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -378,6 +378,7 @@ class Task(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     PINNED_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
@@ -413,6 +414,7 @@ class Task(_message.Message):
     """The version of its agent that last advanced it. Empty if none has."""
     pinned: _builtins.bool
     """No other version may take it."""
+    priority: _builtins.int
     @_builtins.property
     def usage(self) -> _content_pb2.Usage:
         """Its own model calls, without its descendants'."""
@@ -452,10 +454,11 @@ class Task(_message.Message):
         version: _builtins.str = ...,
         pinned: _builtins.bool = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        priority: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "blocked", b"blocked", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "pinned", b"pinned", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "version", b"version", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "pinned", b"pinned", "priority", b"priority", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "version", b"version", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wake_at: _TypeAlias = _typing.Literal["wake_at"]  # noqa: Y015
     _WhichOneofArgType__wake_at: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at"]  # noqa: Y015
@@ -566,6 +569,7 @@ class CreateRequest(_message.Message):
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     SECRETS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     text: _builtins.str
     dedupe_key: _builtins.str
@@ -584,6 +588,10 @@ class CreateRequest(_message.Message):
     """With FOLLOW_EVENTS, also send replies as they are written."""
     context_json: _builtins.str
     """The task's own context: that of its first message, and of any later one that has none. See Say."""
+    priority: _builtins.int
+    """From -1000 to 1000; a task of a higher priority is claimed first. When unset it is that of
+    `history_from`, or else 0. Children, successors and retries inherit it.
+    """
     @_builtins.property
     def say(self) -> _inbox_pb2.Say: ...
     @_builtins.property
@@ -615,17 +623,22 @@ class CreateRequest(_message.Message):
         context_json: _builtins.str = ...,
         secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        priority: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "config", b"config", "history_through", b"history_through", "input", b"input", "say", b"say", "text", b"text"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_priority", b"_priority", "config", b"config", "history_through", b"history_through", "input", b"input", "priority", b"priority", "say", b"say", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "follow", b"follow", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "labels", b"labels", "live_text", b"live_text", "queue", b"queue", "request_id", b"request_id", "say", b"say", "secrets", b"secrets", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_priority", b"_priority", "agent", b"agent", "config", b"config", "context_json", b"context_json", "dedupe_key", b"dedupe_key", "follow", b"follow", "history_from", b"history_from", "history_through", b"history_through", "input", b"input", "labels", b"labels", "live_text", b"live_text", "priority", b"priority", "queue", b"queue", "request_id", b"request_id", "say", b"say", "secrets", b"secrets", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015
+    _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
+    _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
     _WhichOneofReturnType_input: _TypeAlias = _typing.Literal["text", "say"]  # noqa: Y015
     _WhichOneofArgType_input: _TypeAlias = _typing.Literal["input", b"input"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__history_through) -> _WhichOneofReturnType__history_through | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_input) -> _WhichOneofReturnType_input | None: ...
 

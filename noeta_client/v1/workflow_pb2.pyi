@@ -511,10 +511,13 @@ class PlannedTask(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The id of its first attempt. One that was planned before an invalidation keeps its id."""
     agent: _builtins.str
     input: _builtins.str
+    priority: _builtins.int
+    """The workflow's own when unset."""
     @_builtins.property
     def config(self) -> _task_pb2.TaskConfig: ...
     def __init__(
@@ -524,12 +527,15 @@ class PlannedTask(_message.Message):
         agent: _builtins.str = ...,
         input: _builtins.str = ...,
         config: _task_pb2.TaskConfig | None = ...,
+        priority: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "config", b"config", "priority", b"priority"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "config", b"config", "input", b"input", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "agent", b"agent", "config", b"config", "input", b"input", "priority", b"priority", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
+    _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
 
 Global___PlannedTask: _TypeAlias = PlannedTask  # noqa: Y015
 

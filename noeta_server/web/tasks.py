@@ -19,6 +19,7 @@ async def create_task(call: Call) -> pb.CreatedTask:
         history_from=new.history_from,
         history_through=new.history_through if new.HasField("history_through") else None,
         queue=new.queue,
+        priority=new.priority if new.HasField("priority") else None,
         dedupe_key=new.dedupe_key,
     )
     return await _create(call, request)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import NullPool, column, create_engine, insert, select, table
+from sqlalchemy import NullPool, column, create_engine, insert, inspect, select, table
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from noeta_client import v1 as pb
@@ -59,9 +59,8 @@ def write_old_rows(db):
     config = Config(attributes={"connection": db})
     config.set_main_option("script_location", str(Path(store_package.__file__).with_name("migrations")))
     command.upgrade(config, "0005")
-    blank = {
-        each.name: each.type.python_type() for each in tasks.c if each.name != "lane" and not each.nullable
-    }
+    old_columns = inspect(db).get_columns("tasks")
+    blank = {each["name"]: each["type"].python_type() for each in old_columns if not each["nullable"]}
     blank |= {"namespace": "default", "queue": "default", "agent": "desk"}
     for key, (task_id, case) in enumerate(CASES.items(), 1):
         row = blank | {"key": key, "id": task_id}

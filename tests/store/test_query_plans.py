@@ -52,7 +52,7 @@ async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres):
     assert TASKS * WAVES < rows_read(postgres, name) < 48 * TASKS * WAVES
 
 
-async def test_a_claim_reads_one_range_of_an_index_and_sorts_nothing(store, db_url):
+async def test_a_claim_reads_ranges_of_an_index_and_sorts_nothing(store, db_url):
     registration = pb.RegisterRequest(runner={"id": "r"}, agents=[{"name": "desk"}], queues=["default"])
     query = lanes.terms_for("default", registration.SerializeToString()).due
     on_sqlite = db_url.startswith("sqlite")
@@ -62,7 +62,7 @@ async def test_a_claim_reads_one_range_of_an_index_and_sorts_nothing(store, db_u
             await db.exec_driver_sql("SET enable_seqscan = off")
         sql, arrange = query[db.dialect.name]._compile(db.dialect)
         explain = "EXPLAIN QUERY PLAN" if on_sqlite else "EXPLAIN"
-        rows = await db.exec_driver_sql(f"{explain} {sql}", arrange((1.0, 1, 7, 10)))
+        rows = await db.exec_driver_sql(f"{explain} {sql}", arrange((1.0, 1, 7, 10, 1)))
     plan = "\n".join(row[-1] for row in rows)
 
     assert "tasks_claimable" in plan

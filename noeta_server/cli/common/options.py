@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from noeta_client.contract.limits import MOST_PRIORITY
+
 ASSISTANT = "assistant"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -49,6 +51,10 @@ Secrets = Annotated[
     Option(
         "--secret-env", metavar="NAME=VARIABLE", help="Send an environment variable as a secret. Repeatable."
     ),
+]
+Priority = Annotated[
+    int | None,
+    Option(metavar="N", min=-MOST_PRIORITY, max=MOST_PRIORITY, help="Higher goes first; 0 by default."),
 ]
 Labels = Annotated[
     list[str] | None,

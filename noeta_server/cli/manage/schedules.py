@@ -13,7 +13,7 @@ from noeta_server.cli.common.examples import epilog
 from noeta_server.cli.common.exits import CommandError
 from noeta_server.cli.common.ids import for_table
 from noeta_server.cli.common.inputs import message_text, read_config
-from noeta_server.cli.common.options import Config, Json, Labels, Store, Text, Token
+from noeta_server.cli.common.options import Config, Json, Labels, Priority, Store, Text, Token
 from noeta_server.cli.output.terminal import acknowledge, write_list
 
 app = Typer(help="Run agents and workflows by the clock.", no_args_is_help=True)
@@ -31,6 +31,7 @@ def add(
     config: Config = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="Each task's queue.")] = None,
     label: Labels = None,
+    priority: Priority = None,
     json: Json = False,
     store: Store = None,
     token: Token = None,
@@ -47,6 +48,7 @@ def add(
                 time_zone=time_zone,
                 config=settings,
                 queue=queue,
+                priority=priority,
                 labels=parse_labels(label or ()),
             ),
             json,

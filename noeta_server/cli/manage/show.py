@@ -42,6 +42,7 @@ def show(task: TaskId, json: Json = False, store: Store = None, token: Token = N
         "asked": found.title,
         "answer": found.answer,
         "parent": found.parent_id,
+        "priority": str(found.priority or ""),
     }
     for label, text in facts.items():
         if text:

@@ -27,6 +27,7 @@ from noeta_server.cli.common.options import (
     Context,
     Json,
     Labels,
+    Priority,
     Secrets,
     Store,
     Text,
@@ -61,6 +62,7 @@ def run(
     config: Config = None,
     attach: Attachments = None,
     label: Labels = None,
+    priority: Priority = None,
     context: Context = None,
     secret: Secrets = None,
     json: Json = False,
@@ -75,7 +77,7 @@ def run(
         raise CommandError("`noeta run` is always one_shot; leave that out of --config, or use `noeta chat`")
     settings["one_shot"] = True
     with open_session(store, token) as session:
-        task = _Start(session, agent, app, settings).create(text, labels, files, scope)
+        task = _Start(session, agent, app, settings, priority).create(text, labels, files, scope)
         follower = Follower(session.client, task, as_json=json)
         outcome = follower.until_outcome(
             partial(session.client.cancel, task, reason="interrupted at the terminal")
@@ -92,6 +94,7 @@ def chat(
     config: Config = None,
     attach: Attachments = None,
     label: Labels = None,
+    priority: Priority = None,
     context: Context = None,
     secret: Secrets = None,
     task: Annotated[str | None, Option(metavar="ID", help="Take up this task again.")] = None,
@@ -103,10 +106,11 @@ def chat(
     settings, files = _settings(config, model, unattended, output_schema), read_attachments(attach)
     scope = read_scope(context, secret)
     labels = parse_labels(label or ())
-    if task is not None and (labels or agent or settings):
+    if task is not None and (labels or agent or settings or priority is not None):
         raise CommandError(
             "a task keeps its agent and settings; "
-            "leave out --agent, --model, --unattended, --output-schema, --label and --config with --task"
+            "leave out --agent, --model, --unattended, --output-schema, --label, --priority "
+            "and --config with --task"
         )
     with open_session(store, token) as session:
         messages = _messages()
@@ -114,7 +118,7 @@ def chat(
             task = resolve(session.client, task)
             _host_again(session, task, app)
         else:
-            start = _Start(session, agent, app, settings)
+            start = _Start(session, agent, app, settings, priority)
             if (first := next(messages, None)) is None:
                 return
             task, files = start.create(first, labels, files, scope), {}
@@ -142,7 +146,14 @@ def _settings(config: str | None, model: str | None, unattended: bool, schema: P
 class _Start:
     """Which agent a new task gets, and a runner for that agent if this command has to start one."""
 
-    def __init__(self, session: Session, agent: str | None, app: str | None, config: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        agent: str | None,
+        app: str | None,
+        config: dict[str, Any],
+        priority: int | None,
+    ) -> None:
         if app is None and agent in (None, ASSISTANT):
             app = ASSISTANT_APP
             if model := os.environ.get("NOETA_MODEL"):
@@ -151,11 +162,18 @@ class _Start:
         self._client = session.client
         self._agent = pick_agent(agent, session.start_runner(app), app) if app else agent or ASSISTANT
         self._queue = workspace_queue(app) if app else ""
-        self._config = config
+        self._config, self._priority = config, priority
 
     def create(self, text: str, labels: dict[str, str], files: dict[str, Any], scope: dict[str, Any]) -> str:
         task = self._client.create(
-            self._agent, text, config=self._config, queue=self._queue, labels=labels, **files, **scope
+            self._agent,
+            text,
+            config=self._config,
+            queue=self._queue,
+            labels=labels,
+            priority=self._priority,
+            **files,
+            **scope,
         )
         note(f"task {task}")
         return task

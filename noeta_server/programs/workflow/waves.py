@@ -138,6 +138,8 @@ async def _dispatch(run: Run, windows: Sequence[tuple[RecordedCall, list[WaveTas
 def _next_attempt(run: Run, task: WaveTask) -> pb.NewChild:
     planned = task.planned
     child = pb.NewChild(task_id=planned.task_id, agent=planned.agent, config=planned.config)
+    if planned.HasField("priority"):
+        child.priority = planned.priority
     if task.child_id:
         child.task_id = derive(run.log.task_id, planned.task_id, str(task.attempt + 1))
         child.history_from, child.retry = task.last_log_id, task.retried

@@ -60,6 +60,7 @@ def _prepare(request: pb.PutScheduleRequest) -> None:
         config=request.config,
         queue=request.queue,
         labels=request.labels,
+        priority=request.priority,
     )
     prepare_create(task)
     if request.HasField("config"):

@@ -9,6 +9,7 @@ from typing import Any
 from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, MIB
+from noeta_client.contract.priorities import check_priority
 from noeta_client.errors import InvalidRequest
 from noeta_server.rpc.validation.fields import check_count, check_name, check_size
 from noeta_server.rpc.validation.filters import check_labels
@@ -73,6 +74,7 @@ def _check_event(recorded: pb.Recorded) -> None:
         created = event.task_created
         check_name(created.agent, "agent", required=True)
         check_labels(created.labels)
+        check_priority(created.priority)
         check_count(created.history_through, "history_through")
         for name in ("parent_id", "root_id", "history_from", "queue", "dedupe_key", "first_id"):
             check_name(getattr(created, name), name)
@@ -97,6 +99,7 @@ def _check_line(line: pb.ArchiveLine) -> None:
             _check_time(line.schedule.next_at, "schedule.next_at")
             check_size(definition, "schedule")
             check_labels(definition.labels)
+            check_priority(definition.priority)
             for name in ("name", "agent", "queue"):
                 check_name(getattr(definition, name), f"schedule.{name}", required=name != "queue")
 

@@ -2,6 +2,7 @@
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTES
+from noeta_client.contract.priorities import check_priority
 from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
 from noeta_server.kernel.task.approvals import expiry
 from noeta_server.rpc.validation.fields import check_count, check_name, check_size
@@ -93,6 +94,7 @@ def _check_sizes(entry: pb.AppendEntry) -> None:
 
 
 def _prepare_child(child: pb.NewChild) -> None:
+    check_priority(child.priority)
     check_name(child.task_id, "A child's task_id", required=True)
     check_name(child.agent, "A child's agent", required=True)
     check_history(child)

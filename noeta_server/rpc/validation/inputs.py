@@ -16,6 +16,7 @@ from noeta_client.contract.limits import (
     PDF_TYPE,
     SECRETS_BYTES,
 )
+from noeta_client.contract.priorities import check_priority
 from noeta_client.contract.text import clip
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server.kernel.task.config import apply_signal, split_model
@@ -36,6 +37,7 @@ def prepare_create(request: pb.CreateRequest) -> list[bytes]:
     check_name(request.request_id, "request_id")
     check_name(request.queue, "queue")
     check_labels(request.labels)
+    check_priority(request.priority)
     check_follow(request)
     check_history(request)
     prepare_context(request)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn, TypeVar, overload
 from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import WAVE_TASKS
+from noeta_client.contract.priorities import check_priority
 from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, to_json
 from noeta_server.kernel.task import events
@@ -184,6 +185,7 @@ class WorkflowContext:
         input: Input,
         *,
         config: Mapping[str, Any] | None = None,
+        priority: int | None = None,
         on_failure: Literal["fail", "collect"] = "fail",
     ) -> Task[T]: ...
     @overload
@@ -193,6 +195,7 @@ class WorkflowContext:
         input: object,
         *,
         config: Mapping[str, Any] | None = None,
+        priority: int | None = None,
         on_failure: Literal["fail", "collect"] = "fail",
     ) -> Task[str]: ...
     def task(
@@ -201,11 +204,13 @@ class WorkflowContext:
         input: object,
         *,
         config: Mapping[str, Any] | None = None,
+        priority: int | None = None,
         on_failure: Literal["fail", "collect"] = "fail",
     ) -> Task:
         """Describe a task for an agent or a workflow. An input that is not text is sent as JSON.
 
-        Awaited, it raises TaskFailed if it does not end `done`, unless `on_failure` is "collect".
+        Awaited, it raises TaskFailed if it does not end `done`, unless `on_failure` is "collect". It has
+        this run's priority unless it is given one.
         """
         name = agent if isinstance(agent, str) else agent.name
         check_name(name)
@@ -216,6 +221,9 @@ class WorkflowContext:
         planned = pb.PlannedTask(
             agent=name, input=text, config=codec.from_builtins(config, pb.TaskConfig) if config else None
         )
+        if priority is not None:
+            check_priority(priority)
+            planned.priority = priority
         check_bytes(planned.ByteSize(), f"the task for {name}")
         return Task(self._engine, planned, on_failure == "fail", getattr(agent, "read_answer", str))
 
@@ -314,11 +322,21 @@ def _policy(
 
 def _plan(name: str, tasks: Sequence[pb.PlannedTask], policy: pb.WavePolicy) -> requests.WavePlan:
     digest = hashlib.sha256()
-    for part in (policy, *tasks):
+    for part in (policy, *map(_without_priority, tasks)):
         data = part.SerializeToString(deterministic=True)
         digest.update(len(data).to_bytes(4) + data)
     opening = pb.WavePlanned(name=name, digest=digest.hexdigest()[:32], size=len(tasks), policy=policy)
     return requests.WavePlan(opening, tasks)
+
+
+def _without_priority(task: pb.PlannedTask) -> pb.PlannedTask:
+    """A priority is no part of the work, so an open run does not take a change of it for an edit."""
+    if not task.HasField("priority"):
+        return task
+    work = pb.PlannedTask()
+    work.CopyFrom(task)
+    work.ClearField("priority")
+    return work
 
 
 def _check_on_failure(on_failure: str) -> None:

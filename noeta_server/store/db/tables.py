@@ -20,7 +20,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0010"
+REVISION = "0011"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -31,6 +31,9 @@ metadata = MetaData()
 _RowId = BigInteger().with_variant(Integer(), "sqlite")
 _IS_ROOT = text("parent_id IS NULL")
 _ASIDE = text("lane <> ''")
+# The first place of the bands in which trees take turns; see tasks/queueing.py.
+_FIRST_TURN = 3 << 56
+_HAS_TURN = f"place >= {_FIRST_TURN}"
 _TURN_FAILED = "status = 3 AND waiting_on = 1 AND length(error) > 0"
 _CLAIMABLE_AT = "coalesce(lease_until, ready_at, wake_at)"
 
@@ -67,6 +70,7 @@ tasks = Table(
     Column("first_id", Text),
     Column("generation", BigInteger),
     Column("labels", Text),
+    Column("priority", Integer, nullable=False, server_default="0"),
     _required("status", Integer),
     _required("waiting_on", Integer),
     Column("title", LargeBinary),
@@ -74,6 +78,9 @@ tasks = Table(
     Column("error", LargeBinary),
     Column("wake_at", Double),
     Column("ready_at", Double),
+    Column("place", BigInteger, nullable=False, server_default="0"),
+    Column("passes", Integer),
+    Column("lent_priority", Integer),
     Column("lease_until", Double),
     Column("review_at", Double),
     Column("refused_at", Double),
@@ -126,8 +133,16 @@ tasks = Table(
     ),
     _partial("tasks_unknown", "namespace", "key", having="unknown_outcomes"),
     _partial(
-        "tasks_claimable", "namespace", "queue", "agent", "lane", text(_CLAIMABLE_AT), having=_CLAIMABLE_AT
+        "tasks_claimable",
+        "namespace",
+        "queue",
+        "agent",
+        "lane",
+        "place",
+        text(_CLAIMABLE_AT),
+        having=_CLAIMABLE_AT,
     ),
+    Index("tasks_turns", "root_id", "place", sqlite_where=text(_HAS_TURN), postgresql_where=text(_HAS_TURN)),
     Index(
         "tasks_set_aside", "namespace", "queue", "agent", "lane", sqlite_where=_ASIDE, postgresql_where=_ASIDE
     ),
@@ -142,8 +157,9 @@ tasks = Table(
     _partial("tasks_to_review", "review_at", having="review_at"),
 )
 # When a runner may next claim a task, or null if none may. `tasks_claimable` indexes this very expression,
-# so one range of that index holds the ready tasks, the due timers and the expired leases, oldest first.
+# after `place`. So one range of it holds the due timers and expired leases, and another the ready tasks.
 CLAIMABLE_AT = func.coalesce(tasks.c.lease_until, tasks.c.ready_at, tasks.c.wake_at)
+HAS_TURN = tasks.c.place >= literal_column(str(_FIRST_TURN))
 # The task waits for a message, and its last turn failed. The numbers are written out, since a database uses
 # `tasks_turn_failed` only for a query that repeats its condition.
 TURN_FAILED = (

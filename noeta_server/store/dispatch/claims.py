@@ -1,7 +1,6 @@
 """Choosing the tasks that a runner gets."""
 
 from contextlib import suppress
-from functools import partial
 
 from google.protobuf.message import DecodeError
 from sqlalchemy import func, select
@@ -10,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_server.store.db.statements import Lookup
 from noeta_server.store.db.tables import events, tasks
 from noeta_server.store.db.tables import inbox as items
-from noeta_server.store.dispatch import lanes, runners
+from noeta_server.store.dispatch import fairness, lanes, runners
 from noeta_server.store.tasks import inbox, lifecycle, suspects, versions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -67,15 +66,17 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
 
 
 def _choose(batch: Batch, namespace: str, request: pb.ClaimRequest, terms: lanes.Terms) -> list[TaskRow]:
-    oldest = partial(lanes.oldest, batch, terms)
+    def first(losses_under: int, count: int) -> list[TaskRow]:
+        return fairness.pick(lanes.due_tasks(batch, terms, losses_under, count), count)
+
     count, bound = min(request.max_tasks, _MOST_TASKS), terms.rationed_from
-    found = oldest(suspects.FATAL, count)
+    found = first(suspects.FATAL, count)
     suspect = next((task for task in found if suspects.losses(task) >= bound), None)
     if suspect is None:
         return found
     if any(task.takeovers >= bound for task in runners.held_tasks(batch, namespace, request.runner.id)):
-        return oldest(bound, count)
-    return [suspect, *oldest(bound, count - 1)]
+        return first(bound, count)
+    return [suspect, *first(bound, count - 1)]
 
 
 def _describe(batch: Batch, given: list[TaskRow]) -> pb.ClaimResponse:

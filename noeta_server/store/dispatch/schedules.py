@@ -102,6 +102,7 @@ def _create_task(batch: Batch, namespace: str, schedule: pb.Schedule) -> str:
         config=definition.config,
         queue=definition.queue,
         labels=definition.labels,
+        priority=definition.priority,
         dedupe_key=f"schedule:{definition.name}:{schedule.next_at:.0f}",
     )
     request.config.one_shot = True

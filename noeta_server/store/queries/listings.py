@@ -56,6 +56,7 @@ def _summary(task: TaskRow, next_id: str | None) -> pb.Task:
         version=task.agent_version or "",
         pinned=bool(task.pinned),
         labels=terms.labels_of(task),
+        priority=task.priority,
     )
 
 

@@ -12,7 +12,7 @@ from noeta_client.contract.tracing import checked_traceparent
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest, TaskLive, TooLarge
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
-from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle, unknowns, versions
+from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle, queueing, unknowns, versions
 from noeta_server.store.tasks.records import (
     blobs,
     forks,
@@ -70,7 +70,10 @@ def create(
     budgets.check_new(batch, namespace, created)
     _pin_history(batch, namespace, task_id, created)
     if created.history_from:
-        _inherit_labels(created, batch.tasks.get(namespace, created.history_from))
+        source = batch.tasks.get(namespace, created.history_from)
+        _inherit_labels(created, source)
+        if not request.HasField("priority"):
+            created.priority = source.priority
     blob_ids = blobs.named_in(batch, namespace, request.say)
     created.dedupe_key, created.traceparent = request.dedupe_key, traceparent
     task = _start(batch, namespace, task_id, created, say, caller.name)
@@ -108,6 +111,8 @@ def plan_children(
         created.parent_id, created.root_id = parent.id, parent.tree_id
         created.traceparent = checked_traceparent(child.traceparent) or first.traceparent
         _inherit_labels(created, parent)
+        if not child.HasField("priority"):
+            created.priority = parent.priority
         config = created.config
         config.one_shot = True
         if inherited.HasField("cwd") and not config.HasField("cwd"):
@@ -132,9 +137,10 @@ def create_children(batch: Batch, parent: TaskRow, planned: Sequence[PlannedChil
     for child, created in planned:
         say = child.say if child.HasField("say") else None
         task = _start(batch, parent.namespace, child.task_id, created, say, "")
-        task.parent_id, task.root_id, task.lineage = parent.id, parent.tree_id, parent.child_lineage
+        task.parent_id, task.lineage = parent.id, parent.child_lineage
         ledgers.start(task, created, parent.budgets)
         origins.record(batch, task, by_model=child.by_model)
+        queueing.lend_priority(batch, task, parent)
         parent.children += 1
         if child.retry:
             carry_over(batch, batch.tasks.get(parent.namespace, created.history_from), task)
@@ -221,6 +227,7 @@ def carry_over(batch: Batch, source: TaskRow, retry: TaskRow) -> None:
 def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: str) -> pb.TaskCreated:
     return pb.TaskCreated(
         agent=request.agent,
+        priority=request.priority,
         context_json=request.context_json,
         has_secrets=request.HasField("secrets_seq")
         if isinstance(request, pb.NewChild)
@@ -269,6 +276,7 @@ def _pin_history(
 def new_row(batch: Batch, key: int, namespace: str, task_id: str, created: pb.TaskCreated) -> TaskRow:
     queue, one_shot = created.queue or _DEFAULT, created.config.one_shot
     task = TaskRow(key, namespace, task_id, created.agent, queue, one_shot, batch.now)
+    task.priority, task.root_id = created.priority, created.root_id or None
     successors.place_in_line(task, created)
     task.title = created.title.encode() or None
     task.labels = terms.encode_labels(created.labels)

@@ -3,7 +3,7 @@
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clip
 from noeta_server.kernel.task.waits import budget_message
-from noeta_server.store.tasks import suspects
+from noeta_server.store.tasks import queueing, suspects
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.telemetry import metrics
@@ -16,7 +16,15 @@ def make_ready(batch: Batch, task: TaskRow) -> None:
     _stop_waiting(task, pb.TASK_STATUS_READY)
     _drop_claim(task)
     task.ready_at = batch.now
+    queueing.give_place(batch, task)
     batch.outbox.readied = True
+
+
+def join_queue(batch: Batch, task: TaskRow) -> None:
+    """Give a place to an unclaimed task that is due and has none, such as one whose timer has come."""
+    task.ready_at = task.claimable_at
+    _stop_waiting(task, pb.TASK_STATUS_READY)
+    queueing.give_place(batch, task)
 
 
 def resume(task: TaskRow) -> None:
@@ -26,6 +34,7 @@ def resume(task: TaskRow) -> None:
 
 def _stop_waiting(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
     task.status, task.waiting_on, task.wake_at = status, pb.WAIT_ON_UNSPECIFIED, None
+    task.place, task.passes = 0, None
     forget_why_waiting(task)
 
 
@@ -37,7 +46,8 @@ def block(batch: Batch, task: TaskRow, blocked: pb.Blocked) -> None:
     """Park a task with no claim and no timer. Its unread items stay unread until `unblock`."""
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, pb.WAIT_ON_EXTERNAL
     _drop_claim(task)
-    task.ready_at = task.wake_at = None
+    task.ready_at = task.wake_at = task.passes = None
+    task.place = 0
     task.block_cause, task.block_version = blocked.cause, clip(blocked.version, _KEPT_CHARS).encode()
     task.block_message = clip(blocked.message, _KEPT_CHARS).encode()
     task.blocked_by, task.lane = task.blocked_by or "", ""
@@ -60,6 +70,9 @@ def wake(batch: Batch, task: TaskRow) -> None:
         batch.outbox.posted[task.key] = task
     elif task.status == pb.TASK_STATUS_WAITING and not task.blocked:
         make_ready(batch, task)
+    elif task.place and task.cancel_seq == task.inbox_seq:
+        # A cancel must not wait for the turn that the task had.
+        queueing.move_up(batch, task)
 
 
 def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> None:
@@ -67,7 +80,7 @@ def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> 
         block(batch, task, waiting.blocked)
         return
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, waiting.on
-    task.ready_at = None
+    task.ready_at, task.place = None, 0
     task.wake_at = waiting.until if waiting.HasField("until") else None
     if task.budgets:
         task.stalled = budget_message(waiting).encode() or None

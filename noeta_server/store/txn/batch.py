@@ -56,12 +56,18 @@ class Batch:
         self.first_epochs: dict[str, int] = {}
         # Whether `broadcasts` has any row, once `unsent.any_kept` has looked.
         self.any_unsent: bool | None = None
-        # How many tasks requests for work have set aside for other versions.
+        # How many tasks requests for work have set aside for other versions, or moved into the queue.
         self.set_aside = 0
+        # The places that `queueing` has looked up or given out.
+        self.turns: dict[tuple[object, ...], int] = {}
+        # A scratch database has no queue, so its tasks get no places.
+        self.scratch = False
         # The Fleet of each namespace, once `eligibility.fleet_of` has read it.
         self.fleets: dict[str, Any] = {}
 
 
 def scratch_batch(connection: Connection) -> Batch:
     """A batch on a scratch database, where there are no leases and the caller sets `now` from each event."""
-    return Batch(connection, 0.0, Settings(lease_s=0.0), takeovers_paused=True)
+    batch = Batch(connection, 0.0, Settings(lease_s=0.0), takeovers_paused=True)
+    batch.scratch = True
+    return batch

@@ -48,6 +48,7 @@ class TaskRow(msgspec.Struct, gc=False):
     generation: int | None = None
     # Its labels as a JSON object with sorted keys, if it has any.
     labels: str | None = None
+    priority: int = 0
 
     # These fields change when the task is claimed, posted to or released.
     status: pb.TaskStatus.ValueType = pb.TASK_STATUS_WAITING
@@ -57,8 +58,15 @@ class TaskRow(msgspec.Struct, gc=False):
     error: bytes | None = None
     # The timer of a waiting task.
     wake_at: float | None = None
-    # The place of a ready task in its queue, which is the time when it became ready.
+    # When a ready task became ready.
     ready_at: float | None = None
+    # A ready task's place in the queue, which tasks/queueing.py explains. It is 0 for any other task, and for
+    # a ready one that was imported or repaired, until a claim meets it.
+    place: int = 0
+    # How many tasks have been served ahead of this one while it was first in its band and lane.
+    passes: int | None = None
+    # The highest priority that a descendant has had, if that is above the task's own.
+    lent_priority: int | None = None
     # When the lease of a claimed task runs out.
     lease_until: float | None = None
     # When the janitor should next check whether the store must end or block the task itself.

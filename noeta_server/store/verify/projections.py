@@ -29,7 +29,15 @@ _SHOWN_CHARS = 80
 _SHOWN_REQUESTS = 5
 # These fields cannot be derived from the log. If they are lost, the task goes on as after a crash of its
 # runner.
-_HISTORY_OF_CLAIMS = ("claim_number", "takeovers", "entry", "withheld", "refused_at", "review_at")
+_HISTORY_OF_CLAIMS = (
+    "claim_number",
+    "takeovers",
+    "entry",
+    "withheld",
+    "refused_at",
+    "review_at",
+    "lent_priority",
+)
 # Nor can these. A task that loses them may go to any version, unless its origin pins it.
 _VERSIONS = (
     "agent_version",
@@ -40,7 +48,7 @@ _VERSIONS = (
     "once_blocked_by",
     "lane",
 )
-_CLAIM = ("status", "waiting_on", "wake_at", "ready_at", "lease_until", "runner_id")
+_CLAIM = ("status", "waiting_on", "wake_at", "ready_at", "place", "passes", "lease_until", "runner_id")
 
 _REQUESTS = Lookup(
     lambda keys: (
@@ -198,6 +206,8 @@ def _claim_fits(stored: TaskRow, derived: TaskRow) -> bool:
     Claims leave no event, so a live task may be ready or running whatever its log ends with.
     """
     held, wait = stored.runner_id is not None, (stored.waiting_on, stored.wake_at)
+    if stored.place and stored.status != pb.TASK_STATUS_READY:
+        return False
     if derived.ended or held != (stored.lease_until is not None):
         return False
     if stored.status == pb.TASK_STATUS_WAITING:

@@ -140,7 +140,7 @@ class Replay:
     def _create(self, created: pb.TaskCreated) -> None:
         origin = self.origin
         task = self.task = creation.new_row(self.batch, origin.key, origin.namespace, origin.id, created)
-        task.parent_id, task.root_id = created.parent_id or None, created.root_id or None
+        task.parent_id = created.parent_id or None
         task.lineage, task.digest, task.last_seq = origin.lineage, origin.digest, 1
         ledgers.start(task, created)
         task.budgets = origin.budgets
