@@ -277,11 +277,14 @@ class ClaimedLog(Generic[_State]):
 
     async def wait_until(self, ready: Callable[[], object], timeout_s: float | None = None) -> None:
         """Wait until `ready()` or the timeout. `ready` is asked whenever `changed` is set."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s) if timeout_s is not None else contextlib.nullcontext():
-                while not ready():
-                    self.changed.clear()
-                    await self.changed.wait()
+        if timeout_s is None:
+            while not ready():
+                self.changed.clear()
+                await self.changed.wait()
+        else:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self.wait_until(ready)
 
     @property
     def has_input(self) -> bool:

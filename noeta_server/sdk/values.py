@@ -39,28 +39,30 @@ def as_text(value: object) -> str:
 
 def encode(value: object) -> str:
     """JSON for another program to read. Raises for a value with no JSON form."""
-    return checked_json(_write(to_exact_json, value, _Converter(or_text=False)))
+    return checked_json(_write(to_exact_json, value, or_text=False))
 
 
 def encode_result(value: object) -> str:
     """A step's result. Fields go by name, since a model's aliases for writing and reading may differ."""
-    return checked_json(_write(to_tagged_json, value, _Converter(by_alias=False)))
+    return checked_json(_write(to_tagged_json, value, by_alias=False))
 
 
 def decode_result(text: str, hint: Any) -> Any:
     """A step's result as its declared type, or as plain JSON if it has none or does not fit it."""
     tagged = FLOAT_TAG in text
     if hint is not Any:
-        # A wrong annotation must not cost the result of an effect that has happened.
-        with suppress(Exception):
+        try:
             reader = reader_of(hint)
             return reader.convert(from_tagged_json(text)) if tagged else reader.decode(text, by_name=True)
+        except Exception:
+            # A wrong annotation must not cost the result of an effect that has happened.
+            pass
     return from_tagged_json(text) if tagged else from_json(text)
 
 
 def shown_json(value: object) -> str:
     """JSON for display, in which a part that has no JSON form is given as text."""
-    return _write(to_json, value, _Converter(round_trip=False))
+    return _write(to_json, value, round_trip=False)
 
 
 def shown(value: object) -> str:
@@ -96,11 +98,12 @@ async def finished(result: Any) -> Any:
     return _items(items)
 
 
-def _write(write: Callable[[object], str], value: object, converter: "_Converter") -> str:
+def _write(write: Callable[[object], str], value: object, **options: bool) -> str:
+    """`options` are for the _Converter, which only a value that is not plain needs."""
     try:
         return write(value)
     except _UNWRITABLE:
-        return write(converter.convert(value))
+        return write(_Converter(**options).convert(value))
 
 
 def _items(source: Iterable[Any]) -> list[Any]:
@@ -126,7 +129,7 @@ class _Converter:
     by_alias: bool = True
     # Whether a pydantic model is written so that it can be read back, which leaves out computed fields.
     round_trip: bool = True
-    _inside: set[int] = dataclasses.field(default_factory=set)
+    _inside: set[int] = dataclasses.field(default_factory=set, init=False)
 
     def convert(self, value: Any) -> Any:
         if type(value) in _SCALARS:

@@ -85,10 +85,10 @@ def record(state: TaskState, recorded: pb.ExtensionRecorded) -> tuple[str, str, 
     owner = recorded.WhichOneof("record")
     if owner == "plugin":
         return owner, recorded.plugin.kind, recorded.plugin
-    kind = owner and getattr(recorded, owner).WhichOneof("kind")
+    kind = owner and (holder := getattr(recorded, owner)).WhichOneof("kind")
     if not (owner and kind):
         raise NewerLog(f"event {state.seq} is a record of an unknown kind")
-    message = getattr(getattr(recorded, owner), kind)
+    message = getattr(holder, kind)
     if owner == "core" and (handler := _CORE_HANDLERS.get(kind)):
         handler(state, message)
     return owner, kind, message

@@ -1,5 +1,6 @@
 """Driving a run: take the replay to the end of the log, do one thing that it waits for, and repeat."""
 
+import asyncio
 from collections import deque
 
 from noeta_client import v1 as pb
@@ -28,8 +29,10 @@ class Driver:
         log, running = self._log, self._steps.running
         try:
             while log.held and (running or not log.draining):
-                self._steps.stage_finished()
-                await log.catch_up()
+                if running.finished:
+                    self._steps.stage_finished()
+                if log.posts or log.has_input:
+                    await log.catch_up()
                 if (cancel := self._state.cancel) is not None and cancel.force:
                     await self._finish_steps()
                     await endings.end(log, "")
@@ -39,6 +42,9 @@ class Driver:
                     await self._wait()
                 elif len(log.staged) > _MAX_STAGED:
                     await log.commit()
+                elif log.staged:
+                    # A function whose calls all have their results at once must not starve other tasks.
+                    await asyncio.sleep(0)
         except (Blocked, NeedsOwnProcess):
             await self._finish_steps()
             raise
@@ -48,7 +54,7 @@ class Driver:
     async def _act(self) -> bool:
         """Do the next thing that can be done now. Return False if there is none."""
         run, replay = self._run, self._replay
-        if endings.is_failure(replay.outcome):
+        if replay.outcome is not None and endings.is_failure(replay.outcome):
             self._block_if_behind(replay.outcome)
         if replay.new and not self._log.draining and (new := self._unreconciled()):
             await self._reconcile(new)
@@ -61,7 +67,7 @@ class Driver:
             return True
         if self._log.draining:
             return False
-        if replay.finished and replay.outcome is not None:
+        if replay.outcome is not None and replay.finished:
             if self._steps.running:
                 return False
             self._log.before_ending()

@@ -41,13 +41,14 @@ class ErrorTrail:
         task.add_done_callback(lambda done: self.note(done._exception))
 
     def call_made(self, pending: PendingCall) -> None:
-        self.note(pending.handling)
+        if pending.handling is not None:
+            self.note(pending.handling)
         self._calls_made += 1
 
     def call_recorded(self, pending: PendingCall) -> None:
-        self._ordinals[pending.call.number] = pending.ordinal
+        self._ordinals[number := pending.call.number] = pending.ordinal
         if isinstance(pending.request, Step) and pending.request.policy.retry_safe:
-            self.retry_safe.add(pending.call.number)
+            self.retry_safe.add(number)
 
     def result_given(self, call: RecordedCall, result: object) -> None:
         if isinstance(result, Exception):

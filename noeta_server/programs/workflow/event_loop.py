@@ -94,8 +94,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self.tasks: dict[asyncio.Task[Any], None] = {}
 
     def run(self, work: Callable[[], None]) -> None:
-        """Call this from a plain callback of the real loop: asyncio lets only one task run at a time."""
-        outer = asyncio._get_running_loop()
+        """asyncio lets only one task run at a time, so the caller's task is set aside meanwhile."""
+        outer = asyncio.get_running_loop()
+        if caller := asyncio.current_task(outer):
+            asyncio._leave_task(outer, caller)
         asyncio._set_running_loop(self)
         self._running = True
         try:
@@ -103,6 +105,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         finally:
             self._running = False
             asyncio._set_running_loop(outer)
+            if caller:
+                asyncio._enter_task(outer, caller)
 
     def run_ready(self) -> None:
         """Run until every task is waiting."""

@@ -85,8 +85,10 @@ class Outstanding:
 
     def remove(self, call: RecordedCall) -> PendingCall | None:
         number = call.number
-        if call.kind != "signal":
-            for group in (self.idle_steps, self.waves_to_feed, self.waves, self.approvals):
+        if call.kind == "step":
+            self.idle_steps.pop(number, None)
+        elif call.kind != "signal":
+            for group in (self.waves_to_feed, self.waves, self.approvals):
                 group.pop(number, None)
         elif waiting := self.signals.get(call.key[1]):
             waiting.pop(number, None)

@@ -143,9 +143,11 @@ class Replay:
     async def advance(self, link: Link) -> None:
         """Take the function to the end of the timeline."""
         while self._main is None or self._passed or self.match_opened():
-            ran: asyncio.Future[None] = self._real_loop.create_future()
-            self._real_loop.call_soon(self._run_and_report, ran)
-            await ran
+            try:
+                self._loop.run(self._run)
+            except NotDurable as error:
+                self.outcome = error
+                self._loop.tasks.clear()
             if not self._blob_wanted:
                 return
             data = await link.get_blob(self._blob_wanted)
@@ -162,19 +164,6 @@ class Replay:
             self._cursor += 1
             self._match(self._state.call(number))
         return False
-
-    def _run_and_report(self, ran: "asyncio.Future[None]") -> None:
-        if ran.cancelled():
-            return
-        try:
-            self._loop.run(self._run)
-        except NotDurable as error:
-            self.outcome = error
-            self._loop.tasks.clear()
-        except Exception as error:
-            ran.set_exception(error)
-            return
-        ran.set_result(None)
 
     def _run(self) -> None:
         loop, self._blob_wanted = self._loop, ""

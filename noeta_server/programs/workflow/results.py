@@ -25,12 +25,9 @@ _QUOTED_CHARS = 1_000
 def result_of(state: RunState, call: RecordedCall, request: Request) -> Any:
     """Returns an exception for the call to raise. A step's result is its JSON text."""
     if (step := call.step) is not None:
-        name = request.opening.name
-        return (
-            StepFailed(f"step {name!r}: {step.error}", unknown=step.unknown)
-            if step.error
-            else step.result_json
-        )
+        if step.error:
+            return StepFailed(f"step {request.opening.name!r}: {step.error}", unknown=step.unknown)
+        return step.result_json
     if (approval := call.approval) is not None:
         if approval.item is None:
             return NeedsHuman(f"the run is unattended, and nobody can answer {approval.prompt!r}")

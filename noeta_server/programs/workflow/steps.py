@@ -46,7 +46,9 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
         return self.pending.call
 
     def intent(self) -> pb.Event:
-        return record(step_started=self._start)
+        event = pb.Event()
+        event.extension_recorded.workflow.step_started.CopyFrom(self._start)
+        return event
 
     async def work(self) -> pb.StepFinished | str:
         for variable, held in self._step.context.items():
@@ -76,7 +78,11 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
             return self._finish(value)
         value = self.log.scrubber.json(value)
         if len(value) <= _INLINE_CHARS:
-            return self._finish(pb.StepFinished(result_json=value))
+            # Filling the event in place saves copying the result.
+            event = pb.Event()
+            finished = event.extension_recorded.workflow.step_finished
+            finished.call, finished.result_json = self._start.call, value
+            return Results([event])
         blob_id, whole = await self.store(value)
         too_large = f"{RAN_BUT} its result is over {BLOB_BYTES // MIB} MiB"
         return self._finish(pb.StepFinished(blob_id=blob_id) if whole else _failure(too_large))
@@ -148,8 +154,11 @@ class Steps:
         staged, batch = len(run.log.staged), self._restarts(room) if run.outstanding.idle_steps else []
         # The results that were staged must reach the function before anything new starts.
         if not batch and len(run.log.staged) == staged:
-            new = (each for each in run.replay.new if isinstance(each.request, requests.Step))
-            batch = [self._first_start(each, place) for place, each in enumerate(islice(new, room))]
+            for pending in run.replay.new:
+                if len(batch) >= room:
+                    break
+                if isinstance(pending.request, requests.Step):
+                    batch.append(self._first_start(pending, len(batch)))
         if batch and not (await effects.start(run.log, batch)).withheld:
             run.replay.match_opened()
             for effect in batch:
@@ -161,8 +170,8 @@ class Steps:
     def _first_start(self, pending: PendingCall, place: int) -> StepRun:
         run, start = self._run, pending.request.opening
         start.call, start.attempt = run.next_number + place, 1
-        start.idempotency_key = derive(run.log.task_id, "step", str(run.state.seq + 1 + place))
-        return StepRun(run.log, pending, start, start.idempotency_key)
+        start.idempotency_key = key = derive(run.log.task_id, "step", str(run.state.seq + 1 + place))
+        return StepRun(run.log, pending, start, key)
 
     def _restarts(self, room: int) -> list[StepRun]:
         run, batch = self._run, []

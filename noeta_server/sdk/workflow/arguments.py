@@ -8,16 +8,19 @@ import os
 import typing
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import msgspec
 
+from noeta_client import v1 as pb
 from noeta_client.contract import non_finite
 from noeta_server.sdk.functions import resolve
 
 _SHORT_DIGITS = 8
 _DEEPEST = 20
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
 class FunctionInfo(NamedTuple):
@@ -34,9 +37,9 @@ _METHODS: WeakKeyDictionary[object, FunctionInfo] = WeakKeyDictionary()
 
 
 def info_of(function: Callable[..., Any]) -> FunctionInfo:
-    if not (inspect.isfunction(function) or inspect.ismethod(function)):
+    if not isinstance(function, (FunctionType, MethodType)):
         return _inspect(function)
-    known, key = (_METHODS, function.__func__) if inspect.ismethod(function) else (_FUNCTIONS, function)
+    known, key = (_METHODS, function.__func__) if isinstance(function, MethodType) else (_FUNCTIONS, function)
     if (info := known.get(key)) is None:
         info = known[key] = _inspect(function)
     return info
@@ -74,18 +77,20 @@ def bind(info: FunctionInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> d
     return {str(position): value for position, value in enumerate(args, 1)} | kwargs
 
 
-def digests(arguments: Mapping[str, Any]) -> tuple[str, dict[str, str]]:
-    """One digest of all the arguments and a short one of each."""
-    each = {name: hashlib.sha256(_canonical(arguments[name])).hexdigest() for name in sorted(arguments)}
-    whole = hashlib.sha256(repr(each).encode()).hexdigest()[:32]
-    return whole, {name: digest[:_SHORT_DIGITS] for name, digest in each.items()}
+def write_digests(start: pb.StepStarted, arguments: Mapping[str, Any]) -> None:
+    """Give the record one digest of all the arguments and a short one of each."""
+    each, short = {}, start.arguments
+    for name in sorted(arguments):
+        each[name] = digest = hashlib.sha256(_canonical(arguments[name])).hexdigest()
+        short[name] = digest[:_SHORT_DIGITS]
+    start.digest = hashlib.sha256(repr(each).encode()).hexdigest()[:32]
 
 
 def unbound_digest(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str | None:
     """The digest that steps with no call number were stored with. None if it could not have been made."""
     arguments = [args, kwargs]
     try:
-        text = msgspec.json.encode(arguments, order="deterministic")
+        text = _encode_sorted(arguments)
     except Exception:
         return None
     if b"null" in text and non_finite.may_hold(arguments):
@@ -115,11 +120,12 @@ def without_defaults(value: Any, depth: int = 0) -> Any:
 
 def _canonical(value: object) -> bytes:
     """Equal for equal values in any process, whatever the order of their dicts and sets."""
-    with suppress(Exception):
-        text = msgspec.json.encode(value, order="deterministic")
-        if b"null" not in text or not non_finite.may_hold(value):
-            return text
-    return _spelt_out(value, ()).encode(errors="surrogatepass")
+    try:
+        text = _encode_sorted(value)
+        is_exact = b"null" not in text or not non_finite.may_hold(value)
+    except Exception:
+        is_exact = False
+    return text if is_exact else _spelt_out(value, ()).encode(errors="surrogatepass")
 
 
 def _spelt_out(value: Any, inside: tuple[int, ...]) -> str:
@@ -153,7 +159,7 @@ def _spelt_out_object(value: Any, inside: tuple[int, ...]) -> str:
         ]
         return _spelt_out({name: getattr(value, name) for name in names}, inside)
     with suppress(TypeError):
-        return msgspec.json.encode(value, order="deterministic").decode()
+        return _encode_sorted(value).decode()
     if inspect.isroutine(value) or inspect.isclass(value):
         return f"<{value.__qualname__}>"
     # An object that is equal only to itself, such as a connection, is a new one on every replay.

@@ -31,6 +31,7 @@ Input = TypeVar("Input")
 
 _PROMPT_CHARS = 2_000
 _STEP_OPTIONS = ("read_only", "retry_safe", "retry", "step_key", "timeout")
+_NO_OPTIONS = Policy()
 
 
 class Task(Coroutine[Any, Any, TaskResult[Output]]):
@@ -159,14 +160,12 @@ class WorkflowContext:
             )
         inner, all_args, held = functions.unwrap(function, args, {})
         info = arguments.info_of(inner)
-        plain = {key: value for key, value in kwargs.items() if key not in _STEP_OPTIONS}
+        plain = {key: value for key, value in kwargs.items() if key not in _STEP_OPTIONS} if kwargs else {}
         options = _take_options(info, len(all_args), held, kwargs) if len(plain) < len(kwargs) else {}
-        bound = arguments.bind(info, all_args, held | kwargs)
-        digest, each = arguments.digests(bound)
-        start = pb.StepStarted(
-            name=name, digest=digest, arguments=each, function=clip(info.name, _PROMPT_CHARS)
-        )
-        policy = _policy(name, start, **options)
+        start = pb.StepStarted()
+        start.name, start.function = name, clip(info.name, _PROMPT_CHARS)
+        arguments.write_digests(start, arguments.bind(info, all_args, held | kwargs))
+        policy = _policy(name, start, **options) if options else _NO_OPTIONS
 
         def unbound_digests() -> list[str | None]:
             forms = [(args, plain), (args, kwargs), ((*args, *kwargs.values()), {})]

@@ -5,6 +5,7 @@ from uuid import UUID, uuid4
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
 
+from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json
 from noeta_server import Agent, ToolOutput, tool, workflow
 from noeta_server.models import ScriptedModel, call
@@ -86,6 +87,8 @@ async def test_an_answer_that_never_fits_fails_and_meta_is_kept(client, host):
 
 def test_reading_a_result_does_not_change_it_as_a_steps_argument():
     result = TaskResult("t", "done", "7")
-    before = arguments.digests({"result": result})
+    arguments.write_digests(before := pb.StepStarted(), {"result": result})
     result.read_with(int)
-    assert result.output == 7 and arguments.digests({"result": result}) == before
+    assert result.output == 7
+    arguments.write_digests(after := pb.StepStarted(), {"result": result})
+    assert after == before
