@@ -1,6 +1,7 @@
-"""A store on PostgreSQL starts from the row that it last wrote, which another store may have changed."""
+"""A store starts from the row that it last wrote, which may have been changed since."""
 
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 
 import pytest
 
@@ -8,12 +9,9 @@ from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_server.store import open_store
 from noeta_server.store.txn import remembered
-from tests.support.stores import CALLED, LEASE, User, Worker, replied
+from tests.support.stores import CALLED, LEASE, User, Worker, replied, say
 
-
-@pytest.fixture
-def db_url(postgres_url):
-    return postgres_url
+on_postgres = pytest.mark.parametrize("db_url", ["postgres"], indirect=True)
 
 
 @pytest.fixture
@@ -30,6 +28,7 @@ async def held(user, worker):
     return held
 
 
+@on_postgres
 async def test_steps_commit_in_one_statement_each(user, held, monkeypatch):
     commits, commit = [], remembered.commit
     monkeypatch.setattr(remembered, "commit", lambda *args: commits.append(commit(*args)))
@@ -42,6 +41,7 @@ async def test_steps_commit_in_one_statement_each(user, held, monkeypatch):
     assert await user.problems() == []
 
 
+@on_postgres
 async def test_a_cancel_through_another_store_withholds_the_next_intent(other, user, held):
     await User(other).post(held.id, cancel={})
 
@@ -49,6 +49,7 @@ async def test_a_cancel_through_another_store_withholds_the_next_intent(other, u
     assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied"]
 
 
+@on_postgres
 async def test_a_claim_that_was_ended_through_another_store_cannot_append(other, user, held):
     successor = Worker(other)
     successor.identity.incarnation = 1
@@ -60,6 +61,7 @@ async def test_a_claim_that_was_ended_through_another_store_cannot_append(other,
     assert (await user.kinds(held.id))[2:] == ["model_called"]
 
 
+@on_postgres
 async def test_an_append_may_follow_one_through_another_store(store, other, user, worker, held):
     worker.store = other
     await held.append(results=[replied()])
@@ -69,6 +71,7 @@ async def test_an_append_may_follow_one_through_another_store(store, other, user
     assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied", "model_called"]
 
 
+@on_postgres
 async def test_a_step_that_meets_a_lost_connection_is_written_once_when_resent(
     postgres, postgres_url, user, held
 ):
@@ -85,6 +88,7 @@ async def test_a_step_that_meets_a_lost_connection_is_written_once_when_resent(
     assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied", "model_called"]
 
 
+@on_postgres
 async def test_a_step_whose_events_cannot_be_inserted_leaves_the_row_alone(
     postgres, postgres_url, user, held
 ):
@@ -98,3 +102,24 @@ async def test_a_step_whose_events_cannot_be_inserted_leaves_the_row_alone(
     await held.send(entry)
     assert (await user.kinds(held.id))[2:] == ["model_called", "model_replied", "model_called"]
     assert await user.problems() == []
+
+
+@pytest.mark.parametrize("db_url", ["sqlite"], indirect=True)
+async def test_another_programs_write_to_the_file_is_seen(db_url, held):
+    with closing(sqlite3.connect(db_url.removeprefix("sqlite:///"))) as db, db:
+        db.execute("UPDATE tasks SET epoch = epoch + 1")
+
+    with pytest.raises(errors.ClaimLost):
+        await held.append(results=[replied()])
+
+
+@pytest.mark.parametrize("noticed_before", [True, False])
+async def test_a_post_keeps_a_lease_that_moved_back_with_the_clock(store, user, held, clock, noticed_before):
+    rival = await Worker(store, "r2").start()
+    clock.now -= 3600
+    if noticed_before:
+        assert await rival.claim() == []
+    await user.post(held.id, message=say("more"))
+
+    clock.now += 2 * LEASE
+    assert (await rival.one()).id == held.id

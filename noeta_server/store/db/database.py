@@ -23,6 +23,9 @@ class Database(Protocol):
     def autocommits(self) -> bool:
         """Whether a write may use `Statement.autocommit` to save round trips."""
 
+    def written_by_others(self, db: Connection) -> bool:
+        """Whether another connection may have committed since the last write that asked this."""
+
     def now(self) -> float:
         """Return the time on the clock that all of this database's stores share."""
 

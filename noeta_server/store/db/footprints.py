@@ -16,6 +16,8 @@ class Footprint(NamedTuple):
 
     tables: frozenset[str]
     columns: frozenset[str]
+    # The tables that it inserts into, updates or deletes from.
+    written: frozenset[str]
 
 
 def _columns_of(table: str) -> set[str]:
@@ -23,13 +25,15 @@ def _columns_of(table: str) -> set[str]:
     return set() if known is None else set(map(str, known.c))
 
 
-EVERYTHING = Footprint(frozenset(metadata.tables), frozenset().union(*map(_columns_of, metadata.tables)))
+_ALL_TABLES = frozenset(metadata.tables)
+EVERYTHING = Footprint(_ALL_TABLES, frozenset().union(*map(_columns_of, _ALL_TABLES)), _ALL_TABLES)
 
 
 def footprint_of(clause: ClauseElement, ignoring: Collection[Ignorable] = ()) -> Footprint:
     """Subqueries, joins and aliases count. SQL that is given as text is assumed to touch everything."""
     tables: set[str] = set()
     columns: set[str] = set()
+    written: set[str] = set()
     for element in iterate(clause):
         if isinstance(element, TextClause):
             return EVERYTHING
@@ -37,6 +41,7 @@ def footprint_of(clause: ClauseElement, ignoring: Collection[Ignorable] = ()) ->
             tables.add(element.name)
         elif isinstance(element, UpdateBase) and isinstance(element.table, TableClause):
             columns |= _columns_of(element.table.name)
+            written.add(element.table.name)
         # `select(table)` reads every column without naming any.
         for used in element.selected_columns if isinstance(element, Select) else [element]:
             for column in used.base_columns if isinstance(used, ColumnClause) else ():
@@ -48,4 +53,4 @@ def footprint_of(clause: ClauseElement, ignoring: Collection[Ignorable] = ()) ->
             tables.discard(ignored.name)
         else:
             columns.discard(str(ignored))
-    return Footprint(frozenset(tables), frozenset(columns))
+    return Footprint(frozenset(tables), frozenset(columns), frozenset(written))

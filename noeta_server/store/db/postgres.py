@@ -79,6 +79,9 @@ class Postgres:
         # confirmation is read from COMMIT.
         return not self.pooled and not self._primary.synchronous
 
+    def written_by_others(self, db: Connection) -> bool:
+        return True
+
     def now(self) -> float:
         """Return the database's time.
 

@@ -29,10 +29,11 @@ _READERS = 4
 _QUICK_COMMIT_S = 0.001
 _WRITER_PRAGMAS = ("synchronous=FULL", "fullfsync=ON", "cache_size=-32768", "journal_size_limit=67108864")
 
-# For each None or bytes that it binds, sqlite3 searches for an adapter, and a search that fails is slow: it
-# took a sixth of the time of an append. These adapters are built-in functions that return the value as it is.
+# For each None, bytes or bool that it binds, sqlite3 searches for an adapter, and a failed search is slow:
+# it took a sixth of the time of an append. These adapters are built-in functions that change nothing stored.
 sqlite3.register_adapter(type(None), {None: None}.get)
 sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(bool, int)
 
 
 @asynccontextmanager
@@ -116,6 +117,12 @@ class _Sqlite:
     def __init__(self, writer: Connection, committer: ThreadPoolExecutor, readers: AsyncEngine) -> None:
         self._writer, self._committer, self._readers = writer, committer, readers
         self._commit_s = 0.0
+        self._data_version: int | None = None
+
+    def written_by_others(self, db: Connection) -> bool:
+        # No second store can open the file, but another program can, such as the sqlite3 shell.
+        before, self._data_version = self._data_version, control(db, "PRAGMA data_version")[0][0]
+        return bool(self._data_version != before)
 
     def now(self) -> float:
         return time.time()
@@ -143,6 +150,7 @@ class _Sqlite:
         except Exception as error:
             # After a failed commit only a new connection is sure to be outside any transaction.
             db.invalidate()
+            self._data_version = None
             db.rollback()
             _raise_if_outage(error)
             raise

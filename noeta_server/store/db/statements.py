@@ -114,9 +114,9 @@ class Statement:
         return found
 
 
-def control(db: Connection, sql: str) -> None:
-    """Run a statement that has no arguments and no rows, such as BEGIN."""
-    _execute(db, sql, [()], fetch=False)
+def control(db: Connection, sql: str) -> Sequence[Any]:
+    """Run a statement that has no arguments and uses no table, such as BEGIN or a PRAGMA."""
+    return _execute(db, sql, [()], fetch=True)
 
 
 def _execute(db: Connection, sql: str, each: list[Args], *, fetch: bool) -> Sequence[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import CompoundSelect, delete, exists, null, select
 
-from noeta_server.store.db.statements import Args, Lookup, Statement, arg, unindexed
+from noeta_server.store.db.statements import Lookup, Statement, arg, unindexed
 from noeta_server.store.db.tables import origins, tasks
 from noeta_server.store.txn.rows import Lock, Name, TaskRow, no_such_task, select_tasks
 from noeta_server.store.txn.write_buffer import WriteBuffer
@@ -39,19 +39,16 @@ class IdentityMap:
         self._rows: dict[Name, TaskRow | None] = {}
         self._wanted: dict[str, set[str]] = {}
 
-    def lock(self, wanted: dict[str, set[str]], remembered: Args | None = None) -> None:
+    def lock(self, wanted: dict[str, set[str]]) -> None:
         """Lock and load the tasks that the transaction is known to need, given as ids by namespace.
 
-        Every store takes these locks in the same order, so it is safe to wait for them. `remembered` is the
-        row of the only wanted task, if the store remembers it.
+        Every store takes these locks in the same order, so it is safe to wait for them. Tasks that have
+        been adopted already are skipped.
         """
         self._wanted = wanted
-        if remembered is not None:
-            self._db.assume(remembered)
-            self.adopt([remembered])
-            return
         for namespace in sorted(wanted):
-            self._load(namespace, wanted[namespace], "wait")
+            if missing := self._missing(namespace, wanted[namespace]):
+                self._load(namespace, missing, "wait")
 
     def load(self, namespace: str, ids: Iterable[str]) -> None:
         """Lock and load more tasks.
@@ -59,9 +56,12 @@ class IdentityMap:
         Waiting for a lock out of order could deadlock with another store, so a row that is locked fails the
         transaction. The ids are added to what `lock` was given, so that the next try waits for them in order.
         """
-        if missing := {task_id for task_id in ids if (namespace, task_id) not in self._rows}:
+        if missing := self._missing(namespace, ids):
             self._wanted.setdefault(namespace, set()).update(missing)
             self._load(namespace, missing, "nowait")
+
+    def _missing(self, namespace: str, ids: Iterable[str]) -> set[str]:
+        return {task_id for task_id in ids if (namespace, task_id) not in self._rows}
 
     def _load(self, namespace: str, ids: set[str], lock: Lock) -> None:
         self.adopt(select_tasks(self._db, namespace, ids, lock=lock))

@@ -1,9 +1,10 @@
-"""Writing to a claimed task in one round trip to PostgreSQL, where a transaction takes five.
+"""The rows of claimed tasks as this store last committed them, so that a step need not load its row.
 
-A store remembers the rows of claimed tasks as it last committed them. A write to one such task starts from
-that row and not from a query. Nothing is written or answered unless the database still has exactly that row.
+On SQLite they are current until another connection commits. On PostgreSQL other stores write too, so one
+statement both checks the row and makes a lone step's writes, where a transaction takes five round trips.
 """
 
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -14,7 +15,7 @@ from noeta_server.store.db.statements import Args, Statement, arg
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.txn.rows import Name, TaskRow
 
-_MOST_ROWS = 1024
+_MOST_ROWS = 4096
 
 
 class StaleRow(Exception):
@@ -23,7 +24,10 @@ class StaleRow(Exception):
 
 class RememberedRows:
     def __init__(self) -> None:
-        self._rows: dict[Name, Args] = {}
+        self._rows: OrderedDict[Name, Args] = OrderedDict()
+
+    def clear(self) -> None:
+        self._rows.clear()
 
     def keep(self, committed: Iterable[tuple[TaskRow, Args]]) -> None:
         for task, values in committed:
@@ -33,14 +37,14 @@ class RememberedRows:
             if task.runner_id is not None:
                 self._rows[name] = values
         while len(self._rows) > _MOST_ROWS:
-            del self._rows[next(iter(self._rows))]
+            self._rows.popitem(last=False)
 
-    def take(self, wanted: dict[str, set[str]]) -> Args | None:
-        """Return the row if only one task is wanted. It is forgotten, so that a second try loads it."""
-        if sum(map(len, wanted.values())) != 1:
-            return None
-        [name] = [(namespace, task_id) for namespace, ids in wanted.items() for task_id in ids]
-        return self._rows.pop(name, None)
+    def take(self, wanted: dict[str, set[str]]) -> list[Args]:
+        """Return the rows that it has of these tasks. They are forgotten, so that a second try loads them."""
+        pop = self._rows.pop
+        return [
+            row for namespace, ids in wanted.items() for each in ids if (row := pop((namespace, each), None))
+        ]
 
 
 def _unchanged() -> ColumnElement[bool]:

@@ -1,6 +1,6 @@
 """The writes of one transaction, saved up so that many of them go to the database as one statement."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from msgspec.structs import astuple
 from sqlalchemy import Connection
@@ -32,11 +32,14 @@ class WriteBuffer(BufferedConnection):
         self.dialect = connection.dialect
         # The task rows that have been inserted or updated so far, by key.
         self.written: dict[int, TaskRow] = {}
+        # The tracked task rows, each with the values that are stored for it.
+        self.tracked: list[tuple[TaskRow, Args]] = []
+        # Whether `tasks` may have been changed in a way that `tracked` does not show.
+        self.lost_track = False
         self._unchecked = connection
         # A remembered task row that is in use, and has yet to be compared with the database's.
         self._assumed: Args | None = None
         self._deferred: dict[str, list[tuple[Statement, list[Args]]]] = {}
-        self._tracked: list[tuple[TaskRow, Args]] = []
         self._new: list[TaskRow] = []
 
     @property
@@ -73,13 +76,14 @@ class WriteBuffer(BufferedConnection):
 
     def track(self, task: TaskRow, stored: Args) -> None:
         """Update a task row later, if it no longer has these values."""
-        self._tracked.append((task, stored))
+        self.tracked.append((task, stored))
 
     def untrack(self, keys: Collection[int]) -> None:
         """Write these task rows as they are now, and ignore later changes to them."""
         self._update_tasks()
         self._insert_tasks()
-        self._tracked = [pair for pair in self._tracked if pair[0].key not in keys]
+        self.tracked = [pair for pair in self.tracked if pair[0].key not in keys]
+        self.lost_track = True
 
     def set_agent(self, task: TaskRow, agent: str) -> None:
         """A hand-off has a write of its own, so that other updates can leave this indexed column alone."""
@@ -89,6 +93,8 @@ class WriteBuffer(BufferedConnection):
         self.track(task, astuple(task))
 
     def flushed_for(self, footprint: Footprint) -> Connection:
+        if "tasks" in footprint.written:
+            self.lost_track = True
         for table in footprint.tables:
             if table in self._deferred:
                 self._run_deferred(table)
@@ -104,24 +110,23 @@ class WriteBuffer(BufferedConnection):
         for table in list(self._deferred):
             self._run_deferred(table)
 
-    def finish(self) -> Sequence[tuple[TaskRow, Args]]:
-        """Send the transaction's last writes. Returns each tracked task, with the values that are stored."""
+    def finish(self) -> None:
+        """Send the transaction's last writes."""
         if self._assumed is None or not self._commit_assumed(self._assumed):
             self._check_assumed()
             self.flush()
-        return self._tracked
 
     def _commit_assumed(self, before: Args) -> bool:
         """Commit in one statement, if the only writes are a change to the assumed row and a few inserts."""
         inserts = [(each, args) for runs in self._deferred.values() for each, rows in runs for args in rows]
-        if self._new or len(self._tracked) != 1 or len(inserts) > len(self._deferred):
+        if self._new or len(self.tracked) != 1 or len(inserts) > len(self._deferred):
             return False
-        task = self._tracked[0][0]
+        task = self.tracked[0][0]
         values = astuple(task)
         if values == before or not all(each.inserted for each, _ in inserts):
             return False
         remembered.commit(self._unchecked, before, values[_first_changed(before, values) :], inserts)
-        self._tracked, self.written[task.key] = [(task, values)], task
+        self.tracked, self.written[task.key] = [(task, values)], task
         return True
 
     def _run_deferred(self, table: str) -> None:
@@ -132,19 +137,19 @@ class WriteBuffer(BufferedConnection):
         if self._new:
             stored = [(task, astuple(task)) for task in self._new]
             _INSERT.run(self._connection, [values for _, values in stored])
-            self._tracked += stored
+            self.tracked += stored
             self.written.update((task.key, task) for task in self._new)
             self._new = []
 
     def _update_tasks(self) -> None:
         stepped: list[Args] = []
         moved: list[Args] = []
-        for at, (task, before) in enumerate(self._tracked):
+        for at, (task, before) in enumerate(self.tracked):
             values = astuple(task)
             if values != before:
                 start = _first_changed(before, values)
                 (stepped if start == _STEP else moved).append((*values[start:], task.key))
-                self._tracked[at] = task, values
+                self.tracked[at] = task, values
                 self.written[task.key] = task
         if stepped:
             _UPDATE_STEP.run(self._connection, stepped)

@@ -228,6 +228,10 @@ class Writer:
             replies = [(futures[0], Internal("The store failed to make this write; see its log"))]
         else:
             self._failing, self._committed_at = False, batch.now
+            if batch.db.lost_track:
+                self._remembered.clear()
+            else:
+                self._remembered.keep(batch.db.tracked)
             for claim in waiting:
                 claim.new = False
             try:
@@ -263,7 +267,8 @@ class Writer:
         batch = Batch(db, now, self.settings, now < self._takeovers_from, self.resumed_at)
         if now < self._committed_at - clock_steps.NOTICED_S:
             clock_steps.move_back(batch)
-        batch.tasks.lock(wanted, self._remembered.take(wanted) if self._database.autocommits else None)
+        self._recall(db, batch, wanted)
+        batch.tasks.lock(wanted)
         replies: list[_Reply] = []
         for operation in operations:
             if operation.future.cancelled():
@@ -277,11 +282,18 @@ class Writer:
                 replies += _serve(self._serve_claim, batch, claim)
         if batch.milestones and self.settings.on_milestones:
             self.settings.on_milestones(batch)
-        stored = batch.db.finish()
-        if self._database.autocommits:
-            # If the commit fails, these rows will be found to be stale.
-            self._remembered.keep(stored)
+        batch.db.finish()
         return batch, replies
+
+    def _recall(self, db: Connection, batch: Batch, wanted: dict[str, set[str]]) -> None:
+        """Give the batch the remembered rows if they are current, or else a lone one that it will check."""
+        if not self._database.written_by_others(db) and not batch.db.lost_track:
+            batch.tasks.adopt(self._remembered.take(wanted))
+        elif not self._database.autocommits:
+            self._remembered.clear()
+        elif sum(map(len, wanted.values())) == 1 and (rows := self._remembered.take(wanted)):
+            batch.db.assume(rows[0])
+            batch.tasks.adopt(rows)
 
 
 def _serve(serve_claim: ServeClaim, batch: Batch, claim: _WaitingClaim) -> list[_Reply]:
