@@ -1,7 +1,8 @@
 """Threads for blocking tool code.
 
 The standard executor has a fixed size and is joined at exit, so tools that hang would starve the others
-and keep the process alive. Here a job never waits for a thread, and threads are daemons.
+and keep the process alive. Here threads are daemons, and a job waits for one only while the system refuses
+to start another.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _IDLE_SECONDS = 60
+_REFUSED_WAIT_S = 0.1
 
 _jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 # Counts the waiting threads that no job has been promised to.
@@ -44,8 +46,12 @@ async def in_thread(function: Callable[[], T]) -> T:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(settle, value, error)
 
-    if not _idle.acquire(blocking=False):
-        threading.Thread(target=_work, name="noeta-tool", daemon=True).start()
+    while not _idle.acquire(blocking=False):
+        try:
+            threading.Thread(target=_work, name="noeta-tool", daemon=True).start()
+            break
+        except RuntimeError:
+            await asyncio.sleep(_REFUSED_WAIT_S)
     _jobs.put(job)
     value: T
     value, error = await outcome

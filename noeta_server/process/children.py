@@ -1,14 +1,14 @@
 """Servers as child processes.
 
-A child shares a socket with its parent, the lifeline. It reports its start there, and learns from
-the socket's closing that the parent has gone, even if the parent was killed.
+A child shares a socket with its parent, the lifeline. It reports its start there, is told there
+to stop, and learns from the socket's closing that the parent has gone, even if the parent was killed.
 """
 
 import os
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,9 @@ import msgspec
 # -P keeps a file in the working directory from shadowing a library.
 NOETA = (sys.executable, "-P", "-u", "-m", "noeta_server")
 _EXIT_WAIT_S = 2.0
+# A parent's orders. They are not signals because a service manager may signal the child too, and a second
+# signal would end its drain.
+DRAIN, ABORT = b"d", b"a"
 
 
 class Started(msgspec.Struct):
@@ -69,12 +72,24 @@ class Child:
         return self._read_report() or Started(error=f"the {self._name} {self.ending()}")
 
     def _read_report(self) -> Started | None:
-        with self._lifeline.makefile("rb") as reports:
+        line = b""
+        # A child that dies with an order unread resets the socket.
+        with self._lifeline.makefile("rb") as reports, suppress(ConnectionError):
             line = reports.readline()
         if not line:
             self.process.wait()
             return None
         return msgspec.json.decode(line, type=Started)
+
+    def drain(self) -> None:
+        self._order(DRAIN)
+
+    def abort(self) -> None:
+        self._order(ABORT)
+
+    def _order(self, order: bytes) -> None:
+        with suppress(OSError):  # The child has gone.
+            self._lifeline.sendall(order)
 
     def ending(self) -> str:
         code = self.process.returncode
@@ -113,7 +128,9 @@ class Lifeline:
     def report(self, started: Started) -> None:
         self._socket.sendall(msgspec.json.encode(started) + b"\n")
 
-    def wait_until_cut(self) -> None:
+    def orders(self) -> Iterator[bytes]:
+        """Yield the parent's orders until it has gone."""
         # A parent that dies with the report unread resets the socket.
         with suppress(ConnectionError):
-            self._socket.recv(1)
+            while order := self._socket.recv(1):
+                yield order

@@ -9,12 +9,13 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import uvloop
 
 from noeta_client.errors import NoetaError
-from noeta_server.process.children import Lifeline, Started
+from noeta_server.process.children import DRAIN, Lifeline, Started
 from noeta_server.process.signals import StopSignals
 from noeta_server.startup import StartupError
 from noeta_server.telemetry.logs import LogFormat, configure_logging, without_passwords
@@ -56,6 +57,9 @@ class Lifecycle:
         self._is_ready = False
         self._server: asyncio.Task[None] | None = None
         self._stop_due = threading.Event()
+        # Whether the stop under way began with a parent's order, and no signal has come since.
+        self._only_ordered = False
+        self._stop_lock = threading.Lock()
 
     def run(self, prepare: Callable[[], Coroutine[Any, Any, None]]) -> NoReturn:
         """Run the server that `prepare` makes, then exit.
@@ -112,7 +116,8 @@ class Lifecycle:
         self._loop.call_later(_COLLECT_S, self._collect)
         self._is_ready = True
         if self._lifeline:
-            self._lifeline.report(Started(address, list(agents), sources=self.sources))
+            with suppress(ConnectionError):  # The parent has gone, which is already stopping this server.
+                self._lifeline.report(Started(address, list(agents), sources=self.sources))
         elif line:
             self._output.write(line)
 
@@ -130,20 +135,32 @@ class Lifecycle:
 
     def stop_with_parent(self) -> None:
         if self._lifeline:
-            _in_thread(self._lifeline.wait_until_cut, self._on_orphaned)
+            _in_thread(partial(self._obey, self._lifeline))
 
     def stop_after(self, wait: Callable[[], object]) -> None:
         """Stop in good order once the blocking call returns."""
         _in_thread(wait, self._stop)
 
     def _on_signal(self) -> None:
-        if self._stop_due.is_set() or not self._is_ready:
-            self._abort()
-        else:
-            self._stop()
+        with self._stop_lock:
+            if (self._stop_due.is_set() and not self._only_ordered) or not self._is_ready:
+                self._abort()
+            else:
+                self._only_ordered = False
+                self._stop()
 
-    def _on_orphaned(self) -> None:
-        if not self._stop_due.is_set():
+    def _obey(self, lifeline: Lifeline) -> None:
+        ordered = False
+        for order in lifeline.orders():
+            ordered = True
+            with self._stop_lock:
+                if order != DRAIN or not self._is_ready:
+                    self._abort()
+                elif not self._stop_due.is_set():
+                    self._only_ordered = True
+                    self._stop()
+        # A parent that gave an order meant to wait, so it was killed. One that only signalled may just leave.
+        if ordered or not self._stop_due.is_set():
             self._stop()
             threading.Timer(_ORPHAN_GRACE_S, self._abort).start()
 

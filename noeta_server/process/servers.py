@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from noeta_client.connection import Target
-from noeta_server.process.capacity import make_room_for
 from noeta_server.process.children import Child, Started
 from noeta_server.process.console_links import console_address, console_link
 from noeta_server.process.lifecycle import Lifecycle, log
@@ -101,6 +100,7 @@ def prepare_suspects(life: Lifecycle, app: str) -> Coroutine[Any, Any, None]:
 async def _run_runner(
     life: Lifecycle, agents: Sequence["Agent | Workflow"], settings: "RunnerSettings"
 ) -> None:
+    from noeta_server.process.capacity import make_room_for
     from noeta_server.process.runner import Runner
 
     make_room_for(settings.concurrency)
@@ -154,12 +154,12 @@ async def run_store_and_runner(
             await announce(await asyncio.to_thread(runner.started))
             await _stop_after_runner(life, runner)
         finally:
-            runner.process.terminate()
+            runner.abort()
 
 
 async def _stop_after_runner(life: Lifecycle, runner: Child) -> None:
     life.stop_after(runner.process.wait)
     await life.stopping.wait()
-    runner.process.terminate()
+    runner.drain()
     if await asyncio.to_thread(runner.process.wait):
         raise runner.death()

@@ -15,6 +15,7 @@ from noeta_client.connection.home import home as default_home
 from noeta_client.errors import ClaimLost, Internal, NoetaError, SeqConflict, TaskNotFound, UnreadableLog
 from noeta_client.transport.failures import backoff
 from noeta_server.background import cancel_and_wait
+from noeta_server.defaults import ACTIVE_TASKS
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.errors import describe
 from noeta_server.kernel.task.state import DamagedLog, NewerLog
@@ -44,7 +45,7 @@ async def open_claims(
     link = Link(target)
     stack.push_async_callback(link.channel.close)
     home = (settings.home or default_home()).resolve()
-    retry_holds = asyncio.Semaphore(settings.concurrency // 8 + 1)
+    retry_holds = asyncio.Semaphore((settings.concurrency or ACTIVE_TASKS) // 8 + 1)
     environment = Environment(settings, home, settings.workspace.resolve(), Publisher(link), retry_holds)
     programs = await load(stack)
     name_versions(programs, settings.build, settings.reload_id)

@@ -48,6 +48,8 @@ class ClaimedLog(Generic[_State]):
         self.held = True
         self.draining = False
         self.committing = False
+        # How many calls to a model the task has in flight.
+        self.model_calls = 0
         self.staged: list[bytes] = []
         self.posts: list[pb.NewPost] = []
         self.unread: list[pb.InboxItem] = claimed.unread.items[:]

@@ -13,6 +13,7 @@ from noeta_client.errors import Internal, Unavailable
 from noeta_client.transport.failures import backoff
 from noeta_server.runner.claims import open_claims
 from noeta_server.runner.exchange import Exchange
+from noeta_server.runner.intake import Intake
 from noeta_server.runner.leases import renewing
 from noeta_server.runner.leases.identity import new_identity, take_slot
 from noeta_server.runner.log import ClaimedLog
@@ -79,6 +80,7 @@ class ProgramRunner:
             stack, self._load, settings, target, identity, self._log_type
         )
         self._link = link = claims.link
+        self._intake = Intake(claims, settings.concurrency)
         self._suspects = Suspects(claims, lambda tasks: Job(target, identity, settings, tasks, link.now()))
         slot = stack.enter_context(take_slot(claims.environment.home))
         self._registration = pb.RegisterRequest(
@@ -86,7 +88,7 @@ class ProgramRunner:
             agents=[program.info for program in claims.programs.values()],
             queues=settings.queues,
             version=version("noeta-grpc"),
-            concurrency=settings.concurrency,
+            concurrency=self._intake.concurrency,
             replaces=slot.dead_runner(),
             isolates_suspects=bool(settings.suspects_command),
         )
@@ -135,9 +137,10 @@ class ProgramRunner:
         with contextlib.closing(Exchange(link, link.claims.ClaimStream)) as exchange:
             while True:
                 self._claim_number = claims.started_through + 1
-                room = await claims.wait_for_room(self._settings.concurrency)
+                demand = await self._intake.next_demand()
+                request = self._claim_request(demand.tasks, _POLL_S if demand.may_wait else 0)
                 try:
-                    response = await exchange.claim(self._claim_request(room, _POLL_S))
+                    response = await exchange.claim(request)
                 except Internal as fault:
                     # Stopping would cost the tasks in hand their results.
                     _log.error("a request for tasks failed, and will be sent again: %s", fault)
@@ -145,6 +148,7 @@ class ProgramRunner:
                     continue
                 link.set_clock(response.now)
                 self._start_tasks(response.tasks)
+                self._intake.note_claim(demand, response.tasks)
                 claims.started_through = self._claim_number
                 # Their first appends go ahead of the next claim: a turn for them, and one for the appender.
                 await asyncio.sleep(0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from noeta_client.connection.tls import Tls
-from noeta_server.defaults import CONCURRENCY, FREE_PORT
+from noeta_server.defaults import FREE_PORT
 from noeta_server.transport.listening import ServerTls
 
 
@@ -27,7 +27,8 @@ class RunnerSettings:
     listen: str = FREE_PORT
     mesh: bool = False
     tls: ServerTls | None = None
-    concurrency: int = CONCURRENCY
+    # The most tasks held at once. With None, that depends on what they are doing; see intake.py.
+    concurrency: int | None = None
     # The command of a process that loads the same agents and runs a SuspectProcess. Without one, suspect
     # tasks run in the runner's own process, one at a time.
     suspects_command: Sequence[str] = ()

@@ -20,7 +20,7 @@ from noeta_server.runner.settings import RunnerSettings
 from noeta_server.threads import in_thread
 
 _log = logging.getLogger(__name__)
-# Each child loads the whole app, so there are few of them. Together they hold a default runner's tasks.
+# Each child loads the whole app, so there are few of them.
 _CHILDREN = 4
 _GROUP_TASKS = 64
 # The variable that gives a child the descriptor of its pipe.

@@ -64,6 +64,7 @@ noeta serve app.py --retain 30d
 noeta store --listen 127.0.0.1:7470
 noeta store --db postgresql://localhost/noeta
 noeta runner app.py
+noeta runner app.py --processes 4
 noeta runner app.py --queue reports --concurrency 8
 noeta runners
 noeta runners --all --json

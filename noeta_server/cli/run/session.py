@@ -28,9 +28,10 @@ class Session:
         home = default_home()
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         flags = [f"--queue={workspace_queue(app)}", f"--workspace={Path.cwd()}", f"--listen={FREE_PORT}"]
+        arguments = ["runner", *flags, "--processes=1", "--", app]
         # The runner counts as a user of the store, since it may go on after this command to finish another's
         # step.
-        runner = Child(["runner", *flags, "--", app], self._env, home / "runner.log", self._store_use)
+        runner = Child(arguments, self._env, home / "runner.log", self._store_use)
         self._stack.enter_context(runner)
         if app == ASSISTANT_APP:
             from noeta_server.process.assistant_shell import why_no_shell

@@ -50,5 +50,11 @@ def runner_tls_flags(tls: ServerTls | None) -> list[str]:
         raise CommandError(
             "the runner needs a certificate; set NOETA_TLS_CLIENT_CERT and NOETA_TLS_CLIENT_KEY"
         )
+    return tls_flags(tls)
+
+
+def tls_flags(tls: ServerTls | None) -> list[str]:
+    if tls is None:
+        return []
     files = {"cert": tls.cert, "key": tls.key, "client-ca": tls.client_ca}
     return [f"--tls-{name}={path}" for name, path in files.items() if path]

@@ -15,8 +15,16 @@ from noeta_server.cli.common.options import App, Build, Home, Store, Token, peri
 from noeta_server.cli.output.terminal import report_error, write
 from noeta_server.cli.serve import mesh_options as net
 from noeta_server.cli.serve.http_options import Http, http_address
+from noeta_server.cli.serve.runner_options import (
+    Concurrency,
+    Processes,
+    Queues,
+    RunnerListen,
+    Workspace,
+    work_flags,
+)
 from noeta_server.cli.serve.telemetry_options import LogForm, RunnerMetrics, StoreMetrics
-from noeta_server.defaults import ASSISTANT_APP, CONCURRENCY, FREE_PORT, LEASE_S
+from noeta_server.defaults import ASSISTANT_APP, FREE_PORT, LEASE_S
 from noeta_server.transport.admission import Limits
 
 if TYPE_CHECKING:
@@ -29,9 +37,6 @@ Database = Annotated[
 ]
 StoreListen = Annotated[
     str, Option(metavar="HOST:PORT", envvar="NOETA_LISTEN", help="The store's address; port 0 picks one.")
-]
-RunnerListen = Annotated[
-    str, Option(metavar="HOST:PORT", envvar="NOETA_RUNNER_LISTEN", help="The runner's own address.")
 ]
 Lease = Annotated[
     float,
@@ -51,23 +56,6 @@ Retain = Annotated[
         parser=period,
         help="Delete trees this long after they end, such as 30d or 12h. Off by default.",
     ),
-]
-Concurrency = Annotated[
-    int, Option(metavar="N", envvar="NOETA_CONCURRENCY", min=1, help="Tasks that the runner holds at once.")
-]
-Workspace = Annotated[
-    Path,
-    Option(
-        envvar="NOETA_WORKSPACE",
-        exists=True,
-        file_okay=False,
-        resolve_path=True,
-        help="The folder that file tools stay inside.",
-    ),
-]
-Queues = Annotated[
-    list[str] | None,
-    Option(metavar="NAME", envvar="NOETA_QUEUE", help="A queue to serve in place of `default`. Repeatable."),
 ]
 Reload = Annotated[
     bool, Option("--reload", help="For development: restart the runner when the app's files change.")
@@ -126,7 +114,8 @@ def serve(
     options: StoreOptions,
     app: App = ASSISTANT_APP,
     runner_listen: RunnerListen = FREE_PORT,
-    concurrency: Concurrency = CONCURRENCY,
+    processes: Processes = 1,
+    concurrency: Concurrency = None,
     workspace: Workspace = Path(),
     queue: Queues = None,
     build: Build = None,
@@ -140,9 +129,8 @@ def serve(
     if options.db and options.db.startswith("sqlite"):
         # The runner inherits this, and keeps its tools away from the file.
         os.environ["NOETA_DB"] = options.db
-    flags = [f"--home={settings.home}", f"--listen={runner_listen}", f"--concurrency={concurrency}"]
-    flags += [f"--workspace={workspace}", *(f"--queue={name}" for name in queue or ())]
-    flags += [f"--build={build}"] if build else []
+    flags = [f"--home={settings.home}", f"--listen={runner_listen}", f"--processes={processes}"]
+    flags += work_flags(concurrency, workspace, queue, build)
     flags += ["--mesh"] if options.mesh else []
     flags += net.runner_tls_flags(settings.tls)
     flags += [f"--log-format={options.log_format}", f"--metrics={runner_metrics or ''}"]
@@ -182,7 +170,8 @@ def runner(
     tls_cert: net.TlsCert = None,
     tls_key: net.TlsKey = None,
     tls_client_ca: net.TlsClientCa = None,
-    concurrency: Concurrency = CONCURRENCY,
+    processes: Processes = 1,
+    concurrency: Concurrency = None,
     workspace: Workspace = Path(),
     queue: Queues = None,
     build: Build = None,
@@ -195,6 +184,7 @@ def runner(
     """Run the agents of APP. SIGTERM drains the runner; a second signal stops it at once."""
     from noeta_server.process.children import NOETA
     from noeta_server.process.servers import prepare_runner, prepare_suspects
+    from noeta_server.process.supervisor import SupervisorSettings, supervise
     from noeta_server.runner.settings import RunnerSettings
 
     if tls_key:
@@ -203,6 +193,23 @@ def runner(
     if suspects:
         child = _lifecycle(None, None, log_format)
         child.run(lambda: prepare_suspects(child, app))
+    tls = net.server_tls(tls_cert, tls_key, tls_client_ca)
+    if processes > 1:
+        flags = [*work_flags(concurrency, workspace, queue, build), *net.tls_flags(tls)]
+        flags += [f"--log-format={log_format}", f"--reload-id={reload_id}", *(["--mesh"] if mesh else [])]
+        # As variables, so that `ps` never shows the token.
+        given = {"NOETA_STORE": store, "NOETA_TOKEN": token, "NOETA_HOME": home}
+        fleet = SupervisorSettings(
+            processes=processes,
+            arguments=[*flags, "--", app],
+            env=os.environ | {name: str(value) for name, value in given.items() if value},
+            listen=listen,
+            mesh=mesh,
+            tls=tls,
+            metrics=metrics,
+        )
+        parent = _lifecycle(lifeline, None, log_format)
+        parent.run(lambda: supervise(parent, fleet))
     # The app may change the working directory as it loads.
     source = str(Path(app).resolve()) if Path(app).is_file() else app
     settings = RunnerSettings(
@@ -217,7 +224,7 @@ def runner(
         listen=listen,
         concurrency=concurrency,
         mesh=mesh,
-        tls=net.server_tls(tls_cert, tls_key, tls_client_ca),
+        tls=tls,
     )
     life = _lifecycle(lifeline, metrics, log_format)
     life.run(lambda: prepare_runner(life, app, settings))

@@ -73,7 +73,11 @@ class ModelCall(Effect[pb.ModelResponse]):
         return event
 
     async def work(self) -> pb.ModelResponse:
-        response: object = await self.model.complete(self.request, self._stream)
+        self.log.model_calls += 1
+        try:
+            response: object = await self.model.complete(self.request, self._stream)
+        finally:
+            self.log.model_calls -= 1
         if not isinstance(response, pb.ModelResponse):
             raise TypeError(f"a model must return a ModelResponse, not {type(response).__name__}")
         usage = response.usage
