@@ -1,6 +1,7 @@
 """The hot queries read only the rows that they need."""
 
 import asyncio
+import itertools
 import re
 from functools import partial
 
@@ -15,7 +16,7 @@ from noeta_server.store import open_store
 from noeta_server.store.db.opening import open_database
 from noeta_server.store.dispatch import lanes
 from noeta_server.store.queries import listings
-from tests.support.stores import CALLED, User, Worker, turn_over
+from tests.support.stores import CALLED, User, Worker, asking, finished, say, turn_over
 
 WAVES, TASKS = 12, 100
 # The queue of words to index is left out, since it is polled and so is read more on a slower machine.
@@ -50,6 +51,34 @@ async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres):
 
     # About 32 are needed. Scanning the namespace for each batch reads twice that, and more with each wave.
     assert TASKS * WAVES < rows_read(postgres, name) < 48 * TASKS * WAVES
+
+
+@pytest.mark.long
+async def test_a_turn_reads_no_more_late_in_a_conversation(postgres):
+    async def rows_for(earlier, turns):
+        name = postgres.new_database()
+        async with open_store(postgres.url(name)) as store:
+            worker, user = await Worker(store).start(), User(store)
+            task_id, ids = await user.create(""), map("call_{}".format, itertools.count())
+            # The first turns fix the plans while the tables are small, and the next leaves many rows behind.
+            for size in [1] * 8 + [earlier] + [1] * turns:
+                calls = list(itertools.islice(ids, size))
+                await asyncio.gather(*(user.post(task_id, id, message=say("Hi")) for id in calls))
+                await (await worker.one()).append(asking(*calls))
+                assert len((await user.outcome(task_id)).pending) == size
+                await asyncio.gather(*(user.answer(task_id, id) for id in calls[1:]))
+                # The first call's request is closed by its result, with no answer.
+                await user.post(task_id, cancel={"turn_only": True})
+                held = await worker.one()
+                await held.append(turn_over(), results=[finished(calls[0])])
+                assert not (await user.outcome(task_id)).pending
+        return rows_read(postgres, name)
+
+    async def rows_a_turn(earlier):
+        return (await rows_for(earlier, 20) - await rows_for(earlier, 0)) / 20
+
+    # A row that has been replaced may be read once more, by the first query that finds it dead.
+    assert await rows_a_turn(200) < 1.5 * await rows_a_turn(1)
 
 
 async def test_a_claim_reads_ranges_of_an_index_and_sorts_nothing(store, db_url):

@@ -25,13 +25,14 @@ _FIRST_EVENTS = Lookup(
         events.c.task_key.in_(keys), events.c.last_seq == 1, func.length(events.c.payload) < _SMALL_BYTES
     )
 )
+# This is a subquery, since PostgreSQL may plan a join so that it reads every item that a task has ever had.
+_NEXT_ITEM = select(items.c.payload).where(
+    items.c.task_key == tasks.c.key,
+    items.c.seq == tasks.c.inbox_taken + 1,
+    func.length(items.c.payload) < _SMALL_BYTES,
+)
 _NEXT_ITEMS = Lookup(
-    lambda keys: select(tasks.c.key, items.c.payload).where(
-        tasks.c.key.in_(keys),
-        items.c.task_key == tasks.c.key,
-        items.c.seq == tasks.c.inbox_taken + 1,
-        func.length(items.c.payload) < _SMALL_BYTES,
-    ),
+    lambda keys: select(tasks.c.key, _NEXT_ITEM.scalar_subquery()).where(tasks.c.key.in_(keys)),
     # The query that chose these tasks has just written their rows, and a grant does not change this column.
     ignoring=[tasks.c.inbox_taken],
 )

@@ -23,9 +23,13 @@ from noeta_server.store.txn.parts import PART_TASKS, Parts, Room
 
 _QUEUE = index_queue.c
 _LAST = Statement(select(func.max(_QUEUE.task_key)))
+# These are subqueries, since PostgreSQL may plan a join so that it reads every older task too.
+_OF_TASK = [
+    select(column).where(tasks.c.key == _QUEUE.task_key).scalar_subquery()
+    for column in (tasks.c.namespace, tasks.c.created_at)
+]
 _NEXT = Statement(
-    select(index_queue, tasks.c.namespace, tasks.c.created_at)
-    .outerjoin(tasks, tasks.c.key == _QUEUE.task_key)
+    select(index_queue, *_OF_TASK)
     .where(_QUEUE.task_key <= arg(0))
     .order_by(_QUEUE.task_key, _QUEUE.for_message)
     .limit(PART_TASKS)

@@ -39,7 +39,7 @@ _BY_KEY_IN_LINE = Statement(
 _RANGE = (inbox.c.task_key == arg(0), inbox.c.seq > arg(1), inbox.c.seq <= arg(2))
 _SIZES = Statement(select(func.length(inbox.c.payload)).where(*_RANGE).order_by(inbox.c.seq))
 _PAYLOADS = Statement(select(inbox.c.payload).where(*_RANGE).order_by(inbox.c.seq))
-_KEYS = Statement(select(inbox.c.dedupe_key).where(*_RANGE, inbox.c.dedupe_key.is_not(None)))
+_KEYS = Statement(select(inbox.c.dedupe_key).where(*_RANGE))
 _DROP = Statement(update(inbox).values(payload=null()).where(*_RANGE))
 
 
@@ -134,7 +134,9 @@ def read_unread(db: AnyConnection, task: TaskRow) -> Iterator[pb.InboxItem]:
 
 
 def calls_with_unread_answers(batch: Batch, task: TaskRow) -> set[str]:
-    keys = (row[0].decode() for row in _KEYS.rows(batch.db, task.key, task.inbox_taken, task.inbox_seq))
+    keys = (
+        key.decode() for (key,) in _KEYS.rows(batch.db, task.key, task.inbox_taken, task.inbox_seq) if key
+    )
     return {call_id_of(key.removeprefix("answer:")) for key in keys if key.startswith("answer:")}
 
 

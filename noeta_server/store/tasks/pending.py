@@ -4,9 +4,9 @@ A closed request keeps its row, so that a late answer can be told from an answer
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, func, null, or_, select, update
+from sqlalchemy import ColumnElement, Select, and_, func, null, or_, select, update
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES
@@ -25,8 +25,23 @@ _IS_OPEN = requests.c.payload.is_not(None)
 _NAMED = (requests.c.task_key == arg(0), requests.c.request_id == arg(1))
 _INSERT = insert_into(requests, skip=1)
 _FIND = Statement(select(requests.c.answered, requests.c.payload).where(*_NAMED))
-_OPEN_IDS = Statement(select(requests.c.request_id).where(requests.c.task_key == arg(0), _IS_OPEN))
 _CLOSE = Statement(update(requests).values(answered=arg(2), payload=null()).where(*_NAMED))
+
+
+def _of_root(key: Any, tree_id: Any, namespace: Any) -> ColumnElement[bool]:
+    """Pick a root's own requests by its tree's index, which leaves out a conversation's many closed ones.
+
+    Adding 0 keeps the planner from the task's own index. A child does use that one, since it may have
+    thousands of siblings with open requests.
+    """
+    return and_(
+        requests.c.root_id == tree_id, requests.c.namespace == namespace, requests.c.task_key + 0 == key
+    )
+
+
+_OPEN_IDS = select(requests.c.request_id).where(_IS_OPEN)
+_OPEN_IDS_OF_ROOT = Statement(_OPEN_IDS.where(_of_root(arg(0), arg(1), arg(2))))
+_OPEN_IDS_OF_CHILD = Statement(_OPEN_IDS.where(requests.c.task_key == arg(0)))
 
 
 class Asked(NamedTuple):
@@ -66,7 +81,11 @@ def close_unlisted(batch: Batch, task: TaskRow, listed: Iterable[str]) -> None:
 
 
 def _open_ids(batch: Batch, task: TaskRow) -> list[str]:
-    return [row[0].decode() for row in _OPEN_IDS.rows(batch.db, task.key)]
+    if task.parent_id is None:
+        rows = _OPEN_IDS_OF_ROOT.rows(batch.db, task.key, task.tree_id, task.namespace)
+    else:
+        rows = _OPEN_IDS_OF_CHILD.rows(batch.db, task.key)
+    return [row[0].decode() for row in rows]
 
 
 def close_call(batch: Batch, task: TaskRow, call_id: str | None) -> None:
@@ -82,7 +101,7 @@ def open_in(namespace: str, task: TaskRow | None, *, own_only: bool = False) -> 
         return query.where(requests.c.namespace == namespace, VISIBLE)
     within: ColumnElement[bool] = requests.c.task_key == task.key
     if own_only or not task.children:
-        return query.where(within)
+        return query.where(within if task.parent_id else _of_root(task.key, task.tree_id, namespace))
     within = or_(within, descends_from(task))
     return query.where(requests.c.root_id == task.tree_id, requests.c.namespace == namespace, within)
 
