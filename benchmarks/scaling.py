@@ -74,6 +74,36 @@ async def cold_pickup(client: Client, events: int) -> float:
     return median(times)
 
 
+async def late_turn(client: Client, early: int, late: int) -> tuple[float, float]:
+    """Turns of one tool call in two conversations, from those numbers on.
+
+    Summaries keep their contexts the same. They alternate, so that a busy machine slows both alike.
+    """
+
+    def reply(request: ModelRequest) -> object:
+        is_asked = request.purpose == "turn" and request.messages[-1].origin == pb.ORIGIN_HUMAN
+        return call("work") if is_asked else noise(200)
+
+    async def turn(task_id: str, text: str) -> float:
+        started = time.perf_counter()
+        if (outcome := await client.ask(task_id, text)).error:
+            raise RuntimeError(f"a turn gave {outcome}")
+        return time.perf_counter() - started
+
+    async with Runner([Agent("chat", ScriptedModel(reply, context_window=8_000), tools=[work])]):
+        times: dict[str, list[float]] = {}
+        for number in early, late:
+            times[task_id := await client.create("chat")] = []
+            for _ in range(1, number):
+                await turn(task_id, noise(200))
+        for _ in range(51):
+            for task_id, each in times.items():
+                each.append(await turn(task_id, noise(200)))
+                await turn(task_id, "/compact")
+    low, high = map(median, times.values())
+    return low, high
+
+
 async def _timed_run(client: Client, flow: Workflow, size: int) -> float:
     async with Runner([flow, Agent("quick", ScriptedModel(["Done."]))]):
         started = time.perf_counter()
@@ -275,6 +305,8 @@ CASES: dict[str, tuple[Case, int, int, float]] = {
     "gathered_tasks": (lambda client, size: _timed_run(client, gathered_tasks, size), 100, 1_000, 15),
     "replay": (replay, 1_000, 10_000, 15),
 }
+# These time both sizes together, since their limits are too tight for one run after the other.
+_PAIRS = {"late_turn": (late_turn, 1, 2_000, 1.3)}
 # The most seconds that the smaller size of a case may take.
 _DEADLINES = {"concurrent_steps": 2.0}
 
@@ -285,8 +317,12 @@ async def measure(name: str, database: str) -> bool:
         async with Client() as client:
             if name in live_calls.CASES:
                 return await live_calls.measure(name, client, database)
-            case, small, large, limit = CASES[name]
-            low, high = await case(client, small), await case(client, large)
+            if name in _PAIRS:
+                pair, small, large, limit = _PAIRS[name]
+                low, high = await pair(client, small, large)
+            else:
+                case, small, large, limit = CASES[name]
+                low, high = await case(client, small), await case(client, large)
     print(f"{name}: {small:,} in {low * 1000:,.1f} ms, {large:,} in {high * 1000:,.1f} ms:", end=" ")
     print(f"{high / low:.1f} times, against a limit of {limit:g}", flush=True)
     if late := low > _DEADLINES.get(name, low):
@@ -297,7 +333,7 @@ async def measure(name: str, database: str) -> bool:
 async def main(arguments: list[str]) -> bool:
     names = [each for each in arguments if each != "--postgres"]
     database = "postgres" if "--postgres" in arguments else "sqlite"
-    return all([await measure(name, database) for name in names or [*CASES, *live_calls.CASES]])
+    return all([await measure(name, database) for name in names or [*CASES, *_PAIRS, *live_calls.CASES]])
 
 
 if __name__ == "__main__":
