@@ -1,6 +1,7 @@
 """Gathering a streamed reply into a message."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 from noeta_client import v1 as pb
@@ -32,6 +33,12 @@ class Pieces:
         return bool(self._pieces or self._half)
 
     def add(self, piece: str | None) -> None:
+        if type(piece) is str and piece and piece.isascii() and not self._half:
+            # Most pieces need none of the care below.
+            self._pieces.append(piece)
+            if self._stream is not None:
+                self._stream.write(piece, thinking=self._thinking)
+            return
         text, self._half = self._half + (piece or ""), ""
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._half = text[:-1], text[-1]
@@ -58,12 +65,15 @@ class Decoder(ABC):
         self.response.message.role = pb.ROLE_ASSISTANT
         self._request, self._tools = request, request.tools
 
-    def take(self, event: Any) -> bool:
-        """Return whether the event brought some of the reply, which a keep-alive does not."""
-        try:
-            return self.read(event)
-        except _WRONG_SHAPE as error:
-            raise _malformed(error) from None
+    def take(self, events: Iterable[Any]) -> bool:
+        """Return whether the events brought some of the reply, which a keep-alive does not."""
+        brought, read = False, self.read
+        for event in events:
+            try:
+                brought |= read(event)
+            except _WRONG_SHAPE as error:
+                raise _malformed(error) from None
+        return brought
 
     def reply(self) -> pb.ModelResponse:
         """Some of what the events held is first looked at here."""

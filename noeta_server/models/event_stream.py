@@ -5,6 +5,7 @@ This runs for every piece of every reply, so it works on bytes and makes no obje
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ from noeta_server.sdk.model import Fault, ModelError
 # The last event of the Responses API repeats the whole reply, so one event can be large.
 _MAX_EVENT_MIB = 64
 _QUOTED_BYTES = 4096
+_USUAL_EVENT = re.compile(rb"(?:event: (?!error|ping)[\w.]+\n)?data: (\{.*)\n\n").match
 _decode = msgspec.json.Decoder().decode
 
 
@@ -74,6 +76,16 @@ class ServerSentEvents:
         self._size += len(chunk)
         if self._size > _MAX_EVENT_MIB << 20:
             raise ModelError(f"the stream held an event of over {_MAX_EVENT_MIB} MiB")
+        if self._between_events and chunk.endswith(b"\n\n") and b"\r" not in chunk:
+            # Most chunks are whole events of one line of JSON each, which need no reading line by line.
+            start = 0
+            while usual := _USUAL_EVENT(chunk, start):
+                start = usual.end()
+                yield event_value(usual[1])
+            if start == len(chunk):
+                self._size = 0
+                return
+            chunk = chunk[start:]
         for line in self._lines(chunk):
             if line:
                 field, _, value = line.partition(b":")
@@ -92,6 +104,12 @@ class ServerSentEvents:
                 self._opening = None
                 if name != b"ping":
                     yield event_value(data, is_error=name == b"error", may_be_cut=self._closed)
+
+    @property
+    def _between_events(self) -> bool:
+        return self._opening is None and not (
+            self._unfinished_line or self._data or self._name or self._after_cr or self._closed
+        )
 
     def close(self) -> Iterator[Any]:
         """The body has ended. Some servers leave out the blank line after their last event."""

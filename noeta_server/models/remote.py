@@ -15,6 +15,7 @@ from noeta_server.models.decoding import Decoder
 from noeta_server.models.encoding import Json
 from noeta_server.models.faults import for_the_log
 from noeta_server.models.listings import Listing, find_listing, load_listings
+from noeta_server.models.pacing import body_chunks
 from noeta_server.models.routes import Sdk, choose_route
 from noeta_server.models.routes.credentials import KeyFunction
 from noeta_server.models.schemas.arguments import restore_keys, with_wire_keys
@@ -149,20 +150,21 @@ class RemoteModel(Model):
             async with (
                 asyncio.timeout(limit + slack) as deadline,
                 self.route.send(call) as response,
-                aclosing(response.aiter_bytes()) as chunks,
+                aclosing(
+                    body_chunks(response, may_be_rewritten=self.route.users_client is not None)
+                ) as chunks,
             ):
                 events = self.route.events(response.headers.get("content-type", ""))
                 async for chunk in chunks:
-                    for event in events.feed(chunk):
-                        if decoder.take(event) and loop.time() > moved_at + slack and not deadline.expired():
-                            moved_at = loop.time()
-                            deadline.reschedule(moved_at + limit + slack)
+                    brought = decoder.take(events.feed(chunk))
+                    if brought and loop.time() > moved_at + slack and not deadline.expired():
+                        moved_at = loop.time()
+                        deadline.reschedule(moved_at + limit + slack)
                     if events.done:
                         await _drain(chunks)
                         break
                 else:
-                    for event in events.close():
-                        decoder.take(event)
+                    decoder.take(events.close())
         except TimeoutError:
             raise ModelError(f"the stream sent no content for {limit:g} s", "transient") from None
         if events.done:

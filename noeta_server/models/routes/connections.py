@@ -5,6 +5,7 @@ import urllib.request
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
+from noeta_server.models.pacing import allow_pacing
 from noeta_server.threads import in_thread
 
 T = TypeVar("T")
@@ -70,4 +71,5 @@ def _new_client(sdk: Any) -> Any:
     if any(url.lower().startswith("socks") for url in urllib.request.getproxies().values()):
         return sdk.DefaultAsyncHttpxClient(limits=httpx2.Limits(max_connections=None))
     # aiohttp takes 0 as no limit, and None as its default of 100.
-    return sdk.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
+    limits = httpx2.Limits(max_connections=0)
+    return sdk.DefaultAioHttpClient(limits=limits, event_hooks={"response": [allow_pacing]})
