@@ -48,16 +48,9 @@ def ask_stream(
     )
     request.follow, request.live_text = pb.FOLLOW_REPLY, True
     yield from upload_all(session, blobs)
-    cursor = Cursor(session, session.store.Post, request)
-    # How much of each try has been yielded. A stream that is reopened starts the turn's text again.
-    yielded: dict[tuple[int, bool], int] = {}
+    cursor, seen = Cursor(session, session.store.Post, request), reads.SeenText()
     while not (response := (yield from cursor.read())).HasField("outcome"):
-        piece = response.live_text
-        key = piece.seq, piece.thinking
-        repeated = max(yielded.get(key, 0) - piece.offset, 0)
-        if len(piece.text) > repeated:
-            piece.text, piece.offset = piece.text[repeated:], piece.offset + repeated
-            yielded[key] = piece.offset + len(piece.text)
-            yield Emit(piece)
+        if seen.trim(response.live_text):
+            yield Emit(response.live_text)
     yield FINISH
     yield Emit(Outcome.from_message(response.outcome))

@@ -28,9 +28,9 @@ def watch(
     session: Session, task_id: str, after: int = 0, *, live_text: bool = False
 ) -> Stream[pb.Recorded | pb.LiveText]:
     """Each event after the seq `after` until the task ends; with `live_text`, replies as they are written."""
-    cursor = _watching(session, task_id, after, live_text, None)
+    cursor, seen = _watching(session, task_id, after, live_text, None), SeenText()
     while (response := (yield from cursor.read(may_end=True))) is not None:
-        yield from _updates(response, cursor.request)
+        yield from _updates(response, cursor.request, seen)
 
 
 def follow(
@@ -41,9 +41,9 @@ def follow(
     If the run goes on in a successor, so does this, from that task's first event.
     """
     while True:
-        cursor = _watching(session, task_id, after, live_text, "events")
+        cursor, seen = _watching(session, task_id, after, live_text, "events"), SeenText()
         while not (response := (yield from cursor.read())).HasField("outcome"):
-            yield from _updates(response, cursor.request)
+            yield from _updates(response, cursor.request, seen)
         yield FINISH
         task_id, after = response.outcome.continued_as, 0
         if not task_id:
@@ -56,11 +56,36 @@ def _watching(session: Session, task_id: str, after: int, live_text: bool, follo
     return Cursor(session, session.store.Watch, from_builtins(fields, pb.WatchRequest))
 
 
-def _updates(response: pb.WatchResponse, request: pb.WatchRequest) -> Stream[pb.Recorded | pb.LiveText]:
-    if response.HasField("live_text"):
+class SeenText:
+    """How much of each try has been yielded. A stream that is reopened starts its text again."""
+
+    def __init__(self) -> None:
+        self._ends: dict[tuple[str, int, bool], int] = {}
+
+    def trim(self, piece: pb.LiveText) -> bool:
+        """Cut from the piece what has been yielded before, and return whether any is left."""
+        if not piece.text:
+            return False
+        key = piece.task_id, piece.seq, piece.thinking
+        if (repeated := self._ends.get(key, 0) - piece.offset) > 0:
+            piece.text, piece.offset = piece.text[repeated:], piece.offset + repeated
+        if piece.text:
+            self._ends[key] = piece.offset + len(piece.text)
+        return bool(piece.text)
+
+    def forget(self) -> None:
+        self._ends.clear()
+
+
+def _updates(
+    response: pb.WatchResponse, request: pb.WatchRequest, seen: SeenText
+) -> Stream[pb.Recorded | pb.LiveText]:
+    if seen.trim(response.live_text):
         yield Emit(response.live_text)
     for recorded in response.page.events:
         request.after_seq = recorded.seq
+        if recorded.event.HasField("model_replied"):
+            seen.forget()
         yield Emit(recorded)
 
 

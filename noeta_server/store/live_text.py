@@ -2,10 +2,12 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Collection, Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Self
 
+import msgspec
 from sqlalchemy import (
     BigInteger,
     Column,
@@ -31,8 +33,11 @@ if TYPE_CHECKING:
 
 _POLL_S = 0.05
 _KEPT_S = 2.0
+# A row with no task id lists tasks that its sender watches. All are listed again before such a row expires.
+_LIST_AGAIN_S = 1.0
 
 _Piece = tuple[int, datetime]
+_Watches = list[tuple[Name, int]]
 
 # Only PostgreSQL has this table, so it is not declared with the others.
 _pieces = Table(
@@ -48,12 +53,12 @@ _pieces = Table(
 
 
 class SharedText:
-    """`watched` names the tasks that have live watchers here, and `deliver` takes other stores' text."""
+    """`watched` gives the audience of each task that is watched here. `deliver` takes other stores' text."""
 
     def __init__(
         self,
         database: "Postgres",
-        watched: Callable[[], Collection[Name]],
+        watched: Callable[[], Mapping[Name, int]],
         deliver: Callable[[str, pb.LiveText], None],
     ) -> None:
         self._database, self._watched, self._deliver = database, watched, deliver
@@ -61,9 +66,14 @@ class SharedText:
         # The pieces that have been delivered and are still in the table. A failover or a crash empties the
         # table and starts its ids again, so a piece is known by its id and its time together.
         self._seen: set[_Piece] = set()
+        self._listed: dict[Name, int] = {}
+        self._listed_all_at = self._read_lists_at = 0.0
+        # Other stores' lists that are still in the table, with their senders, and what they add up to.
+        self._lists: dict[_Piece, tuple[str, _Watches]] = {}
+        self._elsewhere: dict[Name, int] = {}
 
     async def __aenter__(self) -> Self:
-        self._jobs = [asyncio.create_task(forever(job)) for job in (self._fetch, self._expire)]
+        self._jobs = [asyncio.create_task(forever(job)) for job in (self._list, self._fetch, self._expire)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -78,10 +88,53 @@ class SharedText:
                 "payload": text.SerializeToString(),
             }
             for text in texts
-            if "\0" not in text.task_id
+            if text.task_id and "\0" not in text.task_id
         ]
         if rows:
             await self._database.write_aside(lambda db: db.execute(insert(_pieces), rows))
+
+    async def watched_elsewhere(self) -> Mapping[Name, int]:
+        """The audience of each task that has watchers on other stores."""
+        if time.monotonic() > self._read_lists_at + _POLL_S:
+            self._read_lists_at = time.monotonic()
+            lists = await self._database.read(self._read_lists, self._lists)
+            if lists.keys() != self._lists.keys():
+                newest = {(sender, name): n for sender, watches in lists.values() for name, n in watches}
+                self._lists, self._elsewhere = lists, {}
+                for (_, name), audience in newest.items():
+                    self._elsewhere[name] = self._elsewhere.get(name, 0) + audience
+        return self._elsewhere
+
+    def _read_lists(
+        self, db: Connection, known: dict[_Piece, tuple[str, _Watches]]
+    ) -> dict[_Piece, tuple[str, _Watches]]:
+        """Return the other stores' lists, oldest first."""
+        others = select(_pieces.c.id, _pieces.c.at).where(
+            _pieces.c.task_id == "", _pieces.c.sender != self._id
+        )
+        rows = [(id, at) for id, at in db.execute(others.order_by(_pieces.c.id))]
+        lists = dict(known)
+        if ids := [id for id, at in rows if (id, at) not in known]:
+            new = others.add_columns(_pieces.c.sender, _pieces.c.payload).where(_pieces.c.id.in_(ids))
+            for id, at, sender, payload in db.execute(new):
+                lists[id, at] = sender, msgspec.msgpack.decode(payload, type=_Watches)
+        return {row: lists[row] for row in rows if row in lists}
+
+    async def _list(self) -> None:
+        """Tell the other stores which tasks are watched here."""
+        await asyncio.sleep(_POLL_S)
+        if time.monotonic() > self._listed_all_at + _LIST_AGAIN_S:
+            self._listed_all_at, self._listed = time.monotonic(), {}
+        watched = dict(self._watched())
+        if watched != self._listed and (news := list(watched.items() - self._listed.items())):
+            row = {
+                "sender": self._id,
+                "namespace": "",
+                "task_id": "",
+                "payload": msgspec.msgpack.encode(news),
+            }
+            await self._database.write_aside(lambda db: db.execute(insert(_pieces), row))
+        self._listed = watched
 
     async def _fetch(self) -> None:
         await asyncio.sleep(_POLL_S)

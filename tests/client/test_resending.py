@@ -136,6 +136,14 @@ def test_follow_gives_events_live_text_and_last_the_outcome(store):
     assert following.result() == expected
 
 
+def test_a_reopened_watch_yields_no_live_text_twice(store):
+    following = store.start(lambda: list(store.client.follow("t", live_text=True)))
+    store.stream("Watch", page(1), {"live_text": {"seq": 1, "text": "Hel"}}, code=StatusCode.UNAVAILABLE)
+    again = [{"live_text": {"seq": 1, "offset": at, "text": text}} for at, text in ((0, "He"), (2, "llo"))]
+    store.stream("Watch", *again, DONE)
+    assert [(piece.offset, piece.text) for piece in following.result()[1:-1]] == [(0, "Hel"), (3, "lo")]
+
+
 def test_a_download_resumes_at_its_offset(store):
     getting = store.start(store.client.get_blob, "b", offset=1, length=5)
     store.stream("GetBlob", {"chunk": b"ab"}, code=StatusCode.UNAVAILABLE)

@@ -8,6 +8,7 @@ import pytest
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MIB
 from noeta_server.rpc.streaming import streams
+from noeta_server.store import Store
 from tests.support.logs import names
 from tests.support.servers.wire import RUNNER, Wire, collect, notice, taken
 
@@ -94,6 +95,26 @@ async def test_live_text_reaches_only_watchers_that_ask_for_it(wire):
     assert (await live.read()).live_text == pb.LiveText(task_id=task.task_id, seq=1, text="Hel")
     await wire.finish(task, "Hello")
     assert kinds(await rest(plain)) == ["page"]
+
+
+async def test_live_text_has_no_repeat_and_no_gap(wire):
+    task = await wire.claim_new(text="hi")
+    live = wire.store.Watch(pb.WatchRequest(task_id=task.task_id, live_text=True))
+    await live.read()
+    for offset, text in ((2, "ll"), (0, "He"), (4, "o"), (0, "H"), (1, "ello")):
+        await publish(wire, task, offset, text)
+    await wire.finish(task, "Hello")
+    assert "".join(response.live_text.text for response in await rest(live)) == "Hello"
+
+
+async def test_a_follower_that_keeps_up_costs_no_read_of_its_events(wire, monkeypatch):
+    monkeypatch.delattr(Store, "read_page")
+    stream = wire.store.Create(pb.CreateRequest(agent="desk", text="hi", follow=pb.FOLLOW_EVENTS))
+    await wire.append(task := await wire.claim(), notice("a"), notice("b"))
+    await wire.finish(task, "42")
+    followed = events_in(await collect(stream))
+    monkeypatch.undo()
+    assert followed == events_in(await collect(wire.store.Watch(pb.WatchRequest(task_id=task.task_id))))
 
 
 async def test_a_stalled_watcher_holds_up_nobody_loses_only_live_text_and_resumes_with_no_gap(server, wire):

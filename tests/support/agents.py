@@ -45,6 +45,36 @@ class Stalling(Model):
             self.interrupted.set()
 
 
+class Dictating(Model):
+    """Streams what `say` is given, and never ends its reply."""
+
+    name = "dictating"
+
+    def __init__(self):
+        self._pieces = asyncio.Queue()
+
+    async def say(self, text):
+        self._pieces.put_nowait(text)
+        await self._pieces.join()
+
+    async def complete(self, request, stream):
+        while True:
+            stream.write(await self._pieces.get())
+            self._pieces.task_done()
+
+
+def live_text_of(client, task_id):
+    return aclosing(client.watch(task_id, live_text=True))
+
+
+async def read_text(updates, expected):
+    """Read a watch until it has brought this much live text, which must be `expected`."""
+    text = ""
+    while len(text) < len(expected):
+        text += getattr(await anext(updates), "text", "")
+    assert text == expected
+
+
 class Gate:
     """`gate.tool` reports that it has started, then waits until `gate.open()`."""
 

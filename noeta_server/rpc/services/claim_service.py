@@ -81,11 +81,7 @@ class ClaimService:
                 yield pb.WatchInboxesResponse(words=notices.take())
 
     async def Publish(self, request: pb.PublishRequest, caller: Caller) -> pb.PublishResponse:
-        for piece in request.texts:
-            self._live.publish(caller.namespace, piece)
-        if self._live.shared is not None:
-            await self._live.shared.share(caller.namespace, request.texts)
-        return pb.PublishResponse()
+        return pb.PublishResponse(audiences=await self._live.pass_on(caller.namespace, request))
 
     async def PutSnapshot(
         self, requests: AsyncIterator[pb.PutSnapshotRequest], caller: Caller

@@ -1,4 +1,4 @@
-"""The cursor behind Create, Post and Watch. It holds one page at most; commits only wake it."""
+"""The cursor behind Create, Post and Watch. It holds one page at most, and commits wake it."""
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -122,6 +122,8 @@ class _Cursor:
             return
         self._version_read = follower.version
         outcome = None
+        # This store's commits hand over their events. News from anywhere else comes as a need to read.
+        handed_all = not follower.needs_read or (self._to_outcome and follower.outcome is not None)
         if self._to_outcome:
             outcome = await self._store.outcome(self._caller, self._task_id, follower)
         else:
@@ -129,7 +131,7 @@ class _Cursor:
         # A deleted task that has a successor has an outcome, but no events.
         more = follower.events and (outcome is None or outcome.last_seq > 0)
         while more:
-            parts, more = await self._next_page(outcome)
+            parts, more = await self._next_page(outcome, handed_all)
             for part in parts:
                 yield {"page" if isinstance(part, pb.EventPage) else "live_text": part}
         if outcome is not None:
@@ -139,17 +141,26 @@ class _Cursor:
             for text in self._live_text():
                 yield text
 
-    async def _next_page(self, outcome: pb.Outcome | None) -> tuple[list[pb.EventPage | pb.LiveText], bool]:
+    async def _next_page(
+        self, outcome: pb.Outcome | None, handed_all: bool
+    ) -> tuple[list[pb.EventPage | pb.LiveText], bool]:
         """Return the next page, with any live text that belongs inside it, and whether more pages follow."""
         through = None if outcome is None else outcome.last_seq
-        task, page, _ = await self._store.read_page(
-            self._caller, self._task_id, self._after, through, size=_PAGE_BYTES
-        )
+        page = self._follower.take_events(self._after)
+        if page is not None and handed_all:
+            log_end, ended = self._after + len(page.events), False
+            if through is not None:
+                del page.events[max(through - self._after, 0) :]
+        else:
+            task, page, _ = await self._store.read_page(
+                self._caller, self._task_id, self._after, through, size=_PAGE_BYTES
+            )
+            log_end, ended = task.last_seq, task.ended
         self._after += len(page.events)
-        more = self._after < (through or task.last_seq)
-        self.finished = task.ended and not more and not self._to_outcome
+        more = self._after < (through or log_end)
+        self.finished = ended and not more and not self._to_outcome
         if self.feed is not None:
-            return list(self.feed.around(page, task.last_seq)), more
+            return list(self.feed.around(page, log_end)), more
         return [page] if page.events else [], more
 
     def _live_text(self) -> list[_Update]:

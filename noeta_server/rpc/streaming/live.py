@@ -1,7 +1,8 @@
 """Live text on its way from runners to watchers. It is never stored."""
 
+import random
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from noeta_client import v1 as pb
@@ -21,8 +22,23 @@ class Backlog:
         self._wake = wake
         self._pieces: deque[tuple[pb.LiveText, int]] = deque()
         self._bytes = 0
+        # For the text and for the thinking: the seq of the newest try, and how much of it has been added.
+        self._ends = [(0, 0), (0, 0)]
 
     def add(self, piece: pb.LiveText, size: int) -> None:
+        """A runner sends a reply again from its start whenever a watcher joins, so repeats are left out.
+
+        So is a piece that would leave a gap: the runner's next sending, or the reply's event, has it too.
+        """
+        seq, end = self._ends[piece.thinking]
+        if piece.seq > seq:
+            end = 0
+        if piece.seq < seq or not piece.offset <= end < piece.offset + len(piece.text):
+            return
+        if piece.offset < end:
+            piece = _copy(piece, piece.text[end - piece.offset :])
+            piece.offset, size = end, piece.ByteSize()
+        self._ends[piece.thinking] = piece.seq, piece.offset + len(piece.text)
         self._pieces.append((piece, size))
         self._bytes += size
         while self._bytes > _BACKLOG_BYTES:
@@ -39,7 +55,7 @@ class Backlog:
                 runs[-1].append(piece)
             else:
                 runs.append([piece])
-        return [_copy(run[0], "".join([piece.text for piece in run])) for run in runs]
+        return [_copy(run[0], "".join([each.text for each in run])) if run[1:] else run[0] for run in runs]
 
 
 class LiveFeed:
@@ -101,11 +117,26 @@ class LiveFeed:
 class LiveHub:
     def __init__(self) -> None:
         self._watchers: dict[tuple[str, str], set[Backlog]] = {}
+        # For each watched task, a number that is drawn anew whenever a watcher joins.
+        self._audiences: dict[tuple[str, str], int] = {}
         # This is set when watchers may be connected to other stores.
         self.shared: SharedText | None = None
 
-    def watched(self) -> Collection[tuple[str, str]]:
-        return self._watchers.keys()
+    def watched(self) -> Mapping[tuple[str, str], int]:
+        return self._audiences
+
+    async def pass_on(self, namespace: str, request: pb.PublishRequest) -> list[int]:
+        """Send a runner's text to its watchers on every store, and return the audiences it asks about."""
+        here, elsewhere = self._audiences, await self.shared.watched_elsewhere() if self.shared else {}
+        # Nothing is awaited between reading the audiences and delivering here, so no watcher joins unseen.
+        names = [(namespace, task_id) for task_id in request.writing]
+        audiences = [here.get(name, 0) + elsewhere.get(name, 0) for name in names]
+        for piece in request.texts:
+            self.publish(namespace, piece)
+        if self.shared and elsewhere:
+            wanted = [piece for piece in request.texts if (namespace, piece.task_id) in elsewhere]
+            await self.shared.share(namespace, wanted)
+        return audiences
 
     def publish(self, namespace: str, piece: pb.LiveText) -> None:
         if backlogs := self._watchers.get((namespace, piece.task_id)):
@@ -121,12 +152,13 @@ class LiveHub:
         key = namespace, task_id
         backlogs = self._watchers.setdefault(key, set())
         backlogs.add(backlog)
+        self._audiences[key] = random.getrandbits(48) + 1
         try:
             yield
         finally:
             backlogs.remove(backlog)
             if not backlogs:
-                del self._watchers[key]
+                del self._watchers[key], self._audiences[key]
 
 
 def _continues(before: pb.LiveText, piece: pb.LiveText) -> bool:

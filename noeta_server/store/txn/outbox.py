@@ -2,7 +2,7 @@
 
 from noeta_client import v1 as pb
 from noeta_server.store.txn.rows import TaskRow
-from noeta_server.store.txn.wakeups import Follower, Wakeups
+from noeta_server.store.txn.wakeups import Appended, Follower, Wakeups
 from noeta_server.telemetry import metrics
 from noeta_server.telemetry.readings import Grant
 
@@ -17,6 +17,7 @@ class Outbox:
         self.readied = False
         # Followers that start to follow a task with this commit.
         self.followers: list[tuple[Follower, TaskRow]] = []
+        self.appended: dict[int, list[Appended]] = {}
         # The outcome of each task whose log now ends with Waiting or TaskEnded.
         self.closings: dict[int, pb.Outcome] = {}
         # Claimed tasks that have new inbox items, which their runners must hear of.
@@ -40,4 +41,5 @@ class Outbox:
             wakeups.tell_holder(task)
         if wakeups.followers:
             for key, task in self._changed.items():
-                wakeups.tell_followers(task, self.closings.get(key), key in self.took_input)
+                appended = self.appended.get(key, ())
+                wakeups.tell_followers(task, appended, self.closings.get(key), key in self.took_input)

@@ -1,7 +1,7 @@
 """Telling this process's waiters of commits: followers of a task, and runners that watch their inboxes."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -11,6 +11,10 @@ from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.rows import Name, TaskRow
 
 _Listener = TypeVar("_Listener")
+# The seq that some new events come after, and those events as the bytes of an EventPage.
+Appended = tuple[int, bytes]
+# A follower that falls further behind than this reads the database.
+_HANDED_BYTES = 64 * 1024
 
 
 @dataclass(eq=False)
@@ -33,6 +37,24 @@ class Follower:
     version: int = 0
     # Whether it stops at the task's outcome. A plain watch goes on until the task ends.
     to_outcome: bool = False
+    # Where the log ended at this store's last commit to the task, and the events handed over on the way.
+    log_end: int | None = None
+    _handed: list[Appended] = field(default_factory=list)
+    _handed_bytes: int = 0
+
+    def hand_over(self, appended: Iterable[Appended], log_end: int) -> None:
+        self.log_end = log_end
+        for each in appended:
+            self._handed.append(each)
+            self._handed_bytes += len(each[1])
+        if self._handed_bytes > _HANDED_BYTES:
+            self._handed, self._handed_bytes = [], 0
+
+    def take_events(self, after: int) -> pb.EventPage | None:
+        """The events from `after` to `log_end`, or None unless all of them were handed over."""
+        handed, self._handed, self._handed_bytes = self._handed, [], 0
+        page = pb.EventPage.FromString(b"".join([payload for start, payload in handed if start >= after]))
+        return page if after + len(page.events) == self.log_end else None
 
     def request_read(self) -> None:
         self.needs_read = True
@@ -101,7 +123,9 @@ class Wakeups:
             notices.newest[task.id] = task.inbox_notice()
             notices.changed.set()
 
-    def tell_followers(self, task: TaskRow, closing: pb.Outcome | None, took_input: bool) -> None:
+    def tell_followers(
+        self, task: TaskRow, appended: Iterable[Appended], closing: pb.Outcome | None, took_input: bool
+    ) -> None:
         """Wake the followers that a task's change concerns.
 
         `closing` is the outcome in the task's last event, if this commit wrote that event and it ends a turn.
@@ -112,6 +136,8 @@ class Wakeups:
                     follower.request_read()
         for follower in self.followers.get((task.namespace, task.id), ()):
             first, follower.version = not follower.version, task.version
+            if follower.events:
+                follower.hand_over(appended, task.last_seq)
             if task.status == pb.TASK_STATUS_RUNNING and not task.children:
                 # This is the usual commit, and it cannot give the task an outcome.
                 if follower.events:

@@ -165,9 +165,11 @@ async def test_live_text_goes_on_when_its_table_starts_again(postgres):
     name, heard = postgres.new_database(), asyncio.Queue()
     async with (
         open_store(postgres.url(name)) as store,
-        SharedText(store.postgres, lambda: [("default", "t")], lambda _, text: heard.put_nowait(text.text)),
+        SharedText(
+            store.postgres, lambda: {("default", "t"): 1}, lambda _, text: heard.put_nowait(text.text)
+        ),
     ):
-        sender = SharedText(store.postgres, list, print)
+        sender = SharedText(store.postgres, dict, print)
         for text in ("before", "after"):
             await sender.share("default", [pb.LiveText(task_id="t", text=text)])
             assert await heard.get() == text

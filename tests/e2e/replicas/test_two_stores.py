@@ -14,7 +14,7 @@ from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc.server import StoreSettings, serve_store
 from noeta_server.startup import StartupError
 from noeta_server.store import open_store
-from tests.support.agents import Gate, Stalling
+from tests.support.agents import Dictating, Gate, Stalling, live_text_of, read_text
 from tests.support.stores import ME, Clock
 
 TOKEN = "one-token-for-both"
@@ -67,6 +67,20 @@ async def test_live_text_a_cancel_and_a_descendants_request_cross_between_stores
     outcome = await here.run("parent", "Go")
     await here.answer(outcome.pending[0].task_id, outcome.pending[0].request_id, decision="allow")
     assert (await here.wait(outcome.task_id)).answer == "Done."
+
+
+@pytest.mark.long
+async def test_watchers_who_join_late_on_either_store_get_the_reply_from_its_start(pair):
+    here, there = await pair.start()
+    await pair.host(1, Agent("a", model := Dictating()))
+    task_id, said = await here.create("a", "Hi"), ""
+    for client in (here, here, there, here):
+        await model.say("Once ")
+        async with live_text_of(client, task_id) as updates:
+            await read_text(updates, said + "Once ")
+            await model.say("more ")
+            await read_text(updates, "more ")
+        said += "Once more "
 
 
 @pytest.mark.long

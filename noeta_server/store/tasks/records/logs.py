@@ -31,6 +31,7 @@ def write(
     payload = page.SerializeToString()
     for last_seq, part in ((seq, payload),) if len(payload) <= PAGE_BYTES else _split(page):
         batch.db.defer(_INSERT, (task.key, last_seq, FORMAT, task.epoch, entry, withheld, part))
+    batch.outbox.appended.setdefault(task.key, []).append((task.last_seq, payload))
     task.last_seq, task.updated_at = seq, now
 
 
