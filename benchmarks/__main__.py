@@ -14,6 +14,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.streaming import trials as streaming
 from benchmarks.systems import SYSTEMS, Driver, Unavailable, prepare
 
 
@@ -46,7 +47,8 @@ TRIALS = {
     "crowded": Trial("crowded", 100_000, 10, ("noeta",), slow=True),
     "read": Trial("read", 1, 25_000, ("noeta",), slow=True),
 }
-_MAIN_TRIALS = ("run", "run-postgres", "many", "workflow", "solo", "solo-postgres")
+_MAIN_TRIALS = ("run", "run-postgres", "many", "workflow", "solo", "solo-postgres", "stream")
+_LABELS = [*TRIALS, *streaming.TRIALS]
 _BESIDE_THE_POINT = ("s", "disk/payload")
 _SLOW_STARTS = 3
 Sample = dict[str, float]
@@ -67,7 +69,7 @@ def _options() -> argparse.Namespace:
         choices=peers,
         help="compare only these, in the trials that have them; may be empty",
     )
-    parser.add_argument("--trials", nargs="+", choices=list(TRIALS), help=f"({' '.join(_MAIN_TRIALS)})")
+    parser.add_argument("--trials", nargs="+", choices=_LABELS, help=f"({' '.join(_MAIN_TRIALS)})")
     parser.add_argument("--all", action="store_true", help="every trial, with every system that it has")
     parser.add_argument("--tasks", type=count, help="in place of each trial's own number")
     parser.add_argument("--rounds", type=count, help="tool calls in a task, in place of each trial's own")
@@ -76,7 +78,7 @@ def _options() -> argparse.Namespace:
         "--seconds", type=float, default=3, help="the least time for which waves are repeated (%(default)s)"
     )
     options = parser.parse_args()
-    options.trials = options.trials or (TRIALS if options.all else _MAIN_TRIALS)
+    options.trials = options.trials or (_LABELS if options.all else _MAIN_TRIALS)
     return options
 
 
@@ -96,14 +98,19 @@ def _driver(name: str) -> Driver | None:
         return None
 
 
+def _output(name: str, driver: Driver) -> Sample:
+    result = subprocess.run(driver.command, env=driver.env, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{name} failed:\n{result.stderr[-4000:]}")
+    sample: Sample = json.loads(result.stdout.splitlines()[-1])
+    return sample
+
+
 def _sample(name: str, driver: Driver, trial: Trial, seconds: float) -> Sample:
     with tempfile.NamedTemporaryFile() as journal:
         env = driver.env | ({"BENCH_JOURNAL": journal.name} if trial.mode == "crash" else {})
         command = [*driver.command, trial.mode, str(trial.tasks), str(trial.rounds), str(seconds)]
-        result = subprocess.run(command, env=env, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(f"{name} failed:\n{result.stderr[-4000:]}")
-    sample: Sample = json.loads(result.stdout.splitlines()[-1])
+        sample = _output(name, Driver(command, env))
     hidden = _BESIDE_THE_POINT if trial.mode in ("run", "workflow") else ()
     return {key: sample[key] for key in trial.figures or sample if trial.figures or key not in hidden}
 
@@ -112,10 +119,10 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _table(title: str, samples: dict[str, list[Sample]]) -> Table:
+def _table(title: str, samples: dict[str, list[Sample]], ratio: str = "Noeta's speed") -> Table:
     first = next(iter(samples.values()))
     main = next(iter(first[0]))
-    table = Table("System", main, "Range", "Noeta's speed", "Also", title=title, box=box.MARKDOWN)
+    table = Table("System", main, "Range", ratio, "Also", title=title, box=box.MARKDOWN)
     ours = median(sample[main] for sample in first)
     for name, taken in samples.items():
         values = [sample[main] for sample in taken]
@@ -126,9 +133,23 @@ def _table(title: str, samples: dict[str, list[Sample]]) -> Table:
     return table
 
 
+def _stream(label: str, options: argparse.Namespace) -> None:
+    load, systems, most_starts = streaming.TRIALS[label]
+    load = load._replace(agents=options.tasks or load.agents, rounds=options.rounds or load.rounds)
+    began, samples = time.monotonic(), {name: list[Sample]() for name in systems}
+    for _ in range(min(options.repeats, most_starts)):
+        for name, taken in samples.items():
+            taken.append(_output(name, streaming.driver(name, load)))
+    title = f"{label}: {load.agents:,} agents at once (took {time.monotonic() - began:.0f} s)"
+    Console(width=180).print(_table(title, samples, "Over the first"))
+
+
 def main() -> None:
     options = _options()
     for label in options.trials:
+        if label in streaming.TRIALS:
+            _stream(label, options)
+            continue
         trial = TRIALS[label]
         trial = trial._replace(tasks=options.tasks or trial.tasks, rounds=options.rounds or trial.rounds)
         began = time.monotonic()

@@ -23,3 +23,10 @@ def test_a_trial_fails_if_a_listen_queue_overflows(tmp_path, monkeypatch):
         netstat.write_text(counters.format(2, 5))
     with pytest.raises(RuntimeError, match="rose by 3"), driver.no_listen_overflows():
         netstat.write_text(counters.format(2, 8))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("system", ["on_sdk", "on_noeta"])
+def test_the_streaming_benchmark_gets_whole_replies(system):
+    command = ["-m", f"benchmarks.streaming.{system}", "anthropic", "2", "0", "1", "watched"]
+    assert '"CPU ms/call"' in output_of(sys.executable, *command, cwd=ROOT)

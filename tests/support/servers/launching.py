@@ -60,7 +60,12 @@ class Servers(ExitStack):
         self.start(name, cast(Sequence[object], process.args))
 
     def memory_bytes(self, name: str) -> int:
-        return int(psutil.Process(self._running[name].pid).memory_info().rss)
+        """Of the server with its descendants."""
+        top, total = psutil.Process(self._running[name].pid), 0
+        for member in (top, *top.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                total += member.memory_info().rss
+        return total
 
     async def pause(self) -> None:
         """Wait a moment for something to start, and fail with its log if a server has died."""
