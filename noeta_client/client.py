@@ -14,6 +14,7 @@ from noeta_client.connection import aio_channel
 from noeta_client.connection.tls import Tls
 from noeta_client.contract.tracing import with_trace
 from noeta_client.operations import asking, bulk, data, reads, verification, writes
+from noeta_client.operations import limits as limiting
 from noeta_client.operations import schedules as scheduling
 from noeta_client.operations import tokens as access
 from noeta_client.operations import webhooks as hooks
@@ -218,6 +219,9 @@ class Client:
     pause_schedule = _method(scheduling.pause_schedule)
     resume_schedule = _method(scheduling.resume_schedule)
     delete_schedule = _method(scheduling.delete_schedule)
+    set_limit = _method(limiting.set_limit)
+    limits = _method(limiting.limits)
+    delete_limit = _method(limiting.delete_limit)
 
     @overload
     def watch(self, task_id: str, after: int = 0) -> AsyncGenerator[pb.Recorded, None]: ...

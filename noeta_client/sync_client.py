@@ -15,6 +15,7 @@ from noeta_client.connection import sync_channel
 from noeta_client.connection.tls import Tls
 from noeta_client.contract.tracing import with_trace
 from noeta_client.operations import asking, bulk, data, reads, verification, writes
+from noeta_client.operations import limits as limiting
 from noeta_client.operations import schedules as scheduling
 from noeta_client.operations import tokens as access
 from noeta_client.operations import webhooks as hooks
@@ -179,6 +180,9 @@ class SyncClient:
     pause_schedule = _method(scheduling.pause_schedule)
     resume_schedule = _method(scheduling.resume_schedule)
     delete_schedule = _method(scheduling.delete_schedule)
+    set_limit = _method(limiting.set_limit)
+    limits = _method(limiting.limits)
+    delete_limit = _method(limiting.delete_limit)
 
     @overload
     def watch(self, task_id: str, after: int = 0) -> Generator[pb.Recorded, None, None]: ...

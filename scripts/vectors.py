@@ -19,6 +19,7 @@ _SCALARS = {
     FieldDescriptor.TYPE_BOOL: True,
     FieldDescriptor.TYPE_BYTES: b"\x00\xfb\xff",
     FieldDescriptor.TYPE_DOUBLE: 1793871720.07,
+    FieldDescriptor.TYPE_INT32: -(2**31),
     FieldDescriptor.TYPE_UINT32: 2**32 - 1,
     FieldDescriptor.TYPE_UINT64: 2**53 + 1,
 }

@@ -19,6 +19,7 @@ from noeta_client.transport.failures import RETRYABLE, backoff, stated_reason, t
 from noeta_client.transport.watchdog import UNGUARDED, Guard, Watchdog
 from noeta_client.v1.admin_service_pb2_grpc import AdminServiceStub
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
+from noeta_client.v1.limit_service_pb2_grpc import LimitServiceStub
 from noeta_client.v1.schedule_service_pb2_grpc import ScheduleServiceStub
 from noeta_client.v1.session_service_pb2_grpc import SessionServiceStub
 from noeta_client.v1.store_service_pb2_grpc import StoreServiceStub
@@ -97,6 +98,7 @@ class Session:
     def attach(self, channel: Any) -> None:
         self.store: Any = StoreServiceStub(channel)
         self.blobs: Any = BlobServiceStub(channel)
+        self.limits: Any = LimitServiceStub(channel)
         self.schedules: Any = ScheduleServiceStub(channel)
         self.admin: Any = AdminServiceStub(channel)
         self.sessions: Any = SessionServiceStub(channel)

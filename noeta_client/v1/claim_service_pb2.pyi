@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from noeta_client.v1 import content_pb2 as _content_pb2
 from noeta_client.v1 import errors_pb2 as _errors_pb2
 from noeta_client.v1 import events_pb2 as _events_pb2
 from noeta_client.v1 import inbox_pb2 as _inbox_pb2
@@ -72,6 +73,14 @@ class _WithheldEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Withheld.Val
     """The entry asks to call a model under a money cap, and the model has no price."""
     WITHHELD_BUDGET_RAISED: _Withheld.ValueType  # 6
     """The intent is to wait on a budget that is no longer spent."""
+    WITHHELD_NO_ESTIMATE: _Withheld.ValueType  # 60
+    """The intent calls a model that has a limit. Send it again with `limits.call`."""
+    WITHHELD_LIMIT: _Withheld.ValueType  # 61
+    """A limit has no room for `limits.call`, and the task is now in line. Ask again, or send `limits.wait_for`."""
+    WITHHELD_OVER_LIMIT: _Withheld.ValueType  # 62
+    """The call's input alone is larger than a limit's tokens a minute."""
+    WITHHELD_MODEL_PAUSED: _Withheld.ValueType  # 63
+    """The model is paused, and the call has a fallback."""
 
 class Withheld(_Withheld, metaclass=_WithheldEnumTypeWrapper):
     """Why an intent was not committed."""
@@ -94,6 +103,14 @@ WITHHELD_NO_PRICE: Withheld.ValueType  # 5
 """The entry asks to call a model under a money cap, and the model has no price."""
 WITHHELD_BUDGET_RAISED: Withheld.ValueType  # 6
 """The intent is to wait on a budget that is no longer spent."""
+WITHHELD_NO_ESTIMATE: Withheld.ValueType  # 60
+"""The intent calls a model that has a limit. Send it again with `limits.call`."""
+WITHHELD_LIMIT: Withheld.ValueType  # 61
+"""A limit has no room for `limits.call`, and the task is now in line. Ask again, or send `limits.wait_for`."""
+WITHHELD_OVER_LIMIT: Withheld.ValueType  # 62
+"""The call's input alone is larger than a limit's tokens a minute."""
+WITHHELD_MODEL_PAUSED: Withheld.ValueType  # 63
+"""The model is paused, and the call has a fallback."""
 Global___Withheld: _TypeAlias = Withheld  # noqa: Y015
 
 @_typing.final
@@ -164,6 +181,7 @@ class RegisterRequest(_message.Message):
     CONCURRENCY_FIELD_NUMBER: _builtins.int
     REPLACES_FIELD_NUMBER: _builtins.int
     ISOLATES_SUSPECTS_FIELD_NUMBER: _builtins.int
+    KEEPS_TO_LIMITS_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     """HOST:PORT of its RunnerService."""
     version: _builtins.str
@@ -175,6 +193,8 @@ class RegisterRequest(_message.Message):
     """
     isolates_suspects: _builtins.bool
     """It runs suspect tasks in other processes, so it may be given many of them at once."""
+    keeps_to_limits: _builtins.bool
+    """It sends AppendEntry.limits. The model calls of any other runner are not counted against limits."""
     @_builtins.property
     def runner(self) -> Global___RunnerIdentity: ...
     @_builtins.property
@@ -194,10 +214,11 @@ class RegisterRequest(_message.Message):
         concurrency: _builtins.int = ...,
         replaces: _builtins.str = ...,
         isolates_suspects: _builtins.bool = ...,
+        keeps_to_limits: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["runner", b"runner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agents", b"agents", "concurrency", b"concurrency", "isolates_suspects", b"isolates_suspects", "queues", b"queues", "replaces", b"replaces", "runner", b"runner", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agents", b"agents", "concurrency", b"concurrency", "isolates_suspects", b"isolates_suspects", "keeps_to_limits", b"keeps_to_limits", "queues", b"queues", "replaces", b"replaces", "runner", b"runner", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -494,6 +515,7 @@ class AppendEntry(_message.Message):
     SIDE_CALL_FIELD_NUMBER: _builtins.int
     SIDE_CALL_HAS_LIST_PRICE_FIELD_NUMBER: _builtins.int
     SUCCESSOR_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     epoch: _builtins.int
     number: _builtins.int
@@ -530,6 +552,8 @@ class AppendEntry(_message.Message):
     def successor(self) -> Global___NewSuccessor:
         """Set when the intent ends with a TaskEnded that has `continued_as`."""
 
+    @_builtins.property
+    def limits(self) -> Global___LimitReport: ...
     def __init__(
         self,
         *,
@@ -545,14 +569,154 @@ class AppendEntry(_message.Message):
         side_call: _builtins.str = ...,
         side_call_has_list_price: _builtins.bool = ...,
         successor: Global___NewSuccessor | None = ...,
+        limits: Global___LimitReport | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["successor", b"successor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "successor", b"successor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "children", b"children", "epoch", b"epoch", "intent", b"intent", "keep_claim", b"keep_claim", "number", b"number", "posts", b"posts", "results", b"results", "side_call", b"side_call", "side_call_has_list_price", b"side_call_has_list_price", "successor", b"successor", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "children", b"children", "epoch", b"epoch", "intent", b"intent", "keep_claim", b"keep_claim", "limits", b"limits", "number", b"number", "posts", b"posts", "results", b"results", "side_call", b"side_call", "side_call_has_list_price", b"side_call_has_list_price", "successor", b"successor", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AppendEntry: _TypeAlias = AppendEntry  # noqa: Y015
+
+@_typing.final
+class LimitReport(_message.Message):
+    """What the limits on models need to know of an entry."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENDED_FIELD_NUMBER: _builtins.int
+    PAUSES_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
+    WAIT_FOR_FIELD_NUMBER: _builtins.int
+    wait_for: _builtins.str
+    """After WITHHELD_LIMIT: gives the claim back until this model has room for the task. The claim is kept
+    if the task's turn has come meanwhile, or if it has unread items.
+    """
+    @_builtins.property
+    def ended(self) -> _containers.RepeatedCompositeFieldContainer[Global___EndedCall]:
+        """Calls of this claim that have ended. One that is never reported is taken to have used its reservation."""
+
+    @_builtins.property
+    def pauses(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelPause]: ...
+    @_builtins.property
+    def call(self) -> Global___PlannedCall:
+        """The call that starts unless the entry is withheld. A ModelCalled of a limited model needs it."""
+
+    def __init__(
+        self,
+        *,
+        ended: _abc.Iterable[Global___EndedCall] | None = ...,
+        pauses: _abc.Iterable[Global___ModelPause] | None = ...,
+        call: Global___PlannedCall | None = ...,
+        wait_for: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "ended", b"ended", "pauses", b"pauses", "wait_for", b"wait_for"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LimitReport: _TypeAlias = LimitReport  # noqa: Y015
+
+@_typing.final
+class PlannedCall(_message.Message):
+    """A model call for which room is to be reserved."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    MOST_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    HAS_FALLBACK_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """From 1, and different for each call under one claim."""
+    model: _builtins.str
+    input_tokens: _builtins.int
+    """An estimate, which the store corrects by what earlier calls turned out to use."""
+    most_output_tokens: _builtins.int
+    """The request's own cap on output, if it has one."""
+    has_fallback: _builtins.bool
+    """If the model is paused, the runner would sooner try another than wait."""
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        model: _builtins.str = ...,
+        input_tokens: _builtins.int = ...,
+        most_output_tokens: _builtins.int = ...,
+        has_fallback: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_fallback", b"has_fallback", "input_tokens", b"input_tokens", "model", b"model", "most_output_tokens", b"most_output_tokens", "number", b"number"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlannedCall: _TypeAlias = PlannedCall  # noqa: Y015
+
+@_typing.final
+class EndedCall(_message.Message):
+    """Settles the reservation of a PlannedCall."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    REPLIED_FIELD_NUMBER: _builtins.int
+    COLD_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    replied: _builtins.bool
+    """The call ran to its end, so its usage says how large such calls are."""
+    cold: _builtins.bool
+    """The runner had yet to get a reply from this model. It may have been loading its SDK or signing in, so
+    the request may have left at any time before the call ended.
+    """
+    @_builtins.property
+    def usage(self) -> _content_pb2.Usage:
+        """Unset if it is not known."""
+
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        usage: _content_pb2.Usage | None = ...,
+        replied: _builtins.bool = ...,
+        cold: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cold", b"cold", "number", b"number", "replied", b"replied", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndedCall: _TypeAlias = EndedCall  # noqa: Y015
+
+@_typing.final
+class ModelPause(_message.Message):
+    """A provider has refused a call as one too many. No runner starts a call of the model for this long."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    seconds: _builtins.float
+    """The store obeys at most 60."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelPause: _TypeAlias = ModelPause  # noqa: Y015
 
 @_typing.final
 class NewSuccessor(_message.Message):

@@ -85,6 +85,8 @@ class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKi
     FINDING_KIND_ENDED: _FindingKind.ValueType  # 14
     FINDING_KIND_BLOCKED: _FindingKind.ValueType  # 15
     """It cannot go on until its code is mended or a person resumes it. This is the most pressing kind."""
+    FINDING_KIND_LIMIT: _FindingKind.ValueType  # 16
+    """It is in line for a limit on its model or its agent."""
 
 class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper):
     """What a finding is about, with those that need someone to act first."""
@@ -108,6 +110,8 @@ FINDING_KIND_CHILDREN: FindingKind.ValueType  # 13
 FINDING_KIND_ENDED: FindingKind.ValueType  # 14
 FINDING_KIND_BLOCKED: FindingKind.ValueType  # 15
 """It cannot go on until its code is mended or a person resumes it. This is the most pressing kind."""
+FINDING_KIND_LIMIT: FindingKind.ValueType  # 16
+"""It is in line for a limit on its model or its agent."""
 Global___FindingKind: _TypeAlias = FindingKind  # noqa: Y015
 
 @_typing.final

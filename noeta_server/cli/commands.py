@@ -27,6 +27,7 @@ _PANELS = {
         "retry": "manage.failures.retry",
         "resolve": "manage.failures.resolve",
         "schedule": "manage.schedules.app",
+        "limit": "manage.limits.app",
     },
     "Answer an agent": {
         "pending": "manage.pending.pending",

@@ -49,7 +49,11 @@ def provider_error(
     label = " ".join(filter(None, (f"HTTP {status}" if status else "error in the stream", codes)))
     kind = BadRequest if meant in (400, 422) and not _NO_CREDIT.search(codes) else ModelError
     return kind(
-        f"{label}: {message}" if message else label, fault, retry_after=_retry_after(headers), refused=refused
+        f"{label}: {message}" if message else label,
+        fault,
+        retry_after=_retry_after(headers),
+        refused=refused,
+        rate_limited=meant == 429 or "rate_limit" in codes,
     )
 
 
@@ -66,7 +70,13 @@ def unusable_stop(reason: str, *, passing: bool) -> ModelError:
 def for_the_log(error: ModelError, model: str) -> ModelError:
     """One short line that names the model."""
     line = clip(clean(" ".join(str(error).split())), _MESSAGE_CHARS)
-    return type(error)(f"{model}: {line}", error.fault, retry_after=error.retry_after, refused=error.refused)
+    return type(error)(
+        f"{model}: {line}",
+        error.fault,
+        retry_after=error.retry_after,
+        refused=error.refused,
+        rate_limited=error.rate_limited,
+    )
 
 
 def _innermost(body: Any) -> Any:

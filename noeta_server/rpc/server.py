@@ -17,6 +17,7 @@ from noeta_server.rpc.services.admin_service import AdminService
 from noeta_server.rpc.services.blob_service import BlobService
 from noeta_server.rpc.services.check_service import CheckService
 from noeta_server.rpc.services.claim_service import ClaimService
+from noeta_server.rpc.services.limit_service import LimitService
 from noeta_server.rpc.services.schedule_service import ScheduleService
 from noeta_server.rpc.services.session_service import SessionService
 from noeta_server.rpc.services.store_service import StoreService
@@ -144,6 +145,7 @@ def _services(store: Store, keyring: Keyring, streams: Streams, live: LiveHub) -
         ("noeta.v1.ClaimService", ClaimService(store, streams, live)),
         ("noeta.v1.BlobService", BlobService(store)),
         ("noeta.v1.CheckService", CheckService(store)),
+        ("noeta.v1.LimitService", LimitService(store)),
         ("noeta.v1.ScheduleService", ScheduleService(store)),
         ("noeta.v1.AdminService", AdminService(store, keyring)),
     ]

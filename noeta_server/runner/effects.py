@@ -90,22 +90,26 @@ class Effect(ABC, Generic[_T]):
         return await self.log.link.put_blob(self.log.task_id, kept), kept is data
 
 
-def start(log: ClaimedLog[Any], effects: Sequence[Effect[Any]]) -> Awaitable[pb.AppendResult]:
+def start(
+    log: ClaimedLog[Any], effects: Sequence[Effect[Any]], call: pb.PlannedCall | None = None
+) -> Awaitable[pb.AppendResult]:
     """Commit the intents, with whatever is staged. Nothing may run if the result says `withheld`."""
     if log.lacks_secrets:
-        return _start_with_secrets(log, effects)
+        return _start_with_secrets(log, effects, call)
     intents = []
     for effect in effects:
         if not effect.policy.retry_safe:
             log.before_unsafe_effect()
         intents.append(effect.intent())
-    return log.commit(intents)
+    return log.commit(intents, call=call)
 
 
-async def _start_with_secrets(log: ClaimedLog[Any], effects: Sequence[Effect[Any]]) -> pb.AppendResult:
+async def _start_with_secrets(
+    log: ClaimedLog[Any], effects: Sequence[Effect[Any]], call: pb.PlannedCall | None
+) -> pb.AppendResult:
     # If the store cannot give the secrets, the task blocks while nothing has started.
     await log.fetch_secrets()
-    return await start(log, effects)
+    return await start(log, effects, call)
 
 
 async def perform(effect: Effect[_T]) -> None:

@@ -37,6 +37,10 @@ class Link:
         )
         self._store = StoreServiceStub(self.channel)
         self._blobs = BlobServiceStub(self.channel)
+        # The models that the store wants estimates for, each with the time at which to check that again.
+        self.limited_models: dict[str, float] = {}
+        # Those of them that have replied to this runner.
+        self.warm_models: set[str] = set()
         self._clock_offset = 0.0
         self._down = False
         self._uploads = asyncio.Semaphore(_UPLOADS)

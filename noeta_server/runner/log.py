@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import inspect
+import itertools
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
@@ -40,6 +42,7 @@ class ClaimedLog(Generic[_State]):
     # Set by `load`.
     state: _State
     _apply: Callable[[_State, pb.Event], None] | None = None
+    _limits: pb.LimitReport | None = None
 
     def __init__(self, claimed: pb.ClaimedTask, link: Link, appender: Appender) -> None:
         self.task_id, self.epoch = claimed.task_id, claimed.epoch
@@ -97,6 +100,20 @@ class ClaimedLog(Generic[_State]):
             self.scrubber.learn(found.values())
             self._secrets[seq] = found
 
+    @cached_property
+    def call_numbers(self) -> Iterator[int]:
+        return itertools.count(1)
+
+    def limit_report(self) -> pb.LimitReport:
+        """What the next commit will tell the limits on models."""
+        self._limits = self._limits or pb.LimitReport()
+        return self._limits
+
+    async def wait_for_limit(self, model: str) -> None:
+        """Give the claim back until the model has room. It is kept if the task can go on after all."""
+        self.limit_report().wait_for = model
+        await self.commit()
+
     def stage(self, results: Iterable[pb.Event]) -> None:
         for event in results:
             if self._secrets:
@@ -126,6 +143,7 @@ class ClaimedLog(Generic[_State]):
         keep_claim: bool = False,
         side_call: pb.ModelCalled | None = None,
         successor: pb.NewSuccessor | None = None,
+        call: pb.PlannedCall | None = None,
     ) -> pb.AppendResult:
         """Make the staged results durable, and the intent too unless the result says `withheld`."""
         self.check()
@@ -133,8 +151,8 @@ class ClaimedLog(Generic[_State]):
         if self._secrets:
             for event in intent:
                 self.scrubber.event(event)
-        rest = None
-        if children or keep_claim or side_call or self.posts or successor:
+        rest, leaves = None, False
+        if children or keep_claim or side_call or self.posts or successor or call or self._limits:
             posts, self.posts = self.posts, []
             rest = pb.AppendEntry(
                 children=children,
@@ -146,6 +164,11 @@ class ClaimedLog(Generic[_State]):
             )
             if self.scrubber:
                 self.scrubber.message(rest)
+            if call:
+                self.limit_report().call.CopyFrom(call)
+            if limits := self._limits:
+                rest.limits.CopyFrom(limits)
+                self._limits, leaves = None, bool(limits.wait_for)
             self._pass_on_scope(rest)
             if tracing.spans:
                 for child in rest.children:
@@ -161,7 +184,7 @@ class ClaimedLog(Generic[_State]):
                 result = await self._submit(results, intent, rest)
         finally:
             self.committing = False
-        self._absorb(result, intent)
+        self._absorb(result, intent, leaves)
         return result
 
     def _pass_on_scope(self, entry: pb.AppendEntry) -> None:
@@ -193,7 +216,7 @@ class ClaimedLog(Generic[_State]):
             if result.HasField("failure")
         ]
 
-    def _absorb(self, result: pb.AppendResult, intent: Sequence[pb.Event]) -> None:
+    def _absorb(self, result: pb.AppendResult, intent: Sequence[pb.Event], leaves: bool) -> None:
         if result.HasField("failure"):
             self._failure = from_failure(result.failure)
             raise self._failure
@@ -205,7 +228,7 @@ class ClaimedLog(Generic[_State]):
             self.unread = result.unread.items[:]
             cancels = (item.seq for item in self.unread if item.body.HasField("cancel"))
             self.note_inbox(pb.InboxWord(last_seq=result.unread.last_seq, cancel_seq=max(cancels, default=0)))
-        if not self.held and not (intent and not result.withheld and _gives_back(intent[-1])):
+        if not (self.held or leaves or (intent and not result.withheld and _gives_back(intent[-1]))):
             self._failure = ClaimLost(f"task {self.task_id} was claimed by another runner")
             raise self._failure
         if self.after_commit is not None:
@@ -231,13 +254,14 @@ class ClaimedLog(Generic[_State]):
         intent: Sequence[pb.Event] = (),
         children: Sequence[pb.NewChild] = (),
         side_call: pb.ModelCalled | None = None,
+        call: pb.PlannedCall | None = None,
     ) -> pb.AppendResult:
         """Commit from inside an effect. Interrupting the effect leaves the commit to finish."""
 
         async def locked() -> pb.AppendResult:
             async with self.lock:
                 self.stage(results)
-                return await self.commit(intent, children=children, side_call=side_call)
+                return await self.commit(intent, children=children, side_call=side_call, call=call)
 
         return await asyncio.shield(locked())
 

@@ -90,6 +90,7 @@ class ProgramRunner:
             version=version("noeta-grpc"),
             concurrency=self._intake.concurrency,
             replaces=slot.dead_runner(),
+            keeps_to_limits=True,
             isolates_suspects=bool(settings.suspects_command),
         )
         serving = serve_runner(self.describe, self.drain, settings, link.target)

@@ -13,19 +13,27 @@ class ModelError(Exception):
     """One try failed. `fault` tells the runner to retry, give up, compact, or drop stale thinking.
 
     `refused` says that something in the conversation may be the cause, so the runner looks for a repair.
+    A transient error that is `rate_limited`, as a 429 is, pauses the model on every runner.
     """
 
     fault: Fault = "fatal"
     retry_after: float | None = None
     refused = False
+    rate_limited = False
     # The tokens that the provider reported for the failed try. They count against budgets.
     usage: pb.Usage | None = None
 
     def __init__(
-        self, message: str, fault: Fault = "fatal", *, retry_after: float | None = None, refused: bool = False
+        self,
+        message: str,
+        fault: Fault = "fatal",
+        *,
+        retry_after: float | None = None,
+        refused: bool = False,
+        rate_limited: bool = False,
     ) -> None:
         super().__init__(message)
-        self.fault, self.refused = fault, refused
+        self.fault, self.refused, self.rate_limited = fault, refused, rate_limited
         # It is often passed on straight from a header, as text.
         self.retry_after = None if retry_after is None else float(retry_after)
 

@@ -23,6 +23,7 @@ from noeta_server.store.dispatch import abandoned, runners, schedules
 from noeta_server.store.dispatch.rerouting import Rerouter
 from noeta_server.store.queries.indexer import Indexer
 from noeta_server.store.tasks import blocks, broadcasts, pending, spending
+from noeta_server.store.tasks.limits import upkeep
 from noeta_server.store.tasks.records import blobs, pages, secrets
 from noeta_server.store.txn.parts import Parts, Room
 from noeta_server.store.txn.rows import Name, TaskRow, select_tasks
@@ -53,7 +54,10 @@ class Janitor:
         jobs: Jobs,
         retain_s: float | None,
         sender: Sender,
+        *,
+        shared: bool,
     ) -> None:
+        self._shared = shared
         self._database, self._parts, self._jobs, self._retain_s = database, parts, jobs, retain_s
         self._read, self._writer, self._wakeups = database.read, writer, wakeups
         self._sweeping, self._rerouting = asyncio.Lock(), asyncio.Lock()
@@ -71,6 +75,7 @@ class Janitor:
         self._rounds.append(asyncio.create_task(_every(_SEND_S, self.sender.send_due)))
         self._rounds.append(asyncio.create_task(_every(_POLL_S, self.erase_secrets)))
         self._rounds.append(asyncio.create_task(_every(_SWEEP_S, self.indexer.catch_up)))
+        self._rounds.append(asyncio.create_task(_every(_SWEEP_S, self.tend_limits)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -132,6 +137,10 @@ class Janitor:
         """Create a task for every schedule that is due."""
         while await self._read(schedules.any_due, self._writer.clock()):
             await self._writer.submit(schedules.fire_due)
+
+    async def tend_limits(self) -> None:
+        """Let go the tasks that time has made room for, and take back what lost tasks held."""
+        await upkeep.run(self._database, self._writer, self._parts, shared=self._shared)
 
     async def expire(self) -> None:
         """Delete the trees that are past the retention period, and uploads that nothing came to use."""

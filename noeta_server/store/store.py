@@ -50,6 +50,8 @@ from noeta_server.store.tasks import (
     unknowns,
 )
 from noeta_server.store.tasks.eligibility import Fleet
+from noeta_server.store.tasks.limits import registry as limits
+from noeta_server.store.tasks.limits import reports, upkeep
 from noeta_server.store.tasks.records import blobs, pages, secrets, snapshots, successors
 from noeta_server.store.tasks.records.logs import PAGE_BYTES
 from noeta_server.store.tasks.records.pages import Page
@@ -93,14 +95,19 @@ async def open_store(
                 wakeups,
                 claims.claim,
                 clock,
-                Settings(lease_s, prices, on_milestones=subscribers.enqueue),
+                Settings(
+                    lease_s,
+                    await database.read(upkeep.read_limited),
+                    prices,
+                    on_milestones=subscribers.enqueue,
+                ),
             )
         )
         parts = Parts(writer)
         jobs = Jobs(database, writer, parts, shared=is_postgres(db_url))
         sender = await stack.enter_async_context(Sender(database, writer, subscribers))
         janitor = await stack.enter_async_context(
-            Janitor(database, writer, wakeups, parts, jobs, retain_s, sender)
+            Janitor(database, writer, wakeups, parts, jobs, retain_s, sender, shared=is_postgres(db_url))
         )
         store = Store(database, writer, wakeups, janitor, parts, jobs, Vault(secrets_key))
         if is_postgres(db_url):
@@ -396,6 +403,7 @@ class Store:
         self._writer.look_for_work()
         await self.janitor.fire()
         await self.janitor.sweep()
+        await self.janitor.tend_limits()
         awaited = self.wakeups.awaited()
         lull = await self._read(lulls.read_lull, self._writer, {each.name for each in awaited if each.name})
         return lull if awaited == self.wakeups.awaited() else None
@@ -457,6 +465,16 @@ class Store:
         self, caller: Caller, request: pb.ListSchedulesRequest
     ) -> pb.ListSchedulesResponse:
         return await self._read(schedules.list_page, caller.namespace, request)
+
+    async def set_limit(self, caller: Caller, request: pb.SetLimitRequest) -> pb.Limit:
+        await self._writer.submit(lambda batch: limits.put(batch, caller.namespace, request))
+        return await self._read(reports.read_one, caller.namespace, request, self._writer.clock())
+
+    async def delete_limit(self, caller: Caller, request: pb.DeleteLimitRequest) -> bool:
+        return await self._writer.submit(lambda batch: limits.remove(batch, caller.namespace, request))
+
+    async def list_limits(self, caller: Caller) -> pb.ListLimitsResponse:
+        return await self._read(reports.list_all, caller.namespace, self._writer.clock())
 
     def verify(self, caller: Caller, request: pb.VerifyRequest) -> AsyncIterator[pb.VerifyResponse]:
         return verification.verify(self._database, self._writer, caller.namespace, request)

@@ -147,6 +147,11 @@ ROUTES = (
     _rpc("POST", f"{_SCHEDULE}/pause", "Stop a schedule from firing", pb.PauseScheduleRequest),
     _rpc("POST", f"{_SCHEDULE}/resume", "Let a schedule fire again", pb.ResumeScheduleRequest),
     Route(
+        "PUT", "/v1/limits", "Limit a model or an agent", tasks.set_limit, pb.Limit, body=pb.SetLimitRequest
+    ),
+    _rpc("GET", "/v1/limits", "List the limits, with their present use", pb.ListLimitsRequest),
+    _rpc("DELETE", "/v1/limits", "Remove a limit", pb.DeleteLimitRequest),
+    Route(
         "POST",
         "/v1/webhooks",
         "Add a webhook",

@@ -68,6 +68,11 @@ async def set_budget(call: Call) -> pb.Accepted:
     return response.accepted
 
 
+async def set_limit(call: Call) -> pb.Limit:
+    response: pb.SetLimitResponse = await call.ask(call.body)
+    return response.limit
+
+
 async def add_webhook(call: Call) -> pb.AddWebhookResponse:
     response: pb.AddWebhookResponse = await call.ask(call.body)
     return response

@@ -15,6 +15,7 @@ ROOT = get_command(build())
 WITHOUT_JSON = {
     "noeta",
     "noeta demo",
+    "noeta limit",
     "noeta schedule",
     "noeta serve",
     "noeta store",

@@ -173,6 +173,7 @@ SCALARS = {
     Types.TYPE_BOOL: st.booleans(),
     # The form leaves out a zero of either sign.
     Types.TYPE_DOUBLE: st.floats(allow_nan=False).map(lambda number: number or 0.0),
+    Types.TYPE_INT32: st.integers(-(2**31), 2**31 - 1),
     Types.TYPE_UINT32: st.integers(0, 2**32 - 1),
     Types.TYPE_UINT64: st.integers(0, 2**64 - 1),
 }

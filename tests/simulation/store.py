@@ -111,7 +111,7 @@ class SimulatedStore:
         waiting, polls, now = self._waiting, self._polls, self.world.now
         self._waiting, self._polls, self._after_commit = [], [], []
         with self.db.begin() as transaction:
-            batch = Batch(self.db, now, Settings(LEASE_S), takeovers_paused=False)
+            batch = Batch(self.db, now, Settings(LEASE_S, limited={}), takeovers_paused=False)
             replies = [(reply, _attempt(operation, batch)) for operation, reply in waiting]
             for poll in polls:
                 due = poll.new or batch.outbox.readied or poll.until <= now

@@ -41,6 +41,10 @@ noeta schedule list
 noeta schedule pause digest
 noeta schedule resume digest
 noeta schedule delete digest
+noeta limit set --model openai:gpt-5 --tpm 2000000 --rpm 5000
+noeta limit set --agent desk --per tenant --concurrency 4
+noeta limit list
+noeta limit delete --agent desk --per tenant
 noeta pending
 noeta pending 3fa8 --json
 noeta approve 3fa8

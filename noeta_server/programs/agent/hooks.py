@@ -15,13 +15,14 @@ from noeta_server.programs.agent.budgets import OverBudget
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.programs.agent.side_calls import ModelDown, can_be_put_off
 from noeta_server.runner import user_code
+from noeta_server.runner.model_calls import LimitReached
 from noeta_server.sdk.context import TaskView, take_recorded
 from noeta_server.sdk.plugin import Allow, Ask, Deny, Plugin, Rewrite
 from noeta_server.sdk.tool import ToolOutput
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
-# The loop calls these again after a wait, so a spent budget or an outage only puts them off.
+# The loop calls these again after a wait, so a spent budget, a limit or an outage only puts them off.
 _REPEATABLE = ("before_model", "before_tool", "on_answer")
 _RETURNS: dict[str, tuple[type, ...]] = {
     "on_input": (Deny,),
@@ -46,7 +47,7 @@ async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object
             wanted = ", ".join(f"{kind.__name__}(...)" for kind in kinds)
             raise Failed(TypeError(f"it must return {wanted} or None, not a {type(result).__name__}"))
     except Failed as failure:
-        if isinstance(failure.error, OverBudget | ModelDown) and hook in _REPEATABLE:
+        if isinstance(failure.error, OverBudget | ModelDown | LimitReached) and hook in _REPEATABLE:
             raise failure.error from None
         _log.warning("%s.%s failed in task %s", plugin.name, hook, view.task_id, exc_info=failure.error)
         raise HookFailed(clip(f"{plugin.name}.{hook} failed: {failure}", events.ERROR_CHARS)) from failure

@@ -31,6 +31,7 @@ from noeta_server.programs.agent.run import AgentRun
 from noeta_server.programs.agent.side_calls import ModelDown
 from noeta_server.programs.agent.steps import await_retry, call_model, hand_off, park, resume_tool, run_tools
 from noeta_server.programs.agent.vetting import vet
+from noeta_server.runner.model_calls import LimitReached
 from noeta_server.runner.stops import Interrupted
 
 _FINISHED = Phase.FINISHED
@@ -63,6 +64,8 @@ async def drive(run: AgentRun, changing: ChangingAgent | None = None) -> None:
                 await _wait_for_budget(run, str(spent))
             except ModelDown as down:
                 await _wait_for_model(run, down.retry)
+            except LimitReached as reached:
+                await _wait_for_limit(run, reached.model)
     finally:
         if run.jobs.running:
             await run.jobs.cancel()
@@ -129,6 +132,14 @@ async def _wait_for_model(run: AgentRun, retry: pb.Retry) -> None:
     run.reviewed = None
     run.log.stage([events.core(retry=retry)])
     await park(run, for_retry(run.state, retry.until))
+
+
+async def _wait_for_limit(run: AgentRun, model: str) -> None:
+    """The step, and any hook that asked for the call, is taken again when the task's turn comes."""
+    await run.log.settle()
+    run.reviewed = run.called_aside_at = None
+    if not run.jobs.running:
+        await run.log.wait_for_limit(model)
 
 
 def _take_changes(run: AgentRun, newer: LoadedAgent) -> None:

@@ -11,15 +11,17 @@ from noeta_client.contract.usage import tokens_in
 from noeta_server.kernel.agent.replies import dropped_reply, refusal_text, reply_events
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.agent.state import AgentState
-from noeta_server.kernel.agent.tokens import estimate_missing_usage
+from noeta_server.kernel.agent.tokens import estimate_missing_usage, fixed_tokens, tokens
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed, message_of
 from noeta_server.kernel.task.events import Results
+from noeta_server.models.remote import RemoteModel
 from noeta_server.programs.agent.outgoing import Outgoing
 from noeta_server.programs.agent.repair_search import RepairSearch
-from noeta_server.runner.effects import Effect, next_try
+from noeta_server.runner.effects import next_try
 from noeta_server.runner.log import ClaimedLog
+from noeta_server.runner.model_calls import ModelEffect
 from noeta_server.sdk.model import Model, ModelError, ReplyStream
 from noeta_server.telemetry import metrics
 from noeta_server.telemetry.logs import discreet_logger
@@ -37,7 +39,7 @@ OUTAGE_S = 24 * 3600.0
 _shortest_waits: WeakKeyDictionary[ClaimedLog[AgentState], float] = WeakKeyDictionary()
 
 
-class ModelCall(Effect[pb.ModelResponse]):
+class ModelCall(ModelEffect[pb.ModelResponse]):
     log: ClaimedLog[AgentState]
     # Whether a refusal can still be met with a repair.
     repairable = True
@@ -72,10 +74,33 @@ class ModelCall(Effect[pb.ModelResponse]):
             called.reply_to = reply_to
         return event
 
-    async def work(self) -> pb.ModelResponse:
+    @property
+    def limit_name(self) -> str:
+        return _label(self.models, self.models.index(self.model))
+
+    @property
+    def has_fallback(self) -> bool:
+        return self.model is not self.models[-1]
+
+    def size(self) -> tuple[int, int]:
+        request = self.request
+        own_cap = self.model.max_tokens if isinstance(self.model, RemoteModel) else None
+        return fixed_tokens(request) + tokens(request.messages), request.max_tokens or own_cap or 0
+
+    def usage_of(self, outcome: pb.ModelResponse | BaseException) -> pb.Usage | None:
+        if isinstance(outcome, ModelError):
+            return outcome.usage or (pb.Usage() if _asks_for_a_pause(outcome) else None)
+        return None if isinstance(outcome, BaseException) else outcome.usage
+
+    async def ask(self) -> pb.ModelResponse:
         self.log.model_calls += 1
         try:
             response: object = await self.model.complete(self.request, self._stream)
+        except ModelError as error:
+            if _asks_for_a_pause(error):
+                usual_s = self.policy.retry.first_delay if self.policy.retry else 0
+                self.pause_model(max(0, usual_s if error.retry_after is None else error.retry_after))
+            raise
         finally:
             self.log.model_calls -= 1
         if not isinstance(response, pb.ModelResponse):
@@ -137,14 +162,19 @@ class ModelCall(Effect[pb.ModelResponse]):
             return self._retry(str(error), next_model=_label(self.models, 1))
         return self._retry(str(error), repair=repair)
 
-    def unpriced(self, why: str) -> pb.Event:
-        """The result of a call that a budget in dollars withheld, because its model has no price.
+    def passed_over(self, why: str) -> pb.Event | None:
+        """The record that moves on from a paused model to its fallback. None if no try is left for that."""
+        retry = next_try(self, Failed(ModelError(why, "transient")))
+        return events.core(retry=retry) if retry else None
+
+    def barred(self, reason: str, why: str) -> pb.Event:
+        """The result of a call that no wait would allow: it has no price, or is too large for a limit.
 
         A fallback is passed over, as it is for a wrong key, since the first model may yet serve the task.
         """
         if self.model is not self.models[0] and (retry := next_try(self, Failed(ModelError(why)))):
             return events.core(retry=retry)
-        return events.turn_failed("no_price", why)
+        return events.turn_failed(reason, why)
 
     def _search(self) -> RepairSearch:
         return RepairSearch(self.log.state, self.model, self._outgoing)
@@ -214,6 +244,10 @@ def model_named(models: Sequence[Model], name: str) -> Model:
 
 def reported_usage(failure: Failed) -> pb.Usage | None:
     return failure.error.usage if isinstance(failure.error, ModelError) else None
+
+
+def _asks_for_a_pause(error: ModelError) -> bool:
+    return error.fault == "transient" and error.rate_limited
 
 
 def _is_refusal(error: ModelError) -> bool:

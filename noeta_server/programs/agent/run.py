@@ -47,6 +47,8 @@ class AgentRun:
         self.retry_seq = 0
         # The end of a wait that this claim has sat out, which holds even if the store's clock lags.
         self.waited_until = 0.0
+        # The conversation's count of rewrites, if a side call has been made since the last call of the turn.
+        self.called_aside_at: int | None = None
         self.model_policy = _model_policy(agent.retry, environment.settings.retry_delay_s)
 
     @property
@@ -60,6 +62,15 @@ class AgentRun:
     @property
     def secrets(self) -> Mapping[str, str]:
         return self.log.secrets
+
+    @property
+    def may_leave(self) -> bool:
+        """Whether the task can wait for a limit with no runner, and lose nothing by it.
+
+        Hooks run again under the next claim. One that repeated its side call would use up the task's turn
+        each time, and the task would never get further. A compaction that has been recorded is not repeated.
+        """
+        return not self.jobs.running and self.called_aside_at != self.state.history.conversation.rewrites
 
     def now(self) -> float:
         return self.log.link.now()
@@ -106,8 +117,10 @@ class AgentRun:
         return await self.log.link.get_blob(blob_id)
 
     async def complete(self, request: ModelRequest) -> pb.ModelResponse:
+        may_leave, self.called_aside_at = self.may_leave, self.state.history.conversation.rewrites
+        model = model_named(models := self.models(), self.state.turn.fallback)
         return await complete_aside(
-            self.log, self.model_policy, self.models(), self.model(), request, self.outgoing
+            self.log, self.model_policy, models, model, request, self.outgoing, may_leave=may_leave
         )
 
     async def spawn(self, child: pb.NewChild, call_id: str, *, background: bool) -> None:

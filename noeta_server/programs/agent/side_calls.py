@@ -14,7 +14,7 @@ from noeta_server.kernel.task.errors import Failed
 from noeta_server.programs.agent.budgets import check_budget
 from noeta_server.programs.agent.model_effect import ModelCall, model_named, reported_usage
 from noeta_server.programs.agent.outgoing import Outgoing
-from noeta_server.runner import effects
+from noeta_server.runner import effects, model_calls
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.sdk.model import Model, ModelError
 
@@ -56,8 +56,13 @@ async def complete_aside(
     model: Model,
     request: ModelRequest,
     outgoing: Outgoing,
+    *,
+    may_leave: bool,
 ) -> pb.ModelResponse:
-    """Its cost is committed whatever its caller does with the reply. Raises ModelError or ModelDown."""
+    """Its cost is committed whatever its caller does with the reply.
+
+    Raises ModelError, ModelDown or LimitReached.
+    """
     call, parks = _SideCall(log, policy, models, model, request, _Unwatched(), outgoing), can_be_put_off.get()
     # A hook that is called again after a wait goes on counting from the tries that the log has.
     call.tries = copy(log.state.turn.model_call) if parks else Progress()
@@ -66,18 +71,24 @@ async def complete_aside(
         spent = pb.Spent(model=call.model.name, usage=usage, purpose=request.purpose)
         await log.commit_aside([events.core(spent=spent)])
 
-    unpriced = await _check_budgets(log, model)
+    may_leave = may_leave and parks
     while True:
-        if unpriced and call.model is models[0]:
-            raise unpriced
         call.request = await outgoing.prepare(request, call.model)
+        barred = await _ask_store(call, may_leave)
+        # A hook that was called again would begin with the tries that have already been made.
+        may_leave = False
+        if barred and barred.fault == "fatal" and call.model is models[0]:
+            raise barred
         try:
-            if unpriced:
-                raise Failed(unpriced)
+            if barred:
+                raise Failed(barred)
             response = await effects.try_once(call)
         except Failed as failure:
             if usage := reported_usage(failure):
                 await charge(usage)
+            elif not barred:
+                # The limits must hear of the failed try now, and not only after the wait.
+                await log.commit_aside()
             retry = effects.next_try(call, failure)
             if retry and parks and retry.delay and (retry.delay > log.hold_s or retry.attempt >= _MOST_TRIES):
                 raise ModelDown(retry) from None
@@ -89,22 +100,29 @@ async def complete_aside(
             await asyncio.sleep(retry.delay)
             if retry.next_model:
                 call.model, call.awaits_users_code = model_named(models, retry.next_model), True
-            unpriced = await _check_budgets(log, call.model)
         else:
             await charge(response.usage)
             return response
 
 
-async def _check_budgets(log: ClaimedLog[AgentState], model: Model) -> ModelError | None:
-    """Ask the store before each try. Raise if the task is being cancelled or a budget is spent.
+async def _ask_store(call: _SideCall, may_leave: bool) -> ModelError | None:
+    """Ask before each try, and wait for room under the model's limits.
 
-    Return the error if a budget is in dollars and the model has no price.
+    Raise if the task is being cancelled or a budget is spent. Return an error that bars only this model.
     """
+    model = call.model
     await model.load_listing()
-    result = await log.commit_aside(
-        side_call=pb.ModelCalled(model=model.name, has_list_price=model.has_list_price)
+    called = pb.ModelCalled(model=model.name, has_list_price=model.has_list_price)
+    result = await model_calls.admit(
+        call,
+        lambda planned: call.log.commit_aside(side_call=called, call=planned),
+        may_leave=may_leave,
+        has_fallback=call.has_fallback,
     )
-    if result.withheld == pb.WITHHELD_CANCEL:
+    # Only a cancel ends the wait for a limit early.
+    if result.withheld in (pb.WITHHELD_CANCEL, pb.WITHHELD_LIMIT):
         raise ModelError("the task is being cancelled")
     check_budget(result)
-    return ModelError(result.detail) if result.withheld == pb.WITHHELD_NO_PRICE else None
+    if not result.withheld:
+        return None
+    return ModelError(result.detail, "transient" if result.withheld == pb.WITHHELD_MODEL_PAUSED else "fatal")

@@ -15,12 +15,13 @@ from noeta_server.programs.agent.model_effect import ModelCall, model_named
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.programs.agent.tool_effect import ToolRun
 from noeta_server.programs.agent.vetting import refuse_unknown_tools
-from noeta_server.runner import effects
+from noeta_server.runner import effects, model_calls
 from noeta_server.runner.live import LiveReply
 from noeta_server.runner.stops import Interrupted
 
 # Parking would take about as long as a wait this short.
 _INSTANT_S = 0.05
+_BARRED = {pb.WITHHELD_NO_PRICE: "no_price", pb.WITHHELD_OVER_LIMIT: "llm_error"}
 
 
 async def call_model(run: AgentRun, _: CallModel) -> None:
@@ -44,11 +45,19 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
     request, live = run.request(), LiveReply(run.environment.publisher, log.task_id)
     request_hash = run.hasher.digest(model.name, request, state.history.conversation.rewrites)
     call = ModelCall(log, run.model_policy, models, model, request, live, run.outgoing, request_hash)
-    if (result := await effects.start(log, () if again else (call,))).withheld:
+    may_leave = run.may_leave
+    result = await model_calls.start(call, may_leave=may_leave, has_fallback=call.has_fallback, again=again)
+    if result.withheld == pb.WITHHELD_MODEL_PAUSED:
+        if record := call.passed_over(result.detail):
+            log.stage([record])
+            return
+        result = await model_calls.start(call, may_leave=may_leave)
+    if result.withheld:
         check_budget(result)
-        if result.withheld == pb.WITHHELD_NO_PRICE:
-            log.stage([call.unpriced(result.detail)])
+        if reason := _BARRED.get(result.withheld):
+            log.stage([call.barred(reason, result.detail)])
         return
+    run.called_aside_at = None
     progress = state.turn.model_call
     live.seq, failures = log.committed, progress.failures
     if run.outgoing.may_differ:

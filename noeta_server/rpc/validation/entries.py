@@ -73,6 +73,17 @@ def _check_entry(entry: pb.AppendEntry, seen: set[str]) -> None:
             _prepare_post(post)
     if entry.HasField("successor"):
         _prepare_successor(entry)
+    if entry.HasField("limits"):
+        _check_limits(entry.limits)
+
+
+def _check_limits(report: pb.LimitReport) -> None:
+    if report.HasField("call"):
+        check_count(report.call.number, "limits.call.number", 1)
+    for pause in report.pauses:
+        check_name(pause.model, "A pause's model", required=True)
+        if not pause.seconds >= 0:
+            raise InvalidRequest("A pause's seconds must be 0 or more")
 
 
 def _prepare_successor(entry: pb.AppendEntry) -> None:

@@ -20,7 +20,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0011"
+REVISION = "0012"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -493,3 +493,48 @@ key_blocks = Table(
     _required("earliest", Double),
     _required("latest", Double),
 )
+
+# The next three tables have their columns in the order of `Rule`, `Pool.save` and `Hold` in tasks/limits.
+limits = Table(
+    "limits",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *(_required(name, Text) for name in ("namespace", "kind", "subject", "per")),
+    *(_required(name, BigInteger) for name in ("tpm", "rpm", "concurrency")),
+    *(Column(name, Double) for name in ("paused_until", "input_excess", "likely_output")),
+    Index("limits_by_subject", "namespace", "kind", "subject"),
+)
+
+limit_pools = Table(
+    "limit_pools",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("limit_id", Text),
+    _required("value", LargeBinary),
+    _required("used", LargeBinary),
+    Column("due_at", Double),
+    _required("keep_until", Double),
+    Index("limit_pools_by_limit", "limit_id"),
+    Index("limit_pools_due", "due_at"),
+    Index("limit_pools_kept", "keep_until"),
+)
+
+limit_holds = Table(
+    "limit_holds",
+    metadata,
+    Column("task_key", BigInteger, primary_key=True),
+    Column("pool", Text, primary_key=True),
+    Column("epoch", BigInteger, primary_key=True),
+    Column("call", BigInteger, primary_key=True),
+    _required("state", Integer),
+    *(_required(name, Text) for name in ("namespace", "task_id", "tree_id", "kind", "subject", "per")),
+    _required("value", LargeBinary),
+    *(_required(name, BigInteger) for name in ("estimate", "most_output", "tokens")),
+    _required("since", Double),
+    _required("rank", Integer),
+    _required("place", Double),
+    Index("limit_holds_in_line", "state", "pool", "rank", "place", "task_key"),
+    Index("limit_holds_by_tree", "tree_id", "state", "pool", "rank", "place"),
+)
+# The `ready_at` of a task that is in line for a limit. No claim takes it, since that time never comes.
+HELD_BACK = 2e18

@@ -11,6 +11,7 @@ from noeta_server.store.db.tables import events, tasks
 from noeta_server.store.db.tables import inbox as items
 from noeta_server.store.dispatch import fairness, lanes, runners
 from noeta_server.store.tasks import inbox, lifecycle, suspects, versions
+from noeta_server.store.tasks.limits.agents import admit
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -55,7 +56,7 @@ def claim(batch: Batch, namespace: str, request: pb.ClaimRequest, new: bool) -> 
             lifecycle.renew_lease(batch, task)
     if not given:
         terms = lanes.terms_for(namespace, known.registration)
-        given = _choose(batch, namespace, request, terms)
+        given = admit(batch, namespace, lambda: _choose(batch, namespace, request, terms))
         for task in given:
             lifecycle.grant(batch, task, runner.id, number)
             versions.note_claim(task, terms.agents[task.agent])

@@ -17,6 +17,7 @@ from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.queries import failures, version_waits
 from noeta_server.store.tasks import blocks, eligibility, pending, spending, suspects
+from noeta_server.store.tasks.limits import reports
 from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.rows import TaskRow, below
 
@@ -95,6 +96,8 @@ class _Explainer:
             yield finding.kind, finding.text, finding.remedy
         elif task.status == pb.TASK_STATUS_WAITING:
             yield from self._waiting(task)
+        elif limit := reports.awaited_by(self._db, task, self._now):
+            yield pb.FINDING_KIND_LIMIT, *limit
         elif task.runner_id is None:
             yield self._unclaimed(task) or self._queued(task)
         elif task.lease_expired(self._now):

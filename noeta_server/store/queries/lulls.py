@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from noeta_client.errors import TaskNotFound
-from noeta_server.store.db.tables import CLAIMABLE_AT, schedules, tasks
+from noeta_server.store.db.tables import CLAIMABLE_AT, HELD_BACK, limit_pools, schedules, tasks
 from noeta_server.store.tasks import eligibility, outcomes
 from noeta_server.store.tasks.records import successors
 from noeta_server.store.txn.rows import Name, TaskRow
@@ -14,7 +14,7 @@ from noeta_server.store.txn.writer import Writer
 
 
 class Lull(NamedTuple):
-    # When the next timer or schedule is due, if there is one.
+    # When the next timer, schedule or look at a limit's line is due, if there is one.
     next_at: float | None
     # Whether clients wait for outcomes, none of which is there yet, and a timer may bring one.
     holds_up_clients: bool
@@ -27,13 +27,16 @@ def read_lull(db: Connection, writer: Writer, awaited: Collection[Name]) -> Lull
         task = TaskRow(*row)
         if task.runner_id is not None:
             return None
-        if (at := task.claimable_at or now) > now:
+        if task.ready_at == HELD_BACK:
+            trees_with_timers.add((task.namespace, task.tree_id))
+        elif (at := task.claimable_at or now) > now:
             times.append(at)
             trees_with_timers.add((task.namespace, task.tree_id))
         elif eligibility.read_fleet(db, task.namespace, writer).takers(task):
             return None
-    if (firing := db.scalar(select(func.min(schedules.c.next_at)))) is not None:
-        times.append(firing)
+    for column in (schedules.c.next_at, limit_pools.c.due_at):
+        if (due_at := db.scalar(select(func.min(column)))) is not None:
+            times.append(max(due_at, now))
     trees = [_unfinished_tree(db, name) for name in awaited]
     return Lull(min(times, default=None), all(trees) and not trees_with_timers.isdisjoint(trees))
 

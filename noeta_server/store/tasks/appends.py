@@ -25,6 +25,7 @@ from noeta_server.store.tasks import (
     stops,
     versions,
 )
+from noeta_server.store.tasks.limits.calls import CallGate
 from noeta_server.store.tasks.records import logs, secrets, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -40,13 +41,15 @@ _EARLIER = Statement(
 
 def append(batch: Batch, namespace: str, entries: Sequence[pb.AppendEntry]) -> pb.AppendResponse:
     response, allowance = pb.AppendResponse(now=batch.now), inbox.Allowance()
-    add = response.results.add
+    add, gate, limited = response.results.add, CallGate(batch, namespace), batch.settings.limited
     for entry in entries:
         try:
             task = batch.tasks.get(namespace, entry.task_id)
             epoch = entry.epoch
             if task.epoch == epoch and task.runner_id is not None and entry.number > task.entry:
-                _commit(batch, task, entry)
+                _commit(
+                    batch, task, entry, gate if namespace in limited or entry.HasField("limits") else None
+                )
                 last_seq, withheld = task.last_seq, task.withheld
             else:
                 last_seq, withheld = _first_result(batch, task, entry)
@@ -59,6 +62,7 @@ def append(batch: Batch, namespace: str, entries: Sequence[pb.AppendEntry]) -> p
             result.MergeFromString(withheld)
         if held and task.inbox_seq > task.inbox_taken:
             allowance.fill(batch.db, task, result.unread)
+    gate.close()
     return response
 
 
@@ -77,7 +81,7 @@ def _first_result(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> tuple[i
     raise SeqConflict(f"Entry {entry.number} of task {task.id} is not new, and is not a repeat")
 
 
-def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
+def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry, gate: CallGate | None) -> None:
     if entry.after_seq != task.last_seq:
         raise SeqConflict(f"The log of task {task.id} is at seq {task.last_seq}, not {entry.after_seq}")
     new, intent, children = entry.results[:], entry.intent[:], entry.children
@@ -106,6 +110,10 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
     if last_kind == "extension_recorded" and withheld is None:
         agent = intent[-1].extension_recorded.core.handed_off.agent
         withheld = handoffs.why_withheld(batch, task, agent) if agent else None
+    if gate:
+        gate.settle(task, entry)
+        # This comes last, so that room is reserved only for a call that starts.
+        withheld = withheld or gate.why_withheld(task, entry, intent)
     closing = None
     if intent and withheld is None:
         applying.record(batch, task, checked[len(new) :])
@@ -130,6 +138,8 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry) -> None:
                 secrets.pass_on(
                     batch, (task.namespace, task.id), entry.successor.secrets_seq, [successor_id(task.id)]
                 )
+    if gate:
+        gate.after_entry(task, entry)
 
 
 def _plan_successor(

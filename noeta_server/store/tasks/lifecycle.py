@@ -3,6 +3,7 @@
 from noeta_client import v1 as pb
 from noeta_client.contract.text import clip
 from noeta_server.kernel.task.waits import budget_message
+from noeta_server.store.db.tables import HELD_BACK
 from noeta_server.store.tasks import queueing, suspects
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
@@ -25,6 +26,13 @@ def join_queue(batch: Batch, task: TaskRow) -> None:
     task.ready_at = task.claimable_at
     _stop_waiting(task, pb.TASK_STATUS_READY)
     queueing.give_place(batch, task)
+
+
+def hold_back(task: TaskRow) -> None:
+    """Keep a task from runners until a limit has room. It stays ready, so its log has no wait."""
+    _stop_waiting(task, pb.TASK_STATUS_READY)
+    _drop_claim(task)
+    task.ready_at = HELD_BACK
 
 
 def resume(task: TaskRow) -> None:
@@ -68,7 +76,7 @@ def wake(batch: Batch, task: TaskRow) -> None:
     if task.runner_id is not None:
         resume(task)
         batch.outbox.posted[task.key] = task
-    elif task.status == pb.TASK_STATUS_WAITING and not task.blocked:
+    elif (task.status == pb.TASK_STATUS_WAITING and not task.blocked) or task.ready_at == HELD_BACK:
         make_ready(batch, task)
     elif task.place and task.cancel_seq == task.inbox_seq:
         # A cancel must not wait for the turn that the task had.

@@ -22,9 +22,12 @@ Milestone = pb.PendingRequest | pb.Blocked | pb.TurnFailed | pb.TaskEnded
 
 
 class Settings(NamedTuple):
-    """What the operator chose when starting the store."""
+    """What lasts from one transaction to the next, which is mostly what the operator chose."""
 
     lease_s: float
+    # The kind and the name of everything that has a limit, by namespace. The writer keeps this up to date, so
+    # that the work of any other model or agent needs no query.
+    limited: dict[str, set[tuple[str, str]]]
     prices: Prices = NO_PRICES
     # Called just before the commit of a batch that has milestones.
     on_milestones: Callable[["Batch"], None] | None = None
@@ -68,6 +71,6 @@ class Batch:
 
 def scratch_batch(connection: Connection) -> Batch:
     """A batch on a scratch database, where there are no leases and the caller sets `now` from each event."""
-    batch = Batch(connection, 0.0, Settings(lease_s=0.0), takeovers_paused=True)
+    batch = Batch(connection, 0.0, Settings(lease_s=0.0, limited={}), takeovers_paused=True)
     batch.scratch = True
     return batch
