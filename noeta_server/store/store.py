@@ -5,7 +5,7 @@ It expects validated requests, and refuses one by raising from `noeta_client.err
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from sqlalchemy import Connection, select
 
 from noeta_client import v1 as pb
-from noeta_client.errors import Internal
+from noeta_client.errors import Internal, NoetaError
 from noeta_server.defaults import LEASE_S
 from noeta_server.store.access import sessions, tokens
 from noeta_server.store.access.vault import Vault, no_key
@@ -208,6 +208,9 @@ class Store:
 
     async def retry(self, caller: Caller, request: pb.RetryRequest) -> pb.Accepted:
         await retries.let_descendants_stop(self._database, self.wakeups, caller, request.task_id)
+        return await self._retry_now(caller, request)
+
+    async def _retry_now(self, caller: Caller, request: pb.RetryRequest) -> pb.Accepted:
         sealed = await self._seal(caller, request.secrets) if request.secrets else None
         return await self._accept(
             caller,
@@ -368,11 +371,16 @@ class Store:
         return await self._in_bulk(caller, request, bulk.LIVE, act)
 
     async def retry_tasks(self, caller: Caller, request: pb.RetryTasksRequest) -> pb.BulkResult:
-        act = bulk.one_by_one(
-            lambda task_id: self.retry(
-                caller, pb.RetryRequest(task_id=task_id, dedupe_key=request.dedupe_key)
-            )
-        )
+        async def act(ids: Sequence[str]) -> Mapping[str, NoetaError]:
+            # Only a parent has descendants to wait for, so the other tasks need no read of their own.
+            parents = await self._database.read(retries.with_children, caller.namespace, ids)
+
+            def retry(task_id: str) -> Awaitable[pb.Accepted]:
+                one = pb.RetryRequest(task_id=task_id, dedupe_key=request.dedupe_key)
+                return self.retry(caller, one) if task_id in parents else self._retry_now(caller, one)
+
+            return await bulk.one_by_one(retry)(ids)
+
         return await self._in_bulk(caller, request, bulk.FAILED, act)
 
     async def delete_tasks(self, caller: Caller, request: pb.DeleteTasksRequest) -> pb.BulkResult:

@@ -197,3 +197,20 @@ async def test_bulk_work_goes_in_pages_and_spares_what_came_after_the_count(stor
     assert await act(store.delete_tasks, pb.DeleteTasksRequest, "") == (100, 20, "")
     assert await found(store) == [late, other]
     assert await execute(store, "SELECT count(*) FROM terms") == 31
+
+
+@ON_BOTH
+async def test_a_bulk_delete_takes_whole_trees_and_lines_and_spares_a_live_child(store, user, worker):
+    _, line, tree, busy = [await user.create(labels={"a": "b"}) for _ in range(4)]
+    for held in await worker.claim():
+        if held.id in (tree, busy):
+            await held.append(CALLED, children=[child(f"of-{held.id}")])
+        await (held.go_on() if held.id == line else held.append(ended()))
+    for held in await worker.claim():
+        if held.id != f"of-{busy}":
+            await held.append(ended(pb.TASK_STATUS_CANCELLED))
+
+    result = await store.delete_tasks(ME, pb.DeleteTasksRequest(filter={"labels": {"a": "b"}}))
+    assert (result.done, [each.task_id for each in result.skipped]) == (3, [busy])
+    assert await found(store) == [f"of-{busy}", busy]
+    assert await user.problems() == []

@@ -15,7 +15,7 @@ from noeta_client.errors import InvalidRequest, NoetaError, TaskLive, TaskNotFou
 from noeta_server.store.archive import jobs, purging
 from noeta_server.store.archive.jobs import Job, Jobs
 from noeta_server.store.db import tables
-from noeta_server.store.db.statements import Statement, arg, unindexed
+from noeta_server.store.db.statements import Lookup, Statement, arg, unindexed
 from noeta_server.store.db.tables import job_trees, origins, tasks
 from noeta_server.store.db.visibility import DELETING, VISIBLE
 from noeta_server.store.tasks.records import successors
@@ -30,6 +30,13 @@ _LIVE_ID = case((tasks.c.status < pb.TASK_STATUS_DONE, tasks.c.id))
 _DESCENDANTS = Statement(
     select(func.count(), func.max(tasks.c.updated_at), func.min(_LIVE_ID)).where(*_BELOW)
 )
+_other = tasks.alias("other").c
+_IN_ITS_TREE = (
+    select(func.count())
+    .where(unindexed(_other.namespace) == tasks.c.namespace, _other.root_id == tasks.c.id)
+    .correlate(tasks)
+    .scalar_subquery()
+)
 _ROWLESS = select(origins.c.id).where(
     origins.c.namespace == arg(0), ~exists().where(tasks.c.key == origins.c.key).correlate(origins)
 )
@@ -37,6 +44,15 @@ _LOST = Statement(
     _ROWLESS.where(origins.c.parent_id == arg(1)).union_all(
         _ROWLESS.where(origins.c.parent_id.in_(select(tasks.c.id).where(*_BELOW, tasks.c.children > 0)))
     )
+)
+_LONE = Lookup(
+    lambda ids: (
+        select(tasks.c.id, tasks.c.key, tasks.c.updated_at)
+        .where(unindexed(tasks.c.namespace) == arg(0), tasks.c.id.in_(ids), VISIBLE)
+        .where(tasks.c.status >= pb.TASK_STATUS_DONE, tasks.c.root_id.is_(None), tasks.c.children == 0)
+        .where(tasks.c.first_id.is_(None), successors.NEXT_ID.is_(None), _IN_ITS_TREE == 0)
+    ),
+    fixed=1,
 )
 
 
@@ -65,11 +81,12 @@ async def delete_tree(work: Jobs, namespace: str, root_id: str) -> int:
 
 async def delete_trees(work: Jobs, namespace: str, root_ids: Sequence[str]) -> dict[str, NoetaError]:
     """Do as `delete_tree` for many roots together. Returns the error of each that must stay."""
+    lone = await work.read(_lone_tasks, namespace, root_ids)
     trees: list[_Tree] = []
     refused: dict[str, NoetaError] = {}
     for root_id in root_ids:
         try:
-            trees += await work.read(_ended_line, namespace, root_id)
+            trees += [lone[root_id]] if root_id in lone else await work.read(_ended_line, namespace, root_id)
         except (TaskLive, TaskNotFound) as error:
             refused[root_id] = error
     for some in in_parts(trees, lambda _: 0, PART_TASKS):
@@ -84,6 +101,11 @@ async def expire_trees(work: Jobs, before: float) -> None:
         for namespace, trees in (await work.read(_expired_trees, roots, before)).items():
             await _delete(work, namespace, trees)
         after = roots[-1].key
+
+
+def _lone_tasks(db: Connection, namespace: str, ids: Sequence[str]) -> dict[str, _Tree]:
+    """Find, with one query, the ended tasks that are both a whole tree and a whole line, as most are."""
+    return {id: _Tree(id, key, 1, ended_at) for id, key, ended_at in _LONE.rows(db, ids, namespace)}
 
 
 def _ended_line(db: Connection, namespace: str, task_id: str) -> list[_Tree]:

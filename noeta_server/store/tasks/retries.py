@@ -2,6 +2,8 @@
 
 import asyncio
 import shlex
+from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from noeta_client import v1 as pb
@@ -15,7 +17,7 @@ from noeta_server.store.tasks import blocks, creation, inbox, unknowns
 from noeta_server.store.tasks.records import forks, pages, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller
-from noeta_server.store.txn.rows import TaskRow, below
+from noeta_server.store.txn.rows import TaskRow, below, select_tasks
 from noeta_server.store.txn.wakeups import Wakeups
 
 _STOPPING_S = 20.0
@@ -139,6 +141,10 @@ def _live_descendant(db: AnyConnection, task: TaskRow) -> str | None:
 def _still_stopping(db: AnyConnection, namespace: str, task_id: str) -> str | None:
     task = successors.read_newest(db, namespace, task_id)
     return _live_descendant(db, task) if task.status == pb.TASK_STATUS_FAILED else None
+
+
+def with_children(db: AnyConnection, namespace: str, task_ids: Sequence[str]) -> list[str]:
+    return [task.id for task in starmap(TaskRow, select_tasks(db, namespace, task_ids)) if task.children]
 
 
 async def let_descendants_stop(database: Database, wakeups: Wakeups, caller: Caller, task_id: str) -> None:
