@@ -29,7 +29,7 @@ def clean(text: str) -> str:
 
 def clean_escapes(text: str) -> str:
     """Replace each escape in JSON text that stands for half a surrogate pair."""
-    if not _ESCAPED_SURROGATE.search(text):
+    if "\\" not in text or not _ESCAPED_SURROGATE.search(text):
         return text
     return _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
 

@@ -5,9 +5,11 @@ rules for timeouts, retries and large results are here.
 """
 
 import asyncio
+import contextvars
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from noeta_client import v1 as pb
@@ -48,7 +50,7 @@ class Effect(ABC, Generic[_T]):
 
     @abstractmethod
     def work(self) -> Awaitable[_T]:
-        """Users' code. It may raise anything."""
+        """Users' code. It may raise anything. Results that it returns may be staged without `succeeded`."""
 
     @abstractmethod
     def traced(self, spans: "Spans", work: Awaitable[_T]) -> Awaitable[_T]: ...
@@ -170,54 +172,90 @@ def next_try(effect: Effect[Any], failure: Failed) -> pb.Retry | None:
 
 
 class Running:
-    """Effects of one task that run side by side. Each sets `log.changed` when it has a result."""
+    """Effects of one task that run side by side. Each sets `log.changed` when it has a result.
+
+    An effect's work has a task of its own. A second task supervises it, but only once there is something to
+    do: a timeout or a span to keep, a stop, or an ending that is not yet Results.
+    """
 
     def __init__(self, log: ClaimedLog[Any]) -> None:
         self._log = log
-        self._tasks: dict[Effect[Any], asyncio.Task[Results]] = {}
+        self._loop, self._context = asyncio.get_running_loop(), contextvars.copy_context()
+        # Those whose results are not yet staged, each with its supervisor if it has one.
+        self._supervisors: dict[Effect[Any], asyncio.Task[Results] | None] = {}
+        # The work that no supervisor has begun to wait for.
+        self._unwatched: dict[Effect[Any], user_code.Work[Any]] = {}
         # Those whose work can still be stopped, and the reason for each that is being stopped.
         self._working: dict[Effect[Any], str] = {}
         self.finished: list[Effect[Any]] = []
 
     def __len__(self) -> int:
-        return len(self._tasks)
+        return len(self._supervisors)
 
     def add(self, effect: Effect[Any]) -> None:
         """Run an effect that has started."""
-        self._working[effect] = ""
-        self._tasks[effect] = asyncio.create_task(self._run(effect))
+        self._working[effect], self._supervisors[effect] = "", None
+        if effect.policy.timeout is not None or tracing.spans:
+            self._supervise(effect)
+        else:
+            self._unwatched[effect] = work = user_code.Work(effect.work)
+            work.start(self._loop, partial(self._work_ended, effect))
 
     def stop(self, effect: Effect[Any], cause: str, after_s: float = 0) -> None:
         """Cut an effect short, unless its work has ended by then."""
+        if effect not in self._working:
+            return
+        supervisor = self._supervise(effect)
 
         def cancel() -> None:
             if self._working.get(effect) == "":
                 self._working[effect] = cause
-                self._tasks[effect].cancel()
+                supervisor.cancel()
 
         # Never at once, since a task that is cancelled before it starts would record nothing.
-        asyncio.get_running_loop().call_later(after_s, cancel)
+        self._loop.call_later(after_s, cancel)
 
     def stage_finished(self) -> list[Effect[Any]]:
         """Stage the results that have come, and return their effects."""
         finished, self.finished = self.finished, []
         for effect in finished:
-            self._log.stage_results(self._tasks.pop(effect).result())
+            supervisor = self._supervisors.pop(effect)
+            self._log.stage_results(supervisor.result() if supervisor else self._unwatched.pop(effect).value)
         return finished
 
     async def close(self) -> None:
         """Cancel whatever is left, and record nothing."""
         self._working.clear()
-        if self._tasks:
-            await cancel_and_wait(self._tasks.values())
+        if self._supervisors:
+            for work in self._unwatched.values():
+                work.cancel()
+            clean_ups = asyncio.gather(*(work.wait_for_clean_up() for work in self._unwatched.values()))
+            await cancel_and_wait(filter(None, self._supervisors.values()))
+            await clean_ups
+
+    def _work_ended(self, effect: Effect[Any]) -> None:
+        work = self._unwatched[effect]
+        if work.has_returned and isinstance(work.value, Results) and self._supervisors[effect] is None:
+            del self._working[effect]
+            self._finish(effect)
+        else:
+            self._supervise(effect)
+
+    def _supervise(self, effect: Effect[Any]) -> asyncio.Task[Results]:
+        if (supervisor := self._supervisors[effect]) is None:
+            # The caller may be the work's task, whose context users' code has had its hands on.
+            supervisor = self._loop.create_task(self._run(effect), context=self._context.copy())
+            self._supervisors[effect] = supervisor
+        return supervisor
 
     async def _run(self, effect: Effect[Any]) -> Results:
+        work = self._unwatched.pop(effect, None)
         try:
             try:
-                value = await try_once(effect)
+                value = await (work.result() if work else try_once(effect))
             finally:
                 if cause := self._working.pop(effect, ""):
-                    self._tasks[effect].uncancel()
+                    self._supervise(effect).uncancel()
         except (Failed, TimeoutError) as error:
             return await _after_failure(effect, error)
         except asyncio.CancelledError:
@@ -227,5 +265,8 @@ class Running:
         else:
             return await effect.succeeded(value)
         finally:
-            self.finished.append(effect)
-            self._log.changed.set()
+            self._finish(effect)
+
+    def _finish(self, effect: Effect[Any]) -> None:
+        self.finished.append(effect)
+        self._log.changed.set()

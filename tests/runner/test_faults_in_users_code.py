@@ -1,6 +1,7 @@
 """Whatever users' code raises is its own failure, and the runner carries on."""
 
 import asyncio
+import contextvars
 from dataclasses import dataclass
 
 import pytest
@@ -131,3 +132,57 @@ async def test_a_job_leaves_a_notice(client, host, kind, broken):
         if notice := recorded.event.extension_recorded.core.notice.text:
             break
     assert notice.startswith(f"The job watch failed: {kind.__name__}")
+
+
+async def test_a_step_that_cancels_its_own_task_as_it_returns_keeps_its_result(client, host):
+    async def pay(size: int) -> str:
+        asyncio.current_task().cancel()
+        return "x" * size
+
+    @workflow
+    async def flow(ctx):
+        return [len(await ctx.step("pay", pay, size)) for size in (1, 300_000)]
+
+    await host(flow)
+    assert (await client.run("flow", "Go")).answer == "[1,300000]"
+
+
+async def test_what_parallel_tools_put_in_their_context_does_not_reach_hooks(client, host):
+    user, seen = contextvars.ContextVar("user", default="nobody"), []
+
+    @tool(read_only=True)
+    async def look() -> None:
+        user.set("ann")
+
+    class Audit(Plugin):
+        name = "audit"
+
+        def after_tool(self, *_):
+            seen.append(user.get())
+
+    model = ScriptedModel([[call("look"), call("look")], "Done."])
+    await host(Agent("a", model, tools=[look], plugins=[Audit()]))
+    assert ((await client.run("a", "Go")).answer, seen) == ("Done.", ["nobody", "nobody"])
+
+
+async def test_a_runner_that_stops_lets_its_steps_clean_up(client, deploy):
+    entered, cleaned = asyncio.Event(), []
+
+    async def hold() -> None:
+        entered.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            for _ in range(100):
+                await asyncio.sleep(0)
+            cleaned.append(True)
+
+    @workflow
+    async def flow(ctx):
+        await ctx.step("hold", hold)
+
+    await deploy(flow)
+    await client.create("flow", "Go")
+    await entered.wait()
+    await deploy(flow)
+    assert cleaned == [True]

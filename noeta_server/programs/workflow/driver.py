@@ -28,7 +28,7 @@ class Driver:
     async def drive(self) -> None:
         log, running = self._log, self._steps.running
         try:
-            while log.held and (running or not log.draining):
+            while log.held and (not log.draining or running):
                 if running.finished:
                     self._steps.stage_finished()
                 if log.posts or log.has_input:
@@ -97,9 +97,12 @@ class Driver:
             # A typo in new code must not set off the clean-up of effects that have nothing wrong with them.
             if pending.follows_own_error:
                 self._block_if_behind(pending.handling)
-        await edits.reconcile(self._run, new)
+        if edits.may_differ(self._run):
+            await edits.reconcile(self._run, new)
         self._reconciled_through = new[-1].ordinal
-        self._to_open += (pending for pending in new if not isinstance(pending.request, Step))
+        for pending in new:
+            if not isinstance(pending.request, Step):
+                self._to_open.append(pending)
 
     def _block_if_behind(self, error: object) -> None:
         """A cancelled run is not blocked: it cleans up as well as its code can, and ends."""

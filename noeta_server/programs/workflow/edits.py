@@ -25,12 +25,17 @@ _MOST_CONFLICTS = 1_000
 _NAME_CHARS = 100
 
 
+def may_differ(run: Run) -> bool:
+    """Whether the log has anything that a new call could stand for."""
+    return bool(run.replay.unused.standing or run.state.tasks.spare)
+
+
 async def reconcile(run: Run, new: Sequence[PendingCall]) -> None:
     """Call this before any of the new calls is opened. Raises Blocked."""
     unused = run.replay.unused
     if unused.standing:
         _check_steps(run, [each for each in new if isinstance(each.request, Step)])
-    for pending in new if unused.standing or run.state.tasks.spare else ():
+    for pending in new:
         request, kind = pending.request, pending.keys[0][0]
         if isinstance(request, WavePlan):
             await _reconcile_wave(run, pending, request)

@@ -1,6 +1,5 @@
 """A workflow's steps: each as an effect, and which of them start, restart or stop."""
 
-import inspect
 from collections.abc import Awaitable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, cast
@@ -33,8 +32,8 @@ _INLINE_CHARS = MIB // 4
 _GRACE_S = 5.0
 
 
-class StepRun(effects.Effect[pb.StepFinished | str]):
-    """Its work returns the result's JSON, or else the record that says why it has none."""
+class StepRun(effects.Effect[Results | str]):
+    """Its work returns the record of its end, or else the JSON of a result that is too large for one."""
 
     def __init__(self, log: ClaimedLog[Any], pending: PendingCall, start: pb.StepStarted, key: str) -> None:
         self.log, self.pending, self._start, self._key = log, pending, start, key
@@ -50,39 +49,39 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
         event.extension_recorded.workflow.step_started.CopyFrom(self._start)
         return event
 
-    async def work(self) -> pb.StepFinished | str:
+    async def work(self) -> Results | str:
         for variable, held in self._step.context.items():
             variable.set(held)
         requests.idempotency_key.set(self._key)
         requests.secrets.set(self.log.secrets)
         current_scrubber.set(self.log.scrubber.text)
         function = self._step.function
-        if inspect.iscoroutinefunction(function):
+        if self._step.is_async:
             value = function()
         else:
             value = await in_thread(lambda: values.call_and_drain(function))
         value = await values.finished(value)
         # From here on the step has had its effect, so a fault must not look like a try to repeat.
         try:
-            return values.encode_result(value)
+            text = self.log.scrubber.json(values.encode_result(value))
+            return self._returned(text) if len(text) <= _INLINE_CHARS else text
         except Exception as error:
-            return _failure(f"{RAN_BUT} its result cannot be written as JSON: {message_of(error)}")
+            why = f"{RAN_BUT} its result cannot be written as JSON: {message_of(error)}"
+            return self._finish(_failure(why))
 
-    def traced(
-        self, spans: "Spans", work: Awaitable[pb.StepFinished | str]
-    ) -> Awaitable[pb.StepFinished | str]:
-        return spans.tool(self._start.name, "", work, lambda value: not isinstance(value, str))
+    def _returned(self, result_json: str) -> Results:
+        # Filling the event in place saves copying the result.
+        event = pb.Event()
+        finished = event.extension_recorded.workflow.step_finished
+        finished.call, finished.result_json = self._start.call, result_json
+        return Results([event])
 
-    async def succeeded(self, value: pb.StepFinished | str) -> Results:
-        if not isinstance(value, str):
-            return self._finish(value)
-        value = self.log.scrubber.json(value)
-        if len(value) <= _INLINE_CHARS:
-            # Filling the event in place saves copying the result.
-            event = pb.Event()
-            finished = event.extension_recorded.workflow.step_finished
-            finished.call, finished.result_json = self._start.call, value
-            return Results([event])
+    def traced(self, spans: "Spans", work: Awaitable[Results | str]) -> Awaitable[Results | str]:
+        return spans.tool(self._start.name, "", work, _is_failure)
+
+    async def succeeded(self, value: Results | str) -> Results:
+        if isinstance(value, Results):
+            return value
         blob_id, whole = await self.store(value)
         too_large = f"{RAN_BUT} its result is over {BLOB_BYTES // MIB} MiB"
         return self._finish(pb.StepFinished(blob_id=blob_id) if whole else _failure(too_large))
@@ -96,6 +95,12 @@ class StepRun(effects.Effect[pb.StepFinished | str]):
     def _finish(self, finished: pb.StepFinished) -> Results:
         finished.call = self._start.call
         return Results([record(step_finished=finished)])
+
+
+def _is_failure(value: Results | str) -> bool:
+    return isinstance(value, Results) and bool(
+        value.events[0].extension_recorded.workflow.step_finished.error
+    )
 
 
 def _failure(text: str) -> pb.StepFinished:

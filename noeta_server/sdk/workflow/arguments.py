@@ -30,6 +30,7 @@ class FunctionInfo(NamedTuple):
     returns: Any
     # The names of its parameters, if each of them can be given by position.
     positional: tuple[str, ...] | None
+    is_async: bool
 
 
 _FUNCTIONS: WeakKeyDictionary[object, FunctionInfo] = WeakKeyDictionary()
@@ -62,7 +63,8 @@ def _inspect(function: Callable[..., Any]) -> FunctionInfo:
             returns = resolve(signature.return_annotation, function, constraints=False)
     parameters = signature.parameters if signature is not None else {}
     by_position = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters.values())
-    return FunctionInfo(name, signature, returns, tuple(parameters) if by_position else None)
+    positional = tuple(parameters) if by_position else None
+    return FunctionInfo(name, signature, returns, positional, inspect.iscoroutinefunction(function))
 
 
 def bind(info: FunctionInfo, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -173,7 +173,7 @@ class WorkflowContext:
 
         call = functools.partial(function, *args, **kwargs)
         text = await self._engine.call(
-            requests.Step(start, call, policy, contextvars.copy_context(), unbound_digests)
+            requests.Step(start, call, info.is_async, policy, contextvars.copy_context(), unbound_digests)
         )
         return decode_result(text, info.returns)
 

@@ -40,12 +40,13 @@ class WavePlan(Request):
 @dataclass(eq=False)
 class Step(Request):
     function: Callable[[], Any]
+    is_async: bool
     policy: Policy
     context: Context
     unbound_digests: Callable[[], list[str | None]]
 
     def keys(self, unnumbered: bool) -> list[Key]:
-        start, keys = self.opening, super().keys(unnumbered)
+        start, keys = self.opening, [key_of(self.opening)]
         if not (start.step_key or unnumbered):
             return keys
         # A step that is given a key in flight is still the step that was recorded without one.
