@@ -1,6 +1,6 @@
 """Time features at two sizes against a store process, and fail if the larger costs more than it may.
 
-The cases of live_calls.py follow, and fail if a live call waits too long.
+The cases of live_calls.py follow, and fail if a live call waits too long, and then those of sharing.py.
 Name cases as arguments to run only those, and add --postgres to use that database.
 """
 
@@ -16,7 +16,7 @@ from unittest.mock import Mock
 
 import uvloop
 
-from benchmarks import live_calls
+from benchmarks import live_calls, sharing
 from benchmarks.console import seconds_to_open
 from benchmarks.on_noeta import create_waiting, start_store
 from benchmarks.workload import noise
@@ -313,6 +313,8 @@ _DEADLINES = {"concurrent_steps": 2.0}
 
 async def measure(name: str, database: str) -> bool:
     with tempfile.TemporaryDirectory() as folder, Servers(Path(folder)) as servers:
+        if name in sharing.CASES:
+            return await sharing.CASES[name](servers, database)
         await start_store(servers, database)
         async with Client() as client:
             if name in live_calls.CASES:
@@ -333,7 +335,8 @@ async def measure(name: str, database: str) -> bool:
 async def main(arguments: list[str]) -> bool:
     names = [each for each in arguments if each != "--postgres"]
     database = "postgres" if "--postgres" in arguments else "sqlite"
-    return all([await measure(name, database) for name in names or [*CASES, *_PAIRS, *live_calls.CASES]])
+    every = [*CASES, *_PAIRS, *live_calls.CASES, *sharing.CASES]
+    return all([await measure(name, database) for name in names or every])
 
 
 if __name__ == "__main__":
