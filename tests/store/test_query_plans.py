@@ -3,10 +3,13 @@
 import asyncio
 import itertools
 import re
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 import pytest
 from sqlalchemy import NullPool
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from benchmarks import filters
@@ -97,6 +100,22 @@ async def test_a_claim_reads_ranges_of_an_index_and_sorts_nothing(store, db_url)
     assert "tasks_claimable" in plan
     assert re.search(r"<expr><\?|Index Cond:.*COALESCE.* <= ", plan)
     assert "Sort" not in plan and "TEMP B-TREE" not in plan
+
+
+async def test_sqlite_plans_a_claim_only_once(tmp_path):
+    """Planning the statement takes ten times as long as running it. SQLite asks for leave as it plans."""
+    async with open_store(f"sqlite:///{tmp_path}/noeta.db"):
+        pass
+    registration = pb.RegisterRequest(runner={"id": "r"}, agents=[{"name": "desk"}], queues=["default"])
+    query = lanes.terms_for("default", registration.SerializeToString()).due["sqlite"]
+    sql, arrange = query._compile(sqlite.dialect())
+    asked, counts = [], []
+    with closing(sqlite3.connect(tmp_path / "noeta.db")) as db:
+        db.set_authorizer(lambda *what: asked.append(what) or sqlite3.SQLITE_OK)
+        for place in 1, 2:
+            db.execute(sql, arrange((1.0, 1, 7, 10, place))).fetchall()
+            counts.append(len(asked))
+    assert 0 < counts[0] == counts[1]
 
 
 @pytest.mark.long

@@ -159,6 +159,8 @@ tasks = Table(
 # When a runner may next claim a task, or null if none may. `tasks_claimable` indexes this very expression,
 # after `place`. So one range of it holds the due timers and expired leases, and another the ready tasks.
 CLAIMABLE_AT = func.coalesce(tasks.c.lease_until, tasks.c.ready_at, tasks.c.wake_at)
+# Compare `place` with an argument by `>`, never by `>=` or BETWEEN. Those look like the condition of
+# `tasks_turns`, so SQLite would plan the statement again for each value.
 HAS_TURN = tasks.c.place >= literal_column(str(_FIRST_TURN))
 # The task waits for a message, and its last turn failed. The numbers are written out, since a database uses
 # `tasks_turn_failed` only for a query that repeats its condition.

@@ -58,7 +58,7 @@ class Terms(NamedTuple):
     agents: dict[str, pb.AgentInfo]
     # Selects the due tasks of the main lanes, and one task of any other lane if there is one. The arguments
     # are the time, 1 if expired leases may be taken over and 0 if not, the number of lost claims that rules
-    # a task out, the most rows of each range, and the first place. There is a statement for each dialect.
+    # a task out, the most rows of each range, and the place to start after. Each dialect has a statement.
     due: dict[str, Statement]
     # Selects the due tasks of one lane. It takes the queue, agent and lane, and then the same arguments.
     due_in_lane: Statement
@@ -79,7 +79,7 @@ def terms_for(namespace: str, registration: bytes) -> Terms:
 
     def due(first_arg: int, *where: ColumnElement[bool]) -> list[Select[*tuple[Any, ...]]]:
         """Make one query for the tasks that have no place, and one for those that have."""
-        now, may_take_over, losses_under, limit, first_place = map(arg, range(first_arg, first_arg + 5))
+        now, may_take_over, losses_under, limit, after_place = map(arg, range(first_arg, first_arg + 5))
         claimable = (
             select(tasks)
             .where(
@@ -98,7 +98,7 @@ def terms_for(namespace: str, registration: bytes) -> Terms:
         )
         return [
             claimable.where(tasks.c.place == 0).order_by(CLAIMABLE_AT),
-            claimable.where(tasks.c.place >= first_place).order_by(tasks.c.place, CLAIMABLE_AT),
+            claimable.where(tasks.c.place > after_place).order_by(tasks.c.place, CLAIMABLE_AT),
         ]
 
     queues, in_main = list(dict.fromkeys(registered.queues)), tasks.c.lane == _MAIN
@@ -157,7 +157,7 @@ def _from_lane(
     found: dict[int, TaskRow] = {}
     limit, band = count, Band.RESUMED
     while count:
-        rows = read(limit, band.first_place)
+        rows = read(limit, band.first_place - 1)
         own = [row for row in rows if row[_LANE] == lane]
         places = [row[_PLACE] for row in own if row[_PLACE]]
         moved_before = batch.set_aside

@@ -44,13 +44,14 @@ class Band(IntEnum):
         return self >= Band.RESUMED_CHILD
 
 
+_BETWEEN = tasks.c.place > arg(2), tasks.c.place < arg(3)
 _HOSTS = Statement(
     select(runners.c.registration).where(runners.c.namespace == arg(0), runners.c.seen_at >= arg(1))
 )
 _FIRST_PLACE = (
     select(tasks.c.place)
     .where(tasks.c.namespace == arg(0), tasks.c.queue == arg(1), tasks.c.agent == agents.c.name)
-    .where(tasks.c.lane == "", tasks.c.place.between(arg(2), arg(3)), CLAIMABLE_AT.is_not(None))
+    .where(tasks.c.lane == "", *_BETWEEN, CLAIMABLE_AT.is_not(None))
     # A task that runners have refused may stay at the front while the queue moves on.
     .where(tasks.c.refused_at.is_(None))
     .order_by(tasks.c.place)
@@ -65,7 +66,7 @@ _LAST_PLACE = Statement(
     select(func.max(tasks.c.place)).where(
         unindexed(tasks.c.namespace) == arg(0),
         tasks.c.root_id == arg(1),
-        tasks.c.place.between(arg(2), arg(3)),
+        *_BETWEEN,
         HAS_TURN,
     ),
     ignoring=[tasks],
@@ -135,7 +136,7 @@ def _next_turn(batch: Batch, task: TaskRow, lowest: int) -> int:
         if (served := batch.turns.get(rivals)) is None:
             served = batch.turns[rivals] = _being_served(batch, task, lowest)
         # If no child is waiting in this band, the tree has no turn to look up.
-        own = _LAST_PLACE.first(batch.db, *tree, lowest + _TURNS - 1)[0] if served > lowest else None
+        own = _LAST_PLACE.first(batch.db, *tree, lowest + _TURNS)[0] if served > lowest else None
         last = max(served, own or 0)
     batch.turns[tree] = last + 1
     return last + 1
@@ -153,7 +154,7 @@ def _being_served(batch: Batch, task: TaskRow, lowest: int) -> int:
     firsts = (
         place
         for queue, names in rivals.items()
-        for agent, place in _FIRST_PLACES.rows(batch.db, task.namespace, queue, lowest, lowest + _TURNS - 1)
+        for agent, place in _FIRST_PLACES.rows(batch.db, task.namespace, queue, lowest, lowest + _TURNS)
         if place is not None and agent in names
     )
     return min(firsts, default=lowest)
