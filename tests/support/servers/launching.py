@@ -98,6 +98,9 @@ class Servers(ExitStack):
             await self.pause()
         return url
 
+    def pid(self, name: str) -> int:
+        return self._running[name].pid
+
     def cpu_seconds(self) -> Counter[str]:
         """So far, for this process and for each server with its descendants."""
         used: Any = Counter(driver=sum(psutil.Process().cpu_times()[:2]))
