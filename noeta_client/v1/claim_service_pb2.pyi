@@ -1159,6 +1159,9 @@ class PublishResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     AUDIENCES_FIELD_NUMBER: _builtins.int
+    JOINS_FIELD_NUMBER: _builtins.int
+    joins: _builtins.int
+    """It changes when a watcher joins any task. Until then, a reply that nobody watched need not be asked about."""
     @_builtins.property
     def audiences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """A number for each of `writing`, in order. Zero means that nobody watches, so no text need be sent.
@@ -1169,10 +1172,11 @@ class PublishResponse(_message.Message):
         self,
         *,
         audiences: _abc.Iterable[_builtins.int] | None = ...,
+        joins: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audiences", b"audiences"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audiences", b"audiences", "joins", b"joins"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -83,6 +83,8 @@ class Publisher:
         self._ready = asyncio.Event()
         self._writing: set[LiveReply] = set()
         self._unsent: set[LiveReply] = set()
+        # The store's last `joins`, and whether a watcher may have joined since every reply was asked about.
+        self._joins, self._may_have_joined = 0, False
 
     def add(self, reply: LiveReply) -> None:
         if reply not in self._unsent:
@@ -98,15 +100,16 @@ class Publisher:
         clock, asked_all_at = asyncio.get_running_loop().time, 0.0
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_ASK_S if self._writing else None):
+                ask_in_s = asked_all_at + _ASK_S - clock() if self._may_have_joined else _ASK_S
+                async with asyncio.timeout(ask_in_s if self._writing else None):
                     await self._ready.wait()
             await asyncio.sleep(_PACE_S)
             self._ready.clear()
             began, replies, self._unsent = clock(), list(self._unsent), set()
             texts = [text for reply in replies for text in reply.unsent()]
-            if began > asked_all_at + _ASK_S:
-                asked_all_at, replies = began, list(self._writing)
-            if replies:
+            if self._may_have_joined and began > asked_all_at + _ASK_S:
+                asked_all_at, replies, self._may_have_joined = began, list(self._writing), False
+            if self._writing:
                 await self._publish(texts, replies)
             pace_s = min(len(texts) * _PACE_PER_PIECE_S, _SLOWEST_PACE_S)
             if len(self._writing) > _CROWD:
@@ -117,7 +120,7 @@ class Publisher:
         first, *others = _requests(texts)
         first.writing.extend([reply.task_id for reply in asked])
         try:
-            audiences = (await self._send(first)).audiences
+            response = await self._send(first)
             for request in others:
                 await self._send(request)
         except NoetaError:
@@ -125,9 +128,12 @@ class Publisher:
             # because the reply's event carries the whole text.
             for reply in asked:
                 reply.audience = 0
+            self._may_have_joined = True
             return
+        if response.joins != self._joins:
+            self._joins, self._may_have_joined = response.joins, True
         # A store of an earlier release gives no audiences, so it goes on being sent everything.
-        for reply, audience in zip(asked, audiences, strict=False):
+        for reply, audience in zip(asked, response.audiences, strict=False):
             if audience != reply.audience and reply in self._writing:
                 joined, reply.audience = audience and reply.audience is not None, audience
                 if joined:

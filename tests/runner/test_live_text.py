@@ -33,7 +33,7 @@ async def test_an_unwatched_reply_is_not_sent_but_a_stop_keeps_it(host, client, 
     await requests.get()
     await model.say("upon")
     for _ in range(2):
-        assert await requests.get() == pb.PublishRequest(writing=[task_id])
+        assert await requests.get() == pb.PublishRequest()
     await client.cancel(task_id, turn_only=True)
     await client.wait(task_id)
     records = [each.event.extension_recorded.core for each in await client.events(task_id)]

@@ -81,7 +81,7 @@ class ClaimService:
                 yield pb.WatchInboxesResponse(words=notices.take())
 
     async def Publish(self, request: pb.PublishRequest, caller: Caller) -> pb.PublishResponse:
-        return pb.PublishResponse(audiences=await self._live.pass_on(caller.namespace, request))
+        return await self._live.pass_on(caller.namespace, request)
 
     async def PutSnapshot(
         self, requests: AsyncIterator[pb.PutSnapshotRequest], caller: Caller

@@ -119,24 +119,28 @@ class LiveHub:
         self._watchers: dict[tuple[str, str], set[Backlog]] = {}
         # For each watched task, a number that is drawn anew whenever a watcher joins.
         self._audiences: dict[tuple[str, str], int] = {}
+        # For each namespace, the number that was drawn last.
+        self._newest_audience: dict[str, int] = {}
         # This is set when watchers may be connected to other stores.
         self.shared: SharedText | None = None
 
     def watched(self) -> Mapping[tuple[str, str], int]:
         return self._audiences
 
-    async def pass_on(self, namespace: str, request: pb.PublishRequest) -> list[int]:
+    async def pass_on(self, namespace: str, request: pb.PublishRequest) -> pb.PublishResponse:
         """Send a runner's text to its watchers on every store, and return the audiences it asks about."""
         here, elsewhere = self._audiences, await self.shared.watched_elsewhere() if self.shared else {}
         # Nothing is awaited between reading the audiences and delivering here, so no watcher joins unseen.
         names = [(namespace, task_id) for task_id in request.writing]
         audiences = [here.get(name, 0) + elsewhere.get(name, 0) for name in names]
+        joins = self._newest_audience.get(namespace, 0)
+        joins += sum([audience for name, audience in elsewhere.items() if name[0] == namespace])
         for piece in request.texts:
             self.publish(namespace, piece)
         if self.shared and elsewhere:
             wanted = [piece for piece in request.texts if (namespace, piece.task_id) in elsewhere]
             await self.shared.share(namespace, wanted)
-        return audiences
+        return pb.PublishResponse(audiences=audiences, joins=joins % 2**64)
 
     def publish(self, namespace: str, piece: pb.LiveText) -> None:
         if backlogs := self._watchers.get((namespace, piece.task_id)):
@@ -152,7 +156,7 @@ class LiveHub:
         key = namespace, task_id
         backlogs = self._watchers.setdefault(key, set())
         backlogs.add(backlog)
-        self._audiences[key] = random.getrandbits(48) + 1
+        self._audiences[key] = self._newest_audience[namespace] = random.getrandbits(48) + 1
         try:
             yield
         finally:
