@@ -5,6 +5,7 @@ import itertools
 import math
 import random
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from statistics import median
 from typing import Any
@@ -45,10 +46,10 @@ async def wave(ctx: WorkflowContext, size: int) -> int:
     return len(await ctx.wave("all", [ctx.task("slow", f"Task {number}") for number in range(size)]))
 
 
-async def beside_a_wave(servers: Servers, database: str) -> bool:
-    """Time every turn of some conversations, from the wave's start to its end, on one default runner."""
+async def beside_a_wave(servers: Servers, database: str, *flags: str) -> bool:
+    """Time every turn of some conversations, from the wave's start to its end, on one runner."""
     await start_store(servers, database)
-    servers.start("runner", [*NOETA, "runner", "benchmarks.sharing"])
+    servers.start("runner", [*NOETA, "runner", "benchmarks.sharing", *flags])
     times: list[float] = []
 
     async def converse(task_id: str, pauses: random.Random) -> None:
@@ -75,10 +76,16 @@ async def beside_a_wave(servers: Servers, database: str) -> bool:
             raise RuntimeError(f"the wave gave {outcome}")
     times.sort()
     p99 = times[math.ceil(0.99 * len(times)) - 1]
-    print(f"beside_a_wave: {WAVE_TASKS:,} tasks took {time.perf_counter() - began:.0f} s.", end=" ")
+    print("beside_a_wave", *flags, end=": ")
+    print(f"{WAVE_TASKS:,} tasks took {time.perf_counter() - began:.0f} s.", end=" ")
     print(f"Of {len(times)} replies, median {median(times):.2f} s, longest {times[-1]:.2f} s,", end=" ")
     print(f"p99 {p99:.2f} s, against a limit of {REPLY_LIMIT_S:g}", flush=True)
     return p99 < REPLY_LIMIT_S
+
+
+async def full_runner(servers: Servers, database: str) -> bool:
+    """A default runner may run out of CPU before it runs out of room. This one always has to free a slot."""
+    return await beside_a_wave(servers, database, "--concurrency=256")
 
 
 class _Backlog:
@@ -139,4 +146,8 @@ async def claim_cost(servers: Servers, database: str) -> bool:
     return high <= low * CLAIM_LIMIT
 
 
-CASES = {each.__name__: each for each in (beside_a_wave, claim_cost)}
+CASES: dict[str, Callable[[Servers, str], Awaitable[bool]]] = {
+    "beside_a_wave": beside_a_wave,
+    "full_runner": full_runner,
+    "claim_cost": claim_cost,
+}
