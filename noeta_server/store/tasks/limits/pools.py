@@ -9,7 +9,7 @@ from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg, insert_into
 from noeta_server.store.db.tables import limit_holds, limit_pools
 from noeta_server.store.tasks.limits.holds import HAS_ROOM, TICKET
-from noeta_server.store.tasks.limits.rules import Rule, id_for
+from noeta_server.store.tasks.limits.rules import RECOVERY_S, Rule, id_for
 from noeta_server.store.txn.batch import Batch
 
 WINDOW_S = 60.0
@@ -76,7 +76,7 @@ class Pool:
     def check_later(self) -> None:
         """Have the waiters looked at when time alone may have made room."""
         times = [self._now + RECHECK_S, *self._used]
-        if (paused_until := self.rule.paused_until) is not None:
+        if (paused_until := self.rule.paused_until) is not None and self._now <= paused_until + RECOVERY_S:
             times.append(paused_until if paused_until > self._now else self._now + 0.25)
         self.due_at = min(times)
 
