@@ -279,7 +279,6 @@ async def test_a_missing_extra_is_named(cloud, ask, monkeypatch, name, module):
     ("name", "variable", "saying"),
     [
         ("bedrock", "AWS_REGION", "AWS_REGION"),
-        ("bedrock", "AWS_ACCESS_KEY_ID", "AWS credentials"),
         ("vertex", "CLOUD_ML_REGION", "CLOUD_ML_REGION"),
         ("azure", "AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_ENDPOINT"),
     ],

@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from noeta_client import v1 as pb
+from noeta_server.testing.clock import Clock
 from tests.support.providers import Call, Reply, Status
-from tests.support.stores import Clock
 
 # What the mock reports for every reply.
 CALL_TOKENS = 42
@@ -54,6 +54,7 @@ class Gateway:
 
 @pytest.fixture
 def clock():
+    """It must run, or the pause after a 429 would never end."""
     return Clock()
 
 
@@ -64,7 +65,7 @@ def store_settings(clock):
 
 async def fired(client, clock):
     [schedule] = await client.schedules()
-    clock.now = schedule.next_at
+    clock.jump_to(schedule.next_at)
     while not schedule.last_task_id:
         [schedule] = await client.schedules()
     return schedule.last_task_id
