@@ -19,7 +19,7 @@ from tests.support.stores import Clock
 from tests.support.workflows import parked
 
 # A command runs on until the first ordinary word. What a person fills in is in capitals.
-COMMAND = re.compile(r"noeta \w+(?: (?:--[\w-]+|[A-Z]+\b|'[^']*'|[\w.]*\d[\w]*))*")
+COMMAND = re.compile(r"noeta (?:limit set --\w+ \S+|\w+)(?: (?:--[\w-]+|[A-Z]+\b|'[^']*'|[\w.]*\d[\w]*))*")
 FILLED_IN = {"APP": app.__file__, "TEXT": "Go on", "ANSWER": "This", "JSON": '"paid"', "N": "100000"}
 
 
@@ -124,6 +124,18 @@ async def newer_version(scene):
 async def full_runner(scene):
     await scene.reaching("ModelCalled", "plain", broken=["model hangs"])
     return await scene.client.create("plain", "Go")
+
+
+@case("LIMIT")
+async def full_limit(scene):
+    [model] = {each.model for each in await scene.client.agents() if each.name == "plain"}
+    await scene.client.set_limit(model=model, tpm=1_000_000, rpm=1)
+    await scene.stuck("plain")
+    task = await scene.client.create("plain", "Go")
+    while not (finding := await first_finding(scene.client, task, "LIMIT")):
+        await asyncio.sleep(0.01)
+    assert "holds it is --rpm" in finding.text
+    return task
 
 
 @case("UNKNOWN_OUTCOME")

@@ -59,13 +59,19 @@ class Pool:
     def calls(self) -> int:
         return self.holders + sum(calls for _, calls in self._used.values())
 
-    def has_room(self, tokens: int) -> bool:
+    def full_cap(self, tokens: int) -> str | None:
+        """The name of a cap that has no room for a call of this size."""
         rule = self.rule
-        return (
-            self.holders + 1 <= rule.most_at_once(self._now)
-            and not (rule.rpm and self.calls >= rule.rpm)
-            and not (rule.tpm and self.tokens and self.tokens + tokens > rule.tpm * (1 - _HEADROOM))
-        )
+        if self.holders + 1 > rule.most_at_once(self._now):
+            return "concurrency"
+        if rule.rpm and self.calls >= rule.rpm:
+            return "rpm"
+        if rule.tpm and self.tokens and self.tokens + tokens > rule.tpm * (1 - _HEADROOM):
+            return "tpm"
+        return None
+
+    def has_room(self, tokens: int) -> bool:
+        return not self.full_cap(tokens)
 
     def charge(self, at: float, tokens: int = 0, calls: int = 0) -> None:
         """Count use for the minute that follows `at`."""

@@ -62,8 +62,12 @@ def awaited_by(db: Connection, task: TaskRow, now: float) -> tuple[str, str] | N
                 left = f" for {(rule.paused_until or 0) - now:.0f} s more" if rule.is_paused(now) else ""
                 text = f"It waits for the model {rule.subject!r}, whose provider asked for a pause{left}."
                 return text, "" if rule.has_caps else f"noeta limit delete {name} ends the pause"
+            pool = Pool(db, rule, hold.value.decode(), now)
+            caps = [cap for cap in ("tpm", "rpm", "concurrency") if getattr(rule, cap)]
+            full = pool.full_cap(rule.tokens_for(hold.estimate, hold.most_output))
+            which = f" The cap that holds it is --{full}." if full in caps and len(caps) > 1 else ""
             return (
-                f"It waits its turn under {rule.describe(hold.value.decode())}.",
-                f"noeta limit list shows its use, and noeta limit set {name} raises it",
+                f"It waits its turn under {rule.describe(pool.value)}.{which}",
+                f"noeta limit set {name} --{full if full in caps else caps[0]} N raises it",
             )
     return None
