@@ -171,3 +171,16 @@ async def test_on_the_command_line(client, host, noeta):
     assert (await noeta("limit", "list"))[1] == "model m per tenant\tacme\t100\t1 of 1\t0\t1\t-\n"
     assert (await noeta("limit", "delete", "--model", "m", "--per", "tenant"))[0] == 0
     assert (await client.wait(task)).answer == "Yes."
+
+
+async def test_names_that_seem_misspelt_are_pointed_out(client, host, noeta):
+    await host(Agent("desk", ScriptedModel(["Yes."], name="m")))
+    await client.run("desk", "Go", labels={"customer": "acme"})
+    with pytest.warns(UserWarning, match="n is not the first model of any agent; those are m"):
+        assert (await client.set_limit(model="n", tpm=1e4)).tpm == 10_000
+    _, said = await noeta("limit", "set", "--model", "m", "--per", "Customer", "--tpm", "1.5k")
+    assert "1,500 tokens" in said and "their labels are customer" in said
+    _, said = await noeta("limit", "list")
+    assert "n is not the first model" in said and "no recent task has the label Customer" in said
+    code, said = await noeta("limit", "set", "--model", "m", "--rpm", "ten")
+    assert code == 2 and "60k" in said

@@ -33,7 +33,10 @@ async def ask(held, tokens=100, **fields):
     if not result.withheld:
         return call["number"]
     assert result.withheld == pb.WITHHELD_LIMIT
-    assert not (await held.append(limits={"wait_for": "m"})).held
+    if (await held.append(limits={"wait_for": "m"})).held:
+        # It went to the head of the line and has its ticket already.
+        assert not (await held.append(CALLED, limits={"call": call})).withheld
+        return call["number"]
     return None
 
 
@@ -76,6 +79,8 @@ async def test_the_line_goes_by_priority_and_then_by_turns_among_trees(store, us
     for held in await worker.claim():
         clock.now += 0.1
         await ask(held)
+    findings = (await store.explain(ME, pb.ExplainRequest(task_id=parent.id))).findings
+    assert [each.kind for each in findings].count(pb.FINDING_KIND_LIMIT) == 1
     late = []
     for priority in (0, 5):
         clock.now += 0.1
@@ -95,11 +100,49 @@ async def test_a_dead_runner_s_call_is_freed_and_still_counts(store, user, worke
     dying, waiting = await worker.claim()
     assert await ask(dying, most_output_tokens=50) and not await ask(waiting)
     await after(store, clock, LEASE + 1)
-    # Both its own 350 tokens and the 4,396 kept for the next call count.
-    assert await use(store) == pb.LimitUse(tokens=350 + 4396, calls=1)
+    # Its 350 tokens count. Those kept for the next call, which has not started, are not yet use.
+    assert await use(store) == pb.LimitUse(tokens=350, calls=1)
     other = await Worker(store, "r2").start(keeps_to_limits=True)
     started = {held.id: bool(await ask(held)) for held in await other.claim()}
     assert started == {waiting.id: True, dying.id: False}
+
+
+@pytest.mark.parametrize("cap", [{"tpm": 4100}, {"rpm": 40}])
+@pytest.mark.parametrize("priority", [0, 10])
+async def test_a_backlog_is_paced_and_a_conversation_passes_it(store, user, worker, clock, cap, priority):
+    async def serve():
+        served = 0
+        while claimed := await worker.claim():
+            for held in claimed:
+                if number := await ask(held, 50, most_output_tokens=50):
+                    await finish(held, number, uncached=50, output=50)
+                    served += 1
+        return served
+
+    await limit(store, model="m", **cap)
+    await user.create()
+    await (await worker.one()).append(children=[child(f"c{n}") for n in range(50)])
+    served = await serve()
+    assert served == 20
+    for _ in range(4):
+        await after(store, clock, 14.5)
+        served += (step := await serve())
+        assert 2 <= step <= 6
+        if served < 33:
+            await user.create(priority=priority)
+            assert await serve() == 1
+            served += 1
+    assert 36 <= served <= 40
+
+
+async def test_a_task_in_line_at_another_limit_counts_as_waiting_and_not_as_use(store, user, worker):
+    await limit(store, model="m", per="tenant", tpm=100_000)
+    await limit(store, model="m", concurrency=1)
+    for name in "ab":
+        await user.create(labels={"tenant": name})
+        await ask(await worker.one())
+    _, each = (await store.list_limits(ME)).limits
+    assert each.waiting == 1 and each.use[0] == pb.LimitUse(value="b", waiting=1)
 
 
 async def test_a_resent_entry_reserves_once(store, user, worker):

@@ -1,11 +1,15 @@
 """`noeta limit set`, `list` and `delete`."""
 
+import re
+import warnings
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import BadParameter, Option, Typer
 
 from noeta_client import v1 as pb
+from noeta_client.operations.limits import doubts
 from noeta_server.cli.common.clients import open_client
 from noeta_server.cli.common.examples import epilog
 from noeta_server.cli.common.exits import CommandError
@@ -20,13 +24,21 @@ Per = Annotated[str | None, Option(metavar="LABEL", help="Give each value of thi
 _HEADERS = ["LIMIT", "FOR", "TOKENS/MIN", "CALLS/MIN", "RUNNING", "WAITING", "PAUSED UNTIL"]
 
 
+def _amount(text: str) -> int:
+    if match := re.fullmatch(r"([0-9][0-9_]{0,25}(?:\.[0-9]{1,6})?)([kKM]?)", text):
+        amount = Decimal(match[1]) * {"": 1, "k": 1000, "K": 1000, "M": 1_000_000}[match[2]]
+        if amount == int(amount):
+            return int(amount)
+    raise BadParameter(f"{text!r} is not a whole number of 0 or more; write one such as 60000, 60k or 1.5M")
+
+
 @app.command("set", epilog=epilog("limit set"))
 def set_limit(
     model: Model = None,
     agent: Agent = None,
     per: Per = None,
-    tpm: Annotated[int | None, Option(metavar="N", min=0, help="A model's tokens a minute.")] = None,
-    rpm: Annotated[int | None, Option(metavar="N", min=0, help="A model's calls a minute.")] = None,
+    tpm: Annotated[int | None, Option(metavar="N", parser=_amount, help="A model's tokens a minute.")] = None,
+    rpm: Annotated[int | None, Option(metavar="N", parser=_amount, help="A model's calls a minute.")] = None,
     concurrency: Annotated[
         int | None, Option(metavar="N", min=0, help="A model's calls, or an agent's tasks, at once.")
     ] = None,
@@ -35,16 +47,14 @@ def set_limit(
     token: Token = None,
 ) -> None:
     """Add a limit, or change its caps. A cap that is left out stays as it is, and 0 removes one."""
-    with open_client(store, token) as client:
+    with open_client(store, token) as client, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
         limit = client.set_limit(model=model, agent=agent, per=per, tpm=tpm, rpm=rpm, concurrency=concurrency)
-        known = {each.model if model else each.name for each in client.agents()} - {""}
     caps = (limit.tpm, "tokens a minute"), (limit.rpm, "calls a minute"), (limit.concurrency, "at once")
     amounts = ", ".join(f"{cap:,} {unit}" for cap, unit in caps if cap) or "no limit"
     acknowledge(limit, one_line(f"{_name(limit)}: {amounts}"), json)
-    if known and (model or agent) not in known:
-        # It may be a fallback, or not yet deployed. But a misspelt name must not pass in silence.
-        what = "the first model of any agent" if model else "a registered agent"
-        note(one_line(f"{model or agent} is not {what}; those are {', '.join(sorted(known))}", 500))
+    for warning in caught:
+        note(one_line(str(warning.message), 500))
 
 
 @app.command("list", epilog=epilog("limit list"))
@@ -52,10 +62,13 @@ def list_all(json: Json = False, store: Store = None, token: Token = None) -> No
     """List the limits, with what is in use of each."""
     with open_client(store, token) as client:
         found = client.limits()
+        doubted = doubts(found, client.agents(), client.tasks() if any(each.per for each in found) else [])
     if json or not found:
         write_list(found, "limits", _HEADERS, lambda limit: (), json)
     else:
         write_table(_HEADERS, (_row(limit, use) for limit in found for use in limit.use or [pb.LimitUse()]))
+    for doubt in doubted:
+        note(one_line(doubt, 500))
 
 
 @app.command(epilog=epilog("limit delete"))

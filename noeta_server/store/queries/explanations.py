@@ -39,7 +39,18 @@ def explain(db: Connection, namespace: str, task_id: str, fleet: eligibility.Fle
         others += [each for each in explainer.findings(task) if each.kind != pb.FINDING_KIND_CHILDREN]
     others += islice(failures.unknown_outcomes(db, top, _MOST_FINDINGS), _MOST_FINDINGS)
     others.sort(key=lambda finding: (finding.task_id != top.id, _urgency(finding.kind)))
-    return pb.ExplainResponse(findings=[*own, *others][:_MOST_FINDINGS])
+    return pb.ExplainResponse(findings=list(islice(_each_limit_once([*own, *others]), _MOST_FINDINGS)))
+
+
+def _each_limit_once(findings: list[pb.Finding]) -> Iterator[pb.Finding]:
+    """A whole wave may be in one line, and the first of its tasks speaks for the rest."""
+    said = set()
+    for finding in findings:
+        if finding.kind == pb.FINDING_KIND_LIMIT:
+            if finding.text in said:
+                continue
+            said.add(finding.text)
+        yield finding
 
 
 def _urgency(kind: pb.FindingKind.ValueType) -> int:

@@ -20,7 +20,10 @@ _C = limit_holds.c
 # Selects tickets and running holds. Naming both lets a database skip the waiters in its index.
 HAS_ROOM = or_(_C.state == TICKET, _C.state == RUNNING)
 _IN_LINE = select(limit_holds).where(_C.pool == arg(0), _C.state == WAITING)
-_FIRST = Statement(_IN_LINE.order_by(_C.rank, _C.place, _C.task_key).limit(1))
+_IN_ORDER = _IN_LINE.order_by(_C.rank, _C.place, _C.task_key)
+_FIRST = Statement(_IN_ORDER.limit(1))
+# Trees take turns, so a root that has just arrived is among this many from the head of the line.
+_FRONT = Statement(_IN_ORDER.limit(32))
 _HEAD_PLACE = Statement(_IN_LINE.with_only_columns(func.min(_C.place)).where(_C.rank == arg(1)))
 _LAST_OF_TREE = Statement(
     _IN_LINE.with_only_columns(func.max(_C.place)).where(_C.rank == arg(1), _C.tree_id == arg(2))
@@ -76,6 +79,10 @@ def of_task(db: AnyConnection, task_key: int) -> list[Hold]:
 def first_in_line(db: AnyConnection, pool_id: str) -> Hold | None:
     row = _FIRST.first(db, pool_id)
     return Hold(*row) if row else None
+
+
+def front_of_line(db: AnyConnection, pool_id: str) -> list[Hold]:
+    return [Hold(*row) for row in _FRONT.rows(db, pool_id)]
 
 
 def next_place(db: AnyConnection, pool_id: str, task: TaskRow, now: float) -> float:

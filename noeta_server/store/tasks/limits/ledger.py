@@ -11,7 +11,7 @@ from noeta_client.contract.usage import input_tokens
 from noeta_server.store.db.statements import Statement, arg, insert_into
 from noeta_server.store.db.tables import HELD_BACK, limits
 from noeta_server.store.tasks import lifecycle
-from noeta_server.store.tasks.limits import holds
+from noeta_server.store.tasks.limits import holds, pacing
 from noeta_server.store.tasks.limits.holds import RUNNING, TICKET, WAITING, Hold
 from noeta_server.store.tasks.limits.pools import Pool
 from noeta_server.store.tasks.limits.rules import AGENT, Rule, new_rule, read_rules
@@ -91,7 +91,7 @@ class Ledger:
             if had and had.state != WAITING:
                 fits = not rule.is_paused(self._now) and (tokens <= had.tokens or pool.has_room(tokens))
             else:
-                fits = pool.due_at is None and pool.has_room(tokens)
+                fits = pool.due_at is None and pool.has_room(tokens) and not pool.outpaced_cap(tokens)
             hold = Hold(
                 task_key=task.key,
                 pool=pool.id,
@@ -196,10 +196,15 @@ class Ledger:
                 pool.due_at = None
                 return
             tokens = rule.tokens_for(hold.estimate, hold.most_output)
+            paced = bool(pool.outpaced_cap(tokens))
+            ahead = pacing.ahead_of_backlog(holds.front_of_line(batch.db, pool.id)) if paced else None
+            # It passes the head only if it can start, so that it never holds up a line that could move.
+            if ahead and pool.has_room(needed := rule.tokens_for(ahead.estimate, ahead.most_output)):
+                hold, tokens, paced = ahead, needed, False
             # The task is locked only once there is room, since another store may be serving it.
-            if not pool.has_room(tokens):
+            if paced or not pool.has_room(tokens):
                 if holds.is_wanted(hold, holds.peek_task(batch.db, hold), self._now):
-                    pool.check_later()
+                    pool.check_later(soon=paced and pool.has_room(tokens))
                     return
                 self.drop(hold)
                 continue
@@ -218,6 +223,4 @@ class Ledger:
 
 def _count(pool: Pool, hold: Hold, sign: int) -> None:
     if hold.state != WAITING:
-        pool.holders += sign
-        pool.tickets += sign * (hold.state == TICKET)
-        pool.reserved += sign * hold.tokens
+        pool.count_holds(hold.state, hold.since, sign * hold.tokens, sign)

@@ -2,12 +2,12 @@
 
 import shlex
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, exists, func, select
 
 from noeta_client import v1 as pb
 from noeta_server.store.db.tables import limit_holds, limit_pools, limits
 from noeta_server.store.tasks.limits import holds
-from noeta_server.store.tasks.limits.holds import WAITING
+from noeta_server.store.tasks.limits.holds import TICKET, WAITING
 from noeta_server.store.tasks.limits.pools import Pool
 from noeta_server.store.tasks.limits.rules import AGENT, MODEL, Rule, read_rules
 from noeta_server.store.txn.rows import TaskRow
@@ -35,7 +35,11 @@ def _describe(db: Connection, rule: Rule, now: float) -> pb.Limit:
     setattr(limit, rule.kind, rule.subject)
     if rule.is_paused(now):
         limit.paused_until = rule.paused_until or 0
-    in_line = (limit_holds.c.pool == limit_pools.c.id) & (limit_holds.c.state == WAITING) & holds.in_use(now)
+    # A task that has a ticket here may still be in line at another limit.
+    other = limit_holds.alias()
+    elsewhere = exists().where(other.c.task_key == limit_holds.c.task_key, other.c.state == WAITING)
+    waits = (limit_holds.c.state == WAITING) | ((limit_holds.c.state == TICKET) & elsewhere)
+    in_line = (limit_holds.c.pool == limit_pools.c.id) & waits & holds.in_use(now)
     waiting = select(func.count()).where(in_line).correlate(limit_pools).scalar_subquery().label("waiting")
     pools = select(limit_pools.c.value, waiting).where(limit_pools.c.limit_id == rule.id)
     rows = db.execute(pools.order_by(waiting.desc(), limit_pools.c.keep_until.desc())).all()
@@ -44,8 +48,9 @@ def _describe(db: Connection, rule: Rule, now: float) -> pb.Limit:
         pool = Pool(db, rule, value.decode(), now)
         running = pool.holders - pool.tickets
         calls = pool.calls - pool.tickets if rule.kind == MODEL else 0
-        if count or running or calls or pool.tokens:
-            limit.use.add(value=pool.value, tokens=pool.tokens, calls=calls, running=running, waiting=count)
+        tokens = pool.tokens - pool.ticket_tokens
+        if count or running or calls or tokens:
+            limit.use.add(value=pool.value, tokens=tokens, calls=calls, running=running, waiting=count)
     return limit
 
 
@@ -64,7 +69,8 @@ def awaited_by(db: Connection, task: TaskRow, now: float) -> tuple[str, str] | N
                 return text, "" if rule.has_caps else f"noeta limit delete {name} ends the pause"
             pool = Pool(db, rule, hold.value.decode(), now)
             caps = [cap for cap in ("tpm", "rpm", "concurrency") if getattr(rule, cap)]
-            full = pool.full_cap(rule.tokens_for(hold.estimate, hold.most_output))
+            tokens = rule.tokens_for(hold.estimate, hold.most_output)
+            full = pool.full_cap(tokens) or pool.outpaced_cap(tokens)
             which = f" The cap that holds it is --{full}." if full in caps and len(caps) > 1 else ""
             return (
                 f"It waits its turn under {rule.describe(pool.value)}.{which}",
