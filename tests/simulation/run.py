@@ -81,17 +81,27 @@ def _play(world, store, clients, homes):
         store.verify()
     # The last delayed message has arrived after this.
     world.run_for(2 * LEASE_S)
-    _settle(world, store, _at_rest)
+    _settle(world, store, lambda task: _at_rest(store, task))
     for task in store.tasks():
         if not task.ended:
             world.spawn(clients.post(task.id, cancel=pb.Cancel()))
     _settle(world, store, lambda task: task.ended)
 
 
-def _at_rest(task):
+def _at_rest(store, task):
     idle = task.waiting_on == pb.WAIT_ON_INPUT and not (task.one_shot or task.unread or task.wake_at)
     # Edited code may raise on every replay. The ledger checks that no other run is ever blocked.
-    return task.ended or idle or task.block_cause == pb.BLOCK_CAUSE_REPLAY_ERROR
+    return task.ended or idle or (task.blocked and _raised_since_resumed(store.log(task)))
+
+
+def _raised_since_resumed(log):
+    """If its arguments change on every replay, other versions meet a conflict before they get that far."""
+    for recorded in reversed(log):
+        if recorded.event.waiting.blocked.cause == pb.BLOCK_CAUSE_REPLAY_ERROR:
+            return True
+        if any(item.body.HasField("resume") for item in recorded.event.input_taken.items):
+            return False
+    return False
 
 
 def _settle(world, store, finished):

@@ -137,7 +137,7 @@ def _wave_of(state: RunState, call: RecordedCall) -> Wave:
 
 
 def _wave_planned(state: RunState, call: RecordedCall, planned: pb.WavePlanned) -> None:
-    state.tasks.plan(call.number, wave := _wave_of(state, call), planned.tasks)
+    state.tasks.plan(call.number, wave := _wave_of(state, call), planned)
     if wave.ended:
         state.waves_with_news[call.number] = None
 

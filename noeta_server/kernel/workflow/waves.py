@@ -36,6 +36,7 @@ class WaveTask(msgspec.Struct, array_like=True):
     standing: Standing = Standing.UNCHECKED
     # Its next attempt carries the permission of a person's retry.
     retried: bool = False
+    wave_name: str = ""
 
     @property
     def live(self) -> bool:
@@ -117,8 +118,8 @@ class WaveTasks(msgspec.Struct):
     def spares(self) -> Iterator[WaveTask]:
         return (self.by_id[task_id] for ids in self.spare.values() for task_id in ids)
 
-    def plan(self, call: int, wave: Wave, planned: Iterable[pb.PlannedTask]) -> None:
-        for each in planned:
+    def plan(self, call: int, wave: Wave, planned: pb.WavePlanned) -> None:
+        for each in planned.tasks:
             if task := self.by_id.get(each.task_id):
                 same_work = self.spare[work := work_of(task.planned)]
                 del same_work[each.task_id]
@@ -127,7 +128,7 @@ class WaveTasks(msgspec.Struct):
                 task.planned, task.standing = each, Standing.UNCHECKED
             else:
                 task = self.by_id[each.task_id] = WaveTask(each)
-            task.call, task.index = call, len(wave.task_ids)
+            task.call, task.wave_name, task.index = call, planned.name, len(wave.task_ids)
             wave.task_ids.append(each.task_id)
             wave.place(task)
 

@@ -30,7 +30,7 @@ async def record_plan(run: Run, pending: PendingCall) -> None:
     number, offset = (
         (pending.call.number, len(_wave(pending.call).task_ids)) if pending.recorded else (run.next_number, 0)
     )
-    adopted = _adoptions(run, plan.tasks[offset:]) if tasks.spare else iter(())
+    adopted = _adoptions(run, plan, offset) if tasks.spare else iter(())
     deadline = run.after(plan.opening.policy.deadline_seconds or None)
     while True:
         chunk = pb.WavePlanned(call=number, offset=offset, deadline=deadline)
@@ -50,9 +50,10 @@ async def record_plan(run: Run, pending: PendingCall) -> None:
         await run.log.commit()
 
 
-def _adoptions(run: Run, planned: Sequence[pb.PlannedTask]) -> Iterator[str]:
-    """For each task, the id of the spare one that takes its place, or "" for a new one."""
-    spares = list(run.state.tasks.spares())
+def _adoptions(run: Run, plan: WavePlan, offset: int) -> Iterator[str]:
+    """For each task from `offset` on, the id of the spare one that takes its place, or "" for a new one."""
+    spares = sorted(run.state.tasks.spares(), key=attrgetter("index"))
+    planned = plan.tasks[offset:]
     ids = [""] * len(planned)
 
     def adopt(candidates: Iterable[WaveTask], likeness: Callable[[pb.PlannedTask], object]) -> None:
@@ -65,7 +66,10 @@ def _adoptions(run: Run, planned: Sequence[pb.PlannedTask]) -> Iterator[str]:
                 ids[index] = waiting.popleft()
 
     adopt((task for task in spares if not task.superseded), work_of)
-    adopt((task for task in spares if task.standing is Standing.STAND_IN), attrgetter("agent"))
+    # A stand-in has other input, so only its wave and its order there say whose result it holds.
+    stand_ins = [task for task in spares if task.standing is Standing.STAND_IN]
+    adopt((task for task in stand_ins if task.wave_name == plan.opening.name), attrgetter("agent"))
+    adopt(stand_ins, attrgetter("agent"))
     adopt(spares, work_of)
     return iter(ids)
 

@@ -288,3 +288,29 @@ async def test_a_task_that_was_replaced_does_not_go_on_after_its_replacement_has
     assert "started the step 'charge'" in (await client.wait(task_id)).blocked.message
     await client.resume(task_id, reuse=True)
     assert ((await client.wait(task_id)).status, shop.charges) == ("done", [5])
+
+
+async def test_a_reused_task_goes_back_to_its_own_wave_and_place(client, edit):
+    shop = Shop()
+
+    @workflow
+    async def payer(ctx, text):
+        await ctx.step("charge", shop.charge, text)
+        return text
+
+    async def body(ctx, regions, suffix):
+        def wave(region):
+            return ctx.wave(region, [ctx.task(payer, f"{region}{n}{suffix}") for n in (1, 2, 1)])
+
+        paid = dict(zip(regions, await asyncio.gather(*map(wave, regions)), strict=True))
+        return " ".join(each.answer for region in sorted(paid) for each in paid[region])
+
+    before, after = (
+        partial(body, regions=["eu", "us"], suffix=""),
+        partial(body, regions=["us", "eu"], suffix="!"),
+    )
+    outcome = await edit(before, after, payer)
+    while outcome.blocked:
+        await client.resume(outcome.task_id, reuse=True)
+        outcome = await client.wait(outcome.task_id)
+    assert (outcome.answer, len(shop.charges)) == ("eu1 eu2 eu1 us1 us2 us1", 6)
