@@ -760,6 +760,26 @@ class NewChild(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TASK_ID_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
@@ -772,6 +792,7 @@ class NewChild(_message.Message):
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     SECRETS_SEQ_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Chosen by the runner; it must be new."""
     agent: _builtins.str
@@ -796,6 +817,10 @@ class NewChild(_message.Message):
     def config(self) -> _task_pb2.TaskConfig: ...
     @_builtins.property
     def say(self) -> _inbox_pb2.Say: ...
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Added to the parent's labels. A key that both have takes this value."""
+
     def __init__(
         self,
         *,
@@ -811,10 +836,11 @@ class NewChild(_message.Message):
         context_json: _builtins.str = ...,
         secrets_seq: _builtins.int | None = ...,
         priority: _builtins.int | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_priority", b"_priority", "_secrets_seq", b"_secrets_seq", "config", b"config", "history_through", b"history_through", "priority", b"priority", "say", b"say", "secrets_seq", b"secrets_seq"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_priority", b"_priority", "_secrets_seq", b"_secrets_seq", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "priority", b"priority", "retry", b"retry", "say", b"say", "secrets_seq", b"secrets_seq", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_history_through", b"_history_through", "_priority", b"_priority", "_secrets_seq", b"_secrets_seq", "agent", b"agent", "by_model", b"by_model", "config", b"config", "context_json", b"context_json", "history_from", b"history_from", "history_through", b"history_through", "labels", b"labels", "priority", b"priority", "retry", b"retry", "say", b"say", "secrets_seq", b"secrets_seq", "task_id", b"task_id", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__history_through: _TypeAlias = _typing.Literal["history_through"]  # noqa: Y015
     _WhichOneofArgType__history_through: _TypeAlias = _typing.Literal["_history_through", b"_history_through"]  # noqa: Y015

@@ -65,7 +65,10 @@ def _adoptions(run: Run, plan: WavePlan, offset: int) -> Iterator[str]:
             if not ids[index] and (waiting := alike.get(likeness(each))):
                 ids[index] = waiting.popleft()
 
-    adopt((task for task in spares if not task.superseded), work_of)
+    current = [task for task in spares if not task.superseded]
+    # Tasks that differ only in their labels, such as one for each customer, must not swap results.
+    adopt(current, lambda task: (work_of(task), frozenset(task.labels.items())))
+    adopt(current, work_of)
     # A stand-in has other input, so only its wave and its order there say whose result it holds.
     stand_ins = [task for task in spares if task.standing is Standing.STAND_IN]
     adopt((task for task in stand_ins if task.wave_name == plan.opening.name), attrgetter("agent"))
@@ -141,7 +144,9 @@ async def _dispatch(run: Run, windows: Sequence[tuple[RecordedCall, list[WaveTas
 
 def _next_attempt(run: Run, task: WaveTask) -> pb.NewChild:
     planned = task.planned
-    child = pb.NewChild(task_id=planned.task_id, agent=planned.agent, config=planned.config)
+    child = pb.NewChild(
+        task_id=planned.task_id, agent=planned.agent, config=planned.config, labels=planned.labels
+    )
     if planned.HasField("priority"):
         child.priority = planned.priority
     if task.child_id:

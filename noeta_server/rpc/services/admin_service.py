@@ -6,11 +6,11 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MOST_COUNT
+from noeta_client.contract.names import check_name
 from noeta_client.errors import InvalidRequest
 from noeta_server.rpc.services import transfers
 from noeta_server.rpc.services.token_service import TokenMethods
 from noeta_server.rpc.services.webhook_service import WebhookMethods
-from noeta_server.rpc.validation.fields import check_name
 from noeta_server.rpc.validation.filters import check_bulk
 from noeta_server.store import Caller
 

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 
 from noeta_client import v1 as pb
+from noeta_client.contract.names import check_name
 from noeta_server.rpc.streaming import chunks
-from noeta_server.rpc.validation.fields import check_name
 from noeta_server.store import Caller, Store
 
 

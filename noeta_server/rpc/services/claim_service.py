@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from noeta_client import v1 as pb
+from noeta_client.contract.names import check_name
 from noeta_client.contract.sizes import chunks
 from noeta_client.errors import InvalidRequest
 from noeta_server.rpc.streaming import streams
 from noeta_server.rpc.streaming.chunks import gather
 from noeta_server.rpc.streaming.live import LiveHub
 from noeta_server.rpc.validation.entries import check_lease, check_registration, check_runner, refuse_entries
-from noeta_server.rpc.validation.fields import check_count, check_name
+from noeta_server.rpc.validation.fields import check_count
 from noeta_server.store import Caller, Store
 
 _Request = TypeVar("_Request")

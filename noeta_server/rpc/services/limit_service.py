@@ -1,9 +1,9 @@
 """LimitService: caps on models and agents that hold across runners."""
 
 from noeta_client import v1 as pb
+from noeta_client.contract.labels import check_label_key
+from noeta_client.contract.names import check_name
 from noeta_client.errors import InvalidRequest
-from noeta_server.rpc.validation.fields import check_name
-from noeta_server.rpc.validation.filters import check_label_key
 from noeta_server.store import Caller, Store
 
 _MOST_TPM = 10**12

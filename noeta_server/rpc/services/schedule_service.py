@@ -1,8 +1,9 @@
 """ScheduleService: tasks that start by the clock."""
 
 from noeta_client import v1 as pb
+from noeta_client.contract.names import check_name
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_server.rpc.validation.fields import check_name, check_page, check_size
+from noeta_server.rpc.validation.fields import check_page, check_size
 from noeta_server.rpc.validation.inputs import prepare_create
 from noeta_server.store import Caller, Store
 

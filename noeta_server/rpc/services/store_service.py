@@ -4,14 +4,16 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from noeta_client import v1 as pb
+from noeta_client.contract.labels import check_label_key
 from noeta_client.contract.limits import MIB
+from noeta_client.contract.names import check_name
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server import packed
 from noeta_server.rpc.services import forks
 from noeta_server.rpc.streaming.batches import check_batch, merged
 from noeta_server.rpc.streaming.cursor import Following
-from noeta_server.rpc.validation.fields import check_count, check_name, check_page
-from noeta_server.rpc.validation.filters import check_bulk, check_filter, check_label_key
+from noeta_server.rpc.validation.fields import check_count, check_page
+from noeta_server.rpc.validation.filters import check_bulk, check_filter
 from noeta_server.rpc.validation.inputs import (
     check_follow,
     check_key,

@@ -3,9 +3,10 @@
 import re
 
 from noeta_client import v1 as pb
+from noeta_client.contract.names import check_name
 from noeta_client.errors import Forbidden, InvalidRequest
 from noeta_server.rpc.access.keyring import Keyring, digest_of, new_secret
-from noeta_server.rpc.validation.fields import check_enum, check_name, check_page
+from noeta_server.rpc.validation.fields import check_enum, check_page
 from noeta_server.store import ROOT, Caller, Role, Store
 from noeta_server.store.tasks.inbox import BY_DEADLINE
 

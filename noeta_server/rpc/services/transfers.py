@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import CHUNK_BYTES
+from noeta_client.contract.names import check_name
 from noeta_client.errors import InvalidRequest
 from noeta_server.rpc.validation.archive_lines import read_lines
-from noeta_server.rpc.validation.fields import check_name
 from noeta_server.store import Caller, Store
 
 _T = TypeVar("_T")

@@ -4,10 +4,10 @@ import base64
 import secrets
 
 from noeta_client import v1 as pb
+from noeta_client.contract.names import check_name
 from noeta_client.contract.text import clip
 from noeta_client.errors import InvalidRequest
 from noeta_server.rpc.services.token_service import managed_namespace
-from noeta_server.rpc.validation.fields import check_name
 from noeta_server.store import Caller, Role, Store
 from noeta_server.store.webhooks.addresses import check_url
 from noeta_server.store.webhooks.messages import DEFAULT_EVENTS, EVENTS

@@ -8,11 +8,12 @@ from typing import Any
 
 from noeta_client import codec
 from noeta_client import v1 as pb
+from noeta_client.contract.labels import check_labels
 from noeta_client.contract.limits import ENVELOPE_BYTES, ITEM_BYTES, MIB
+from noeta_client.contract.names import check_name
 from noeta_client.contract.priorities import check_priority
 from noeta_client.errors import InvalidRequest
-from noeta_server.rpc.validation.fields import check_count, check_name, check_size
-from noeta_server.rpc.validation.filters import check_labels
+from noeta_server.rpc.validation.fields import check_count, check_size
 from noeta_server.store.archive.staging import Line, at_line
 
 # The largest event fits even if every character is escaped.

@@ -1,11 +1,13 @@
 """Checks of what runners send."""
 
 from noeta_client import v1 as pb
+from noeta_client.contract.labels import check_labels
 from noeta_client.contract.limits import APPEND_BYTES, ENVELOPE_BYTES, ITEM_BYTES
+from noeta_client.contract.names import check_name
 from noeta_client.contract.priorities import check_priority
 from noeta_client.errors import Forbidden, InvalidRequest, NoetaError
 from noeta_server.kernel.task.approvals import expiry
-from noeta_server.rpc.validation.fields import check_count, check_name, check_size
+from noeta_server.rpc.validation.fields import check_count, check_size
 from noeta_server.rpc.validation.inputs import (
     POSTED_BY_RPC,
     check_history,
@@ -106,6 +108,7 @@ def _check_sizes(entry: pb.AppendEntry) -> None:
 
 def _prepare_child(child: pb.NewChild) -> None:
     check_priority(child.priority)
+    check_labels(child.labels)
     check_name(child.task_id, "A child's task_id", required=True)
     check_name(child.agent, "A child's agent", required=True)
     check_history(child)

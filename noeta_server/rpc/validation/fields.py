@@ -4,21 +4,11 @@ from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.message import Message
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import ITEM_BYTES, LARGEST_PAGE, MOST_COUNT, NAME_BYTES
+from noeta_client.contract.limits import ITEM_BYTES, LARGEST_PAGE, MOST_COUNT
+from noeta_client.contract.names import check_name
 from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json
-from noeta_client.errors import InvalidRequest, TooLarge
-
-
-def check_name(value: str, field: str, *, required: bool = False) -> None:
-    """Check an id, a name or a key. These go into text columns, where PostgreSQL cannot hold a NUL."""
-    if not value:
-        if required:
-            raise InvalidRequest(f"{field} is required")
-    elif len(value.encode()) > NAME_BYTES:
-        raise TooLarge(f"{field} is longer than {NAME_BYTES} bytes")
-    elif "\0" in value:
-        raise InvalidRequest(f"{field} may not contain a NUL character")
+from noeta_client.errors import InvalidRequest
 
 
 def check_count(value: int, field: str, least: int = 0) -> None:

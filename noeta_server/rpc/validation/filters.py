@@ -1,33 +1,15 @@
-"""Checks of labels and of the filter that chooses tasks."""
+"""Checks of the filter that chooses tasks."""
 
 import math
-import re
-from collections.abc import Mapping
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import MOST_LABELS, SEARCH_WORDS, SEARCHED_CHARS
-from noeta_client.contract.text import clip
+from noeta_client.contract.labels import check_labels
+from noeta_client.contract.limits import SEARCH_WORDS, SEARCHED_CHARS
+from noeta_client.contract.names import check_name
 from noeta_client.errors import InvalidRequest, TooLarge
-from noeta_server.rpc.validation.fields import check_enum, check_name
+from noeta_server.rpc.validation.fields import check_enum
 from noeta_server.store.queries import bulk
 from noeta_server.store.tasks.records.terms import words_in
-
-_KEY = re.compile(r"[A-Za-z0-9_./-]{1,63}")
-
-
-def check_label_key(key: str) -> None:
-    if not _KEY.fullmatch(key):
-        raise InvalidRequest(
-            f"{clip(key, 80)!r} cannot be a label's key; use 1 to 63 ASCII letters, digits and any of _ . - /"
-        )
-
-
-def check_labels(labels: Mapping[str, str]) -> None:
-    if len(labels) > MOST_LABELS:
-        raise TooLarge(f"There are {len(labels):,} labels and the limit is {MOST_LABELS}")
-    for key in labels:
-        check_label_key(key)
-        check_name(labels[key], f"The value of the label {key!r}", required=True)
 
 
 def check_filter(chosen: pb.TaskFilter | pb.ListTasksRequest) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from noeta_client import v1 as pb
 from noeta_client.content import attachment_of
+from noeta_client.contract.labels import check_labels
 from noeta_client.contract.limits import (
     BLOB_BYTES,
     CONTEXT_BYTES,
@@ -16,12 +17,12 @@ from noeta_client.contract.limits import (
     PDF_TYPE,
     SECRETS_BYTES,
 )
+from noeta_client.contract.names import check_name
 from noeta_client.contract.priorities import check_priority
 from noeta_client.contract.text import clip
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server.kernel.task.config import apply_signal, split_model
-from noeta_server.rpc.validation.fields import check_count, check_enum, check_name, check_size, json_field
-from noeta_server.rpc.validation.filters import check_labels
+from noeta_server.rpc.validation.fields import check_count, check_enum, check_size, json_field
 from noeta_server.schemas import check_new_schema
 
 _ONLY_FOR_MESSAGES = "follow may be FOLLOW_REPLY only in a Post of a message"

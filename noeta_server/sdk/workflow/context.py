@@ -10,6 +10,7 @@ from typing import Any, Literal, NoReturn, TypeVar, overload
 
 from noeta_client import codec
 from noeta_client import v1 as pb
+from noeta_client.contract.labels import check_labels
 from noeta_client.contract.limits import WAVE_TASKS
 from noeta_client.contract.priorities import check_priority
 from noeta_client.contract.sizes import check_bytes
@@ -184,6 +185,7 @@ class WorkflowContext:
         input: Input,
         *,
         config: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
         priority: int | None = None,
         on_failure: Literal["fail", "collect"] = "fail",
     ) -> Task[T]: ...
@@ -194,6 +196,7 @@ class WorkflowContext:
         input: object,
         *,
         config: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
         priority: int | None = None,
         on_failure: Literal["fail", "collect"] = "fail",
     ) -> Task[str]: ...
@@ -203,13 +206,14 @@ class WorkflowContext:
         input: object,
         *,
         config: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
         priority: int | None = None,
         on_failure: Literal["fail", "collect"] = "fail",
     ) -> Task:
         """Describe a task for an agent or a workflow. An input that is not text is sent as JSON.
 
         Awaited, it raises TaskFailed if it does not end `done`, unless `on_failure` is "collect". It has
-        this run's priority unless it is given one.
+        this run's priority unless it is given one, and this run's labels, which `labels` add to or override.
         """
         name = agent if isinstance(agent, str) else agent.name
         check_name(name)
@@ -220,6 +224,9 @@ class WorkflowContext:
         planned = pb.PlannedTask(
             agent=name, input=text, config=codec.from_builtins(config, pb.TaskConfig) if config else None
         )
+        if labels is not None:
+            planned.MergeFrom(codec.from_builtins({"labels": labels}, pb.PlannedTask))
+            check_labels(planned.labels)
         if priority is not None:
             check_priority(priority)
             planned.priority = priority
@@ -321,19 +328,20 @@ def _policy(
 
 def _plan(name: str, tasks: Sequence[pb.PlannedTask], policy: pb.WavePolicy) -> requests.WavePlan:
     digest = hashlib.sha256()
-    for part in (policy, *map(_without_priority, tasks)):
+    for part in (policy, *map(_work_only, tasks)):
         data = part.SerializeToString(deterministic=True)
         digest.update(len(data).to_bytes(4) + data)
     opening = pb.WavePlanned(name=name, digest=digest.hexdigest()[:32], size=len(tasks), policy=policy)
     return requests.WavePlan(opening, tasks)
 
 
-def _without_priority(task: pb.PlannedTask) -> pb.PlannedTask:
-    """A priority is no part of the work, so an open run does not take a change of it for an edit."""
-    if not task.HasField("priority"):
+def _work_only(task: pb.PlannedTask) -> pb.PlannedTask:
+    """Labels and a priority are no part of the work, so an open run does not take a change for an edit."""
+    if not task.labels and not task.HasField("priority"):
         return task
     work = pb.PlannedTask()
     work.CopyFrom(task)
+    work.ClearField("labels")
     work.ClearField("priority")
     return work
 

@@ -50,8 +50,6 @@ def create(
 ) -> pb.Accepted:
     namespace = caller.namespace
     created = _describe(request, namespace, request.queue or _DEFAULT)
-    if request.labels:
-        created.labels.update(request.labels)
     say = request.say if request.HasField("say") else None
     digest = inbox.digest_of(created, request.say) if request.dedupe_key or request.request_id else None
     accepted = pb.Accepted(task_id=task_id, inbox_seq=int(say is not None))
@@ -228,6 +226,7 @@ def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: st
     return pb.TaskCreated(
         agent=request.agent,
         priority=request.priority,
+        labels=request.labels or None,
         context_json=request.context_json,
         has_secrets=request.HasField("secrets_seq")
         if isinstance(request, pb.NewChild)
