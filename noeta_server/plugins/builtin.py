@@ -10,11 +10,15 @@ from noeta_server.plugins.results import Results
 from noeta_server.plugins.structured import StructuredOutput
 from noeta_server.plugins.subagents import HandBack, SubAgents
 from noeta_server.sdk.agent import Agent, descriptions
+from noeta_server.sdk.framework import framework_of
 from noeta_server.sdk.plugin import Plugin
 
 
 def plugins_of(agent: Agent, subagent_names: Collection[str]) -> list[Plugin]:
     """The agent's own, then each built-in whose name none of those has taken."""
+    if framework_of(agent):
+        # The others work on a conversation that Noeta holds.
+        return [*agent.plugins, StructuredOutput()]
     added: list[Plugin] = [Results(), Compaction()]
     if agent.subagents:
         added.append(SubAgents(descriptions(agent.subagents)))

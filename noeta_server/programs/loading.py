@@ -12,8 +12,10 @@ from noeta_server.programs.deps import Deps
 from noeta_server.programs.workflow.program import WorkflowProgram
 from noeta_server.runner.program import Program
 from noeta_server.sdk.agent import Agent, descriptions
+from noeta_server.sdk.framework import framework_of
 from noeta_server.sdk.plugin import ChangingPlugin
 from noeta_server.sdk.workflow import Workflow
+from noeta_server.startup import StartupError
 
 
 def all_hosted(given: Sequence[Agent | Workflow]) -> list[Agent | Workflow]:
@@ -33,6 +35,8 @@ async def load_programs(given: Sequence[Agent | Workflow], stack: AsyncExitStack
 async def load_exactly(hosted: Sequence[Agent | Workflow], stack: AsyncExitStack) -> dict[str, Program[Any]]:
     """Load these and no others."""
     agents = [each for each in hosted if isinstance(each, Agent)]
+    for agent in agents:
+        _check_handoffs(agent, agents)
     for plugin in {id(plugin): plugin for agent in agents for plugin in agent.plugins}.values():
         await stack.enter_async_context(plugin.connect())
     subagents = {name for agent in agents for name in descriptions(agent.subagents)}
@@ -44,6 +48,16 @@ async def load_exactly(hosted: Sequence[Agent | Workflow], stack: AsyncExitStack
             _agent_program(each, subagents, deps) if isinstance(each, Agent) else WorkflowProgram(each, deps)
         )
     return programs
+
+
+def _check_handoffs(agent: Agent, hosted: Sequence[Agent]) -> None:
+    targets = descriptions(agent.handoffs)
+    for each in hosted:
+        if each.name in targets and (framework := framework_of(each)):
+            raise StartupError(
+                f"agent {agent.name!r} cannot hand off to {each.name!r}, since {framework.name} cannot go on "
+                "from its conversation; list that one in subagents= instead"
+            )
 
 
 def _agent_program(agent: Agent, subagents: set[str], deps: object) -> AgentProgram:

@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import Iterator
 
 from noeta_client import v1 as pb
-from noeta_client.contract.text import clean
+from noeta_client.contract.limits import ITEM_BYTES
+from noeta_client.contract.text import clean, clip
 from noeta_client.errors import NoetaError
 from noeta_server.runner.link import Link
 
@@ -48,6 +49,11 @@ class LiveReply:
         """What is still unsent need not be: the store takes it from the reply's event."""
         self.audience = 0
         self._publisher.remove(self)
+
+    def so_far(self) -> pb.TurnStopped:
+        # At four bytes a character, the two together still fit one event.
+        text, thinking = (clip(clean("".join(pieces)), ITEM_BYTES // 8) for pieces in self.pieces)
+        return pb.TurnStopped(partial=text, thinking=thinking)
 
     def start_again(self) -> None:
         self.sent = [(0, 0), (0, 0)]

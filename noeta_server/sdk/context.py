@@ -11,11 +11,11 @@ from noeta_client import v1 as pb
 from noeta_client.content import text_message
 from noeta_client.contract import keys
 from noeta_client.contract.sizes import check_bytes
-from noeta_client.contract.text import checked_json, clean, to_exact_json, to_json
+from noeta_client.contract.text import checked_json, clean, to_exact_json
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.events import Results
-from noeta_server.kernel.task.questions import read_questions
+from noeta_server.kernel.task.questions import questions_detail
 from noeta_server.sdk.backend import Backend
 from noeta_server.sdk.model import Model
 from noeta_server.sdk.secrets import Secrets
@@ -261,12 +261,8 @@ class ToolContext(TaskContext):
 
     def ask(self, questions: Sequence[object]) -> Park:
         """Return this from the tool to put questions to a person."""
-        detail = to_json({"questions": questions})
-        ids = [question.id for question in read_questions(detail)]
-        if not ids or len(set(ids)) < len(ids):
-            raise ValueError("ask at least one question, and give each its own id")
         call = self._backend.state.history.calls[self.call_id]
-        return Park(pb.WAIT_ON_QUESTION, [call.next_request_id()], detail)
+        return Park(pb.WAIT_ON_QUESTION, [call.next_request_id()], questions_detail(questions))
 
     def wait_for(self, *child_ids: str) -> Park:
         """Return this from the tool to wait for children that it spawned."""

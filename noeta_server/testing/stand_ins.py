@@ -13,6 +13,7 @@ from noeta_server.programs.agent.program import AgentProgram
 from noeta_server.programs.loading import all_hosted, load_exactly
 from noeta_server.runner.program import Program
 from noeta_server.sdk.agent import Agent
+from noeta_server.sdk.framework import framework_of
 from noeta_server.sdk.workflow import Workflow
 
 Models = Model | Mapping[str, Model] | None
@@ -38,7 +39,9 @@ class StandIns:
         if not given:
             raise TypeError("stack() needs at least one agent or workflow")
         hosted = all_hosted(given)
-        self._models = _by_agent(models, [each.name for each in hosted if isinstance(each, Agent)])
+        agents = [each for each in hosted if isinstance(each, Agent)]
+        _check_replaceable(models, agents)
+        self._models = _by_agent(models, [each.name for each in agents])
         self._hosted = [copy(each) for each in hosted]
         for each in self._hosted:
             if deps is not None:
@@ -57,6 +60,16 @@ class StandIns:
     def _replace_named_models(program: AgentProgram, model: Model | None) -> None:
         # A call tells a task's own model from a fallback by identity, so each name keeps one object.
         program.agent.resolve_model = cache(lambda name: model or _Refusing(name))
+
+
+def _check_replaceable(models: Models, agents: Sequence[Agent]) -> None:
+    """Otherwise a test that meant to replace the model would call the provider."""
+    for each in agents if models is not None else ():
+        if (framework := framework_of(each)) and (not isinstance(models, Mapping) or each.name in models):
+            raise ValueError(
+                f"{framework.name} chooses the model of agent {each.name!r}, so give it one of that "
+                "framework's test models, and name only the other agents in model={...}"
+            )
 
 
 def _keyless(model: str | Model) -> Model:

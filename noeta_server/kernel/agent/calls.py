@@ -33,8 +33,8 @@ def next_call_step(state: AgentState, verdicts: Mapping[str, Verdict], now: floa
         verdict = verdicts.get(call.id)
         if verdict is None or (call.edit and call.edit.request_id != verdict.edit_id):
             return Vet(call)
-        refusal = _refusal(state, call, verdict)
-        asks = refusal is None and _needs_person(state, call, verdict)
+        refusal = refusal_of(state, call, verdict)
+        asks = refusal is None and needs_person(state, call, verdict)
         if batch and (refusal or asks or not verdict.read_only):
             break
         if refusal is not None:
@@ -45,7 +45,7 @@ def next_call_step(state: AgentState, verdicts: Mapping[str, Verdict], now: floa
             batch.append(verdict)
             if not verdict.read_only:
                 break
-    return StartTools(batch) if batch else _wait(state, asking, now)
+    return StartTools(batch) if batch else wait_for_people(state, asking, now)
 
 
 def _is_settled(state: AgentState, call: ToolCall, parked: pb.Parked) -> bool:
@@ -54,7 +54,7 @@ def _is_settled(state: AgentState, call: ToolCall, parked: pb.Parked) -> bool:
     return not waiting.live_children(state, parked)
 
 
-def _refusal(state: AgentState, call: ToolCall, verdict: Verdict) -> pb.Event | None:
+def refusal_of(state: AgentState, call: ToolCall, verdict: Verdict) -> pb.Event | None:
     """The result of a call that must not run, or not again."""
     if call.starts:
         if cause := why_not_restart(call, verdict.retry_safe and not verdict.refusal):
@@ -89,7 +89,7 @@ def _matching(call: ToolCall, verdict: Verdict) -> Approval | None:
     return next((each for each in standing if each.input_json == verdict.use.input_json), None)
 
 
-def _needs_person(state: AgentState, call: ToolCall, verdict: Verdict) -> bool:
+def needs_person(state: AgentState, call: ToolCall, verdict: Verdict) -> bool:
     if call.starts or not (verdict.ask or call.approvals):
         return False
     if call.edit:
@@ -107,7 +107,7 @@ def approval_note(call: ToolCall) -> str:
     return "\n".join(filter(None, map(added_words, answers)))
 
 
-def _wait(state: AgentState, asking: list[tuple[ToolCall, Verdict]], now: float) -> Step:
+def wait_for_people(state: AgentState, asking: list[tuple[ToolCall, Verdict]], now: float) -> Results | Yield:
     questions = waiting.parked_on(state, pb.WAIT_ON_QUESTION)
     if state.config.unattended and (asking or questions):
         name = (asking[0][0] if asking else questions[0][0]).use.name

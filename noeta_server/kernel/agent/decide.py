@@ -9,7 +9,16 @@ from noeta_server.kernel.agent import waiting
 from noeta_server.kernel.agent.calls import next_call_step
 from noeta_server.kernel.agent.endings import TURN_STOPPED, cancel_foreground, close_calls
 from noeta_server.kernel.agent.state import AgentState, Phase
-from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, HandOff, Post, Step, Verdict, Yield
+from noeta_server.kernel.agent.steps import (
+    AwaitRetry,
+    CallModel,
+    HandOff,
+    Post,
+    RunFramework,
+    Step,
+    Verdict,
+    Yield,
+)
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.config import DEFAULT_MAX_TURNS
 from noeta_server.kernel.task.events import Results, task_ended
@@ -20,7 +29,11 @@ _CALL_MODEL = CallModel()
 
 
 def decide(
-    state: AgentState, verdicts: Mapping[str, Verdict], now: float, partial: pb.TurnStopped | None = None
+    state: AgentState,
+    verdicts: Mapping[str, Verdict],
+    now: float,
+    partial: pb.TurnStopped | None = None,
+    by_framework: bool = False,
 ) -> Step:
     """`partial` is what an interrupted model call had streamed."""
     turn = state.turn
@@ -32,6 +45,8 @@ def decide(
         return _stop(state, partial or pb.TurnStopped())
     if (state.timers or state.config.approval_timeout) and (due := waiting.due_posts(state, now)):
         return Post(due)
+    if by_framework and turn.phase is Phase.OPEN:
+        return RunFramework()
     if state.history.calls:
         return next_call_step(state, verdicts, now)
     if turn.phase is not Phase.OPEN:

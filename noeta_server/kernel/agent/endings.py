@@ -3,30 +3,24 @@
 from collections.abc import Sequence
 
 from noeta_client import v1 as pb
-from noeta_server.kernel.agent.state import AgentState
+from noeta_server.kernel.agent.state import AgentState, ToolCall
 from noeta_server.kernel.task import events
 
 TURN_STOPPED = "the turn was stopped"
 
 
 def close_calls(state: AgentState, cause: str) -> list[pb.Event]:
-    results = []
-    for call in state.history.calls.values():
-        if call.finished is not None:
-            continue
-        if call.parked is not None:
-            results.append(
-                events.tool_failed(call.id, f"This call started, and was still waiting when {cause}.")
-            )
-        elif call.retry_at is not None:
-            results.append(
-                events.tool_failed(call.id, f"This call failed, and was to be tried again when {cause}.")
-            )
-        elif call.starts:
-            results.append(events.outcome_unknown(call.id, f"it had started when {cause}"))
-        else:
-            results.append(events.not_started(call.id, f"This call never started: {cause}."))
-    return results
+    return [close_call(call, cause) for call in state.history.calls.values() if call.finished is None]
+
+
+def close_call(call: ToolCall, cause: str) -> pb.Event:
+    if call.parked is not None:
+        return events.tool_failed(call.id, f"This call started, and was still waiting when {cause}.")
+    if call.retry_at is not None:
+        return events.tool_failed(call.id, f"This call failed, and was to be tried again when {cause}.")
+    if call.starts:
+        return events.outcome_unknown(call.id, f"it had started when {cause}")
+    return events.not_started(call.id, f"This call never started: {cause}.")
 
 
 def cancel_foreground(state: AgentState, cause: str) -> list[pb.NewPost]:

@@ -7,7 +7,7 @@ from typing import Any
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import RESULT_CHARS
 from noeta_client.contract.text import clip
-from noeta_server.kernel.agent import inbox, records, repairs, turns
+from noeta_server.kernel.agent import inbox, journal_fold, records, repairs, turns
 from noeta_server.kernel.agent.conversation import Utterance
 from noeta_server.kernel.agent.replies import EMPTY_REPLY
 from noeta_server.kernel.agent.state import AgentState, Phase, ToolCall
@@ -93,6 +93,9 @@ def _model_called(state: AgentState, called: pb.ModelCalled) -> None:
 
 def _model_replied(state: AgentState, replied: pb.ModelReplied) -> None:
     history, turn, response = state.history, state.turn, replied.response
+    if history.journal is not None:
+        journal_fold.replied(state, response)
+        return
     message, conversation, calls = response.message, history.conversation, history.calls
     if calls:
         raise DamagedLog(f"event {state.seq} is a reply while calls are open")
@@ -133,6 +136,8 @@ def _tool_started(state: AgentState, started: pb.ToolStarted) -> None:
     call = _open_call(state, use.id)
     call.use = use
     call.note_start()
+    if state.history.journal is not None:
+        journal_fold.started(state.history.journal, use)
 
 
 def _tool_finished(state: AgentState, finished: pb.ToolFinished) -> None:
@@ -140,6 +145,9 @@ def _tool_finished(state: AgentState, finished: pb.ToolFinished) -> None:
     if not history.replies and state.created.history_from:
         return  # A fork, folded without its source, closing a call that it inherited.
     call = _open_call(state, result.call_id)
+    if history.journal is not None:
+        journal_fold.finished(state, history.journal, call, result)
+        return
     call.finished = finished
     history.take_note_of(result.content[:])
     if state.children:

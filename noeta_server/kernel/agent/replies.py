@@ -25,7 +25,7 @@ def reply_events(state: AgentState, response: pb.ModelResponse) -> list[pb.Event
     stop = reply.stop_reason
     if stop == pb.STOP_REASON_REFUSAL:
         return _refused(event, reply)
-    has_calls = _repair_calls(state, reply.message, cut=stop == pb.STOP_REASON_MAX_TOKENS)
+    has_calls = repair_calls(state, reply.message, cut=stop == pb.STOP_REASON_MAX_TOKENS)
     if event.ByteSize() > ITEM_BYTES:
         return [
             dropped_reply(reply),
@@ -37,6 +37,26 @@ def reply_events(state: AgentState, response: pb.ModelResponse) -> list[pb.Event
     if stop == pb.STOP_REASON_MAX_TOKENS:
         return recorded + _after_limit(state, None if recorded else reply)
     return recorded or _after_empty(state, reply)
+
+
+def shown_reply(state: AgentState, response: pb.ModelResponse) -> pb.Event:
+    """The event of a reply that another framework acts on. Only people read it, so it may be cut short."""
+    event = pb.Event()
+    reply = event.model_replied.response
+    reply.CopyFrom(response)
+    reply.message.role = pb.ROLE_ASSISTANT
+    repair_calls(state, reply.message, cut=reply.stop_reason == pb.STOP_REASON_MAX_TOKENS)
+    if event.ByteSize() > ITEM_BYTES:
+        # A character takes up to four bytes.
+        share = ITEM_BYTES // (8 * len(reply.message.content))
+        for block in reply.message.content:
+            if block.text:
+                block.text = clip(block.text, share)
+            elif block.thinking.text:
+                block.thinking.text = clip(block.thinking.text, share)
+            elif len(block.tool_use.input_json) > share:
+                block.tool_use.input_json = "{}"
+    return event
 
 
 def _has_text(reply: pb.ModelResponse) -> bool:
@@ -83,7 +103,7 @@ def _give_up(state: AgentState, dropped: pb.ModelResponse) -> list[pb.Event]:
     return [done]
 
 
-def _repair_calls(state: AgentState, message: pb.Message, *, cut: bool) -> bool:
+def repair_calls(state: AgentState, message: pb.Message, *, cut: bool) -> bool:
     """Give each call a unique id and an object as its input. Return whether there are any."""
     used = state.history.call_ids
     fresh: set[str] = set()

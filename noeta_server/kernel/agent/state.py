@@ -8,6 +8,7 @@ import msgspec
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent.conversation import Conversation, Utterance
+from noeta_server.kernel.agent.journal import Journal
 from noeta_server.kernel.task.approvals import Approval
 from noeta_server.kernel.task.effects import Progress
 from noeta_server.kernel.task.state import TaskState
@@ -106,6 +107,8 @@ class History(msgspec.Struct):
     plugins: dict[str, Any] = {}
     # Set once a plugin's `initial` or `reduce` has raised, after which the plugins' states are wrong.
     plugin_error: str = ""
+    # Set if another framework runs the agent.
+    journal: Journal | None = None
 
     def take_note_of(self, blocks: Iterable[pb.Block]) -> None:
         """For blocks that are to join the conversation."""
@@ -138,7 +141,9 @@ class AgentState(TaskState):
     always: set[str] = set()
 
     def snapshot_cost(self) -> int:
-        return 3 * len(self.history.conversation.messages)
+        history = self.history
+        entries = len(history.journal.history) + len(history.journal.results) if history.journal else 0
+        return 3 * (len(history.conversation.messages) + entries)
 
     def untyped_part(self) -> object:
         # A state that failed to fold is of no use to save, so it is passed off as one that cannot be saved.

@@ -63,6 +63,10 @@ class CallModel(msgspec.Struct):
     """Commit a ModelCalled, then send the request."""
 
 
+class RunFramework(msgspec.Struct):
+    """Run another framework's loop, which makes the turn's model calls and tool calls."""
+
+
 class HandOff(msgspec.Struct):
     """Give the task to this agent, and with it give the claim back."""
 
@@ -76,4 +80,4 @@ class Yield(msgspec.Struct):
 
 
 # Results are added to the next append, and then the runner decides again.
-Step = Results | AwaitRetry | Post | Vet | StartTools | Resume | CallModel | HandOff | Yield
+Step = Results | AwaitRetry | Post | Vet | StartTools | Resume | CallModel | RunFramework | HandOff | Yield

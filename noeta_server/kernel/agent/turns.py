@@ -40,6 +40,8 @@ def add_message(state: AgentState, entry: Utterance) -> None:
 def finish(state: AgentState, *, answer: str = "", failure: str = "") -> None:
     turn = state.turn
     turn.phase, turn.answer, turn.failure = Phase.FINISHED, answer, failure
+    if state.history.journal is not None:
+        state.history.journal.running = False
     if state.steering:
         state.queued[:0], state.steering = state.steering, []
 
@@ -54,6 +56,8 @@ def close(state: AgentState) -> None:
 def reopen(state: AgentState, failure: str) -> None:
     """Go on with a turn that failed, with a fresh allowance of model calls and tries."""
     state.turn = Turn(Phase.OPEN, state.seq, inputs=1)
+    if (journal := state.history.journal) is not None:
+        journal.forget(journal.fatal)
     messages = state.history.conversation.messages
     # A turn that failed on the model's own reply needs something for the model to reply to.
     if messages and messages[-1].role == pb.ROLE_ASSISTANT and not state.history.calls:

@@ -32,6 +32,17 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
             yield each
 
 
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error and all that led to it, through groups and chains."""
+    pending, seen = [error], set()
+    while pending:
+        for each in leaves(pending.pop()):
+            if id(each) not in seen:
+                seen.add(id(each))
+                yield each
+                pending += filter(None, (each.__cause__, each.__context__))
+
+
 class Failed(Exception):
     """Users' code raised `error`, which may be any BaseException. The text of this one is safe to use."""
 

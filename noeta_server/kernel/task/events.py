@@ -57,6 +57,13 @@ def input_taken(items: Iterable[pb.InboxItem]) -> pb.Event:
     return event
 
 
+def tool_started(use: pb.ToolUse, read_only: bool) -> pb.Event:
+    event = pb.Event()
+    event.tool_started.call.CopyFrom(use)
+    event.tool_started.read_only = read_only
+    return event
+
+
 def tool_failed(call_id: str, text: str, meta: Mapping[str, Any] | None = None) -> pb.Event:
     result = pb.ToolResult(call_id=call_id, is_error=True, content=[pb.Block(text=clean(text))])
     return pb.Event(tool_finished=pb.ToolFinished(result=result, meta_json=to_json(meta) if meta else ""))

@@ -1,8 +1,11 @@
 """Questions for a person, and what counts as an answer to them."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
+
+from noeta_client.contract.text import to_json
 
 
 class Option(msgspec.Struct):
@@ -36,6 +39,15 @@ class _Answers(msgspec.Struct):
 
 def read_questions(detail_json: str) -> list[Question]:
     return msgspec.json.decode(detail_json or "{}", type=_Questions).questions
+
+
+def questions_detail(questions: Sequence[object]) -> str:
+    """Raises ValueError unless they can be asked."""
+    detail = to_json({"questions": questions})
+    ids = [question.id for question in read_questions(detail)]
+    if not ids or len(set(ids)) < len(ids):
+        raise ValueError("ask at least one question, and give each its own id")
+    return detail
 
 
 def check_answers(detail_json: str, data_json: str) -> dict[str, Choice]:

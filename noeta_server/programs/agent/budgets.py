@@ -2,6 +2,9 @@
 
 from noeta_client import v1 as pb
 
+# The refusals that no wait would lift, each with the reason for which the turn fails.
+BARRED = {pb.WITHHELD_NO_PRICE: "no_price", pb.WITHHELD_OVER_LIMIT: "llm_error"}
+
 
 class OverBudget(Exception):
     """A budget is spent. If this reaches the loop, the task waits and later takes the same step again."""

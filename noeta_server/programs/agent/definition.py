@@ -6,6 +6,7 @@ from pathlib import Path
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import to_json
+from noeta_server.kernel.agent import journal
 from noeta_server.kernel.agent.reducers import Folding, Reducer
 from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.kernel.agent.state import AgentState
@@ -16,6 +17,7 @@ from noeta_server.programs.agent.prompts import read_overrides
 from noeta_server.programs.agent.versions import Pins, agent_version, reducer_version
 from noeta_server.runner import user_code
 from noeta_server.sdk.agent import Agent
+from noeta_server.sdk.framework import framework_of
 from noeta_server.sdk.plugin import HOOKS, ChangingPlugin, Plugin
 from noeta_server.sdk.task_info import TaskInfo
 from noeta_server.sdk.tool import Tool
@@ -23,7 +25,7 @@ from noeta_server.startup import StartupError
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
-_RESERVED = ("core", "inbox", "tools", "workflow")
+_RESERVED = ("core", "inbox", "tools", "workflow", journal.EXTENSION)
 
 
 class LoadedAgent:
@@ -31,6 +33,7 @@ class LoadedAgent:
         self._own_tools = agent.tools
         check_unique(f"plugins of agent {agent.name!r}", [*_RESERVED, *(plugin.name for plugin in plugins)])
         self.name, self.retry, self.on_edit, self.deps = agent.name, agent.retry, agent.on_edit, deps
+        self.framework = framework_of(agent)
         # The first is the agent's own, and the others are what it falls back on.
         models = [resolve_model(each) if isinstance(each, str) else each for each in agent.models()]
         # A model that is listed twice is tried once in each round.
@@ -60,7 +63,7 @@ class LoadedAgent:
             version=agent_version(agent, self.models, self._listed, self.pins, self.prompts),
             description=agent.description,
             model=self.models[0].name,
-            tools=[tool.name for tool in self._listed],
+            tools=self.framework.tool_names if self.framework else [tool.name for tool in self._listed],
             pinned=agent.on_edit == "pin",
         )
 

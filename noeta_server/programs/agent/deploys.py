@@ -20,6 +20,7 @@ def on_pickup(state: AgentState, agent: LoadedAgent, unread: Sequence[pb.InboxIt
     cannot be read.
     """
     check_plugins(state)
+    _check_framework(state, agent)
     if not state.started:
         return [agent.prompts_event(), agent.pins.event]
     recorded = state.history.pins or agent.pins.plugins
@@ -32,7 +33,8 @@ def on_pickup(state: AgentState, agent: LoadedAgent, unread: Sequence[pb.InboxIt
     staged = []
     if agent.on_edit == "rerun" and state.cancel is None:
         staged = _rerun_if_edited(state, agent, same_tools=agent.pins.same_model_and_tools(recorded))
-    if not any(event.extension_recorded.HasField("workflow") for event in staged):
+    # Only a framework's replay can tell whether it still has a tool.
+    if not agent.framework and not any(event.extension_recorded.HasField("workflow") for event in staged):
         _check_tools(state, agent, unread, changed=changed)
     return [*staged, agent.pins.event] if changed else staged
 
@@ -52,6 +54,20 @@ def new_prompts(state: AgentState, agent: LoadedAgent) -> list[pb.Event]:
     # A system prompt that comes from a function stands until that is next called.
     texts = {"system": state.history.prompts.get("system", ""), **event.extension_recorded.core.prompts.texts}
     return [events.core(prompts=pb.Prompts(texts=texts))] if texts != state.history.prompts else []
+
+
+def _check_framework(state: AgentState, agent: LoadedAgent) -> None:
+    """Each framework keeps a conversation in a form of its own, which no other can go on from."""
+    history = state.history
+    if history.journal is None and not history.replies:
+        return
+    before = history.journal.framework if history.journal else "Noeta"
+    if before != (now := agent.framework.name if agent.framework else "Noeta"):
+        message = (
+            f"its conversation was held by {before}, and agent {agent.name!r} is written with {now}; "
+            "host the two under different names"
+        )
+        raise Blocked(pb.BLOCK_CAUSE_PLUGIN_MISSING, message)
 
 
 def _check_pinned_plugins(recorded: pb.Plugins, agent: LoadedAgent) -> None:

@@ -14,6 +14,7 @@ from noeta_server.kernel.agent.steps import (
     HandOff,
     Post,
     Resume,
+    RunFramework,
     StartTools,
     Step,
     Vet,
@@ -26,6 +27,7 @@ from noeta_server.programs.agent.budgets import OverBudget
 from noeta_server.programs.agent.changing import ChangingAgent
 from noeta_server.programs.agent.definition import LoadedAgent
 from noeta_server.programs.agent.deploys import check_plugins, on_pickup
+from noeta_server.programs.agent.framework.driver import run_framework
 from noeta_server.programs.agent.hooks import review_answer, run_start_hooks, take_input
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.programs.agent.side_calls import ModelDown
@@ -39,7 +41,7 @@ _FINISHED = Phase.FINISHED
 
 async def drive(run: AgentRun, changing: ChangingAgent | None = None) -> None:
     log = run.log
-    state, now = log.state, log.link.now
+    state, now, by_framework = log.state, log.link.now, run.agent.framework is not None
     try:
         await _begin(run)
         while log.held and not log.draining:
@@ -53,7 +55,7 @@ async def drive(run: AgentRun, changing: ChangingAgent | None = None) -> None:
                     check_plugins(state)
                 if changing and (newer := changing.current()) is not run.agent:
                     _take_changes(run, newer)
-                step = decide(state, run.verdicts, max(now(), run.waited_until), run.partial)
+                step = decide(state, run.verdicts, max(now(), run.waited_until), run.partial, by_framework)
                 if changing and run.agent.unavailable and isinstance(step, CallModel | Vet):
                     await _wait_for_tools(run, changing.wait_seconds())
                     continue
@@ -158,6 +160,7 @@ async def _wait_for_tools(run: AgentRun, seconds: float) -> None:
 
 _PERFORM: dict[type[Step], Callable[[AgentRun, Any], Awaitable[None]]] = {
     CallModel: call_model,
+    RunFramework: run_framework,
     Vet: vet,
     HandOff: hand_off,
     StartTools: run_tools,

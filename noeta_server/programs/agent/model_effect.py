@@ -109,10 +109,13 @@ class ModelCall(ModelEffect[pb.ModelResponse]):
         if not (usage.output or tokens_in(usage)):
             # The model may return the same object again, so the estimate goes on a copy.
             response = copy(response)
-            estimate_missing_usage(self.request, response)
+            self.estimate_usage(response)
         if metrics.meters:
             metrics.meters.replied(self.model.name, response.usage)
         return response
+
+    def estimate_usage(self, response: pb.ModelResponse) -> None:
+        estimate_missing_usage(self.request, response)
 
     def traced(self, spans: "Spans", work: Awaitable[pb.ModelResponse]) -> Awaitable[pb.ModelResponse]:
         return spans.chat(self.model.name, self.log.task_id, work)

@@ -1,6 +1,7 @@
 """A request as one model gets it: with its repairs, the bytes of blobs, and images that fit."""
 
 import asyncio
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -48,6 +49,11 @@ class Outgoing:
                 for block in message.content:
                     changed.content.extend(await self.sent_for(block, model, side))
         return msgspec.structs.replace(request, messages=messages)
+
+    async def with_blobs(self, messages: Sequence[pb.Message], model: Model) -> list[pb.Message]:
+        """The messages with their attachments inline, and otherwise as they are."""
+        request = ModelRequest(messages=messages, task_id=self._log.task_id)
+        return list((await self.prepare(request, model)).messages if self.may_differ else messages)
 
     def image_side(self, model: Model, trial: pb.Repair | None) -> int:
         """0 if the model is sent images at their own size."""

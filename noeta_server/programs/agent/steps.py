@@ -3,12 +3,10 @@
 from contextlib import nullcontext
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import ITEM_BYTES
-from noeta_client.contract.text import clean, clip
 from noeta_server.kernel.agent import waiting
 from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, HandOff, Resume, StartTools
 from noeta_server.kernel.task import events
-from noeta_server.programs.agent.budgets import check_budget
+from noeta_server.programs.agent.budgets import BARRED, check_budget
 from noeta_server.programs.agent.deploys import new_prompts
 from noeta_server.programs.agent.hooks import run_turn_hooks
 from noeta_server.programs.agent.model_effect import ModelCall, model_named
@@ -21,7 +19,6 @@ from noeta_server.runner.stops import Interrupted
 
 # Parking would take about as long as a wait this short.
 _INSTANT_S = 0.05
-_BARRED = {pb.WITHHELD_NO_PRICE: "no_price", pb.WITHHELD_OVER_LIMIT: "llm_error"}
 
 
 async def call_model(run: AgentRun, _: CallModel) -> None:
@@ -54,7 +51,7 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
         result = await model_calls.start(call, may_leave=may_leave)
     if result.withheld:
         check_budget(result)
-        if reason := _BARRED.get(result.withheld):
+        if reason := BARRED.get(result.withheld):
             log.stage([call.barred(reason, result.detail)])
         return
     run.called_aside_at = None
@@ -65,9 +62,7 @@ async def call_model(run: AgentRun, _: CallModel) -> None:
     try:
         await effects.perform(call)
     except Interrupted:
-        # At four bytes a character, the two together still fit one event.
-        text, thinking = (clip(clean("".join(pieces)), ITEM_BYTES // 8) for pieces in live.pieces)
-        run.partial = pb.TurnStopped(partial=text, thinking=thinking)
+        run.partial = live.so_far()
         raise
     finally:
         live.close()

@@ -50,10 +50,8 @@ class ToolRun(Effect[_Ending]):
         return self._call
 
     def intent(self) -> pb.Event:
-        event, verdict = pb.Event(), self._verdict or Verdict(self._call.use)
-        event.tool_started.call.CopyFrom(verdict.use)
-        event.tool_started.read_only = verdict.read_only
-        return event
+        verdict = self._verdict or Verdict(self._call.use)
+        return events.tool_started(verdict.use, verdict.read_only)
 
     async def work(self) -> _Ending:
         tool, context, verdict = self._tool, self._context, self._verdict

@@ -16,6 +16,7 @@ from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json, to_json
 from noeta_server.kernel.task import events
 from noeta_server.sdk.agent import Agent
+from noeta_server.sdk.framework import framework_of
 from noeta_server.sdk.functions import unwrap
 from noeta_server.sdk.model import Model
 from noeta_server.sdk.plugin import ChangingPlugin, Plugin
@@ -64,6 +65,8 @@ def agent_version(
         sorted(settings),
         sorted({_source(each) for each in code if not _is_builtin(each)}),
     ]
+    if framework := framework_of(agent):
+        parts.append(sorted(each if isinstance(each, str) else _source(each) for each in framework.code))
     if (schema := agent.output_schema()) is not None:
         parts.append([_sorted_json(to_json(schema)), _source(cast(Any, agent.output_type))])
     return _digest(to_json(parts))

@@ -14,7 +14,9 @@ async def check_agent_task(agent: LoadedAgent, log: DryLog[AgentState], found: F
     """Raises Blocked if a runner would."""
     state = log.state
     # A server that did not answer may well still have its tools.
-    found.lost_tools = [] if agent.unavailable else sorted(_tools_used(state) - agent.tools.keys())
+    found.lost_tools = (
+        [] if agent.unavailable or agent.framework else sorted(_tools_used(state) - agent.tools.keys())
+    )
     if found.lost_tools:
         names = ", ".join(map(repr, found.lost_tools))
         found.note(Verdict.LOSES_TOOL, f"it has used {names}, which the app no longer has")

@@ -43,7 +43,7 @@ def chunk(finish_reason=None, **delta):
 
 def events(body, reply):
     """The reply's chunks, and then its final ones."""
-    made, calls = [chunk(role="assistant", content="") | {"model": body["model"]}], 0
+    made, calls = [chunk(role="assistant", content="")], 0
     for part in reply.parts:
         if isinstance(part, Call):
             head = {"id": part.id, "type": "function", "function": {"name": part.name, "arguments": ""}}
@@ -64,4 +64,5 @@ def events(body, reply):
         "completion_tokens_details": {"reasoning_tokens": 3},
     }
     counted = [{"choices": [], "usage": usage}] if body.get("stream_options", {}).get("include_usage") else []
-    return made, [chunk(reason), *counted, "[DONE]"]
+    head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": body["model"]}
+    return [head | each for each in made], [*(head | each for each in (chunk(reason), *counted)), "[DONE]"]
