@@ -18,6 +18,8 @@ from tests.support.stores import blocked, of_run
 from tests.support.tools import require
 from tests.web.console_app import MARKUP
 
+pytestmark = pytest.mark.long
+
 APP = Path(__file__).with_name("console_app.py")
 SHOWN_MARKUP = MARKUP.replace("\x1b", "⟨U+001B⟩").replace("\u202e", "⟨U+202E⟩")
 
@@ -244,7 +246,6 @@ def test_a_page_on_another_origin_cannot_act(page, site, tmp_path):
     assert len(site.client.tasks()) == before
 
 
-@pytest.mark.long
 def test_it_recovers_from_a_store_restart(page, site):
     show(page, site, site.client.create("counter", "One"))
     expect(page.locator(".entries")).to_contain_text("Reply 1.")

@@ -136,6 +136,7 @@ async def test_a_reader_that_pauses_misses_nothing(http, client, wire, kind, cap
         assert seqs == list(range(1, (await client.get(task)).last_seq + 1))
 
 
+@pytest.mark.long
 async def test_a_reader_that_never_reads_is_cut_off(connect, web, server, client):
     blob = await client.put_blob(b"x" * 12 * MIB)
     reader, _ = await connect(web.address, head(f"GET /v1/blobs/{blob}", server.token, "Connection: close"))

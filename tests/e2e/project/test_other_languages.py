@@ -13,7 +13,7 @@ from tests.support.examples import go_programs, typescript_client
 from tests.support.tools import ROOT
 
 # The first build on a machine compiles gRPC for Go.
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
 EXACT = '{"id":9007199254740993,"n":3}'
 CLIENTS = {"go": lambda: [go_programs() / "client"], "typescript": typescript_client}
