@@ -51,6 +51,8 @@ def _fork(state: AgentState, source: AgentState) -> None:
     shared = {name: getattr(state, name) for name in TaskState.__struct_fields__}
     task.reset(state, AgentState(**shared, history=history))
     history.conversation.inherit()
+    if history.journal is not None:
+        history.journal.running = False
     for call in history.calls.values():
         call.inherited = True
     if history.calls or (history.conversation.messages and (last.phase is Phase.OPEN or last.failure)):
@@ -142,7 +144,7 @@ def _tool_started(state: AgentState, started: pb.ToolStarted) -> None:
 
 def _tool_finished(state: AgentState, finished: pb.ToolFinished) -> None:
     history, result = state.history, finished.result
-    if not history.replies and state.created.history_from:
+    if not history.replies and state.created.history_from and history.journal is None:
         return  # A fork, folded without its source, closing a call that it inherited.
     call = _open_call(state, result.call_id)
     if history.journal is not None:
