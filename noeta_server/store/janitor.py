@@ -22,7 +22,8 @@ from noeta_server.store.db.database import Database
 from noeta_server.store.dispatch import abandoned, runners, schedules
 from noeta_server.store.dispatch.rerouting import Rerouter
 from noeta_server.store.queries.indexer import Indexer
-from noeta_server.store.tasks import blocks, broadcasts, pending, spending
+from noeta_server.store.tasks import blocks, spending
+from noeta_server.store.tasks.delivery import broadcasts, pending
 from noeta_server.store.tasks.limits import upkeep
 from noeta_server.store.tasks.records import blobs, pages, secrets
 from noeta_server.store.txn.parts import Parts, Room

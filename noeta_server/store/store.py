@@ -39,19 +39,19 @@ from noeta_server.store.queries import (
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.tasks import (
     appends,
-    broadcasts,
     budgets,
     creation,
-    eligibility,
     outcomes,
     posting,
     retries,
     spending,
     unknowns,
 )
-from noeta_server.store.tasks.eligibility import Fleet
+from noeta_server.store.tasks.delivery import broadcasts
 from noeta_server.store.tasks.limits import registry as limits
 from noeta_server.store.tasks.limits import reports, upkeep
+from noeta_server.store.tasks.placement import eligibility
+from noeta_server.store.tasks.placement.eligibility import Fleet
 from noeta_server.store.tasks.records import blobs, pages, secrets, snapshots, successors
 from noeta_server.store.tasks.records.logs import PAGE_BYTES
 from noeta_server.store.tasks.records.pages import Page

@@ -15,7 +15,9 @@ from noeta_server.programs.workflow import edits, steps
 from noeta_server.programs.workflow.replay import Replay
 from noeta_server.runner.leases import identity
 from noeta_server.store.dispatch import lanes, runners
-from noeta_server.store.tasks import appends, applying, inbox, lifecycle
+from noeta_server.store.tasks import appends, applying
+from noeta_server.store.tasks.delivery import inbox
+from noeta_server.store.tasks.placement import lifecycle
 from noeta_server.store.txn.write_buffer import WriteBuffer
 from tests.simulation.run import simulate
 

@@ -8,7 +8,7 @@ from noeta_client.errors import Forbidden, InvalidRequest
 from noeta_server.rpc.access.keyring import Keyring, digest_of, new_secret
 from noeta_server.rpc.validation.fields import check_enum, check_page
 from noeta_server.store import ROOT, Caller, Role, Store
-from noeta_server.store.tasks.inbox import BY_DEADLINE
+from noeta_server.store.tasks.delivery.inbox import BY_DEADLINE
 
 # A name has no colon, so that a token cannot be mistaken for a schedule in an inbox item's `by`.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")

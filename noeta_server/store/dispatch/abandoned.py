@@ -17,7 +17,9 @@ from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task.events import input_taken
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import applying, blocks, eligibility, inbox, lifecycle, suspects
+from noeta_server.store.tasks import applying, blocks
+from noeta_server.store.tasks.delivery import inbox
+from noeta_server.store.tasks.placement import eligibility, lifecycle, suspects
 from noeta_server.store.tasks.records import logs, pages
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import Name, TaskRow

@@ -10,8 +10,9 @@ from noeta_server.store.db.statements import Lookup
 from noeta_server.store.db.tables import events, tasks
 from noeta_server.store.db.tables import inbox as items
 from noeta_server.store.dispatch import fairness, lanes, runners
-from noeta_server.store.tasks import inbox, lifecycle, suspects, versions
+from noeta_server.store.tasks.delivery import inbox
 from noeta_server.store.tasks.limits.agents import admit
+from noeta_server.store.tasks.placement import lifecycle, suspects, versions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
-from noeta_server.store.tasks.queueing import Band, band_at, priority_at, priority_of
+from noeta_server.store.tasks.placement.queueing import Band, band_at, priority_at, priority_of
 from noeta_server.store.txn.rows import TaskRow
 
 # The first task of each band and lane lets this many of its own priority go ahead, so that none is starved.

@@ -31,8 +31,8 @@ from sqlalchemy.dialects.postgresql import array
 from noeta_client import v1 as pb
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import CLAIMABLE_AT, refusals, tasks
-from noeta_server.store.tasks import eligibility, lifecycle, suspects, versions
-from noeta_server.store.tasks.queueing import Band, band_at, priority_at
+from noeta_server.store.tasks.placement import eligibility, lifecycle, suspects, versions
+from noeta_server.store.tasks.placement.queueing import Band, band_at, priority_at
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.parts import PART_TASKS
 from noeta_server.store.txn.rows import TaskRow

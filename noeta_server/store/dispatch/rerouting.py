@@ -17,8 +17,9 @@ from noeta_server.store.db.database import Database
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.db.visibility import NOT_YET
-from noeta_server.store.tasks import blocks, eligibility, lifecycle, suspects
-from noeta_server.store.tasks.eligibility import Fleet, read_fleet
+from noeta_server.store.tasks import blocks
+from noeta_server.store.tasks.placement import eligibility, lifecycle, suspects
+from noeta_server.store.tasks.placement.eligibility import Fleet, read_fleet
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.parts import PART_TASKS, Parts

@@ -11,7 +11,7 @@ from noeta_client.contract.text import clip
 from noeta_client.errors import ClaimLost, InvalidRequest
 from noeta_server.store.db.statements import Statement, arg, insert_into
 from noeta_server.store.db.tables import agents, refusals, runners, tasks
-from noeta_server.store.tasks import lifecycle, suspects, versions
+from noeta_server.store.tasks.placement import lifecycle, suspects, versions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 

@@ -16,8 +16,10 @@ from noeta_client.operations.blocks import blocked_finding
 from noeta_server.store.db.statements import unindexed
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.queries import failures, version_waits
-from noeta_server.store.tasks import blocks, eligibility, pending, spending, suspects
+from noeta_server.store.tasks import blocks, spending
+from noeta_server.store.tasks.delivery import pending
 from noeta_server.store.tasks.limits import reports
+from noeta_server.store.tasks.placement import eligibility, suspects
 from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.rows import TaskRow, below
 

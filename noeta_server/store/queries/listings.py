@@ -9,7 +9,8 @@ from noeta_client.contract.reasons import failure_reason
 from noeta_client.errors import TaskNotFound
 from noeta_server.store.db.tables import agents, requests, runners, tasks
 from noeta_server.store.queries import matching
-from noeta_server.store.tasks import blocks, pending
+from noeta_server.store.tasks import blocks
+from noeta_server.store.tasks.delivery import pending
 from noeta_server.store.tasks.records import successors, terms
 from noeta_server.store.txn.rows import TaskRow, read_task
 

@@ -7,7 +7,8 @@ from sqlalchemy import Connection, func, select
 
 from noeta_client.errors import TaskNotFound
 from noeta_server.store.db.tables import CLAIMABLE_AT, HELD_BACK, limit_pools, schedules, tasks
-from noeta_server.store.tasks import eligibility, outcomes
+from noeta_server.store.tasks import outcomes
+from noeta_server.store.tasks.placement import eligibility
 from noeta_server.store.tasks.records import successors
 from noeta_server.store.txn.rows import Name, TaskRow
 from noeta_server.store.txn.writer import Writer

@@ -10,7 +10,7 @@ from noeta_client.errors import UnreadableLog
 from noeta_server.store.db.tables import tasks
 from noeta_server.store.db.visibility import VISIBLE
 from noeta_server.store.queries import listings
-from noeta_server.store.tasks import inbox
+from noeta_server.store.tasks.delivery import inbox
 from noeta_server.store.tasks.records import pages
 from noeta_server.store.txn.rows import TaskRow, read_task
 

@@ -9,7 +9,7 @@ from noeta_client.contract.limits import DEFAULT_PAGE, ITEM_BYTES
 from noeta_server.store.db.tables import tasks, versions
 from noeta_server.store.db.visibility import VISIBLE
 from noeta_server.store.queries.matching import page_start
-from noeta_server.store.tasks.eligibility import Fleet
+from noeta_server.store.tasks.placement.eligibility import Fleet
 
 # A team that names each build soon has hundreds of versions that nothing uses.
 _NEWEST_ALWAYS_LISTED = 5

@@ -2,7 +2,7 @@
 
 import shlex
 
-from noeta_server.store.tasks.eligibility import Fleet
+from noeta_server.store.tasks.placement.eligibility import Fleet
 from noeta_server.store.txn.rows import TaskRow, ids_in
 
 

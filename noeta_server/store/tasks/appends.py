@@ -13,19 +13,10 @@ from noeta_client.contract.keys import successor_id
 from noeta_client.errors import ClaimLost, InvalidRequest, NoetaError, SeqConflict, TaskLive
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import events
-from noeta_server.store.tasks import (
-    applying,
-    blocks,
-    budgets,
-    creation,
-    eligibility,
-    handoffs,
-    inbox,
-    lifecycle,
-    stops,
-    versions,
-)
+from noeta_server.store.tasks import applying, blocks, budgets, creation, handoffs
+from noeta_server.store.tasks.delivery import inbox, stops
 from noeta_server.store.tasks.limits.calls import CallGate
+from noeta_server.store.tasks.placement import eligibility, lifecycle, versions
 from noeta_server.store.tasks.records import logs, secrets, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow

@@ -14,17 +14,9 @@ from noeta_server.kernel.task.events import is_result, is_unknown, is_unknown_st
 from noeta_server.kernel.task.usage import DROPPED_REPLY, usage_of
 from noeta_server.kernel.task.waits import requests_opened
 from noeta_server.store.db.connections import AnyConnection
-from noeta_server.store.tasks import (
-    broadcasts,
-    eligibility,
-    handoffs,
-    inbox,
-    ledgers,
-    lifecycle,
-    outcomes,
-    pending,
-    unsent,
-)
+from noeta_server.store.tasks import handoffs, ledgers, outcomes
+from noeta_server.store.tasks.delivery import broadcasts, inbox, pending, unsent
+from noeta_server.store.tasks.placement import eligibility, lifecycle
 from noeta_server.store.tasks.records import pages, snapshots, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow

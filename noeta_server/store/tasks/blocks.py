@@ -10,7 +10,7 @@ from noeta_client.errors import InvalidRequest, NotBlocked
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Lookup, arg, unindexed
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import eligibility, lifecycle, suspects
+from noeta_server.store.tasks.placement import eligibility, lifecycle, suspects
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow, below, path_step
 

@@ -9,7 +9,9 @@ from noeta_client.contract.usage import dollars, list_cost, tokens_in
 from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.config import names_provider
 from noeta_server.kernel.task.waits import budget_message
-from noeta_server.store.tasks import agents, broadcasts, inbox, ledgers, posting
+from noeta_server.store.tasks import ledgers, posting
+from noeta_server.store.tasks.delivery import broadcasts, inbox
+from noeta_server.store.tasks.placement import agents
 from noeta_server.store.tasks.records import successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller

@@ -12,7 +12,9 @@ from noeta_client.contract.tracing import checked_traceparent
 from noeta_client.errors import AgentNotFound, DedupeConflict, InvalidRequest, TaskLive, TooLarge
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import agents
-from noeta_server.store.tasks import budgets, inbox, ledgers, lifecycle, queueing, unknowns, versions
+from noeta_server.store.tasks import budgets, ledgers, unknowns
+from noeta_server.store.tasks.delivery import inbox
+from noeta_server.store.tasks.placement import lifecycle, queueing, versions
 from noeta_server.store.tasks.records import (
     blobs,
     forks,

@@ -1,7 +1,7 @@
 """Handing a task to another agent."""
 
 from noeta_client import v1 as pb
-from noeta_server.store.tasks import agents, lifecycle
+from noeta_server.store.tasks.placement import agents, lifecycle
 from noeta_server.store.tasks.records import origins
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow

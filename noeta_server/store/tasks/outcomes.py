@@ -6,7 +6,8 @@ from noeta_client.contract.waits import declined_tools
 from noeta_server.kernel.task.waits import budget_message, turn_result
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import blocks, pending, spending
+from noeta_server.store.tasks import blocks, spending
+from noeta_server.store.tasks.delivery import pending
 from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.rows import TaskRow, no_such_task
 

@@ -12,7 +12,9 @@ from noeta_client.errors import (
     TaskEnded,
 )
 from noeta_server.kernel.task.waits import check_answer
-from noeta_server.store.tasks import agents, applying, blocks, inbox, pending, stops
+from noeta_server.store.tasks import applying, blocks
+from noeta_server.store.tasks.delivery import inbox, pending, stops
+from noeta_server.store.tasks.placement import agents
 from noeta_server.store.tasks.records import blobs, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller

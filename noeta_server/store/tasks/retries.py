@@ -13,7 +13,8 @@ from noeta_client.errors import DedupeConflict, InvalidRequest, NotRetryable, Ta
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.database import Database
 from noeta_server.store.db.tables import tasks
-from noeta_server.store.tasks import blocks, creation, inbox, unknowns
+from noeta_server.store.tasks import blocks, creation, unknowns
+from noeta_server.store.tasks.delivery import inbox
 from noeta_server.store.tasks.records import forks, pages, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller

@@ -12,7 +12,7 @@ from noeta_client import v1 as pb
 from noeta_client.errors import AlreadyAnswered, CallNotFound, InvalidRequest
 from noeta_server.kernel.task.events import is_unknown, is_unknown_step
 from noeta_server.store.db.connections import AnyConnection
-from noeta_server.store.tasks import inbox
+from noeta_server.store.tasks.delivery import inbox
 from noeta_server.store.tasks.records import forks, pages, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.callers import Caller

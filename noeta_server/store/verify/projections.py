@@ -14,7 +14,9 @@ from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Args, Lookup, Statement, arg, insert_into
 from noeta_server.store.db.tables import inbox, refusals, requests
 from noeta_server.store.db.visibility import NOT_YET
-from noeta_server.store.tasks import applying, broadcasts, lifecycle
+from noeta_server.store.tasks import applying
+from noeta_server.store.tasks.delivery import broadcasts
+from noeta_server.store.tasks.placement import lifecycle
 from noeta_server.store.tasks.records import origins, snapshots
 from noeta_server.store.tasks.records.stepping import Window
 from noeta_server.store.txn.batch import Batch

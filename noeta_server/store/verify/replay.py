@@ -9,7 +9,9 @@ from sqlalchemy import Connection
 from noeta_client import v1 as pb
 from noeta_client.errors import InvalidRequest, UnreadableLog
 from noeta_server.kernel.task.check import LogChecker, Violation
-from noeta_server.store.tasks import applying, creation, inbox, ledgers, lifecycle, pending
+from noeta_server.store.tasks import applying, creation, ledgers
+from noeta_server.store.tasks.delivery import inbox, pending
+from noeta_server.store.tasks.placement import lifecycle
 from noeta_server.store.tasks.records import pages, terms
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import INBOX, LOG, Window

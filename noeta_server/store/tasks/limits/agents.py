@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from noeta_server.store.tasks import suspects
 from noeta_server.store.tasks.limits.ledger import Ledger
 from noeta_server.store.tasks.limits.rules import AGENT
+from noeta_server.store.tasks.placement import suspects
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.parts import PART_TASKS
 from noeta_server.store.txn.rows import TaskRow

@@ -10,11 +10,11 @@ from noeta_client.contract.text import from_json
 from noeta_client.contract.usage import input_tokens
 from noeta_server.store.db.statements import Statement, arg, insert_into
 from noeta_server.store.db.tables import HELD_BACK, limits
-from noeta_server.store.tasks import lifecycle
 from noeta_server.store.tasks.limits import holds, pacing
 from noeta_server.store.tasks.limits.holds import RUNNING, TICKET, WAITING, Hold
 from noeta_server.store.tasks.limits.pools import Pool
 from noeta_server.store.tasks.limits.rules import AGENT, Rule, new_rule, read_rules
+from noeta_server.store.tasks.placement import lifecycle
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 

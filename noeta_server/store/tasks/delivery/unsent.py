@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 from noeta_client import v1 as pb
 from noeta_server.store.db.statements import Lookup, Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import broadcasts, tasks
-from noeta_server.store.tasks import agents
+from noeta_server.store.tasks.placement import agents
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 

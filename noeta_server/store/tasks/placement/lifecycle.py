@@ -4,7 +4,7 @@ from noeta_client import v1 as pb
 from noeta_client.contract.text import clip
 from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store.db.tables import HELD_BACK
-from noeta_server.store.tasks import queueing, suspects
+from noeta_server.store.tasks.placement import queueing, suspects
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.telemetry import metrics

@@ -13,7 +13,7 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.agent.endings import TURN_STOPPED, abandon
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import events
-from noeta_server.store.tasks import broadcasts, inbox, unsent
+from noeta_server.store.tasks.delivery import broadcasts, inbox, unsent
 from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow

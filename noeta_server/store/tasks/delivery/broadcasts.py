@@ -16,7 +16,7 @@ from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.database import Database
 from noeta_server.store.db.statements import Statement, arg, unindexed
 from noeta_server.store.db.tables import broadcasts, tasks
-from noeta_server.store.tasks import inbox, unsent
+from noeta_server.store.tasks.delivery import inbox, unsent
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.parts import PART_TASKS, Parts
 from noeta_server.store.txn.rows import Name, TaskRow, select_tasks

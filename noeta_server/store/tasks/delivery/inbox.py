@@ -14,7 +14,9 @@ from noeta_client.contract.waits import call_id_of
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg, insert_into, unindexed
 from noeta_server.store.db.tables import inbox, tasks
-from noeta_server.store.tasks import ledgers, lifecycle, pending, unsent
+from noeta_server.store.tasks import ledgers
+from noeta_server.store.tasks.delivery import pending, unsent
+from noeta_server.store.tasks.placement import lifecycle
 from noeta_server.store.tasks.records import terms
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow

@@ -9,7 +9,7 @@ from noeta_client import v1 as pb
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Statement, arg
 from noeta_server.store.db.tables import refusals, runners
-from noeta_server.store.tasks import versions
+from noeta_server.store.tasks.placement import versions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow, ids_in
 from noeta_server.store.txn.writer import Writer
