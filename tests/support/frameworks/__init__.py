@@ -12,7 +12,7 @@ from collections import Counter
 
 from tests.support.providers import Call
 
-FRAMEWORKS = ["plain"]
+FRAMEWORKS = ["plain", "openai_agents"]
 
 
 def build(framework, provider, tools, **options):
