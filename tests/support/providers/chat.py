@@ -11,7 +11,7 @@ _FIELDS = "model stream stream_options messages tools response_format reasoning_
 
 
 def check(body):
-    only(body, f"{_FIELDS} max_tokens temperature")
+    only(body, f"{_FIELDS} max_tokens temperature tool_choice")
     need(body.get("tools") != [], "tools must not be empty")
     check_tools([tool["function"] for tool in body.get("tools", [])], "parameters")
     if format := body.get("response_format"):

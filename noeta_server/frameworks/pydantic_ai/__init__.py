@@ -1,0 +1,5 @@
+"""The adapter for Pydantic AI; see docs/pydantic-ai.md."""
+
+from noeta_server.frameworks.pydantic_ai.adapter import PydanticAdapter as adapt
+
+__all__ = ["adapt"]

@@ -1,0 +1,85 @@
+"""Pydantic AI's messages as the log shows them, and as they are kept between turns."""
+
+from collections.abc import Sequence
+
+from pydantic_ai.messages import (
+    BinaryContent,
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    RetryPromptPart,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserContent,
+)
+from pydantic_ai.usage import RequestUsage
+
+from noeta_client import v1 as pb
+from noeta_server.sdk.framework import CallResult
+
+_STOP_REASONS = {"length": pb.STOP_REASON_MAX_TOKENS, "content_filter": pb.STOP_REASON_REFUSAL}
+_REASONING = ("reasoning_tokens", "thinking_tokens", "thoughts_tokens")
+
+
+def prompt_of(message: pb.Message) -> str | list[UserContent]:
+    parts: list[UserContent] = []
+    for block in message.content:
+        if block.HasField("image") or block.HasField("document"):
+            file = block.image if block.HasField("image") else block.document
+            parts.append(BinaryContent.narrow_type(BinaryContent(file.data, media_type=file.media_type)))
+        elif block.text:
+            parts.append(block.text)
+    return parts[0] if len(parts) == 1 and isinstance(parts[0], str) else parts
+
+
+def shown(response: ModelResponse, usage: RequestUsage) -> pb.ModelResponse:
+    reply = pb.ModelResponse(model=response.model_name or "", stop_reason=pb.STOP_REASON_END_TURN)
+    reply.message.role, blocks = pb.ROLE_ASSISTANT, reply.message.content
+    for part in response.parts:
+        if isinstance(part, TextPart) and part.content:
+            blocks.add(text=part.content)
+        elif isinstance(part, ThinkingPart) and part.content:
+            blocks.add().thinking.text = part.content
+        elif isinstance(part, ToolCallPart):
+            use = pb.ToolUse(id=part.tool_call_id, name=part.tool_name, input_json=part.args_as_json_str())
+            blocks.add(tool_use=use)
+            reply.stop_reason = pb.STOP_REASON_TOOL_USE
+    reply.stop_reason = _STOP_REASONS.get(response.finish_reason or "", reply.stop_reason)
+    counts = reply.usage
+    counts.cache_read, counts.cache_write = usage.cache_read_tokens, usage.cache_write_tokens
+    counts.uncached = max(usage.input_tokens - counts.cache_read - counts.cache_write, 0)
+    counts.output = usage.output_tokens
+    counts.reasoning = max(usage.details.get(name, 0) for name in _REASONING)
+    return reply
+
+
+def newest_results(messages: Sequence[ModelMessage]) -> dict[str, CallResult]:
+    results = {}
+    for message in reversed(messages):
+        if not isinstance(message, ModelRequest):
+            break
+        for part in message.parts:
+            if isinstance(part, ToolReturnPart):
+                results[part.tool_call_id] = CallResult(part.model_response_str(), part.outcome != "success")
+            elif isinstance(part, RetryPromptPart):
+                results[part.tool_call_id] = CallResult(part.model_response(), True)
+    return results
+
+
+def change(before: Sequence[ModelMessage], after: Sequence[ModelMessage]) -> str:
+    """How many messages stay, and those that follow them. A history processor may have rewritten old ones."""
+    kept = 0
+    while kept < min(len(before), len(after)) and before[kept] == after[kept]:
+        kept += 1
+    return f"[{kept},{ModelMessagesTypeAdapter.dump_json(list(after[kept:])).decode()}]"
+
+
+def history_of(changes: Sequence[str]) -> list[ModelMessage]:
+    messages: list[ModelMessage] = []
+    for each in changes:
+        kept, _, added = each[1:-1].partition(",")
+        messages[int(kept) :] = ModelMessagesTypeAdapter.validate_json(added)
+    return messages
