@@ -90,9 +90,9 @@ def _systems(trial: Trial, options: argparse.Namespace) -> list[str]:
 
 
 @cache
-def _driver(name: str) -> Driver | None:
+def _driver(name: str, load: streaming.Load | None = None) -> Driver | None:
     try:
-        return prepare(name)
+        return streaming.driver(name, load) if load else prepare(name)
     except Unavailable as why:
         print(f"Leaving out {name}: {why}.")
         return None
@@ -133,15 +133,30 @@ def _table(title: str, samples: dict[str, list[Sample]], ratio: str = "Noeta's s
     return table
 
 
+def _print_added(samples: dict[str, list[Sample]]) -> None:
+    """What durability adds to a framework's own CPU."""
+    used = {name: median(each["CPU ms/call"] for each in taken) for name, taken in samples.items()}
+    alone = used.pop("alone")
+    for name, each in used.items():
+        line = f"{name} adds {each - alone:.1f} ms a call, {each / alone - 1:.0%} of the framework's own"
+        if name != "noeta" and each > alone:
+            line += f"; noeta adds {(used['noeta'] - alone) / (each - alone):.2f} times that"
+        print(f"{line}.")
+
+
 def _stream(label: str, options: argparse.Namespace) -> None:
-    load, systems, most_starts = streaming.TRIALS[label]
+    load, systems, most_starts, peers = streaming.TRIALS[label]
     load = load._replace(agents=options.tasks or load.agents, rounds=options.rounds or load.rounds)
-    began, samples = time.monotonic(), {name: list[Sample]() for name in systems}
+    systems += tuple(name for name in peers if options.peers is None or name in options.peers)
+    drivers = {name: driver for name in systems if (driver := _driver(name, load))}
+    began, samples = time.monotonic(), {name: list[Sample]() for name in drivers}
     for _ in range(min(options.repeats, most_starts)):
         for name, taken in samples.items():
-            taken.append(_output(name, streaming.driver(name, load)))
+            taken.append(_output(name, drivers[name]))
     title = f"{label}: {load.agents:,} agents at once (took {time.monotonic() - began:.0f} s)"
     Console(width=180).print(_table(title, samples, "Over the first"))
+    if "alone" in samples:
+        _print_added(samples)
 
 
 def main() -> None:

@@ -30,15 +30,7 @@ def converse(opening: dict[str, str], rounds: int) -> int:
         history.append(tool_step(call))
 
 
-@asynccontextmanager
-async def dbos_system(servers: Servers, database: str) -> AsyncIterator[Subject]:
-    if database == "postgres":
-        url, threads = await servers.start_postgres(), 2
-    else:
-        path = servers.folder / "dbos.sqlite"
-        with closing(sqlite3.connect(path)) as connection:
-            connection.execute("PRAGMA journal_mode=WAL")
-        url, threads = f"sqlite:///{path}", 1
+def configure(url: str) -> None:
     DBOS(
         config={
             "name": "bench",
@@ -48,6 +40,18 @@ async def dbos_system(servers: Servers, database: str) -> AsyncIterator[Subject]
             "log_level": "ERROR",
         }
     )
+
+
+@asynccontextmanager
+async def dbos_system(servers: Servers, database: str) -> AsyncIterator[Subject]:
+    if database == "postgres":
+        url, threads = await servers.start_postgres(), 2
+    else:
+        path = servers.folder / "dbos.sqlite"
+        with closing(sqlite3.connect(path)) as connection:
+            connection.execute("PRAGMA journal_mode=WAL")
+        url, threads = f"sqlite:///{path}", 1
+    configure(url)
     DBOS.launch()
     loop = asyncio.get_running_loop()
     with ThreadPoolExecutor(threads) as pool:

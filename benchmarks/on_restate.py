@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import restate
@@ -81,19 +81,35 @@ async def go(ctx: restate.WorkflowSharedContext, _: dict) -> None:
     await ctx.promise("go").resolve(True)
 
 
-async def serve_worker(port: int) -> None:
-    worker = Server(restate.app([agent, parked]), LOOPBACK, port, interface="asginl", log_enabled=False)
+async def serve_worker(port: int, *services: restate.Workflow) -> None:
+    worker = Server(restate.app(services), LOOPBACK, port, interface="asginl", log_enabled=False)
     try:
         await worker.serve()
     finally:
         worker.stop()
 
 
-async def _open_connections(http: aiohttp.ClientSession, ingress: int) -> None:
+class Port(NamedTuple):
+    """One of the server's HTTP ports."""
+
+    http: aiohttp.ClientSession
+    number: int
+
+    def get(self, path: str) -> Any:
+        return self.http.get(f"http://{LOOPBACK}:{self.number}{path}")
+
+    async def post(self, path: str, body: object) -> Any:
+        async with self.http.post(f"http://{LOOPBACK}:{self.number}{path}", json=body) as response:
+            if not response.ok:
+                raise RuntimeError(f"{path}: {await response.text()}")
+            return await response.json(content_type=None)
+
+
+async def _open_connections(ingress: Port) -> None:
     """Each round uses the connections that are already open, and so opens only a few more."""
 
     async def ping() -> None:
-        async with http.get(f"http://{LOOPBACK}:{ingress}/restate/health") as response:
+        async with ingress.get("/restate/health") as response:
             await response.read()
 
     for count in range(_OPENED_TOGETHER, _CONNECTIONS + 1, _OPENED_TOGETHER):
@@ -101,53 +117,54 @@ async def _open_connections(http: aiohttp.ClientSession, ingress: int) -> None:
 
 
 @asynccontextmanager
-async def restate_system(servers: Servers, database: str) -> AsyncIterator[Subject]:
-    node, ingress, admin, endpoint = free_ports(4)
+async def connect(servers: Servers, endpoint: int) -> AsyncIterator[Port]:
+    """Start a server, register the worker that listens at `endpoint`, and give the server's ingress."""
+    node, ingress, admin = free_ports(3)
     config = servers.folder / "restate.toml"
     config.write_text(_CONFIG.format(host=LOOPBACK, node=node, ingress=ingress, admin=admin))
     servers.start("server", [os.environ["BENCH_RESTATE_SERVER"], "--no-logo", "--config-file", config])
-    if workload.JOURNAL:  # Only a process of its own can be killed.
-        servers.start("worker", [sys.executable, "-m", "benchmarks.on_restate", endpoint])
-    else:
-        servers.callback(asyncio.create_task(serve_worker(endpoint)).cancel)
     for port in (ingress, admin, endpoint):
         await servers.until_listening(port)
 
     connector = aiohttp.TCPConnector(limit=_CONNECTIONS, keepalive_timeout=3600)
     async with aiohttp.ClientSession(connector=connector) as http:
+        # Leader election and the spread of a deployment both go on after their ports answer.
+        await asyncio.sleep(2)
+        await Port(http, admin).post("/deployments", {"uri": f"http://{LOOPBACK}:{endpoint}"})
+        await asyncio.sleep(0.5)
+        await _open_connections(Port(http, ingress))
+        yield Port(http, ingress)
 
-        async def post(port: int, path: str, body: object) -> Any:
-            async with http.post(f"http://{LOOPBACK}:{port}/{path}", json=body) as response:
-                if not response.ok:
-                    raise RuntimeError(f"{path}: {await response.text()}")
-                return await response.json(content_type=None)
+
+@asynccontextmanager
+async def restate_system(servers: Servers, database: str) -> AsyncIterator[Subject]:
+    [endpoint] = free_ports(1)
+    if workload.JOURNAL:  # Only a process of its own can be killed.
+        servers.start("worker", [sys.executable, "-m", "benchmarks.on_restate", endpoint])
+    else:
+        servers.callback(asyncio.create_task(serve_worker(endpoint, agent, parked)).cancel)
+
+    async with connect(servers, endpoint) as ingress:
 
         async def run_task(rounds: int) -> int:
             task = {"opening": workload.opening(), "rounds": rounds}
-            return await post(ingress, f"Agent/{uuid.uuid4().hex}/converse", task)
+            return await ingress.post(f"/Agent/{uuid.uuid4().hex}/converse", task)
 
         async def park() -> str:
-            await post(ingress, f"Parked/{(key := uuid.uuid4().hex)}/wait/send", {})
+            await ingress.post(f"/Parked/{(key := uuid.uuid4().hex)}/wait/send", {})
             return key
 
         async def wake(key: str) -> float:
-            await post(ingress, f"Parked/{key}/go", {})
-            async with http.get(
-                f"http://{LOOPBACK}:{ingress}/restate/workflow/Parked/{key}/attach"
-            ) as response:
+            await ingress.post(f"/Parked/{key}/go", {})
+            async with ingress.get(f"/restate/workflow/Parked/{key}/attach") as response:
                 return await response.json()
 
         def disk_bytes() -> int:
             """Its log included."""
             return sum(path.stat().st_size for path in (servers.folder / "data").rglob("*") if path.is_file())
 
-        # Leader election and the spread of a deployment both go on after their ports answer.
-        await asyncio.sleep(2)
-        await post(admin, "deployments", {"uri": f"http://{LOOPBACK}:{endpoint}"})
-        await asyncio.sleep(0.5)
-        await _open_connections(http, ingress)
         yield Subject(servers, run_task, park, wake, lambda: servers.restart("worker"), disk_bytes)
 
 
 if __name__ == "__main__":
-    uvloop.run(serve_worker(int(sys.argv[1]))) if len(sys.argv) == 2 else drive(restate_system)
+    uvloop.run(serve_worker(int(sys.argv[1]), agent, parked)) if len(sys.argv) == 2 else drive(restate_system)

@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PEERS_HOME = Path(os.environ.get("PEERS_HOME") or ROOT / ".tools" / "peers").resolve()
 
 _PACKAGES = {"restate": ["restate-sdk==1.5.5", "granian==3.0.0", "aiohttp"], "dbos": ["dbos==3.9.0"]}
+_FRAMEWORKS = {"pydantic-ai": ["pydantic-ai-slim[openai]"], "langgraph": ["langchain", "langchain-openai"]}
+_CONSTRAINTS = ROOT / "constraints.txt"
 _RESTATE_SERVER = "@restatedev/restate-server@1.8.1"
 
 
@@ -40,24 +42,34 @@ SYSTEMS = {
 
 def prepare(name: str) -> Driver:
     product, database = SYSTEMS[name]
+    python = interpreter(name)
+    return Driver([*python.command, "-m", f"benchmarks.on_{product}", database], python.env)
+
+
+def interpreter(name: str, framework: str = "") -> Driver:
+    """The Python that can run a system, with an agent framework beside it if one is named."""
+    product, database = SYSTEMS[name]
     if database == "postgres" and not postgres_programs():
         raise Unavailable("PostgreSQL's initdb is not on PATH")
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     if product == "restate":
         env["BENCH_RESTATE_SERVER"] = str(_restate_server())
-    python = _peer_python(product) if product in _PACKAGES else sys.executable
-    return Driver([python, "-m", f"benchmarks.on_{product}", database], env)
+    return Driver([_peer_python(product, framework) if product in _PACKAGES else sys.executable], env)
 
 
-def _peer_python(product: str) -> str:
-    venv = PEERS_HOME / f"venv-{product}"
-    python = str(venv / "bin" / "python")
-    if not (venv / "installed").exists():
+def _peer_python(product: str, framework: str) -> str:
+    venv = PEERS_HOME / "-".join(filter(None, ("venv", product, framework)))
+    python, marker = str(venv / "bin" / "python"), venv / "installed"
+    # A framework and its libraries must be the versions that Noeta is measured with.
+    pins = _CONSTRAINTS.read_text() if framework else ""
+    if not marker.exists() or marker.read_text() != pins:
         print(f"Installing {product} in {venv}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         packages = ["psutil", "uvloop", *_PACKAGES[product]]
+        if framework:
+            packages += [*_FRAMEWORKS[framework], f"--constraint={_CONSTRAINTS}"]
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
-        (venv / "installed").touch()
+        marker.write_text(pins)
     return python
 
 

@@ -26,6 +26,7 @@ _MEMORY_EVERY_S = 0.5
 
 
 class Load(NamedTuple):
+    # Or a framework.
     api: str
     agents: int
     gap_s: float = 0.02
@@ -35,7 +36,7 @@ class Load(NamedTuple):
 class Subject(NamedTuple):
     # Holds one conversation, and raises unless every reply was whole.
     converse: Callable[[], Awaitable[None]]
-    # The servers whose CPU is the system's. With none, it is this process's.
+    # The servers whose CPU is the system's. This process is "driver", and counts alone if there are none.
     servers: tuple[str, ...] = ()
     # What the system counts as it goes. Each is shown for one call.
     counts: Counter[str] | None = None
@@ -52,11 +53,14 @@ async def _start_mock(servers: Servers, load: Load) -> None:
     os.environ.update(OPENAI_BASE_URL=f"{url}/v1", ANTHROPIC_BASE_URL=url, no_proxy=LOOPBACK)
     os.environ.update(OPENAI_API_KEY="unused", ANTHROPIC_API_KEY="unused")
     os.environ.pop("ANTHROPIC_AUTH_TOKEN", None)
+    # LangChain reads these: another address for the model, and whether to send traces to its vendor.
+    for name in [name for name in os.environ if name.startswith(("OPENAI_API_BASE", "LANGCHAIN_", "LANGSMITH_"))]:
+        del os.environ[name]
     await servers.until_listening(port)
 
 
 async def _measure(servers: Servers, subject: Subject, load: Load) -> dict[str, float]:
-    peaks = dict.fromkeys(subject.servers, 0)
+    peaks = {name: 0 for name in subject.servers if name != "driver"}
     counts = Counter[str]() if subject.counts is None else subject.counts
     counts.clear()
     before, began = servers.cpu_seconds(), time.perf_counter()

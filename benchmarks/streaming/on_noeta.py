@@ -1,6 +1,7 @@
 """Noeta through its public client. With `watched` as the last argument, every task has a live watcher."""
 
 import math
+import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
@@ -8,7 +9,7 @@ from contextlib import asynccontextmanager
 
 from benchmarks.on_noeta import NOETA, start_store
 from benchmarks.streaming.driver import Load, Subject, drive
-from benchmarks.streaming.workload import OPENING, check
+from benchmarks.streaming.workload import MODELS, OPENING, check
 from noeta_client import Client
 from noeta_client import v1 as pb
 from noeta_client.connection import aio_channel, find_target
@@ -21,7 +22,8 @@ from tests.support.servers.launching import Servers
 async def noeta(servers: Servers, load: Load) -> AsyncIterator[Subject]:
     await start_store(servers)
     processes = f"--processes={math.ceil(load.agents / CONCURRENCY)}"
-    servers.start("runner", [*NOETA, "runner", "benchmarks.streaming.noeta_app", processes])
+    app = "benchmarks.streaming.noeta_app" if load.api in MODELS else "benchmarks.streaming.frameworks.noeta_app"
+    servers.start("runner", [*NOETA, "runner", app, processes], env=os.environ | {"BENCH_FRAMEWORK": load.api})
     calls = load.rounds + 1
 
     counts: Counter[str] = Counter()
