@@ -54,7 +54,9 @@ async def _start_mock(servers: Servers, load: Load) -> None:
     os.environ.update(OPENAI_API_KEY="unused", ANTHROPIC_API_KEY="unused")
     os.environ.pop("ANTHROPIC_AUTH_TOKEN", None)
     # LangChain reads these: another address for the model, and whether to send traces to its vendor.
-    for name in [name for name in os.environ if name.startswith(("OPENAI_API_BASE", "LANGCHAIN_", "LANGSMITH_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("OPENAI_API_BASE", "LANGCHAIN_", "LANGSMITH_"))
+    ]:
         del os.environ[name]
     await servers.until_listening(port)
 

@@ -25,7 +25,12 @@ _INPUT, _OUTPUT = 5000, len(PIECES)
 
 
 def _chat(call_id: str) -> Script:
-    base = {"id": f"chatcmpl-{call_id or 1}", "object": "chat.completion.chunk", "created": 1, "model": MODELS["chat"]}
+    base = {
+        "id": f"chatcmpl-{call_id or 1}",
+        "object": "chat.completion.chunk",
+        "created": 1,
+        "model": MODELS["chat"],
+    }
 
     def event(delta: Json, finish: str | None = None) -> Json:
         return {**base, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}

@@ -4,7 +4,6 @@ from benchmarks.streaming import workload
 from benchmarks.streaming.workload import MODELS
 from noeta_server import Agent, tool
 
-
 work = tool(workload.work)
 chat = Agent("chat", model=f"openai-chat:{MODELS['chat']}", tools=[work])
 responses = Agent("responses", model=f"openai:{MODELS['responses']}", tools=[work])

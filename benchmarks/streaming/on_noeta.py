@@ -22,8 +22,14 @@ from tests.support.servers.launching import Servers
 async def noeta(servers: Servers, load: Load) -> AsyncIterator[Subject]:
     await start_store(servers)
     processes = f"--processes={math.ceil(load.agents / CONCURRENCY)}"
-    app = "benchmarks.streaming.noeta_app" if load.api in MODELS else "benchmarks.streaming.frameworks.noeta_app"
-    servers.start("runner", [*NOETA, "runner", app, processes], env=os.environ | {"BENCH_FRAMEWORK": load.api})
+    app = (
+        "benchmarks.streaming.noeta_app"
+        if load.api in MODELS
+        else "benchmarks.streaming.frameworks.noeta_app"
+    )
+    servers.start(
+        "runner", [*NOETA, "runner", app, processes], env=os.environ | {"BENCH_FRAMEWORK": load.api}
+    )
     calls = load.rounds + 1
 
     counts: Counter[str] = Counter()

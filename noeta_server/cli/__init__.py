@@ -5,13 +5,13 @@ import gc
 import os
 
 # Noeta makes many objects and few cycles, so the default threshold of 700 collects garbage far too often.
-_GC_THRESHOLDS = (50_000, 20, 20)
+GC_THRESHOLDS = (50_000, 20, 20)
 
 
 def main() -> None:
     # gRPC's fork handlers restart its threads in the child, where they can crash a tool's worker processes.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    gc.set_threshold(*_GC_THRESHOLDS)
+    gc.set_threshold(*GC_THRESHOLDS)
     # Freezing skips the interpreter's last garbage collections, which would slow a short command.
     atexit.register(gc.freeze)
 

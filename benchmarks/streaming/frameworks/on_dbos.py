@@ -11,6 +11,7 @@ from pydantic_ai.durable_exec.dbos import DBOSDurability
 
 from benchmarks.on_dbos import configure
 from benchmarks.streaming.driver import Load, Subject, drive
+from benchmarks.streaming.frameworks import collect_garbage_as_noeta_does
 from benchmarks.streaming.frameworks.pydantic_ai import build, collect
 from benchmarks.streaming.workload import OPENING, check_pieces, work
 from tests.support.servers.launching import Servers
@@ -32,6 +33,7 @@ async def dbos_system(servers: Servers, load: Load) -> AsyncIterator[Subject]:
         await run(OPENING)
 
     DBOS.launch()
+    collect_garbage_as_noeta_does()
     try:
         yield Subject(converse, ("driver", "postgres"))
     finally:

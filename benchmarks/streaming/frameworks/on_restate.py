@@ -15,6 +15,7 @@ from restate.ext.langchain import RestateMiddleware, restate_context
 from benchmarks.on_restate import connect, serve_worker
 from benchmarks.streaming import workload
 from benchmarks.streaming.driver import Load, Subject, drive
+from benchmarks.streaming.frameworks import collect_garbage_as_noeta_does
 from benchmarks.streaming.frameworks.langgraph import build, stream
 from tests.support.servers.launching import Servers, free_ports
 
@@ -26,6 +27,8 @@ async def work() -> str:
 
 def _workflow() -> restate.Workflow:
     agent, workflow = build(work, middleware=[RestateMiddleware()]), restate.Workflow("Agent")
+
+    collect_garbage_as_noeta_does()
 
     @workflow.main()
     async def converse(ctx: restate.WorkflowContext, task: dict) -> str:

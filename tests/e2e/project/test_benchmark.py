@@ -30,3 +30,11 @@ def test_a_trial_fails_if_a_listen_queue_overflows(tmp_path, monkeypatch):
 def test_the_streaming_benchmark_gets_whole_replies(system):
     command = ["-m", f"benchmarks.streaming.{system}", "anthropic", "2", "0", "1", "watched"]
     assert '"CPU ms/call"' in output_of(sys.executable, *command, cwd=ROOT)
+
+
+@pytest.mark.long
+def test_a_framework_is_measured_alone_and_on_noeta():
+    options = ["--peers", "--trials", "pydantic-ai", "--tasks", "2", "--rounds", "1", "--repeats", "1"]
+    output = output_of(sys.executable, "-m", "benchmarks", *options, cwd=ROOT)
+    assert "| alone" in output
+    assert "noeta adds" in output
