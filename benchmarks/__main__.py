@@ -138,9 +138,9 @@ def _print_added(samples: dict[str, list[Sample]]) -> None:
     used = {name: median(each["CPU ms/call"] for each in taken) for name, taken in samples.items()}
     alone = used.pop("alone")
     for name, each in used.items():
-        line = f"{name} adds {each - alone:.1f} ms a call, {each / alone - 1:.0%} of the framework's own"
+        line = f"{name} adds {each - alone:z.1f} ms a call, {each / alone - 1:z.0%} of the framework's own"
         if name != "noeta" and each > alone:
-            line += f"; noeta adds {(used['noeta'] - alone) / (each - alone):.2f} times that"
+            line += f"; noeta adds {(used['noeta'] - alone) / (each - alone):z.2f} times that"
         print(f"{line}.")
 
 
