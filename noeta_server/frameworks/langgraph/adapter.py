@@ -1,0 +1,129 @@
+"""Running a compiled graph for one turn."""
+
+import base64
+import json
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.runnables.config import merge_configs
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+
+from noeta_client import v1 as pb
+from noeta_client.content import text_of
+from noeta_server.frameworks.adapter import Adapter, Options
+from noeta_server.frameworks.langgraph import hooks, interrupts
+from noeta_server.frameworks.langgraph.models import identify
+from noeta_server.frameworks.langgraph.run import GraphRun, current_run
+from noeta_server.frameworks.langgraph.saver import LogSaver
+from noeta_server.frameworks.langgraph.survey import Survey
+from noeta_server.frameworks.langgraph.tools import jsonable
+from noeta_server.frameworks.langgraph.values import compact
+from noeta_server.models.listings import load_listings
+from noeta_server.sdk.framework import Turn
+
+_OWN_KEYS = ("thread_id", "checkpoint_id", "checkpoint_ns")
+
+
+class LangGraphAdapter(Adapter):
+    name = "langgraph"
+
+    def __init__(self, graph: object, options: Options) -> None:
+        super().__init__(options)
+        if not isinstance(graph, Pregel):
+            self.refuse(f"a {type(graph).__name__}", "give durable() what the graph's compile() returns")
+        self._graph, survey = graph, Survey(graph)
+        self._check(survey)
+        self._config: Any = options.run_options.get("config") or {}
+        self._takes_messages = "messages" in graph.channels
+        self.tool_names, self.has_other_tools = list(survey.tools), survey.has_own_steps
+        self.code = survey.code
+        if survey.models:
+            self.model_name = ":".join(identify(survey.models[0])[:2])
+        if isinstance(survey.response_type, type):
+            self.output_type = survey.response_type
+        elif survey.response_type is not None or not self._takes_messages:
+            self.output_type = Any
+        hooks.install()
+
+    def _check(self, survey: Survey) -> None:
+        for option in self.options.run_options.keys() - {"config"}:
+            self.refuse(f"run_options[{option!r}]", "only `config` is passed on; `context` is deps=")
+        configurable = (self.options.run_options.get("config") or {}).get("configurable", {})
+        for key in configurable.keys() & _OWN_KEYS:
+            self.refuse(f"a {key} in its config", "each task is a thread of its own")
+        for graph in survey.graphs:
+            if graph.interrupt_before_nodes or graph.interrupt_after_nodes:
+                self.refuse(
+                    "interrupt_before or interrupt_after",
+                    "a breakpoint asks nothing; call interrupt(), or name the tools in approval=",
+                )
+            for name, channel in graph.channels.items():
+                if "Transcript" in type(channel).__name__:
+                    self.refuse(f"the transcript channel {name!r}", "its storage is private to LangGraph")
+
+    async def run(self, turn: Turn) -> str:
+        saver = LogSaver(turn.save, turn.task_id)
+        saver.restore(turn.history)
+        before = saver.newest()
+        notes = saver.restore(turn.saved)
+        run = GraphRun(turn, saver, notes, {*self.retry_safe, *self.read_only}, self.approval)
+        stops = [note["interrupts"] for note in notes if "interrupts" in note]
+        run.answered.update(each["id"] for stop in stops for each in stop)
+        waiting = stops[-1] if stops else None
+        given: Any = self._input(turn.message) if saver.newest() == before else None
+        graph = self._graph.copy({"checkpointer": saver})
+        config = merge_configs(self._config, {"configurable": {"thread_id": turn.task_id}})
+        context = await self.deps_for(turn)
+        # Loading takes a thread, and sync nodes that wait for it might be holding them all.
+        await load_listings()
+        while True:
+            if waiting:
+                given = Command(resume=await interrupts.resume_values(turn, waiting))
+                run.answered.update(each["id"] for each in waiting)
+            token = current_run.set(run)
+            try:
+                output = await graph.ainvoke(given, config, context=context, durability="sync", version="v2")
+            finally:
+                current_run.reset(token)
+            await saver.release()
+            if not output.interrupts:
+                return self._answer(output.value)
+            waiting = interrupts.describe(output.interrupts, saver, turn.task_id)
+            await saver.note({"interrupts": waiting})
+
+    def _input(self, message: pb.Message) -> Any:
+        text = text_of(message.content)
+        if self._takes_messages:
+            blocks: list[Any] = [_block(each) for each in message.content]
+            plain = all(each["type"] == "text" for each in blocks)
+            return {"messages": [HumanMessage(text if plain else blocks)]}
+        # After a turn that gave no answer, its message and a note on it come first.
+        paragraphs = text.split("\n\n")
+        for start in range(len(paragraphs)):
+            with suppress(ValueError):
+                return json.loads("\n\n".join(paragraphs[start:]))
+        raise ValueError(
+            f"this graph's state has no `messages`, so send its input as JSON, not {text[:80]!r}"
+        )
+
+    def _answer(self, output: Any) -> str:
+        fields = output if isinstance(output, dict) else getattr(output, "__dict__", {})
+        if self._takes_messages and fields.get("structured_response") is not None:
+            return compact(jsonable(fields["structured_response"]))
+        if self._takes_messages and fields.get("messages"):
+            last: BaseMessage = convert_to_messages(fields["messages"][-1:])[0]
+            return str(last.text)
+        return compact(jsonable(output))
+
+
+def _block(block: pb.Block) -> dict[str, Any]:
+    if block.HasField("image"):
+        data = base64.b64encode(block.image.data).decode()
+        return {"type": "image", "base64": data, "mime_type": block.image.media_type}
+    if block.HasField("document"):
+        file, data = block.document, base64.b64encode(block.document.data).decode()
+        extras = {"filename": file.name or "document.pdf"}
+        return {"type": "file", "base64": data, "mime_type": file.media_type, "extras": extras}
+    return {"type": "text", "text": block.text}
