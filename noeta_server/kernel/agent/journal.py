@@ -11,9 +11,9 @@ import msgspec
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import to_json
+from noeta_server.kernel.task.check import FRAMEWORK_EXTENSION
 
-# The name on its records. An app's plugin cannot have it.
-EXTENSION = "noeta.framework"
+EXTENSION = FRAMEWORK_EXTENSION
 # Each key starts with what it is the key of.
 MODEL, TOOL, APPROVAL, STEP = "model/", "tool/", "approval/", "step/"
 

@@ -3,8 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from noeta_client import v1 as pb
 from noeta_client.contract.reasons import failure_reason
+
+# The name on the records of an agent that another framework runs. An app's plugin cannot have it.
+FRAMEWORK_EXTENSION = "noeta.framework"
 
 
 class Violation(NamedTuple):
@@ -12,6 +17,13 @@ class Violation(NamedTuple):
     # A stable name, such as "gap".
     rule: str
     detail: str
+
+
+class _Opened(msgspec.Struct):
+    """It has a name if the framework made the call, and no reply did."""
+
+    call_id: str
+    name: str = ""
 
 
 # A rule and a detail.
@@ -29,7 +41,11 @@ class LogChecker:
 
     def __init__(self) -> None:
         self._seq = self._taken = 0
-        self._ended = self._called = False
+        self._ended = False
+        # The model calls that have had no reply.
+        self._called = 0
+        # Another framework's loop may have several model calls, and their tool calls, open at once.
+        self._framework = False
         # Until its first reply, a fork may close calls that its own log does not show.
         self._inherits = False
         self._open: set[str] = set()
@@ -56,7 +72,9 @@ class LogChecker:
             case "input_taken":
                 yield from self._take(event.input_taken)
             case "model_called":
-                self._called = True
+                self._called += 1
+            case "extension_recorded" if event.extension_recorded.plugin.extension == FRAMEWORK_EXTENSION:
+                yield from self._framework_record(event.extension_recorded.plugin)
             case "model_replied":
                 yield from self._reply(event.model_replied.response.message)
             case "tool_started":
@@ -81,8 +99,11 @@ class LogChecker:
     def _reply(self, message: pb.Message) -> _Broken:
         if not self._called:
             yield "reply_without_call", "a reply follows no ModelCalled"
-        self._called = self._inherits = False
-        yield from self._unfinished("the model replies")
+        if self._framework:
+            self._called = max(self._called - 1, 0)
+        else:
+            self._called, self._inherits = 0, False
+            yield from self._unfinished("the model replies")
         for block in message.content:
             if block.HasField("tool_use"):
                 call_id = block.tool_use.id
@@ -90,6 +111,20 @@ class LogChecker:
                     yield "call_id_reused", f"call {call_id!r} has the id of an earlier call"
                 self._finished.discard(call_id)
                 self._open.add(call_id)
+
+    def _framework_record(self, record: pb.PluginRecord) -> _Broken:
+        self._framework = True
+        if record.kind == "answered":
+            self._inherits = False
+            yield from self._unfinished("the framework answers")
+        elif record.kind == "opened":
+            try:
+                opened = msgspec.json.decode(record.data_json, type=_Opened)
+            except msgspec.DecodeError:
+                yield "unknown_call", "a framework's record opens a call that it does not name"
+            else:
+                if opened.name:
+                    self._open.add(opened.call_id)
 
     def _start(self, call_id: str) -> _Broken:
         if call_id in self._finished:
