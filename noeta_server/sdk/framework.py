@@ -38,6 +38,10 @@ class FrameworkModel(Model):
         """About how many the request holds. It is asked only under a limit, or if the reply has no usage."""
 
 
+class MessageRejected(Exception):
+    """`Framework.run` raises it if the agent refuses `turn.message`. Later turns are not given that message."""
+
+
 class Call(NamedTuple):
     """A tool call. `id` is the one in the model's reply, and is empty if no model asked for the call."""
 

@@ -76,6 +76,8 @@ class Journal(msgspec.Struct):
     newest: str = ""
     # The keys of the tool calls whose exceptions failed the run.
     fatal: list[str] = []
+    # The framework refused the run's messages, so the next run is not given them.
+    rejected: bool = False
 
     def clear_run(self) -> None:
         self.saved, self.effects, self.fatal, self.claimed = [], [], [], {}

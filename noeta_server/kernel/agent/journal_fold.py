@@ -65,6 +65,9 @@ def _began(state: AgentState, journal: Journal, _: str) -> None:
     journal.running, count = True, len(state.history.conversation.messages)
     if journal.through == count:
         return
+    if journal.rejected:
+        journal.absorbed, journal.rejected = journal.through, False
+        journal.notes = [(journal.through, note) for _, note in journal.notes]
     if journal.effects:
         head = "[The last attempt did not finish. It had already made these tool calls:"
         journal.notes.append((journal.through, "\n".join([head, *journal.effects]) + "]"))
@@ -104,8 +107,14 @@ def _gave_up(state: AgentState, journal: Journal, data: str) -> None:
     journal.fatal = [key for key in keys if key.startswith(TOOL)]
 
 
+def _rejected(state: AgentState, journal: Journal, _: str) -> None:
+    """The messages are dropped only when another comes, so that a retry is judged on them too."""
+    journal.rejected = True
+
+
 def _answered(state: AgentState, journal: Journal, _: str) -> None:
     journal.history += journal.saved
+    journal.rejected = False
     journal.absorbed, journal.notes, journal.running = journal.through, [], False
     journal.clear_run()
     turns.deliver(state)
@@ -117,5 +126,6 @@ _HANDLERS: dict[str, Callable[[AgentState, Journal, str], None]] = {
     "result": _result,
     "saved": _saved,
     "gave_up": _gave_up,
+    "rejected": _rejected,
     "answered": _answered,
 }

@@ -23,7 +23,7 @@ from noeta_server.programs.agent.framework.turn import JournaledTurn
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner import effects, user_code
 from noeta_server.runner.stops import Blocked
-from noeta_server.sdk.framework import Framework
+from noeta_server.sdk.framework import Framework, MessageRejected
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
@@ -228,6 +228,9 @@ class _Driver:
 
     def _failure(self, failure: Failed) -> Exception:
         text = self._log.scrubber.text(str(failure))
+        if isinstance(failure.error, MessageRejected):
+            self._log.stage([journal.record("rejected")])
+            return TurnFailed("framework_error", text)
         errors = {id(each) for each in causes(failure.error)}
         keys = [key for key, error in self._turn.raised.items() if id(error) in errors]
         if self._turn.is_behind and not keys:
