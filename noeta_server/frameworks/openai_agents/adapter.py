@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, RunConfig, Runner
+from agents import (
+    Agent,
+    AgentOutputSchemaBase,
+    FunctionTool,
+    Handoff,
+    InputGuardrailTripwireTriggered,
+    RunConfig,
+    Runner,
+)
 from agents.models import get_default_model
 
 from noeta_client.contract.text import from_json, to_json
@@ -17,7 +25,7 @@ from noeta_server.frameworks.openai_agents.outputs import jsonable
 from noeta_server.frameworks.openai_agents.runs import Runs, intercept_runs
 from noeta_server.frameworks.openai_agents.scope import Scope, entered
 from noeta_server.frameworks.openai_agents.servers import Servers
-from noeta_server.sdk.framework import Turn
+from noeta_server.sdk.framework import MessageRejected, Turn
 
 
 class OpenAIAgents(Adapter):
@@ -65,13 +73,17 @@ class OpenAIAgents(Adapter):
         for saved in map(from_json, turn.history):
             history[saved["keep"] :], speaker = saved["items"], saved["agent"]
         intercept_runs()
-        with entered(Scope(turn, runs)):
-            result = await Runner.run(
-                self._speakers.get(speaker, self._agent),
-                [*history, items.user_item(turn.message)],  # type: ignore[list-item]
-                context=await self.deps_for(turn),
-                **self.options.run_options,
-            )
+        try:
+            with entered(Scope(turn, runs)):
+                result = await Runner.run(
+                    self._speakers.get(speaker, self._agent),
+                    [*history, items.user_item(turn.message)],  # type: ignore[list-item]
+                    context=await self.deps_for(turn),
+                    **self.options.run_options,
+                )
+        except InputGuardrailTripwireTriggered as error:
+            name = error.guardrail_result.guardrail.get_name()
+            raise MessageRejected(f"it tripped the input guardrail {name!r}") from error
         # A hand-off's input filter may have rewritten the conversation.
         after, last = result.to_input_list(mode="normalized"), runs.original(result.last_agent)
         pairs = enumerate(zip(history, after, strict=False))

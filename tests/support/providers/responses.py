@@ -13,9 +13,8 @@ def error_body(code, message):
 
 
 def check(body):
-    only(
-        body, "model stream store input instructions tools text reasoning max_output_tokens prompt_cache_key"
-    )
+    known = "model stream store input instructions tools text reasoning max_output_tokens prompt_cache_key"
+    only(body, f"{known} include")
     need(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is too low")
     check_tools(body.get("tools", []), "parameters")
     if format := body.get("text", {}).get("format"):
@@ -23,16 +22,18 @@ def check(body):
     items, calls, reasoning = body["input"], Calls(), set()
     need(items, "input must not be empty")
     for item, following in zip(items, [*items[1:], {}], strict=True):
-        if item["type"] == "reasoning":
-            sealed = digest(body["model"], item["id"], item["summary"])
+        kind = item.get("type", "message")
+        if kind == "reasoning":
+            summary = [{"type": part["type"], "text": part["text"]} for part in item["summary"]]
+            sealed = digest(body["model"], item["id"], summary)
             need(item["encrypted_content"] == sealed, "The encrypted content could not be verified")
             follows = following.get("id", "").endswith(item["id"])
             need(follows, "Item of type 'reasoning' was provided without its required following item")
             reasoning.add(item["id"])
-        elif item["type"] == "function_call":
-            only(item, "type id call_id name arguments")
+        elif kind == "function_call":
+            only(item, "type id call_id name arguments status")
             calls.ask(item["call_id"], item["name"], json.loads(item["arguments"]))
-        elif item["type"] == "function_call_output":
+        elif kind == "function_call_output":
             calls.answer(item["call_id"])
         else:
             _check_message(item, calls)
