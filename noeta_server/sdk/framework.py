@@ -39,7 +39,7 @@ class FrameworkModel(Model):
 
 
 class MessageRejected(Exception):
-    """`Framework.run` raises it if the agent refuses `turn.message`. Later turns are not given that message."""
+    """`Framework.run` raises it if the agent refuses `turn.message`. Later turns are not given it."""
 
 
 class Call(NamedTuple):
