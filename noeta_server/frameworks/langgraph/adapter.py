@@ -21,7 +21,7 @@ from noeta_server.frameworks.langgraph.survey import Survey
 from noeta_server.frameworks.langgraph.tools import jsonable
 from noeta_server.frameworks.langgraph.values import compact
 from noeta_server.models.listings import load_listings
-from noeta_server.sdk.framework import Turn
+from noeta_server.sdk.framework import MessageRejected, Turn
 
 _OWN_KEYS = ("thread_id", "checkpoint_id", "checkpoint_ns")
 
@@ -36,7 +36,9 @@ class LangGraphAdapter(Adapter):
         self._graph, survey = graph, Survey(graph)
         self._check(survey)
         self._config: Any = options.run_options.get("config") or {}
-        self._takes_messages = "messages" in graph.channels
+        builder = getattr(graph, "builder", None)
+        inputs = builder.schemas[builder.input_schema] if builder else graph.channels
+        self._takes_messages = "messages" in inputs
         self.tool_names, self.has_other_tools = list(survey.tools), survey.has_own_steps
         self.code = survey.code
         if survey.models:
@@ -84,7 +86,8 @@ class LangGraphAdapter(Adapter):
                 run.answered.update(each["id"] for each in waiting)
             token = current_run.set(run)
             try:
-                output = await graph.ainvoke(given, config, context=context, durability="sync", version="v2")
+                # With "sync", LangGraph fails in a subgraph that was compiled with `checkpointer=False`.
+                output = await graph.ainvoke(given, config, context=context, durability="async", version="v2")
             finally:
                 current_run.reset(token)
             await saver.release()
@@ -104,8 +107,8 @@ class LangGraphAdapter(Adapter):
         for start in range(len(paragraphs)):
             with suppress(ValueError):
                 return json.loads("\n\n".join(paragraphs[start:]))
-        raise ValueError(
-            f"this graph's state has no `messages`, so send its input as JSON, not {text[:80]!r}"
+        raise MessageRejected(
+            f"this graph's input has no `messages`, so send its input as JSON, not {text[:80]!r}"
         )
 
     def _answer(self, output: Any) -> str:

@@ -34,6 +34,8 @@ def install() -> None:
         (BaseChatModel, "generate", functools.partial(_sync, call_model)),
         (BaseChatModel, "astream", _astream),
         (BaseChatModel, "stream", _stream),
+        (BaseChatModel, "astream_events", _events),
+        (BaseChatModel, "stream_events", _events),
         (BaseTool, "arun", functools.partial(_async, call_tool)),
         (BaseTool, "run", functools.partial(_sync, call_tool)),
     ):
@@ -110,3 +112,14 @@ def _stream(original: Callable[..., Any]) -> Callable[..., Any]:
         yield model.invoke(*args, **kwargs)
 
     return lambda *args, **kwargs: (whole if current_run.get() else original)(*args, **kwargs)
+
+
+def _events(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Version 3 goes through none of the other methods."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("version") == "v3" and current_run.get():
+            raise RuntimeError(f'a model\'s {original.__name__}(version="v3") cannot be recorded; use invoke')
+        return original(*args, **kwargs)
+
+    return wrapper
