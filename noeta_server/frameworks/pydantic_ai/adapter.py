@@ -10,7 +10,8 @@ from pydantic_core import to_json
 
 from noeta_server.frameworks.adapter import Adapter, Options
 from noeta_server.frameworks.pydantic_ai import messages
-from noeta_server.frameworks.pydantic_ai.durability import Hosting, NoetaDurability, hosting, leaves
+from noeta_server.frameworks.pydantic_ai.calls import Hosting, hosting
+from noeta_server.frameworks.pydantic_ai.durability import NoetaDurability, leaves
 from noeta_server.frameworks.pydantic_ai.models import first_choice
 from noeta_server.frameworks.pydantic_ai.survey import Survey, outputs_of
 from noeta_server.sdk.framework import Turn
@@ -60,7 +61,7 @@ class PydanticAdapter(Adapter):
         types = tuple(Any if inspect.isroutine(each) else each for each in outputs)
         self.output_type = Any if Any in types else Union[types]  # noqa: UP007
         self.tool_names, self.has_other_tools = sorted(set(survey.tool_names)), survey.has_other_tools
-        self.code = [*survey.functions, *(each for each in outputs if inspect.isclass(each))]
+        self.code = [*survey.code, *(each for each in outputs if inspect.isclass(each))]
         self.description = agent.description or ""
 
     def _check_capabilities(self, agent: AbstractAgent[Any, Any]) -> None:
@@ -76,7 +77,7 @@ class PydanticAdapter(Adapter):
     async def run(self, turn: Turn) -> str:
         agent, history = self._agent, messages.history_of(turn.history)
         added = [] if NoetaDurability.from_agent(agent) else [NoetaDurability(self._run_options.get("model"))]
-        token = hosting.set(Hosting(turn, self, self._delegates))
+        token = hosting.set(Hosting(turn, self, self._delegates, NoetaDurability))
         try:
             result = await agent.run(
                 messages.prompt_of(turn.message),

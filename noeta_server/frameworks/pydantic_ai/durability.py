@@ -2,16 +2,12 @@
 
 import asyncio
 import copy
-import inspect
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 from zlib import crc32
 
 from pydantic_ai import (
-    Agent,
     DeferredToolRequests,
     DeferredToolResults,
     RunContext,
@@ -20,42 +16,33 @@ from pydantic_ai import (
     ToolDenied,
 )
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
-from pydantic_ai.capabilities import AbstractCapability, ModelFallback, WrapToolExecuteHandler
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    CombinedCapability,
+    ModelFallback,
+    WrapToolExecuteHandler,
+)
 from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from noeta_client.contract.text import from_json, to_json
-from noeta_server.frameworks.pydantic_ai.backend import Backend, Gate, PreparedCall
+from noeta_server.frameworks.pydantic_ai import calls
+from noeta_server.frameworks.pydantic_ai.backend import Backend, Gate
+from noeta_server.frameworks.pydantic_ai.calls import (
+    call_of,
+    current_turn,
+    hosting,
+    in_tool,
+    lane,
+    running_call,
+)
 from noeta_server.frameworks.pydantic_ai.models import RecordedModel
 from noeta_server.frameworks.pydantic_ai.servers import with_servers_recorded
-from noeta_server.sdk.framework import Call, Framework, Turn
-
-
-@dataclass(frozen=True)
-class Hosting:
-    turn: Turn
-    framework: Framework
-    # The agents that tools may run.
-    delegates: Sequence[Agent[Any, Any]]
-
-
-hosting: ContextVar[Hosting] = ContextVar("hosting")
-# The running call as the model made it. Toolsets are told only its validated arguments.
-_call: ContextVar[ToolCallPart] = ContextVar("call")
-_in_tool = ContextVar("in_tool", default=False)
-# Tells apart the agents that one tool runs side by side.
-_lane = ContextVar("lane", default="")
-
-
-def _turn() -> Turn:
-    return hosting.get().turn
-
-
-def call_of(part: ToolCallPart) -> Call:
-    return Call(part.tool_call_id, part.tool_name, part.args_as_json_str(), _lane.get())
 
 
 def leaves(capability: AbstractCapability[Any]) -> list[AbstractCapability[Any]]:
@@ -78,33 +65,41 @@ class NoetaDurability(BaseDurabilityCapability[Any]):
         super().__init__(name="agent")
         self._model, self._gate = model, Gate(id="noeta")
         self._fallbacks = self._attempt = 0
+        # The names of the tools that the agent's toolsets have offered in this run.
+        self.listed: set[str] = set()
 
     @property
     def in_durable_context(self) -> bool:
         return hosting.get(None) is not None
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(_turn, _lane.get)
+        return Backend(current_turn, lane.get)
 
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
-        return super().for_agent(_Gated(agent, self._gate, self._model))
+        bound = super().for_agent(_Gated(agent, self._gate, self._model))
+        return CombinedCapability([_AddedTools(), bound])
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         return copy.copy(self)
 
+    def _durable_gate(self) -> AbstractToolset[Any]:
+        gate = super().get_wrapper_toolset(self._gate)
+        assert gate is not None
+        return gate
+
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         chains = leaves(ctx.root_capability) if ctx.root_capability else []
         self._fallbacks = sum(len(each.models) for each in chains if isinstance(each, ModelFallback))
-        if _in_tool.get():
+        if in_tool.get():
             prompt = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
             texts = [each for each in prompt if isinstance(each, str)]
-            token = _lane.set(f"{crc32(to_json(texts).encode())}")
+            token = lane.set(f"{crc32(to_json(texts).encode())}")
         else:
-            token = _lane.set("")
+            token = lane.set("")
         try:
             return await super().wrap_run(ctx, handler=handler)
         finally:
-            _lane.reset(token)
+            lane.reset(token)
 
     # The base class uses the next three hooks to send a request to another process, which can have only
     # the models that were registered. Here it stays in this one, and `get_wrapper_model` records it.
@@ -128,14 +123,30 @@ class NoetaDurability(BaseDurabilityCapability[Any]):
     def get_wrapper_model(self, model: Model) -> Model | None:
         if not self.in_durable_context:
             return None
-        return RecordedModel(model, _turn(), _lane.get(), lambda: 0 < self._attempt <= self._fallbacks)
+        return RecordedModel(model, current_turn(), lane.get(), lambda: 0 < self._attempt <= self._fallbacks)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         if not self.in_durable_context:
             return None
-        gate = super().get_wrapper_toolset(self._gate)
-        assert gate is not None
-        return _Recorded(with_servers_recorded(toolset, _turn(), ""), lambda: gate)
+        self.listed = set()
+        return _Recorded(with_servers_recorded(toolset, current_turn(), ""), self)
+
+    async def record(
+        self,
+        toolset: AbstractToolset[Any],
+        name: str,
+        args: Any,
+        ctx: RunContext[Any],
+        tool: ToolsetTool[Any],
+    ) -> Any:
+        return await calls.run_tool(self._durable_gate(), toolset, name, args, ctx, tool)
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
+    ) -> Any:
+        if not (self.in_durable_context and output_context.has_function):
+            return await handler(output)
+        return await calls.run_output_function(self._durable_gate(), ctx, output_context, output, handler)
 
     async def wrap_tool_execute(
         self,
@@ -146,11 +157,11 @@ class NoetaDurability(BaseDurabilityCapability[Any]):
         args: dict[str, Any],
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        token = _call.set(call)
+        token = running_call.set(call)
         try:
             return await handler(args)
         finally:
-            _call.reset(token)
+            running_call.reset(token)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -158,23 +169,23 @@ class NoetaDurability(BaseDurabilityCapability[Any]):
         """The agent's own handlers come first, so these are the calls that they left."""
         if not self.in_durable_context:
             return None
-        approvals, calls = {}, {}
+        approvals, results = {}, {}
 
         async def approve(part: ToolCallPart) -> None:
             prompt = _prompt(f"Allow {part.tool_name}?", part, requests)
-            decision = await _turn().approve(call_of(part), prompt)
+            decision = await current_turn().approve(call_of(part), prompt)
             edited = from_json(decision.edited_json) if decision.edited_json else None
             result = ToolApproved(override_args=edited) if decision.allowed else ToolDenied(decision.message)
             approvals[part.tool_call_id] = result
 
         async def ask(part: ToolCallPart) -> None:
             prompt = _prompt(f"What is the result of {part.tool_name}?", part, requests)
-            answers = await _turn().ask(call_of(part), [{"id": "result", "question": prompt}])
+            answers = await current_turn().ask(call_of(part), [{"id": "result", "question": prompt}])
             result = answers["result"]["other"] if answers else ToolFailed("The user gave no result.")
-            calls[part.tool_call_id] = result
+            results[part.tool_call_id] = result
 
         await asyncio.gather(*map(approve, requests.approvals), *map(ask, requests.calls))
-        return requests.build_results(approvals=approvals, calls=calls)
+        return requests.build_results(approvals=approvals, calls=results)
 
 
 def _prompt(question: str, part: ToolCallPart, requests: DeferredToolRequests) -> str:
@@ -202,49 +213,36 @@ class _Gated(WrapperAgent[Any, Any]):
 
 @dataclass
 class _Recorded(WrapperToolset[Any]):
-    gate: Callable[[], AbstractToolset[Any]]
+    durability: NoetaDurability
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await self.wrapped.get_tools(ctx)
+        self.durability.listed.update(tools)
+        return tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        call, hosted = call_of(_call.get()), hosting.get()
-
-        async def run(ctx: RunContext[Any], arguments: str) -> Any:
-            # Noeta has asked already, so the tool must not ask again.
-            if call.name in hosted.framework.approval:
-                ctx = replace(ctx, tool_call_approved=True)
-            args = tool_args
-            if arguments != call.input_json and from_json(arguments) != from_json(call.input_json):
-                args = await _validated(tool, arguments, ctx)
-            with _delegating(hosted.delegates):
-                return await self.wrapped.call_tool(name, args, ctx, tool)
-
-        prepared = PreparedCall(
-            toolset=self,
-            # A tool that opted out of being recorded would run again in every replay.
-            tool_def=replace(tool.tool_def, durable=None),
-            max_retries=tool.max_retries,
-            args_validator=tool.args_validator,
-            call=call,
-            run=run,
-        )
-        return await self.gate().call_tool(name, tool_args, ctx, prepared)
+        return await self.durability.record(self.wrapped, name, tool_args, ctx, tool)
 
 
-async def _validated(tool: ToolsetTool[Any], arguments: str, ctx: RunContext[Any]) -> dict[str, Any]:
-    """A reviewer's arguments pass the same checks as the model's."""
-    args: dict[str, Any] = tool.args_validator.validate_json(arguments, context=ctx.validation_context)
-    if tool.args_validator_func and inspect.isawaitable(checking := tool.args_validator_func(ctx, **args)):
-        await checking
-    return args
+class _AddedTools(AbstractCapability[Any]):
+    """Other capabilities wrap the recorded toolset, and may add tools of their own as they do."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        return _RecordedIfAdded(toolset) if hosting.get(None) else None
 
 
-def _delegating(agents: Sequence[Agent[Any, Any]]) -> ExitStack:
-    """Make these agents durable for the running tool alone. An override is held in a context variable."""
-    with ExitStack() as stack:
-        if not _in_tool.get():
-            stack.callback(_in_tool.reset, _in_tool.set(True))
-            for agent in agents:
-                own = agent.effective_root_capability.capabilities
-                stack.enter_context(agent.override(capabilities=[*own, NoetaDurability()]))
-        return stack.pop_all()
+class _RecordedIfAdded(WrapperToolset[Any]):
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        durability = NoetaDurability.from_run_context(ctx)
+        assert durability is not None
+        # A tool with a kind is Pydantic AI's own, such as its tool search, and changes only the run.
+        if name in durability.listed or tool.tool_def.tool_kind:
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        return await durability.record(self.wrapped, name, tool_args, ctx, tool)

@@ -6,7 +6,7 @@ from types import CodeType
 from typing import Any
 
 from pydantic_ai import Agent, DeferredToolRequests, NativeOutput, PromptedOutput, TextOutput, ToolOutput
-from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.toolsets import (
     AbstractToolset,
     CombinedToolset,
@@ -25,12 +25,13 @@ class Survey:
     def __init__(self, agent: AbstractAgent[Any, Any], toolsets: list[AbstractToolset[Any]]) -> None:
         self.tool_names: list[str] = []
         self.has_other_tools = False
-        self.functions: list[Any] = []
+        self.code: list[Any] = []
         self.delegates: list[Agent[Any, Any]] = []
         self._seen: set[int] = set()
         self._add(agent, toolsets)
 
     def _add(self, agent: AbstractAgent[Any, Any], toolsets: list[AbstractToolset[Any]]) -> None:
+        self.code += _prompts(agent)
         for toolset in (*agent.toolsets, *toolsets):
             self.tool_names += self._names(toolset)
         for function in filter(inspect.isroutine, outputs_of(agent.output_type)):
@@ -59,7 +60,7 @@ class Survey:
         return []
 
     def _add_function(self, function: Any) -> None:
-        self.functions.append(function)
+        self.code.append(function)
         self._follow(function)
 
     def _follow(self, function: Any) -> None:
@@ -85,6 +86,19 @@ def outputs_of(spec: Any) -> list[Any]:
     if isinstance(spec, TextOutput):
         return [spec.output_function]
     return [] if spec is DeferredToolRequests else [spec]
+
+
+def _prompts(agent: AbstractAgent[Any, Any]) -> list[Any]:
+    """An agent has no public view of these. They are read only to tell one version from another."""
+    while isinstance(agent, WrapperAgent):
+        agent = agent.wrapped
+    if not isinstance(agent, Agent):
+        return []
+    prompts = [*agent._system_prompts, *(each.instruction for each in agent._instructions)]
+    functions: list[Any] = [each.function for each in agent._system_prompt_functions]
+    functions += [each.function for each in agent._output_validators]
+    texts = [getattr(each, "content", each) for each in prompts]
+    return [each for each in (*texts, *functions) if isinstance(each, str) or inspect.isroutine(each)]
 
 
 def _referred_to(function: Any) -> Iterator[Any]:
