@@ -4,8 +4,9 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
+from noeta_server.frameworks.writes import KeepingWrites
 from noeta_server.sdk.framework import Framework, Turn
 
 
@@ -65,12 +66,13 @@ class Adapter(Framework):
                         + (f"did you mean {known}?" if near else f"it has {known}")
                     )
 
-    async def deps_for(self, turn: Turn) -> Any:
-        """The framework's dependencies or context for one run."""
+    async def with_deps(self, turn: Turn) -> tuple[Turn, Any]:
+        """The turn to run with, and the framework's dependencies or context for this run."""
         if self.options.make_deps is None:
-            return turn.deps
+            return turn, turn.deps
         made = self.options.make_deps(TurnContext(turn.task_id, turn.context, turn.secrets, turn.deps))
-        return await made if inspect.isawaitable(made) else made
+        deps = await made if inspect.isawaitable(made) else made
+        return cast(Turn, KeepingWrites(turn, deps)), deps
 
     def _named(self) -> dict[str, frozenset[str]]:
         return {

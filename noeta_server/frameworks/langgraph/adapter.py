@@ -66,6 +66,8 @@ class LangGraphAdapter(Adapter):
                     self.refuse(f"the transcript channel {name!r}", "its storage is private to LangGraph")
 
     async def run(self, turn: Turn) -> str:
+        # A graph goes on from a checkpoint, so it must keep what changes in its state, not its context.
+        _, context = await self.with_deps(turn)
         saver = LogSaver(turn.save, turn.task_id)
         saver.restore(turn.history)
         before = saver.newest()
@@ -77,7 +79,6 @@ class LangGraphAdapter(Adapter):
         given: Any = self._input(turn.message) if saver.newest() == before else None
         graph = self._graph.copy({"checkpointer": saver})
         config = merge_configs(self._config, {"configurable": {"thread_id": turn.task_id}})
-        context = await self.deps_for(turn)
         # Loading takes a thread, and sync nodes that wait for it might be holding them all.
         await load_listings()
         while True:

@@ -68,6 +68,7 @@ class OpenAIAgents(Adapter):
         return self._servers.connected()
 
     async def run(self, turn: Turn) -> str:
+        turn, context = await self.with_deps(turn)
         history: list[Any] = []
         speaker, runs = "", Runs(self, self._servers, self._default_config, turn.task_id)
         for saved in map(from_json, turn.history):
@@ -78,7 +79,7 @@ class OpenAIAgents(Adapter):
                 result = await Runner.run(
                     self._speakers.get(speaker, self._agent),
                     [*history, items.user_item(turn.message)],  # type: ignore[list-item]
-                    context=await self.deps_for(turn),
+                    context=context,
                     **self.options.run_options,
                 )
         except InputGuardrailTripwireTriggered as error:
