@@ -75,6 +75,7 @@ class PydanticAdapter(Adapter):
                 self.refuse(what, reason)
 
     async def run(self, turn: Turn) -> str:
+        turn, deps = await self.with_deps(turn)
         agent, history = self._agent, messages.history_of(turn.history)
         added = [] if NoetaDurability.from_agent(agent) else [NoetaDurability(self._run_options.get("model"))]
         token = hosting.set(Hosting(turn, self, self._delegates, NoetaDurability))
@@ -83,7 +84,7 @@ class PydanticAdapter(Adapter):
                 messages.prompt_of(turn.message),
                 message_history=list(history),
                 conversation_id=turn.task_id,
-                deps=await self.deps_for(turn),
+                deps=deps,
                 capabilities=[*self._capabilities, *added],
                 **self._run_options,
             )

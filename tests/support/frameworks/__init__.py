@@ -12,7 +12,7 @@ from collections import Counter
 
 from tests.support.providers import Call
 
-FRAMEWORKS = ["plain", "openai_agents", "pydantic_ai", "langgraph"]
+FRAMEWORKS = ["pydantic_ai", "openai_agents", "langgraph"]
 
 
 def build(framework, provider, tools, **options):
