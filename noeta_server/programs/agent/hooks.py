@@ -11,9 +11,9 @@ from noeta_server.kernel.agent.state import Phase
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.errors import Failed
 from noeta_server.kernel.task.events import Results
-from noeta_server.programs.agent.budgets import OverBudget
+from noeta_server.programs.agent.model.budgets import OverBudget
+from noeta_server.programs.agent.model.side_calls import ModelDown, can_be_put_off
 from noeta_server.programs.agent.run import AgentRun
-from noeta_server.programs.agent.side_calls import ModelDown, can_be_put_off
 from noeta_server.runner import user_code
 from noeta_server.runner.model_calls import LimitReached
 from noeta_server.sdk.context import TaskView, take_recorded

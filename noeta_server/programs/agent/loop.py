@@ -23,16 +23,16 @@ from noeta_server.kernel.agent.steps import (
 from noeta_server.kernel.agent.waiting import for_budget, for_retry
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.events import Results
-from noeta_server.programs.agent.budgets import OverBudget
+from noeta_server.programs.agent.calls.vetting import vet
 from noeta_server.programs.agent.changing import ChangingAgent
 from noeta_server.programs.agent.definition import LoadedAgent
 from noeta_server.programs.agent.deploys import check_plugins, on_pickup
 from noeta_server.programs.agent.framework.driver import run_framework
 from noeta_server.programs.agent.hooks import review_answer, run_start_hooks, take_input
+from noeta_server.programs.agent.model.budgets import OverBudget
+from noeta_server.programs.agent.model.side_calls import ModelDown
 from noeta_server.programs.agent.run import AgentRun
-from noeta_server.programs.agent.side_calls import ModelDown
 from noeta_server.programs.agent.steps import await_retry, call_model, hand_off, park, resume_tool, run_tools
-from noeta_server.programs.agent.vetting import vet
 from noeta_server.runner.model_calls import LimitReached
 from noeta_server.runner.stops import Interrupted
 

@@ -15,9 +15,9 @@ from noeta_server.kernel.task.events import Results
 from noeta_server.models import Model
 from noeta_server.programs.agent.definition import LoadedAgent
 from noeta_server.programs.agent.jobs import Jobs
-from noeta_server.programs.agent.model_effect import OUTAGE_S, model_named
-from noeta_server.programs.agent.outgoing import Outgoing
-from noeta_server.programs.agent.side_calls import complete_aside
+from noeta_server.programs.agent.model.model_effect import OUTAGE_S, model_named
+from noeta_server.programs.agent.model.outgoing import Outgoing
+from noeta_server.programs.agent.model.side_calls import complete_aside
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.program import Environment
 from noeta_server.sdk.context import SpawnRefused

@@ -6,13 +6,13 @@ from noeta_client import v1 as pb
 from noeta_server.kernel.agent import waiting
 from noeta_server.kernel.agent.steps import AwaitRetry, CallModel, HandOff, Resume, StartTools
 from noeta_server.kernel.task import events
-from noeta_server.programs.agent.budgets import BARRED, check_budget
+from noeta_server.programs.agent.calls.tool_effect import ToolRun
+from noeta_server.programs.agent.calls.vetting import refuse_unknown_tools
 from noeta_server.programs.agent.deploys import new_prompts
 from noeta_server.programs.agent.hooks import run_turn_hooks
-from noeta_server.programs.agent.model_effect import ModelCall, model_named
+from noeta_server.programs.agent.model.budgets import BARRED, check_budget
+from noeta_server.programs.agent.model.model_effect import ModelCall, model_named
 from noeta_server.programs.agent.run import AgentRun
-from noeta_server.programs.agent.tool_effect import ToolRun
-from noeta_server.programs.agent.vetting import refuse_unknown_tools
 from noeta_server.runner import effects, model_calls
 from noeta_server.runner.live import LiveReply
 from noeta_server.runner.stops import Interrupted

@@ -13,7 +13,7 @@ from noeta_server import Agent, tool
 from noeta_server.kernel.agent.fold import fold
 from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task import events, snapshot
-from noeta_server.programs.agent.images import fit
+from noeta_server.programs.agent.model.images import fit
 from tests.support.providers import APIS, Call, MockProvider, Reply, Status, Think
 
 NOTE = "left out here"

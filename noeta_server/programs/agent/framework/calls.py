@@ -12,7 +12,7 @@ from noeta_server.kernel.agent.state import AgentState, ToolCall
 from noeta_server.kernel.agent.steps import Verdict
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.waits import added_words
-from noeta_server.programs.agent.edited_arguments import merged
+from noeta_server.programs.agent.calls.edited_arguments import merged
 from noeta_server.programs.agent.framework.effects import finished_event
 from noeta_server.programs.agent.framework.requests import ForCall
 from noeta_server.runner.log import ClaimedLog

@@ -19,7 +19,7 @@ from noeta_server.kernel.task.errors import Failed
 from noeta_server.kernel.task.events import Results
 from noeta_server.programs.agent.framework import values
 from noeta_server.programs.agent.framework.requests import ForCall, ForModel, Request, enclosing
-from noeta_server.programs.agent.model_effect import ModelCall
+from noeta_server.programs.agent.model.model_effect import ModelCall
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner.effects import Effect, next_try
 from noeta_server.runner.live import LiveReply

@@ -8,11 +8,11 @@ from noeta_server.kernel.agent.state import ToolCall
 from noeta_server.kernel.agent.steps import Verdict
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.config import DEFAULT_MAX_TURNS
-from noeta_server.programs.agent.budgets import BARRED, check_budget
 from noeta_server.programs.agent.framework.calls import Calls
 from noeta_server.programs.agent.framework.effects import FrameworkModelCall, FrameworkToolRun, outage_retry
 from noeta_server.programs.agent.framework.requests import ForCall, ForModel, ForOutage, Request
 from noeta_server.programs.agent.framework.turn import JournaledTurn
+from noeta_server.programs.agent.model.budgets import BARRED, check_budget
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner import effects, model_calls
 

@@ -14,7 +14,7 @@ from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.agent.state import AgentState, Repaired
 from noeta_server.models.encoding import can_send, has_attachment
 from noeta_server.models.remote import RemoteModel
-from noeta_server.programs.agent.images import fit
+from noeta_server.programs.agent.model.images import fit
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.sdk.model import Model
 

@@ -11,8 +11,8 @@ from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed, describe, leaves, message_of
 from noeta_server.kernel.task.events import Results
+from noeta_server.programs.agent.calls.results import checked_output, finished_event, parked_event, scrubbed
 from noeta_server.programs.agent.hooks import HookFailed, call_hook
-from noeta_server.programs.agent.results import checked_output, finished_event, parked_event, scrubbed
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner import user_code
 from noeta_server.runner.effects import Effect

@@ -17,8 +17,8 @@ from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed, message_of
 from noeta_server.kernel.task.events import Results
 from noeta_server.models.remote import RemoteModel
-from noeta_server.programs.agent.outgoing import Outgoing
-from noeta_server.programs.agent.repair_search import RepairSearch
+from noeta_server.programs.agent.model.outgoing import Outgoing
+from noeta_server.programs.agent.model.repair_search import RepairSearch
 from noeta_server.runner.effects import next_try
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.runner.model_calls import ModelEffect

@@ -13,7 +13,7 @@ from noeta_server.kernel.agent.steps import Verdict, Vet
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.approvals import Approval
 from noeta_server.kernel.task.errors import Failed, message_of
-from noeta_server.programs.agent.edited_arguments import added_keys, merged
+from noeta_server.programs.agent.calls.edited_arguments import added_keys, merged
 from noeta_server.programs.agent.hooks import HookFailed, call_hook
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner import user_code

@@ -16,7 +16,7 @@ from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.agent.state import AgentState, Repaired
 from noeta_server.models.refusals import named_strings
 from noeta_server.models.remote import RemoteModel
-from noeta_server.programs.agent.outgoing import IMAGE_SIDE, Outgoing
+from noeta_server.programs.agent.model.outgoing import IMAGE_SIDE, Outgoing
 from noeta_server.sdk.model import Model, ModelError
 
 _MOST_TRIES = 20

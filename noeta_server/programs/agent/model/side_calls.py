@@ -11,9 +11,9 @@ from noeta_server.kernel.agent.state import AgentState
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Progress
 from noeta_server.kernel.task.errors import Failed
-from noeta_server.programs.agent.budgets import check_budget
-from noeta_server.programs.agent.model_effect import ModelCall, model_named, reported_usage
-from noeta_server.programs.agent.outgoing import Outgoing
+from noeta_server.programs.agent.model.budgets import check_budget
+from noeta_server.programs.agent.model.model_effect import ModelCall, model_named, reported_usage
+from noeta_server.programs.agent.model.outgoing import Outgoing
 from noeta_server.runner import effects, model_calls
 from noeta_server.runner.log import ClaimedLog
 from noeta_server.sdk.model import Model, ModelError
