@@ -57,6 +57,8 @@ class CallResult(NamedTuple):
     is_error: bool = False
     # None if the tool did not give the result, as after a denial or a crash. The model is then told `text`.
     data: str | None = None
+    # What a reviewer changed or said. The model must be shown it with the result.
+    note: str = ""
 
 
 class Decision(NamedTuple):

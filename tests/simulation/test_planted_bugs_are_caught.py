@@ -121,7 +121,7 @@ def planted(rule, *where_and_what, marks=()):
         planted("append_misplaced", appends, "append", no_repeat_or_seq_check),
         planted("second_result", appends, "append", no_repeat_or_seq_check, marks=_LONG),
         planted("lost_wake_up", lifecycle, "wait", hand_back_ignores_the_inbox),
-        planted("unsafe_effect_twice", calls, "_refusal", unsafe_tools_restart),
+        planted("unsafe_effect_twice", calls, "refusal_of", unsafe_tools_restart),
         planted("done_over_unread", appends, "_withheld_by_inbox", never_withheld_for(pb.WITHHELD_UNREAD)),
         planted(
             "intent_after_cancel",

@@ -101,12 +101,6 @@ def needs_person(state: AgentState, call: ToolCall, verdict: Verdict) -> bool:
     return call.use.name not in state.always or any(each.changes_json for each in call.approvals)
 
 
-def approval_note(call: ToolCall) -> str:
-    """The words that people added when they allowed the call."""
-    answers = [approval.item.body.answer for approval in call.approvals if approval.item is not None]
-    return "\n".join(filter(None, map(added_words, answers)))
-
-
 def wait_for_people(state: AgentState, asking: list[tuple[ToolCall, Verdict]], now: float) -> Results | Yield:
     questions = waiting.parked_on(state, pb.WAIT_ON_QUESTION)
     if state.config.unattended and (asking or questions):

@@ -5,8 +5,6 @@ from copy import copy
 from typing import Any
 
 from noeta_client import v1 as pb
-from noeta_client.contract.limits import RESULT_CHARS
-from noeta_client.contract.text import clip
 from noeta_server.kernel.agent import inbox, journal_fold, records, repairs, turns
 from noeta_server.kernel.agent.conversation import Utterance
 from noeta_server.kernel.agent.replies import EMPTY_REPLY
@@ -173,10 +171,7 @@ def _land(state: AgentState, results: list[pb.ToolFinished], *, inherited: bool)
         if not call.approvals:
             continue
         if call.starts and call.edit:
-            arguments = clip(call.use.input_json, RESULT_CHARS)
-            content.add(
-                text=f"[A reviewer edited the call to {call.use.name}. Its arguments were: {arguments}]"
-            )
+            content.add(text=call.edit_note())
         elif not call.starts and any(each.item is not None and each.declined for each in call.approvals):
             declined.append(call.use.name)
     ending = None

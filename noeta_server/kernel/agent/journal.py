@@ -68,6 +68,10 @@ class Journal(msgspec.Struct):
     announced: dict[str, list[str]] = {}
     claimed: dict[str, str] = {}
     finished: dict[str, pb.ToolResult] = {}
+    # By call id, what the model is to be told of a reviewer's edit and words.
+    remarks: dict[str, str] = {}
+    # The calls that were open when the task was forked. They belong to its source, and never run here.
+    inherited: set[str] = set()
     # The tool's name, by key, for each call that has started since the newest save.
     started: dict[str, str] = {}
     # A line for each call that started, in case the run never finishes.
@@ -82,7 +86,7 @@ class Journal(msgspec.Struct):
     def clear_run(self) -> None:
         self.saved, self.effects, self.fatal, self.claimed = [], [], [], {}
         self.results, self.call_ids, self.announced, self.finished = {}, {}, {}, {}
-        self.started, self.newest = {}, ""
+        self.remarks, self.inherited, self.started, self.newest = {}, set(), {}, ""
 
     def forget(self, keys: list[str]) -> None:
         """A replay that asks for these will have them done again."""

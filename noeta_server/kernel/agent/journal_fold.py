@@ -38,6 +38,11 @@ def started(journal: Journal, use: pb.ToolUse) -> None:
 def finished(state: AgentState, journal: Journal, call: ToolCall, result: pb.ToolResult) -> None:
     del state.history.calls[call.id]
     journal.finished[call.id] = result
+    if call.inherited:
+        journal.inherited.add(call.id)
+    if call.starts and call.approvals:
+        said = call.edit_note() if call.edit else "", call.approval_note()
+        journal.remarks[call.id] = "\n".join(filter(None, said))
     if call.starts:
         arguments, text = (clip(each, _NOTE_CHARS) for each in (call.use.input_json, text_of(result.content)))
         journal.effects.append(f"{call.use.name}({arguments}): {text}")

@@ -7,11 +7,14 @@ from typing import Any
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import RESULT_CHARS
+from noeta_client.contract.text import clip
 from noeta_server.kernel.agent.conversation import Conversation, Utterance
 from noeta_server.kernel.agent.journal import Journal
 from noeta_server.kernel.task.approvals import Approval
 from noeta_server.kernel.task.effects import Progress
 from noeta_server.kernel.task.state import TaskState
+from noeta_server.kernel.task.waits import added_words
 
 
 class Phase(enum.IntEnum):
@@ -65,6 +68,15 @@ class ToolCall(Progress):
     def edit(self) -> Approval | None:
         """The newest request, if its answer edited the arguments."""
         return self.approvals[-1] if self.approvals and self.approvals[-1].changes_json else None
+
+    def edit_note(self) -> str:
+        arguments = clip(self.use.input_json, RESULT_CHARS)
+        return f"[A reviewer edited the call to {self.use.name}. Its arguments were: {arguments}]"
+
+    def approval_note(self) -> str:
+        """The words that people added when they allowed the call."""
+        answers = [approval.item.body.answer for approval in self.approvals if approval.item is not None]
+        return "\n".join(filter(None, map(added_words, answers)))
 
     def next_request_id(self) -> str:
         number = len(self.approvals) + self.parks + 1

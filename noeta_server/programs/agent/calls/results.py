@@ -7,7 +7,6 @@ from noeta_client.content import attachment_of, text_of
 from noeta_client.contract.limits import BLOB_BYTES, ITEM_BYTES, MIB, PAGE_CHARS, RESULT_CHARS
 from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, to_json
-from noeta_server.kernel.agent.calls import approval_note
 from noeta_server.kernel.agent.state import ToolCall
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.errors import Failed, message_of
@@ -79,7 +78,7 @@ async def finished_event(effect: Effect[Any], call: ToolCall, output: ToolOutput
         finished.meta_json = _meta_json(output.meta)
     if output.end_turn is not None:
         finished.end_turn = clip(clean(output.end_turn), 2 * _SIDE_CHARS)
-    if call.approvals and (note := approval_note(call)):
+    if call.approvals and (note := call.approval_note()):
         finished.note = clip(note, RESULT_CHARS)
     return event
 

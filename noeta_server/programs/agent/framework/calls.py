@@ -43,7 +43,7 @@ class Calls:
             return None
         if refusal := calls.refusal_of(state, call, verdict):
             text = refusal.tool_finished.result.content[0]
-            text.text = f"{text.text} {calls.approval_note(call)}".strip()
+            text.text = f"{text.text} {call.approval_note()}".strip()
             log.stage([refusal])
             return None
         if is_approval and not calls.needs_person(state, call, verdict):

@@ -101,7 +101,9 @@ class JournaledTurn:
         if (result := self._result(key)) is None:
             return await self._delegate(key, work)
         data = await self._value(key) if key in self._journal.results else None
-        return CallResult(text_of(result.content), result.is_error, data)
+        return CallResult(
+            text_of(result.content), result.is_error, data, self._journal.remarks.get(result.call_id, "")
+        )
 
     async def _delegate(self, key: str, work: Callable[[str], Awaitable[CallResult]]) -> CallResult:
         """If the work raises, the call stays open for a replay, until the run's end closes it."""
