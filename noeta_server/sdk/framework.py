@@ -42,6 +42,10 @@ class MessageRejected(Exception):
     """`Framework.run` raises it if the agent refuses `turn.message`. Later turns are not given it."""
 
 
+class CannotReplay(Exception):
+    """`Framework.run` raises it if this code cannot go on from `turn.saved`. The task is then blocked."""
+
+
 class Call(NamedTuple):
     """A tool call. `id` is the one in the model's reply, and is empty if no model asked for the call."""
 

@@ -23,7 +23,7 @@ from noeta_server.programs.agent.framework.turn import JournaledTurn
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner import effects, user_code
 from noeta_server.runner.stops import Blocked
-from noeta_server.sdk.framework import Framework, MessageRejected
+from noeta_server.sdk.framework import CannotReplay, Framework, MessageRejected
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
@@ -228,6 +228,8 @@ class _Driver:
 
     def _failure(self, failure: Failed) -> Exception:
         text = self._log.scrubber.text(str(failure))
+        if isinstance(failure.error, CannotReplay):
+            return Blocked(pb.BLOCK_CAUSE_REPLAY_ERROR, self._log.scrubber.text(str(failure.error)))
         if isinstance(failure.error, MessageRejected):
             self._log.stage([journal.record("rejected")])
             return TurnFailed("framework_error", text)
