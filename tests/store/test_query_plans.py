@@ -111,6 +111,8 @@ async def test_sqlite_plans_a_claim_only_once(tmp_path):
     sql, arrange = query._compile(sqlite.dialect())
     asked, counts = [], []
     with closing(sqlite3.connect(tmp_path / "noeta.db")) as db:
+        if ("ENABLE_STAT4",) in db.execute("PRAGMA compile_options").fetchall():
+            pytest.skip("this build of SQLite plans again for each argument, whatever the statement")
         db.set_authorizer(lambda *what: asked.append(what) or sqlite3.SQLITE_OK)
         for place in 1, 2:
             db.execute(sql, arrange((1.0, 1, 7, 10, place))).fetchall()
