@@ -60,7 +60,7 @@ class Target:
 
     @property
     def is_local(self) -> bool:
-        return _is_loopback(self.address)
+        return is_loopback(self.address)
 
 
 def find_target(
@@ -79,7 +79,7 @@ def find_target(
             f"{clip(address, 80)!r} is not a store's address: give HOST:PORT, such as {DEFAULT_ADDRESS}"
         )
     token = _given(token, "NOETA_TOKEN")
-    if not token and home_token and _is_loopback(address):
+    if not token and home_token and is_loopback(address):
         token = saved_token(folder)
     if not TOKEN_TEXT.fullmatch(token):
         raise errors.BadToken("The token must be one word of ASCII; `noeta token` prints the local store's")
@@ -106,7 +106,7 @@ def _saved(path: Path) -> str:
         raise errors.InvalidRequest(f"Cannot read {path}: save it as UTF-8") from None
 
 
-def _is_loopback(address: str) -> bool:
+def is_loopback(address: str) -> bool:
     host = address.rpartition(":")[0].strip("[]")
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -138,7 +138,7 @@ def sync_channel(target: Target) -> grpc.Channel:
 
 def _options(target: Target) -> list[tuple[str, int | str]]:
     options: list[tuple[str, int | str]] = [*_OPTIONS]
-    options.append(("grpc.enable_http_proxy", int(not _is_loopback(target.address))))
+    options.append(("grpc.enable_http_proxy", int(not is_loopback(target.address))))
     if target.tls and target.tls.server_name:
         options.append(("grpc.ssl_target_name_override", target.tls.server_name))
     return options

@@ -1,8 +1,10 @@
 """What every adapter's model call shares: its price, and what its errors mean."""
 
 from abc import abstractmethod
+from urllib.parse import urlsplit
 
 from noeta_client import v1 as pb
+from noeta_client.connection import is_loopback
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.kernel.task.errors import causes, describe
 from noeta_server.models.faults import for_the_log, provider_error
@@ -40,6 +42,10 @@ class AdaptedModel(FrameworkModel):
     @property
     def has_list_price(self) -> bool:
         return (listing := self._listing()) is not None and listing.has_price
+
+    @property
+    def is_remote(self) -> bool:
+        return not is_loopback(f"{urlsplit(self._url).hostname}:0") if self._url else self.has_list_price
 
     async def complete(self, request: ModelRequest, stream: ReplyStream) -> pb.ModelResponse:
         try:

@@ -33,6 +33,11 @@ class FrameworkModel(Model):
     # `complete` sets this to the reply in the framework's own form.
     data: str = ""
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether the request is known to leave this machine."""
+        return False
+
     @abstractmethod
     def input_tokens(self) -> int:
         """About how many the request holds. It is asked only under a limit, or if the reply has no usage."""

@@ -53,6 +53,7 @@ class StandIns:
         programs = await load_exactly(self._hosted, stack)
         for name, program in programs.items():
             if isinstance(program, AgentProgram):
+                program.agent.may_call_providers = False
                 self._replace_named_models(program, self._models.get(name))
         return programs
 

@@ -66,3 +66,30 @@ def test_a_name_that_is_no_tool_s_is_refused(desk, option):
         desk(**{option: ["Pay"]})
     with pytest.raises(TypeError, match="a list"):
         desk(**{option: "pay"})
+
+
+async def test_a_mistyped_edit_is_asked_about_again(client, host, desk, shop):
+    await host(desk(approval=["pay"]))
+    task = await client.create("desk", "pay:900")
+    for edit, words in (
+        ({"m": 40}, "Allow"),
+        ({"n": "forty"}, "no argument 'm'"),
+        ({"n": 40}, "stay a number"),
+    ):
+        [request] = (await client.wait(task)).pending
+        assert words in request.prompt and not shop.starts
+        await client.answer(task, request.request_id, "allow", arguments=edit)
+    assert "paid 40" in (await client.wait(task)).answer and shop.starts == {("pay", 40): 1}
+
+
+@pytest.mark.long
+async def test_no_fork_makes_a_call_that_its_source_had_asked_for(client, host, desk, shop):
+    await host(desk(approval=["pay"]))
+    task = await client.create("desk", "pay:1")
+    [request] = (await client.wait(task)).pending
+    await client.answer(task, request.request_id, "allow")
+    last = (await client.wait(task)).last_seq
+    for seq in range((await until(client, task, "ModelReplied")).seq, last):
+        for text in None, "hi":
+            assert not (await client.wait(await client.fork(task, text, through=seq))).error
+            assert shop.starts == {("pay", 1): 1}, (seq, text)

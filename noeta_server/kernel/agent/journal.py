@@ -78,15 +78,22 @@ class Journal(msgspec.Struct):
     effects: list[str] = []
     # A replay has reached the end of the log once it has asked for this key.
     newest: str = ""
-    # The keys of the tool calls whose exceptions failed the run.
-    fatal: list[str] = []
+    # The keys of the tool calls whose exceptions failed the run, each with whether it is safe to repeat.
+    fatal: dict[str, bool] = {}
     # The framework refused the run's messages, so the next run is not given them.
     rejected: bool = False
 
     def clear_run(self) -> None:
-        self.saved, self.effects, self.fatal, self.claimed = [], [], [], {}
+        self.saved, self.effects, self.fatal, self.claimed = [], [], {}, {}
         self.results, self.call_ids, self.announced, self.finished = {}, {}, {}, {}
         self.remarks, self.inherited, self.started, self.newest = {}, set(), {}, ""
+
+    def retry(self) -> None:
+        """A safe tool runs again. For any other, the model is given the error as the call's result."""
+        self.forget([key for key, is_safe in self.fatal.items() if is_safe])
+        for key in self.fatal:
+            self.results.pop(key, None)
+        self.fatal = {}
 
     def forget(self, keys: list[str]) -> None:
         """A replay that asks for these will have them done again."""

@@ -106,10 +106,10 @@ def _saved(state: AgentState, journal: Journal, data: str) -> None:
 
 
 def _gave_up(state: AgentState, journal: Journal, data: str) -> None:
-    """It names the exceptions that failed the run. Only a person's retry lets a tool run again."""
-    keys = msgspec.json.decode(data, type=list[str])
+    """It names the exceptions that failed the run. A tool's stands until a person retries the turn."""
+    keys = msgspec.json.decode(data, type=dict[str, bool])
     journal.forget([key for key in keys if key.startswith(MODEL)])
-    journal.fatal = [key for key in keys if key.startswith(TOOL)]
+    journal.fatal = {key: is_safe for key, is_safe in keys.items() if key.startswith(TOOL)}
 
 
 def _rejected(state: AgentState, journal: Journal, _: str) -> None:

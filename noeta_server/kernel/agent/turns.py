@@ -57,7 +57,7 @@ def reopen(state: AgentState, failure: str) -> None:
     """Go on with a turn that failed, with a fresh allowance of model calls and tries."""
     state.turn = Turn(Phase.OPEN, state.seq, inputs=1)
     if (journal := state.history.journal) is not None:
-        journal.forget(journal.fatal)
+        journal.retry()
     messages = state.history.conversation.messages
     # A turn that failed on the model's own reply needs something for the model to reply to.
     if messages and messages[-1].role == pb.ROLE_ASSISTANT and not state.history.calls:

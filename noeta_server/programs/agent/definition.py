@@ -34,6 +34,8 @@ class LoadedAgent:
         check_unique(f"plugins of agent {agent.name!r}", [*_RESERVED, *(plugin.name for plugin in plugins)])
         self.name, self.retry, self.on_edit, self.deps = agent.name, agent.retry, agent.on_edit, deps
         self.framework = framework_of(agent)
+        # A test clears this, since it cannot replace a framework's model.
+        self.may_call_providers = True
         # The first is the agent's own, and the others are what it falls back on.
         models = [resolve_model(each) if isinstance(each, str) else each for each in agent.models()]
         # A model that is listed twice is tried once in each round.

@@ -66,7 +66,11 @@ def agent_version(
         sorted({_source(each) for each in code if not _is_builtin(each)}),
     ]
     if framework := framework_of(agent):
-        parts.append(sorted(each if isinstance(each, str) else _source(each) for each in framework.code))
+        # A function's prompt is often a constant beside it, so its whole module counts.
+        texts = (
+            each if isinstance(each, str) else _source(inspect.getmodule(each)) for each in framework.code
+        )
+        parts.append(sorted(set(texts)))
     if (schema := agent.output_schema()) is not None:
         parts.append([_sorted_json(to_json(schema)), _source(cast(Any, agent.output_type))])
     return _digest(to_json(parts))

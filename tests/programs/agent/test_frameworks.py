@@ -9,16 +9,18 @@ import pytest
 from noeta_client import v1 as pb
 from noeta_server import Agent
 from noeta_server.frameworks import durable
+from noeta_server.frameworks.models import AdaptedModel
 from noeta_server.models import ModelError, ScriptedModel
 from noeta_server.sdk.framework import Call, CallResult, Framework
 from noeta_server.startup import StartupError
 from noeta_server.testing import stack
-from tests.support.agents import until
+from tests.support.agents import reply, until
 
 
-def agent_of(function, version="1"):
+def agent_of(function, version="1", safe=()):
     class Tiny(Framework):
         name, code, run = "tiny", [version], staticmethod(function)
+        retry_safe = safe
 
     return Agent("desk", ScriptedModel([]), plugins=[Tiny()])
 
@@ -91,17 +93,53 @@ async def test_a_caught_exception_is_raised_again_in_a_replay_with_its_attribute
     assert ((await client.wait(task)).answer, till.starts) == ("no card 402", 1)
 
 
-async def test_a_retry_runs_only_the_tool_that_failed_the_turn(client, host):
+@pytest.mark.parametrize(
+    ("safe", "answer", "starts"), [(["pay"], "paid paid", 2), ([], "paid OSError: down", 1)]
+)
+async def test_a_retry_runs_the_tool_that_raised_only_if_it_is_safe(client, host, safe, answer, starts):
     first, second = Till(), Till(OSError("down"))
 
     async def run(turn):
-        return await first.pay(turn) + await second.pay(turn)
+        return f"{await first.pay(turn)} {await second.pay(turn)}"
 
-    await host(agent_of(run))
+    await host(agent_of(run, safe=safe))
     outcome = await client.run("desk", "Go")
     assert outcome.reason == "framework_error" and "down" in outcome.error
-    assert (await client.wait(await client.retry(outcome.task_id))).answer == "paidpaid"
-    assert (first.starts, second.starts) == (1, 2)
+    assert (await client.wait(await client.retry(outcome.task_id))).answer == answer
+    assert (first.starts, second.starts) == (1, starts)
+
+
+class Costly(AdaptedModel):
+    def input_tokens(self):
+        return 100
+
+    async def ask(self, stream):
+        return reply("Hi", uncached=100, output=1), "Hi"
+
+
+async def test_a_budget_that_runs_out_inside_a_tool_holds_the_tool(client, host):
+    starts = []
+
+    async def run(turn):
+        async def work(arguments):
+            starts.append(1)
+            return CallResult(await turn.model(Costly("", "m")) + await turn.model(Costly("", "m")))
+
+        return (await turn.tool(Call("", "consult", "{}"), work)).text
+
+    await host(agent_of(run))
+    outcome = await client.run("desk", "Go", config={"budget": {"tokens": 50}})
+    assert outcome.over_budget
+    await client.set_budget(outcome.task_id, tokens=1000)
+    assert ((await client.wait(outcome.task_id)).answer, starts) == ("HiHi", [1])
+
+
+@pytest.mark.parametrize(
+    ("url", "reason"), [("https://provider.invalid/v1", "llm_error"), ("http://127.0.0.1:1/v1", "")]
+)
+async def test_a_test_calls_no_provider(url, reason):
+    async with stack(agent_of(lambda turn: turn.model(Costly("openai", "m", url)))) as client:
+        assert (await client.run("desk", "Go")).reason == reason
 
 
 async def test_a_step_outlasts_an_outage_and_is_then_recorded():

@@ -13,7 +13,7 @@ from noeta_server.kernel.agent.steps import Verdict, Vet
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.approvals import Approval
 from noeta_server.kernel.task.errors import Failed, message_of
-from noeta_server.programs.agent.calls.edited_arguments import added_keys, merged
+from noeta_server.programs.agent.calls.edited_arguments import added_keys, merged, refuse_edit
 from noeta_server.programs.agent.hooks import HookFailed, call_hook
 from noeta_server.programs.agent.run import AgentRun
 from noeta_server.runner import user_code
@@ -32,11 +32,7 @@ async def vet(run: AgentRun, step: Vet) -> None:
     verdict = await _judge(run, call, edit)
     if edit and verdict.refusal:
         why, verdict = verdict.refusal, await _judge(run, call, None)
-        verdict.edit_refused = True
-        verdict.ask = (
-            f"The edit {clip(edit.changes_json, _PROMPT_CHARS // 4)} was refused. "
-            f"{clip(clean(why), _PROMPT_CHARS // 2)}\n{verdict.ask or f'Allow {verdict.use.name}?'}"
-        )
+        refuse_edit(verdict, edit, why)
     if call.edit:
         verdict.edit_id = call.edit.request_id
     run.verdicts[call.id] = verdict

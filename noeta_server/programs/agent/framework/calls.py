@@ -12,7 +12,7 @@ from noeta_server.kernel.agent.state import AgentState, ToolCall
 from noeta_server.kernel.agent.steps import Verdict
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.waits import added_words
-from noeta_server.programs.agent.calls.edited_arguments import merged
+from noeta_server.programs.agent.calls.edited_arguments import merged, misfit, refuse_edit
 from noeta_server.programs.agent.framework.effects import finished_event
 from noeta_server.programs.agent.framework.requests import ForCall
 from noeta_server.runner.log import ClaimedLog
@@ -54,20 +54,25 @@ class Calls:
 
     def is_new_and_unsafe(self, asked: ForCall) -> bool:
         """Whether it would start an unsafe call that no recorded reply is still waiting for."""
-        if asked.work is None or asked.key in self._journal.call_ids or self._is_safe(asked.call.name):
+        if asked.work is None or asked.key in self._journal.call_ids or self.is_safe(asked.call.name):
             return False
         return bool(self._opened(asked).name)
 
-    def _is_safe(self, name: str) -> bool:
+    def is_safe(self, name: str) -> bool:
         return name in self._framework.read_only or name in self._framework.retry_safe
 
     def _opened(self, asked: ForCall) -> Opened:
         """The call that a reply asked for, if it is still to be run, and otherwise a new one."""
         theirs, open_calls = asked.call, self._state.history.calls
-        for call_id in self._journal.announced.get(theirs.id, ()):
-            call = open_calls.get(call_id)
-            if call and call.use.name == theirs.name and call_id not in self._journal.claimed:
+        free = [
+            each for each in self._journal.announced.get(theirs.id, ()) if each not in self._journal.claimed
+        ]
+        for call_id in free:
+            if (call := open_calls.get(call_id)) and call.use.name == theirs.name:
                 return Opened(asked.key, call_id)
+        # The source of a fork may have gone on to make the call, so the fork is given its refusal.
+        if inherited := next((each for each in free if each in self._journal.inherited), None):
+            return Opened(asked.key, inherited)
         use = self._use(asked)
         return Opened(asked.key, use.id, theirs.id, use.name, use.input_json)
 
@@ -81,17 +86,22 @@ class Calls:
 
     def _verdict(self, asked: ForCall, call: ToolCall) -> Verdict:
         name, framework, use = call.use.name, self._framework, call.use
-        if edit := None if call.starts else call.edit:
-            use = pb.ToolUse(id=call.id, name=name, input_json=merged(edit.input_json, edit.changes_json))
+        edit = None if call.starts else call.edit
+        problem = misfit(edit.input_json, edit.changes_json) if edit else ""
+        if edit:
+            edited = edit.input_json if problem else merged(edit.input_json, edit.changes_json)
+            use = pb.ToolUse(id=call.id, name=name, input_json=edited)
         elif not call.starts and asked.call.input_json != use.input_json:
             # The framework's own hooks may have changed the arguments.
             given = self._use(asked).input_json
             if from_json(given) != from_json(use.input_json):
                 use = pb.ToolUse(id=call.id, name=name, input_json=given)
-        verdict = Verdict(use, name in framework.read_only, self._is_safe(name) or asked.work is None)
+        verdict = Verdict(use, name in framework.read_only, self.is_safe(name) or asked.work is None)
         verdict.ask = clip(clean(asked.prompt), _PROMPT_CHARS)
         if not verdict.ask and name in framework.approval:
             verdict.ask = f"Allow {name}?"
+        if edit and problem:
+            refuse_edit(verdict, edit, problem)
         return verdict
 
     def _answered(self, asked: ForCall, call: ToolCall, answer: pb.Answer) -> list[pb.Event]:
@@ -127,6 +137,4 @@ class Calls:
             if call.starts or call.approvals:
                 self._log.stage([close_call(call, cause)])
             else:
-                self._log.stage(
-                    [finished_event(self._log, call.id, CallResult("The framework took this call."))]
-                )
+                self._log.stage([finished_event(self._log, call.id, CallResult("The run ended here."))])

@@ -193,6 +193,8 @@ class _Driver:
                 log.stage_results(step)
                 return
             until = await self._list_requests(step, until)
+        elif starter.over_budget:
+            await log.commit([waiting.for_budget(starter.over_budget)], keep_claim=True)
         elif until is not None and not running and until - self._run.now() > log.hold_s:
             await log.commit([waiting.for_retry(self._state, until)])
         if log.held:
@@ -238,7 +240,8 @@ class _Driver:
         if self._turn.is_behind and not keys:
             message = f"its replay raised before it reached the end of the log: {text}"
             return Blocked(pb.BLOCK_CAUSE_REPLAY_ERROR, message)
-        self._log.stage([journal.record("gave_up", keys)])
+        safety = {key: self._calls.is_safe(self._turn.tool_names.get(key, "")) for key in keys}
+        self._log.stage([journal.record("gave_up", safety)])
         if any(key.startswith(journal.MODEL) for key in keys):
             return TurnFailed("llm_error", text)
         _log.warning("%s raised in task %s", self._framework.name, self._log.task_id, exc_info=failure.error)

@@ -35,12 +35,15 @@ class Starter:
         self.asking: list[tuple[ToolCall, Verdict]] = []
         self.has_question = False
         self.due: float | None = None
+        # Set if a call from inside a tool met a spent budget. The tool cannot be left, so it waits.
+        self.over_budget = ""
         # The name of an unsafe tool whose new call may be one that the log has under another key.
         self.suspect = ""
 
     async def start(self, idle: Sequence[Request]) -> bool:
         """Start the tools that can start, with one append, or else one model call. Return whether any did."""
-        self.asking, self.has_question, self.due, self.suspect = [], False, None, ""
+        self.asking, self.has_question, self.due = [], False, None
+        self.suspect = self.over_budget = ""
         return await self._start_tools(idle) or await self._start_model(idle)
 
     async def _start_tools(self, idle: Sequence[Request]) -> bool:
@@ -100,6 +103,11 @@ class Starter:
         turn, limit = self._state.turn, self._state.config.max_turns or DEFAULT_MAX_TURNS
         if turn.model_calls >= limit and not turn.model_call.starts:
             raise TurnFailed("max_turns", f"the turn used all {limit} of its model calls")
+        if not self._run.agent.may_call_providers and request.model.is_remote:
+            detail = (
+                f"a test calls no provider; replace {request.model.name} with a test model of its framework"
+            )
+            raise TurnFailed("llm_error", detail)
         self._calls.close_handled(request.handled)
         call = FrameworkModelCall(self._run, request, self.model_calls_running)
         try:
@@ -108,6 +116,9 @@ class Starter:
             if not self._running:
                 raise
             self.due = self._run.now() + _LIMIT_POLL_S
+            return False
+        if result.withheld == pb.WITHHELD_BUDGET and request.nested:
+            self.over_budget = result.detail
             return False
         if result.withheld:
             check_budget(result)

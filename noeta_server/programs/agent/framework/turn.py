@@ -40,6 +40,7 @@ class JournaledTurn:
         self.closed = False
         # The exceptions that the framework has been given, by key.
         self.raised: dict[str, Exception] = {}
+        self.tool_names: dict[str, str] = {}
         # A request from inside a tool is not made again once that tool has its result.
         self._unreached = recorded.newest if "<" not in recorded.newest else ""
         # The calls that have started since the newest save, and that this replay has not asked for yet.
@@ -96,6 +97,7 @@ class JournaledTurn:
         self, call: Call, work: Callable[[str], Awaitable[CallResult]], *, delegates: bool = False
     ) -> CallResult:
         key = self._key(journal.TOOL, f"{call.name}/{call.id}", call.lane)
+        self.tool_names[key] = call.name
         if self._result(key) is None:
             await self._wait(ForCall(key, call, work=None if delegates else work))
         if (result := self._result(key)) is None:
