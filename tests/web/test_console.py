@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from noeta_client import codec
 from noeta_client import v1 as pb
 from tests.support.browser import QUIET
+from tests.support.frameworks import answers_app
 from tests.support.servers.processes import open_cluster
 from tests.support.stores import blocked, of_run
 from tests.support.tools import require
@@ -284,3 +285,17 @@ def test_interleaved_waves_and_resuming_a_blocked_run(page, site):
     press(page, "Reuse")
     expect(card).to_have_count(0)
     assert b'"choice":"reuse"' in b"".join(site.client.export("stuck"))
+
+
+def test_the_answer_of_another_frameworks_agent_is_shown_once_in_each_turn(page, site):
+    runner = site.cluster.runner(answers_app.__file__)
+    for agent, said in answers_app.SAID.items():
+        task_id = site.client.create(agent, "Add up")
+        site.client.wait(task_id)
+        site.client.send(task_id, "Again")
+        site.client.wait(task_id)
+        show(page, site, task_id)
+        expect(page.locator(".entries .assistant .body")).to_have_text(said * 2)
+        expect(page.locator(".entries .note")).to_have_count(0)
+    runner.signal(signal.SIGTERM)
+    runner.wait()

@@ -91,8 +91,13 @@ def events(
 def _write_event(recorded: pb.Recorded) -> None:
     fields = codec.to_builtins(recorded.event)
     kind = fields.pop("type")
+    if fields.get("extension") == "noeta.framework":
+        # Its data is in the framework's own form, and serves only a replay.
+        shown = f"{fields['extension']}/{fields['kind']}"
+    else:
+        shown = to_json(fields)
     at = datetime.fromtimestamp(recorded.at)
-    write(f"{recorded.seq:>4}  {at:%H:%M:%S}  {kind:<17}  {one_line(to_json(fields))}")
+    write(f"{recorded.seq:>4}  {at:%H:%M:%S}  {kind:<17}  {one_line(shown)}")
 
 
 def send(

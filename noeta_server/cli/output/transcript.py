@@ -7,7 +7,7 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
-from noeta_client.contract.text import from_json
+from noeta_client.contract.text import from_json, to_json
 from noeta_server.cli.output.terminal import note, one_line, readable_json, show_diff, write
 
 DROPPED = "[the text above was dropped]"
@@ -28,7 +28,7 @@ class Transcript:
         self._shown = ""
         # Live text can overtake the event that began its try.
         self._early: list[pb.LiveText] = []
-        self._replies = ""
+        self._replies = self._last_reply = ""
 
     def show(self, update: pb.Recorded | pb.LiveText) -> None:
         if isinstance(update, pb.Recorded):
@@ -52,6 +52,8 @@ class Transcript:
                 self._begin_try()
             case "model_replied":
                 self._settle(text_of(event.model_replied.response.message.content))
+            case "input_taken" if any(item.body.HasField("message") for item in event.input_taken.items):
+                self._last_reply = ""
             case "tool_started":
                 call = event.tool_started.call
                 self._note(f"→ {one_line(f'{call.name} {readable_json(call.input_json)}')}", "cyan")
@@ -70,7 +72,7 @@ class Transcript:
         self._end_line()
         if text and not (self._one_screen and self._replies.endswith(text)):
             write(text)
-        self._replies = self._shown = ""
+        self._replies = self._last_reply = self._shown = ""
 
     def interject(self, warning: str) -> None:
         """Print a remark. This changes no state, so another thread may call it."""
@@ -95,10 +97,18 @@ class Transcript:
             case "turn_stopped":
                 self._settle(record.turn_stopped.partial)
                 self._note("stopped", "yellow")
+            case "turn_done" if record.turn_done.answer and self._one_screen:
+                self._own_answer(record.turn_done.answer)
             case "turn_failed":
                 self._drop()
             case "notice":
                 self._note(record.notice.text)
+
+    def _own_answer(self, text: str) -> None:
+        """Show an answer that a framework or a plugin gave, which the last reply may have said already."""
+        if not _says_the_same(text, self._last_reply):
+            self._settle(text)
+        self._replies = text
 
     def _begin_try(self) -> None:
         self._drop()
@@ -110,6 +120,7 @@ class Transcript:
         self._extend(whole[len(self._shown) :])
         self._end_line()
         self._replies += whole
+        self._last_reply = whole
         self._shown, self._try_seq = "", 0
 
     def _drop(self) -> None:
@@ -130,6 +141,14 @@ class Transcript:
     def _end_line(self) -> None:
         if self._mid_line:
             self._stream("\n")
+
+
+def _says_the_same(one: str, other: str) -> bool:
+    """A typed answer is the JSON of its reply, written afresh."""
+    try:
+        return one.strip() == other.strip() or to_json(from_json(one)) == to_json(from_json(other))
+    except (ValueError, RecursionError):
+        return False
 
 
 def _attached(block: pb.Block) -> str:

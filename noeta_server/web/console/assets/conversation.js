@@ -3,7 +3,7 @@
 import { blocks, diff, download } from "./blocks.js";
 import { add, fill, h } from "./dom.js";
 import { clip, clock, date, duration } from "./format.js";
-import { pretty, stringify } from "./json.js";
+import { parse, pretty, stringify } from "./json.js";
 import { eventNote, itemNote } from "./notes.js";
 import { forkButton } from "./starting.js";
 import { badge } from "./widgets.js";
@@ -12,6 +12,15 @@ function outcome({ result, meta }) {
   if (meta?.outcome === "unknown") return "outcome unknown";
   if (meta?.outcome === "not_started") return "not run";
   return result.is_error ? "error" : "done";
+}
+
+// A typed answer is the JSON of its reply, written afresh.
+function saysTheSame(one, other) {
+  try {
+    return one.trim() === other.trim() || stringify(parse(one)) === stringify(parse(other));
+  } catch {
+    return false;
+  }
 }
 
 export class Conversation {
@@ -37,8 +46,11 @@ export class Conversation {
     else if (event.type === "ToolStarted") this.#started(recorded, event.call);
     else if (event.type === "ToolFinished") this.#finished(recorded, event);
     else {
-      const said = event.kind === "turn_stopped" ? event.data.partial : event.answer;
-      if (said && said !== this.#lastReply) this.#entry(recorded, "assistant", "agent", blocks(said));
+      const said = event.extension === "core" ? (event.data?.partial ?? event.data?.answer) : event.answer;
+      if (said && !saysTheSame(said, this.#lastReply)) {
+        this.#lastReply = said;
+        this.#entry(recorded, "assistant", "agent", blocks(said));
+      }
       const failed = event.error || event.kind === "turn_failed" || (event.kind === "step_finished" && event.data.error);
       this.#entry(recorded, failed ? "note.failed" : "note", "", eventNote(event));
     }
@@ -75,6 +87,7 @@ export class Conversation {
 
   #item(recorded, item) {
     const { kind, message, when } = item.body;
+    if (kind === "message") this.#lastReply = "";
     if (kind !== "message") this.#entry(recorded, "note", "", itemNote(item));
     else this.#entry(recorded, "user", [item.by || message.origin || "user", when === "now" && " steers"], blocks(message.content));
   }

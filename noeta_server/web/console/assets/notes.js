@@ -27,7 +27,7 @@ const RECORDS = {
     `Try ${data.attempt} failed; trying again ${data.repair?.summary ?? `in ${duration(+data.delay)}`}: ${data.error}`,
   "core/turn_failed": (data) => [`The turn failed (${words(data.reason)})`, detail(data.detail)],
   "core/turn_stopped": () => "The turn was stopped",
-  "core/turn_done": (data) => ["The turn ended", detail(data.answer)],
+  "core/turn_done": (data) => !data.answer && "The turn ended",
   "core/handed_off": (data) => `Handed off to ${data.agent}`,
   "core/spawned": ({ children }) => [
     "Started",
