@@ -86,7 +86,8 @@ class OpenAIAgents(Adapter):
             name = error.guardrail_result.guardrail.get_name()
             raise MessageRejected(f"it tripped the input guardrail {name!r}") from error
         # A hand-off's input filter may have rewritten the conversation.
-        after, last = result.to_input_list(mode="normalized"), runs.original(result.last_agent)
+        after = items.with_notes(result.to_input_list(mode="normalized"), runs.notes)
+        last = runs.original(result.last_agent)
         pairs = enumerate(zip(history, after, strict=False))
         keep = next((at for at, (old, new) in pairs if old != new), min(len(history), len(after)))
         speaker = next((name for name, each in self._speakers.items() if each is last), last.name)

@@ -8,6 +8,7 @@ from openai.types.responses import Response
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
+from noeta_server.frameworks.notes import Notes
 from noeta_server.sdk.framework import CallResult
 
 # What an image or a file is taken to cost, since its size says little.
@@ -102,6 +103,22 @@ def newest_results(request: str | list[Any]) -> dict[str, CallResult]:
         elif results or item.get("role") == "user":
             break
     return results
+
+
+def with_notes(conversation: Any, notes: Notes) -> Any:
+    if not notes or isinstance(conversation, str):
+        return conversation
+
+    def noted(item: dict[str, Any]) -> dict[str, Any]:
+        if item.get("type") != "function_call_output":
+            return item
+        if not (note := notes.on(item["call_id"], text_in(output := item["output"]))):
+            return item
+        if isinstance(output, str):
+            return item | {"output": f"{output}\n\n{note}"}
+        return item | {"output": [*output, {"type": "input_text", "text": note}]}
+
+    return [noted(item) for item in reversed(conversation)][::-1]
 
 
 def text_in(output: str | list[Any]) -> str:

@@ -71,6 +71,7 @@ class DurableModel(internals.WrappedModel):
     async def _reply(self, args: tuple[Any, ...], request: dict[str, Any]) -> dict[str, Any]:
         scope, request = current.get(), dict(zip(_PARAMETERS, args, strict=False)) | request
         handled = items.newest_results(request["input"])
+        request["input"] = items.with_notes(request["input"], scope.runs.notes)
         reply: dict[str, Any] = from_json(
             await scope.turn.model(_Request(self.inner, request), scope.lane, handled)
         )

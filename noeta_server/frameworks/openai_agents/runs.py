@@ -15,6 +15,7 @@ from agents.tool_context import ToolContext
 
 from noeta_client.contract.text import from_json, to_json
 from noeta_server.frameworks.adapter import Adapter
+from noeta_server.frameworks.notes import Notes
 from noeta_server.frameworks.openai_agents import internals, refusals
 from noeta_server.frameworks.openai_agents.models import DurableProvider, durable_model
 from noeta_server.frameworks.openai_agents.outputs import jsonable
@@ -74,6 +75,7 @@ class Runs:
     def __init__(self, adapter: Adapter, servers: Servers, default_config: RunConfig, task_id: str) -> None:
         self._servers, self._default_config = servers, default_config
         self.adapter, self.loop, self._task_id = adapter, asyncio.get_running_loop(), task_id
+        self.notes = Notes()
         # Each is by the id of an original, which is held so that no other object can take that id.
         self._agents: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
         self._tools: dict[int, tuple[FunctionTool, FunctionTool]] = {}

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from agents import Agent
 
 from noeta_server.frameworks.adapter import Adapter
+from noeta_server.frameworks.notes import Notes
 from noeta_server.sdk.framework import Turn
 
 
@@ -18,6 +19,7 @@ class Copies(Protocol):
     """Makes the durable forms of what a run is given."""
 
     adapter: Adapter
+    notes: Notes
     loop: asyncio.AbstractEventLoop
 
     def agent(self, original: Agent[Any]) -> Agent[Any]: ...

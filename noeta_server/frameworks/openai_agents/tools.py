@@ -32,6 +32,7 @@ class _Invoker:
 
     async def invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         result = await self._result(context, arguments)
+        current.get().runs.notes.add(context.tool_call_id, result.note)
         if self._tool.output_json_schema is not None and (result.is_error or result.data is None):
             internals.waive_output_schema(context)
         return result.text if result.data is None else outputs.output_of(result.data)

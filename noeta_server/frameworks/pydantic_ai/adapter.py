@@ -9,6 +9,7 @@ from pydantic_ai.models import Model
 from pydantic_core import to_json
 
 from noeta_server.frameworks.adapter import Adapter, Options
+from noeta_server.frameworks.notes import Notes
 from noeta_server.frameworks.pydantic_ai import messages
 from noeta_server.frameworks.pydantic_ai.calls import Hosting, hosting
 from noeta_server.frameworks.pydantic_ai.durability import NoetaDurability, leaves
@@ -78,7 +79,8 @@ class PydanticAdapter(Adapter):
         turn, deps = await self.with_deps(turn)
         agent, history = self._agent, messages.history_of(turn.history)
         added = [] if NoetaDurability.from_agent(agent) else [NoetaDurability(self._run_options.get("model"))]
-        token = hosting.set(Hosting(turn, self, self._delegates, NoetaDurability))
+        notes = Notes()
+        token = hosting.set(Hosting(turn, self, self._delegates, NoetaDurability, notes))
         try:
             result = await agent.run(
                 messages.prompt_of(turn.message),
@@ -90,6 +92,6 @@ class PydanticAdapter(Adapter):
             )
         finally:
             hosting.reset(token)
-        await turn.save(messages.change(history, result.all_messages()))
+        await turn.save(messages.change(history, messages.with_notes(result.all_messages(), notes)))
         output = result.output
         return output if isinstance(output, str) else to_json(output, bytes_mode="base64").decode()

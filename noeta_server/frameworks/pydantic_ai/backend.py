@@ -18,6 +18,7 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import FunctionToolset, ToolsetTool
 
 from noeta_client.contract.text import from_json, to_json
+from noeta_server.frameworks.notes import Notes
 from noeta_server.sdk.framework import Call, CallResult, Turn
 
 _NAMER = JournalOperationNamer("agent")
@@ -33,6 +34,7 @@ class PreparedCall(ToolsetTool[Any]):
 
     call: Call
     run: Callable[[RunContext[Any], str], Awaitable[Any]]
+    notes: Notes | None
     arguments: str = ""
 
 
@@ -88,6 +90,8 @@ class _Bound:
             return _result(await self._run(params))
 
         result = await self.turn().tool(tool.call, work)
+        if tool.notes is not None:
+            tool.notes.add(tool.call.id, result.note)
         if result.data is None:
             raise ToolFailed(result.text)
         return result.data

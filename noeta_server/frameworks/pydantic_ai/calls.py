@@ -17,6 +17,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
 from noeta_client.contract.text import from_json, to_json
+from noeta_server.frameworks.notes import Notes
 from noeta_server.frameworks.pydantic_ai.backend import PreparedCall
 from noeta_server.frameworks.pydantic_ai.survey import outputs_of
 from noeta_server.sdk.framework import Call, Framework, Turn
@@ -31,6 +32,7 @@ class Hosting:
     # The agents that tools may run, and what makes them durable.
     delegates: Sequence[Agent[Any, Any]]
     durability: Callable[[], AbstractCapability[Any]]
+    notes: Notes
 
 
 hosting: ContextVar[Hosting] = ContextVar("hosting")
@@ -71,7 +73,7 @@ async def run_tool(
             name, await _validated(tool, edited, ctx) if edited else args, ctx, tool
         )
 
-    return await _through(gate, call, ctx, run)
+    return await _through(gate, call, ctx, run, hosting.get().notes)
 
 
 async def run_output_function(
@@ -113,6 +115,7 @@ async def _through(
     call: Call,
     ctx: RunContext[Any],
     run: Callable[[RunContext[Any], str | None], Awaitable[Any]],
+    notes: Notes | None = None,
 ) -> Any:
     """`run` is given the arguments only if a reviewer has edited them."""
 
@@ -136,6 +139,7 @@ async def _through(
         args_validator=_ANYTHING,
         call=call,
         run=start,
+        notes=notes,
     )
     return await gate.call_tool(call.name, {}, ctx, tool)
 

@@ -123,7 +123,13 @@ class NoetaDurability(BaseDurabilityCapability[Any]):
     def get_wrapper_model(self, model: Model) -> Model | None:
         if not self.in_durable_context:
             return None
-        return RecordedModel(model, current_turn(), lane.get(), lambda: 0 < self._attempt <= self._fallbacks)
+        return RecordedModel(
+            model,
+            current_turn(),
+            hosting.get().notes,
+            lane.get(),
+            lambda: 0 < self._attempt <= self._fallbacks,
+        )
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         if not self.in_durable_context:

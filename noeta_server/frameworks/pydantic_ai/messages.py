@@ -1,12 +1,15 @@
 """Pydantic AI's messages as the log shows them, and as they are kept between turns."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from pydantic_ai.messages import (
     BinaryContent,
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
+    ModelRequestPart,
     ModelResponse,
     RetryPromptPart,
     TextPart,
@@ -16,8 +19,10 @@ from pydantic_ai.messages import (
     UserContent,
 )
 from pydantic_ai.usage import RequestUsage
+from pydantic_core import to_json
 
 from noeta_client import v1 as pb
+from noeta_server.frameworks.notes import Notes
 from noeta_server.sdk.framework import CallResult
 
 _STOP_REASONS = {"length": pb.STOP_REASON_MAX_TOKENS, "content_filter": pb.STOP_REASON_REFUSAL}
@@ -67,6 +72,32 @@ def newest_results(messages: Sequence[ModelMessage]) -> dict[str, CallResult]:
             elif isinstance(part, RetryPromptPart):
                 results[part.tool_call_id] = CallResult(part.model_response(), True)
     return results
+
+
+def with_notes(messages: list[ModelMessage], notes: Notes) -> list[ModelMessage]:
+    if not notes:
+        return messages
+    return [
+        replace(each, parts=[_noted(part, notes) for part in each.parts])
+        if isinstance(each, ModelRequest)
+        else each
+        for each in reversed(messages)
+    ][::-1]
+
+
+def _noted(part: ModelRequestPart, notes: Notes) -> ModelRequestPart:
+    # A result with a kind is Pydantic AI's own, and must keep its shape.
+    if isinstance(part, ToolReturnPart) and not part.tool_kind:
+        text = part.model_response_str(wrap_if_error=False)
+        if note := notes.on(part.tool_call_id, text):
+            text = f"{text}\n\n{note}"
+            content: Any = [text, *part.files] if part.files else text
+            return replace(part, content=content)
+    elif isinstance(part, RetryPromptPart):
+        text = part.content if isinstance(part.content, str) else to_json(part.content, fallback=str).decode()
+        if note := notes.on(part.tool_call_id, text):
+            return replace(part, content=f"{text}\n\n{note}")
+    return part
 
 
 def change(before: Sequence[ModelMessage], after: Sequence[ModelMessage]) -> str:

@@ -33,7 +33,8 @@ from pydantic_ai.usage import RequestUsage
 
 from noeta_client import v1 as pb
 from noeta_server.frameworks.models import AdaptedModel, fault_of
-from noeta_server.frameworks.pydantic_ai.messages import newest_results, shown
+from noeta_server.frameworks.notes import Notes
+from noeta_server.frameworks.pydantic_ai.messages import newest_results, shown, with_notes
 from noeta_server.kernel.agent.request import ModelRequest
 from noeta_server.sdk.framework import Turn
 from noeta_server.sdk.model import ModelError, ReplyStream
@@ -72,9 +73,11 @@ async def provider_step(
 class RecordedModel(WrapperModel):
     """`has_fallback` tells whether a capability has another model to try, should this request fail."""
 
-    def __init__(self, wrapped: Model, turn: Turn, lane: str, has_fallback: Callable[[], bool]) -> None:
+    def __init__(
+        self, wrapped: Model, turn: Turn, notes: Notes, lane: str, has_fallback: Callable[[], bool]
+    ) -> None:
         super().__init__(wrapped)
-        self._turn, self._lane, self._has_fallback = turn, lane, has_fallback
+        self._turn, self._notes, self._lane, self._has_fallback = turn, notes, lane, has_fallback
 
     async def request(
         self,
@@ -82,7 +85,8 @@ class RecordedModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        call = _Call(self.wrapped, (messages, model_settings, model_request_parameters), self._has_fallback())
+        arguments = with_notes(messages, self._notes), model_settings, model_request_parameters
+        call = _Call(self.wrapped, arguments, self._has_fallback())
         return _RESPONSE.validate_json(await self._turn.model(call, self._lane, newest_results(messages)))
 
     @asynccontextmanager

@@ -42,7 +42,8 @@ async def test_an_approval_policy_is_asked_once_for_each_call(client, host, make
     await client.answer(task, request.request_id, "allow", arguments={"n": 7})
     [request] = (await client.wait(task)).pending
     await client.answer(task, request.request_id, "deny")
-    assert (await client.wait(task)).answer.startswith("1: paid 1; paid 7; This call did not run")
+    answer = (await client.wait(task)).answer
+    assert answer.startswith("1: paid 1; paid 7\n") and "; This call did not run" in answer
     assert asked == [1, 9, 8] and shop.starts == {("pay", 1): 1, ("pay", 7): 1}
 
 

@@ -65,7 +65,7 @@ async def test_a_tool_that_requires_approval_is_asked_about_once(replayed, llm, 
     agent = Agent(llm, tools=[Tool(shop.tools[0], requires_approval=True), shop.tools[1]])
     answer = {"decision": "allow", "arguments": {"n": 20}}
     outcome, requests = await replayed(agent, "look:1 | pay:2", answer, approval=approval)
-    assert (outcome.answer, len(requests)) == ("1: saw 1; paid 20", 1)
+    assert (outcome.answer.splitlines()[0], len(requests)) == ("1: saw 1; paid 20", 1)
     assert shop.starts == {("look", 1): 1, ("pay", 20): 1}
 
 
