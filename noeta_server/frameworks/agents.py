@@ -24,6 +24,7 @@ def durable(
     retry_safe: Collection[str] = (),
     read_only: Collection[str] = (),
     approval: Collection[str] = (),
+    other_tools: Collection[str] = (),
     deps: object = None,
     make_deps: Callable[[TurnContext], Any] | None = None,
     run_options: Mapping[str, Any] | None = None,
@@ -39,6 +40,7 @@ def durable(
         retry_safe: The tools that may run again if a crash leaves their outcome unknown.
         read_only: The tools that have no effect, and so may run again too.
         approval: The tools whose calls wait for a person, besides those that the agent itself marks.
+        other_tools: The names of tools that the agent gets only while it runs, for use in those three.
         deps: The framework's dependencies or context, made once for each runner as for `Agent(deps=)`.
         make_deps: Makes them for each run instead, from the caller's context and secrets.
         run_options: Keyword arguments for the framework's own call that runs the agent.
@@ -49,7 +51,12 @@ def durable(
     adapt = _adapter_for(agent)
     if not (name := name or getattr(agent, "name", None)):
         raise TypeError("the agent has no name of its own, so give durable() one with name=")
-    for option, names in (("retry_safe", retry_safe), ("read_only", read_only), ("approval", approval)):
+    for option, names in (
+        ("retry_safe", retry_safe),
+        ("read_only", read_only),
+        ("approval", approval),
+        ("other_tools", other_tools),
+    ):
         if isinstance(names, str) or not (
             isinstance(names, Collection) and all(type(n) is str for n in names)
         ):
@@ -59,6 +66,7 @@ def durable(
     if on_edit not in ("keep", "pin"):
         raise ValueError(f'for an agent of another framework, on_edit is "keep" or "pin", not {on_edit!r}')
     adapter = adapt(agent, Options(name, retry_safe, read_only, approval, make_deps, dict(run_options or {})))
+    adapter.tool_names = list(dict.fromkeys([*adapter.tool_names, *other_tools]))
     adapter.check_tool_names()
     made = _FrameworkAgent(
         name,

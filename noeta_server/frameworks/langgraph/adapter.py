@@ -15,14 +15,16 @@ from noeta_client.content import text_of
 from noeta_server.frameworks.adapter import Adapter, Options
 from noeta_server.frameworks.langgraph import hooks, interrupts
 from noeta_server.frameworks.langgraph.models import identify
+from noeta_server.frameworks.langgraph.pending import lost_nodes
 from noeta_server.frameworks.langgraph.run import GraphRun, current_run
 from noeta_server.frameworks.langgraph.saver import LogSaver
 from noeta_server.frameworks.langgraph.survey import Survey
 from noeta_server.frameworks.langgraph.tools import jsonable
 from noeta_server.frameworks.langgraph.values import compact
 from noeta_server.models.listings import load_listings
-from noeta_server.sdk.framework import MessageRejected, Turn
+from noeta_server.sdk.framework import CannotReplay, MessageRejected, Turn
 
+_DEFAULT_NAME = "LangGraph"
 _OWN_KEYS = ("thread_id", "checkpoint_id", "checkpoint_ns")
 
 
@@ -35,9 +37,13 @@ class LangGraphAdapter(Adapter):
             self.refuse(f"a {type(graph).__name__}", "give durable() what the graph's compile() returns")
         self._graph, survey = graph, Survey(graph)
         self._check(survey)
+        self._nodes = {name for each in survey.graphs for name in each.nodes}
+        self._has_subgraphs = len(survey.graphs) > 1
         self._config: Any = options.run_options.get("config") or {}
         builder = getattr(graph, "builder", None)
         inputs = builder.schemas[builder.input_schema] if builder else graph.channels
+        # An @entrypoint is a graph's only node, and its checkpoints do not name it.
+        self._entrypoint = [] if builder else list(graph.nodes)
         self._takes_messages = "messages" in inputs
         self.tool_names, self.has_other_tools = list(survey.tools), survey.has_own_steps
         self.code = survey.code
@@ -50,6 +56,10 @@ class LangGraphAdapter(Adapter):
         hooks.install()
 
     def _check(self, survey: Survey) -> None:
+        if self.options.name == _DEFAULT_NAME:
+            raise TypeError(
+                f"every graph is called {_DEFAULT_NAME!r} by default, so give durable() another with name="
+            )
         for option in self.options.run_options.keys() - {"config"}:
             self.refuse(f"run_options[{option!r}]", "only `config` is passed on; `context` is deps=")
         configurable = (self.options.run_options.get("config") or {}).get("configurable", {})
@@ -65,6 +75,15 @@ class LangGraphAdapter(Adapter):
                 if "Transcript" in type(channel).__name__:
                     self.refuse(f"the transcript channel {name!r}", "its storage is private to LangGraph")
 
+    def check_tool_names(self) -> None:
+        super().check_tool_names()
+        for name in sorted(set(self.approval) - set(self.tool_names)):
+            raise ValueError(
+                f"approval= names {name!r}, which is no known tool of agent {self.options.name!r}; "
+                f"it has {', '.join(sorted(self.tool_names)) or 'none'}. "
+                f"If it gets that tool only while it runs, add other_tools=[{name!r}]"
+            )
+
     async def run(self, turn: Turn) -> str:
         # A graph goes on from a checkpoint, so it must keep what changes in its state, not its context.
         _, context = await self.with_deps(turn)
@@ -77,6 +96,10 @@ class LangGraphAdapter(Adapter):
         run.answered.update(each["id"] for stop in stops for each in stop)
         waiting = stops[-1] if stops else None
         given: Any = self._input(turn.message) if saver.newest() == before else None
+        if saver.newest() != before:
+            self._check_nodes(saver, turn.task_id, notes)
+        elif self._has_subgraphs or self._entrypoint:
+            await saver.note({"nodes": sorted(self._nodes), "entrypoint": self._entrypoint})
         graph = self._graph.copy({"checkpointer": saver})
         config = merge_configs(self._config, {"configurable": {"thread_id": turn.task_id}})
         # Loading takes a thread, and sync nodes that wait for it might be holding them all.
@@ -96,6 +119,15 @@ class LangGraphAdapter(Adapter):
                 return self._answer(output.value)
             waiting = interrupts.describe(output.interrupts, saver, turn.task_id)
             await saver.note({"interrupts": waiting})
+
+    def _check_nodes(self, saver: LogSaver, thread: str, notes: list[Any]) -> None:
+        began: Any = next((note for note in reversed(notes) if "nodes" in note), {})
+        lost = lost_nodes(self._graph, saver, thread, set(began.get("nodes", ())) - self._nodes)
+        if lost := lost | (set(began.get("entrypoint", ())) - self._graph.nodes.keys()):
+            raise CannotReplay(
+                f"it stopped at the node {min(lost)!r}, which the graph no longer has; "
+                "bring back a node of that name"
+            )
 
     def _input(self, message: pb.Message) -> Any:
         text = text_of(message.content)

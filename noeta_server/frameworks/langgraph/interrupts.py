@@ -9,10 +9,13 @@ import jsonschema_rs
 from langchain_core.messages import AIMessage
 from langgraph.types import Interrupt
 
+from noeta_server.frameworks.langgraph.refusals import Refusal, refuses
 from noeta_server.frameworks.langgraph.saver import LogSaver
 from noeta_server.frameworks.langgraph.tools import jsonable
 from noeta_server.frameworks.langgraph.values import compact
 from noeta_server.sdk.framework import Call, Turn
+
+_YES = ("yes", "y", "true")
 
 
 def describe(interrupts: Sequence[Interrupt], saver: LogSaver, thread: str) -> list[dict[str, Any]]:
@@ -93,19 +96,45 @@ async def _decide(
 
 async def _ask(turn: Turn, lane: str, value: Any, schema: dict[str, Any] | None) -> Any:
     """Return None if the person declines. An answer that does not fit the schema is asked for again."""
-    question = asked = value if isinstance(value, str) else compact(value)
+    question = asked = f"{value if isinstance(value, str) else compact(value)}\n\n{_hint(schema or {})}"
     call = Call("", "interrupt", compact({"value": value}), lane)
     while answers := await turn.ask(call, [{"id": "resume", "question": asked}]):
-        answer = answers["resume"]["other"]
-        if (schema or {}).get("type") != "string":
-            answer = _json_or_text(answer)
+        answer = _read(answers["resume"]["other"], schema or {})
+        plain = str(answer) if isinstance(answer, Refusal) else answer
         fault = next(
-            jsonschema_rs.Draft202012Validator(schema or {}, retriever=_no_fetching).iter_errors(answer), None
+            jsonschema_rs.Draft202012Validator(schema or {}, retriever=_no_fetching).iter_errors(plain), None
         )
         if fault is None:
             return answer
         asked = f"{question}\n\nThe last answer did not fit: {fault.message}"
     return None
+
+
+def _hint(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        choices = (each if isinstance(each, str) else compact(each) for each in schema["enum"])
+        return f"Answer one of: {', '.join(choices)}."
+    match schema.get("type"):
+        case "boolean":
+            return "Answer yes or no."
+        case "string":
+            return "Answer in words."
+        case "integer" | "number" as kind:
+            return f"Answer with a {'whole ' if kind == 'integer' else ''}number."
+    if schema:
+        return f"Answer with JSON that fits this schema: {compact(schema)}"
+    return 'Answer yes or no, or with other text or JSON. To refuse, begin with "no".'
+
+
+def _read(text: str, schema: dict[str, Any]) -> Any:
+    kind, word = schema.get("type"), text.strip().lower()
+    if kind == "boolean" and (word in _YES or refuses(text)):
+        return word in _YES
+    if kind != "string" and word in ("true", "false"):
+        return word == "true"
+    answer = text if kind == "string" else _json_or_text(text)
+    # A graph that asks for a text by its schema gets just that.
+    return Refusal(answer) if kind != "string" and isinstance(answer, str) and refuses(answer) else answer
 
 
 def _no_fetching(uri: str) -> Any:

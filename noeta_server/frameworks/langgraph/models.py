@@ -13,6 +13,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.outputs import ChatGeneration, LLMResult
+from langgraph.constants import TAG_NOSTREAM
 
 from noeta_client import v1 as pb
 from noeta_server.frameworks.langgraph.run import GraphRun, current_run, digest, node_attempt
@@ -104,7 +105,7 @@ class _Request(AdaptedModel):
             current_run.reset(token)
         choices = [(each.message, each.generation_info) for each in result.generations[0]]
         data = Values().write({"choices": choices, "output": result.llm_output})
-        return _response(choices[0][0]), compact(data)
+        return _response(choices[0][0], live.hidden), compact(data)
 
 
 class _LiveText(BaseCallbackHandler):
@@ -112,8 +113,14 @@ class _LiveText(BaseCallbackHandler):
 
     def __init__(self, stream: ReplyStream, loop: asyncio.AbstractEventLoop) -> None:
         self._stream, self._loop, self._loop_thread = stream, loop, threading.get_ident()
+        self.hidden = False
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
+        self.hidden |= TAG_NOSTREAM in (details.get("tags") or ())
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        if self.hidden:
+            return
         if isinstance(token, str):
             if token:
                 self._write(token, False)
@@ -138,11 +145,12 @@ class _LiveText(BaseCallbackHandler):
         return output
 
 
-def _response(message: AIMessage) -> pb.ModelResponse:
+def _response(message: AIMessage, hidden: bool) -> pb.ModelResponse:
+    """A hidden reply is shown without its words, since watchers are sent the text of every reply's event."""
     about = message.response_metadata
     response = pb.ModelResponse(model=about.get("model_name") or about.get("model") or "")
     response.message.role, content = pb.ROLE_ASSISTANT, response.message.content
-    for block in message.content_blocks:
+    for block in () if hidden else message.content_blocks:
         if block["type"] == "text" and block["text"]:
             content.add(text=block["text"])
         elif block["type"] == "reasoning" and block.get("reasoning"):

@@ -48,7 +48,9 @@ async def call_tool(run: GraphRun, execute: Callable[..., Awaitable[Any]], call:
         if result.data is None:
             if id is None:
                 raise ToolException(result.text)
-            return ToolMessage(result.text, tool_call_id=id, name=tool.name, status="error")
+            failure = ToolMessage(result.text, tool_call_id=id, name=tool.name, status="error")
+            _add_note(failure, id, result.note)
+            return failure
         outcome = Values().read(json.loads(result.data))
         if "interrupts" not in outcome:
             break
@@ -62,7 +64,24 @@ async def call_tool(run: GraphRun, execute: Callable[..., Awaitable[Any]], call:
     # A node's answers are handed out in order, so those that the tool had must not go to a later interrupt.
     for _ in range(0 if started else own_interrupts):
         interrupt(None)
+    _add_note(outcome.get("value", outcome.get("jump")), id, result.note)
     return _returned(outcome)
+
+
+def _add_note(value: Any, id: str | None, note: str) -> None:
+    """Put what the reviewer changed or said in the call's message, which may be inside a Command."""
+    if not note:
+        return
+    if isinstance(value, Command):
+        _add_note(value.update.get("messages") if isinstance(value.update, dict) else value.update, id, note)
+    elif isinstance(value, list):
+        for each in value:
+            _add_note(each, id, note)
+    elif isinstance(value, ToolMessage) and value.tool_call_id == id:
+        if isinstance(value.content, str):
+            value.content += f"\n\n{note}"
+        else:
+            value.content.append({"type": "text", "text": note})
 
 
 async def _once(run: GraphRun, call: Call, work: Callable[[str], Awaitable[CallResult]]) -> CallResult:

@@ -13,6 +13,8 @@ import ormsgpack
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from noeta_server.frameworks.langgraph.refusals import marked, unmarked
+
 _KEYS = ormsgpack.OPT_NON_STR_KEYS
 # A shorter text costs little more than a reference to it.
 _SHARED_CHARS = 64
@@ -35,7 +37,7 @@ class Values:
     """Each value stands alone."""
 
     def write(self, value: Any, serde: SerializerProtocol = _SERDE) -> Any:
-        kind, data = serde.dumps_typed(value)
+        kind, data = serde.dumps_typed(marked(value))
         if kind == "msgpack":
             return self._tree(_unpack(data))
         return None if kind == "null" else {"$typed": [kind, base64.b64encode(data).decode()]}
@@ -43,7 +45,7 @@ class Values:
     def read(self, tree: Any, serde: SerializerProtocol = _SERDE) -> Any:
         if isinstance(tree, dict) and "$typed" in tree:
             return serde.loads_typed((tree["$typed"][0], base64.b64decode(tree["$typed"][1])))
-        return serde.loads_typed(("msgpack", ormsgpack.packb(self._plain(tree), option=_KEYS)))
+        return unmarked(serde.loads_typed(("msgpack", ormsgpack.packb(self._plain(tree), option=_KEYS))))
 
     def _tree(self, value: Any) -> Any:
         match value:

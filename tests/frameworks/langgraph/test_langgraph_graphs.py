@@ -29,7 +29,7 @@ from tests.support.agents import crash
 from tests.support.data import problems
 from tests.support.faults import Tripwire
 from tests.support.frameworks import said
-from tests.support.frameworks.langgraph import chat_model
+from tests.support.frameworks.langgraph import chat_model, reply
 from tests.support.logs import names
 from tests.support.providers import Call, Reply
 
@@ -68,11 +68,6 @@ def pay(paid):
 
 def chain(*nodes, state=Sums, **options):
     return StateGraph(state).add_sequence(nodes).add_edge(START, nodes[0].__name__).compile(**options)
-
-
-async def reply(client, task_id, text):
-    [request] = (await client.wait(task_id)).pending
-    await client.answer(task_id, request.request_id, data={"answers": {"resume": {"other": text}}})
 
 
 async def killed_at(point, wire, host, agent, play):

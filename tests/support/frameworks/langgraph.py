@@ -15,3 +15,8 @@ def chat_model(url, **options):
 
 def build(url, tools, output_type=None):
     return create_agent(chat_model(url), tools, response_format=output_type)
+
+
+async def reply(client, task_id, text):
+    [request] = (await client.wait(task_id)).pending
+    await client.answer(task_id, request.request_id, data={"answers": {"resume": {"other": text}}})
