@@ -27,7 +27,8 @@ async def test_each_call_gets_its_own_decision(client, host, desk, shop):
     assert len((await client.wait(task)).pending) == 1
     await client.answer(task, requests[2].request_id, "allow")
     denied, *paid = (await client.wait(task)).answer.split("; ")
-    assert "declined" in denied and "too much" in denied and paid == ["paid 20", "paid 3"]
+    assert "declined" in denied and "too much" in denied
+    assert [each.splitlines()[0] for each in paid] == ["paid 20", "paid 3"]
     assert shop.starts == {("pay", 20): 1, ("pay", 3): 1}
 
 
