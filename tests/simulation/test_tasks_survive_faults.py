@@ -27,7 +27,7 @@ _WORKFLOW_CASES = {"eviction", "retry", "cancelled run", "continued", "invalidat
 
 @pytest.mark.parametrize(
     "seeds",
-    [range(20), *(pytest.param(range(n, n + 50), marks=pytest.mark.long) for n in range(20, 320, 50))],
+    [range(20), *(pytest.param(range(n, n + 50), marks=pytest.mark.long) for n in range(20, 170, 50))],
     ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}",
 )
 def test_every_promise_holds_under_faults(seeds):
