@@ -7,7 +7,9 @@ from tests.support.frameworks import FRAMEWORKS, Shop, build, obey
 from tests.support.providers import MockProvider
 
 
-@pytest.fixture(params=FRAMEWORKS)
+@pytest.fixture(
+    params=[FRAMEWORKS[0], *(pytest.param(name, marks=pytest.mark.long) for name in FRAMEWORKS[1:])]
+)
 def framework(request):
     return request.param
 

@@ -217,7 +217,6 @@ async def test_a_child_cannot_take_the_id_of_a_task_that_is_being_deleted(store,
     await parent.append(CALLED, children=[child(ROOT)])
 
 
-@pytest.mark.long
 async def test_a_fork_reads_its_source_throughout_the_deletion(store, user, between_parts):
     await import_logs(store, *ended_tree())
     start = (await user.log(ROOT))[:3]
@@ -231,7 +230,6 @@ async def test_a_fork_reads_its_source_throughout_the_deletion(store, user, betw
     assert (await row_counts(store))["events"] == 3 + 1 and await blob_bytes(store) == BLOB
 
 
-@pytest.mark.long
 async def test_a_copy_from_between_any_two_parts_finishes_or_undoes_the_work(tmp_path, between_parts):
     outcomes = []
 
@@ -250,7 +248,6 @@ async def test_a_copy_from_between_any_two_parts_finishes_or_undoes_the_work(tmp
 
 
 @pytest.mark.parametrize("part", [2, 4])
-@pytest.mark.long
 async def test_a_repeat_of_an_import_that_was_cut_short_imports_it(store, clock, between_parts, part):
     with pytest.raises(Stop):
         await between_parts(import_logs(store, *ended_tree()), stop_at(part))
@@ -265,7 +262,6 @@ async def test_a_repeat_of_a_deletion_that_was_cut_short_finishes_it(store, betw
     assert await store.delete_tree(ME, ROOT) == 0 and await row_counts(store) == {}
 
 
-@pytest.mark.long
 async def test_an_id_that_is_taken_during_an_import_undoes_all_of_it(store, user, between_parts):
     async def look(count):
         if count == 2:
@@ -330,6 +326,8 @@ KILLED = """
 import asyncio, os, signal, sys
 from tests.store import test_work_in_parts as test
 
+pytestmark = pytest.mark.long
+
 async def main(url, doomed, submit=test.Parts.submit):
     me, parts = asyncio.current_task(), iter(range(3))
 
@@ -355,7 +353,6 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("doomed", ["importing", "deleting"])
 async def test_a_store_clears_up_by_itself_after_a_kill(db_url, clock, doomed):
     killed = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", KILLED, db_url, doomed])

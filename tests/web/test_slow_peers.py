@@ -18,6 +18,8 @@ from noeta_server.web.pacing import BODY_BYTES, POOL_BYTES
 from tests.support.loop_time import hurried
 from tests.support.servers.wire import large_log, open_wire
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 async def connect():
@@ -107,7 +109,6 @@ async def test_unfinished_bodies_are_bounded_and_give_way(connect, web, server, 
     assert large.status_code == 200
 
 
-@pytest.mark.long
 async def test_stalled_watchers_make_room_for_one_that_reads(connect, web, server, http, wire):
     task = await large_log(wire, events=3, size=3_000_000)
     request = head(f"GET /v1/tasks/{task}/watch", server.token, "Connection: close")
@@ -120,7 +121,6 @@ async def test_stalled_watchers_make_room_for_one_that_reads(connect, web, serve
 
 
 @pytest.mark.parametrize("kind", ["watch", "blob"])
-@pytest.mark.long
 async def test_a_reader_that_pauses_misses_nothing(http, client, wire, kind, caplog):
     task = await large_log(wire, events=60, size=200_000)
     data = b"".join(bytes([number]) * MIB for number in range(12))
@@ -136,7 +136,6 @@ async def test_a_reader_that_pauses_misses_nothing(http, client, wire, kind, cap
         assert seqs == list(range(1, (await client.get(task)).last_seq + 1))
 
 
-@pytest.mark.long
 async def test_a_reader_that_never_reads_is_cut_off(connect, web, server, client):
     blob = await client.put_blob(b"x" * 12 * MIB)
     reader, _ = await connect(web.address, head(f"GET /v1/blobs/{blob}", server.token, "Connection: close"))
@@ -171,7 +170,6 @@ async def test_one_token_cannot_take_the_last_connections(connect, server, clien
         assert await status((await connect(web.address, head(path, other.secret)))[0]) == 200
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("kind", ["wrong token", "body", "watch", "events", "blob"])
 async def test_a_crowd_that_stalls_holds_bounded_memory(cluster, connect, kind):
     store = cluster.store()

@@ -19,6 +19,8 @@ from tests.support.agents import crash, results
 from tests.support.servers.processes import assert_all_exit
 from tests.support.tools import ROOT
 
+pytestmark = pytest.mark.long
+
 COMMAND = [sys.executable, str(ROOT / "tests/support/servers/mcp_server.py")]
 
 
@@ -129,7 +131,6 @@ async def test_a_process_that_died_between_calls_is_replaced_and_the_last_is_sto
     assert_all_exit([second])
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_cancel_reaches_a_process(client, host, mode, monkeypatch):
     monkeypatch.setattr("noeta_server.plugins.mcp.session.Client", partial(mcp.Client, mode=mode))
@@ -145,7 +146,6 @@ async def test_a_cancel_reaches_a_process(client, host, mode, monkeypatch):
         writer.close()
 
 
-@pytest.mark.long
 async def test_a_command_that_fails_at_first_is_started_again(start, tmp_path):
     flaky = ["sh", "-c", 'test -e "$0" && exec "$@"; touch "$0"', tmp_path / "tried", *COMMAND]
     use = await start(McpServer("s", command=flaky, approval=False))
@@ -192,7 +192,6 @@ def test_bad_options_are_refused(given):
         McpServer("s", **given)
 
 
-@pytest.mark.long
 def test_a_server_that_ignores_closed_input_dies_with_a_killed_runner(cluster):
     (cluster.workspace / "app.py").write_text(
         "from noeta_server import Agent\n"
