@@ -17,6 +17,8 @@ from noeta_server.cli.common.ids import resolve
 from tests.cli.screen import Screen
 from tests.support.servers.processes import assert_one_line_error
 
+pytestmark = pytest.mark.long
+
 
 def at_a_terminal(cluster, *arguments):
     screen = Screen(cluster, *arguments)
@@ -168,7 +170,6 @@ def test_an_unreachable_store_gets_one_line(served):
         assert_one_line_error(served.run("tasks", env={"NOETA_STORE": address}), address)
 
 
-@pytest.mark.long
 def test_a_broken_app_gets_one_line(served):
     (served.workspace / "bad.py").write_text("x = 1\nundefined_name\n")
     assert_one_line_error(served.run("runner", "bad.py"), "undefined_name")

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.servers.processes import assert_one_line_error
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def client(served):

@@ -20,6 +20,8 @@ from tests.support.data import problems
 from tests.support.servers.wire import Wire
 from tests.support.waiting import ASK, RED, Payments, asked, delegate, remind
 
+pytestmark = pytest.mark.long
+
 # What a task's log cannot say about its past claims.
 OF_CLAIMS = {
     "epoch",

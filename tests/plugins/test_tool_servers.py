@@ -20,6 +20,8 @@ from noeta_server.telemetry.tracing import traced_by
 from tests.support.agents import results
 from tests.support.loop_time import skip_ahead
 
+pytestmark = pytest.mark.long
+
 OK = pb.CallToolResponse(content=[pb.Block(text="ok")])
 HANG = object()
 

@@ -10,6 +10,8 @@ from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json
 from tests.support.servers.processes import assert_all_exit
 
+pytestmark = pytest.mark.long
+
 TASKS = 50
 # Short enough to wait out, and long enough that a busy machine does not cost a live runner its lease.
 LEASE_S = 3
@@ -59,7 +61,6 @@ def test_fifty_tasks_finish_after_the_runner_and_then_the_store_are_killed(clust
         assert seqs == list(range(1, len(seqs) + 1))
 
 
-@pytest.mark.long
 def test_a_frozen_runner_that_thaws_after_a_takeover_cannot_append(cluster, journal, app):
     cluster.store("--lease", LEASE_S)
     frozen, client = cluster.runner(app), cluster.client()
@@ -97,7 +98,6 @@ def outlast_a_lease(cluster, journal, app, client):
 
 
 @pytest.mark.parametrize("flags", [("--lease", LEASE_S), pytest.param((), marks=pytest.mark.long)], ids=str)
-@pytest.mark.long
 def test_a_tool_that_keeps_the_interpreters_lock_for_longer_than_the_lease_starts_once(
     cluster, journal, app, flags
 ):
@@ -151,7 +151,6 @@ def test_a_drain_gives_the_claim_back_and_takes_no_other(cluster, journal, app):
     assert len(client.events(latecomer)) == 1
 
 
-@pytest.mark.long
 def test_a_second_signal_stops_the_runner_at_once(cluster, journal, app):
     cluster.store()
     runner, client = cluster.runner(app), cluster.client()

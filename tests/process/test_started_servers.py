@@ -10,6 +10,8 @@ import pytest
 from noeta_client.connection.home import address_path
 from tests.support.servers.processes import assert_all_exit
 
+pytestmark = pytest.mark.long
+
 
 def child(process, command):
     return next(found for found in process.children() if command in found.cmdline())
@@ -27,7 +29,6 @@ def test_the_demo_survives_a_kill_and_leaves_nothing_behind(cluster):
     assert not cluster.home.exists()
 
 
-@pytest.mark.long
 def test_serve_drains_its_runner_before_the_store_stops(cluster, journal, app):
     serve = cluster.start("serve", env={"NOETA_APP": str(app), "NOETA_LISTEN": "127.0.0.1:0"}).ready()
     cluster.address = serve.address
@@ -44,7 +45,6 @@ def test_serve_drains_its_runner_before_the_store_stops(cluster, journal, app):
     assert client.events(task)[-1].event.tool_finished.result.content[0].text == "paid"
 
 
-@pytest.mark.long
 def test_serve_hosts_the_assistant_and_its_runner_goes_when_it_is_killed(cluster):
     serve = cluster.start("serve", "--listen", "127.0.0.1:0").ready()
     assert serve.output.endswith("hosting assistant\n")
@@ -61,7 +61,6 @@ def test_run_with_no_key_says_which_to_set(cluster):
     assert re.fullmatch(r"task \S+\nerror: .*OPENAI_API_KEY.*\n", result.stderr)
 
 
-@pytest.mark.long
 def test_a_run_outlasts_the_one_whose_store_and_runner_it_uses(cluster, journal, app):
     first = cluster.start("chat", "--app", app, "--agent", "echo", stdin=subprocess.PIPE)
     print("hello", file=first.popen.stdin, flush=True)
@@ -81,7 +80,6 @@ def test_a_run_outlasts_the_one_whose_store_and_runner_it_uses(cluster, journal,
     assert_all_exit(servers)
 
 
-@pytest.mark.long
 def test_run_replaces_a_store_that_dies_and_a_kill_leaves_no_server(cluster, journal, app):
     journal.hold("pay", "ship")
     run = cluster.start("run", "--app", app, "--agent", "shop", "go")

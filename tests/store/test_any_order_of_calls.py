@@ -12,6 +12,8 @@ from noeta_client import v1 as pb
 from noeta_server.store import open_store
 from tests.support.stores import LEASE, Clock, User, Worker, replied, turn_over
 
+pytestmark = pytest.mark.long
+
 ACTIONS = (
     "post",
     "claim",

@@ -22,6 +22,8 @@ from noeta_server.store.txn.parts import PART_BYTES, PART_ROWS, PART_TASKS, Part
 from tests.support.archives import ENDED, STALLED, archive, children, log
 from tests.support.stores import CALLED, LEASE, ME, User, Worker, asking, child, ended, replied
 
+pytestmark = pytest.mark.long
+
 ROOT = derive("default", "k")
 KIDS = PART_TASKS + 10
 LAST = f"{ROOT}-{KIDS - 1}"
@@ -325,8 +327,6 @@ async def test_an_import_that_stalls_is_undone_by_another_store_and_starts_again
 KILLED = """
 import asyncio, os, signal, sys
 from tests.store import test_work_in_parts as test
-
-pytestmark = pytest.mark.long
 
 async def main(url, doomed, submit=test.Parts.submit):
     me, parts = asyncio.current_task(), iter(range(3))

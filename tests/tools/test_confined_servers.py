@@ -11,6 +11,8 @@ from tests.support.agents import results
 from tests.support.servers.processes import assert_all_exit
 from tests.support.shells import WITHOUT_LANDLOCK, WITHOUT_MOUNTS
 
+pytestmark = pytest.mark.long
+
 TOKEN = "a-root-token-that-no-command-may-see"
 APP = """
 from noeta_client.content import text_of
@@ -72,7 +74,6 @@ def test_without_landlock_an_app_with_a_shell_does_not_start(cluster, app):
 
 
 @pytest.mark.parametrize(("setting", "has_shell"), [("", False), ("0", True)])
-@pytest.mark.long
 def test_without_landlock_serve_hosts_the_assistant_and_says_so(cluster, setting, has_shell):
     env = {"NOETA_CONFINE_SHELL": setting}
     serve = cluster.start("serve", "--listen=127.0.0.1:0", env=env, through=WITHOUT_LANDLOCK).ready()
@@ -82,7 +83,6 @@ def test_without_landlock_serve_hosts_the_assistant_and_says_so(cluster, setting
 
 
 @pytest.mark.parametrize("command", [["run", "hi"], ["chat"]], ids=["run", "chat"])
-@pytest.mark.long
 def test_without_landlock_run_and_chat_say_that_there_is_no_shell(cluster, command):
     # There is no key, and should that ever go unchecked, the request stays on this machine.
     env = {"NOETA_MODEL": "openai:gpt-5.5", "OPENAI_BASE_URL": "http://127.0.0.1:0"}

@@ -18,6 +18,8 @@ from noeta_server.tools.shell.sandbox import landlock, support
 from tests.support.agents import results, until
 from tests.support.shells import Trusting
 
+pytestmark = pytest.mark.long
+
 SECRET = "s3cret"
 
 

@@ -8,6 +8,8 @@ from noeta_server.plugins import Plugin, Rewrite
 from noeta_server.tools import edit, read, search, write
 from noeta_server.tools.workspace import Workspace
 
+pytestmark = pytest.mark.long
+
 SECRET = "s3cret"
 KEY_FILES = [".env", "app/.ENV.local", "prod.env", "id_rsa", "tls/Server.PEM", ".aws/config", "secrets.yaml"]
 

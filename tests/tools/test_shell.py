@@ -15,6 +15,8 @@ from tests.support.logs import names
 from tests.support.loop_time import skip_ahead
 from tests.support.shells import Trusting
 
+pytestmark = pytest.mark.long
+
 # Both the shell and its child hold the pipe `life`, which therefore ends only when both have died.
 LINGER = "trap '' TERM; exec 9>life; sleep 300 & echo begun; echo up >&9; wait"
 

@@ -15,6 +15,8 @@ from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.rpc.streaming import streams
 
+pytestmark = pytest.mark.long
+
 DESK = Agent("desk", ScriptedModel(["Done."]))
 
 

@@ -13,6 +13,8 @@ from tests.support.agents import results
 from tests.support.logs import names
 from tests.support.providers import Call, Reply, Status, Think
 
+pytestmark = pytest.mark.long
+
 BIG = "0123456789 \n" * 1_000_000 + "The last line."
 BATCH = [
     Call("add_todo", '{"text":"first"}'),
