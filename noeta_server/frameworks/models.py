@@ -61,6 +61,14 @@ class AdaptedModel(FrameworkModel):
         return find_listing(self._provider, self._id, self._url)
 
 
+def usage_from(all_input: int, cache_read: int, cache_write: int, output: int, reasoning: int) -> pb.Usage:
+    """The frameworks count cached tokens as part of the input, and Noeta counts them apart."""
+    uncached = max(all_input - cache_read - cache_write, 0)
+    return pb.Usage(
+        uncached=uncached, cache_read=cache_read, cache_write=cache_write, output=output, reasoning=reasoning
+    )
+
+
 def fault_of(error: BaseException) -> ModelError:
     """Frameworks wrap their SDKs' errors, so the whole chain is searched for one that says what happened."""
     chain = list(causes(error))

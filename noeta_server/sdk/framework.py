@@ -9,6 +9,7 @@ Values cross as text in the framework's own form, usually JSON. They are returne
 without secrets, so a first run and a replay see the same.
 """
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
@@ -145,3 +146,11 @@ class Framework(Plugin, ABC):
 
 def framework_of(agent: Agent) -> Framework | None:
     return next((each for each in agent.plugins if isinstance(each, Framework)), None)
+
+
+def loaded_class(module: str, qualname: str) -> Any:
+    """The class that a record names, or None. Nothing is imported, so a log cannot make code run."""
+    found: Any = sys.modules.get(module)
+    for part in qualname.split("."):
+        found = getattr(found, part, None)
+    return found

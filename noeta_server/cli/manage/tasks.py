@@ -9,6 +9,7 @@ from typer import Argument, BadParameter, Exit, Option
 from noeta_client import codec
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import enum_word, status_word
+from noeta_client.contract.extensions import FRAMEWORK_EXTENSION
 from noeta_client.contract.labels import parse_labels
 from noeta_client.contract.limits import MOST_COUNT
 from noeta_client.contract.text import to_json
@@ -91,7 +92,7 @@ def events(
 def _write_event(recorded: pb.Recorded) -> None:
     fields = codec.to_builtins(recorded.event)
     kind = fields.pop("type")
-    if fields.get("extension") == "noeta.framework":
+    if fields.get("extension") == FRAMEWORK_EXTENSION:
         # Its data is in the framework's own form, and serves only a replay.
         shown = f"{fields['extension']}/{fields['kind']}"
     else:

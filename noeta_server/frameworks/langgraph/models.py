@@ -18,7 +18,7 @@ from langgraph.constants import TAG_NOSTREAM
 from noeta_client import v1 as pb
 from noeta_server.frameworks.langgraph.run import GraphRun, current_run, digest, node_attempt
 from noeta_server.frameworks.langgraph.values import Values, compact
-from noeta_server.frameworks.models import AdaptedModel
+from noeta_server.frameworks.models import AdaptedModel, usage_from
 from noeta_server.sdk.framework import CallResult
 from noeta_server.sdk.model import ModelError, ReplyStream
 
@@ -168,9 +168,8 @@ def _response(message: AIMessage, hidden: bool) -> pb.ModelResponse:
     if usage := message.usage_metadata:
         inputs, outputs = usage.get("input_token_details", {}), usage.get("output_token_details", {})
         read, written = _count(inputs, "cache_read"), _count(inputs, "cache_creation")
-        response.usage.cache_read, response.usage.cache_write = read, written
-        response.usage.uncached = max(usage["input_tokens"] - read - written, 0)
-        response.usage.output, response.usage.reasoning = usage["output_tokens"], _count(outputs, "reasoning")
+        output, reasoning = usage["output_tokens"], _count(outputs, "reasoning")
+        response.usage.CopyFrom(usage_from(usage["input_tokens"], read, written, output, reasoning))
     return response
 
 

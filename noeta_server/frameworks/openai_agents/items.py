@@ -8,6 +8,7 @@ from openai.types.responses import Response
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
+from noeta_server.frameworks.models import usage_from
 from noeta_server.frameworks.notes import Notes
 from noeta_server.sdk.framework import CallResult
 
@@ -84,12 +85,10 @@ def shown(reply: dict[str, Any]) -> pb.ModelResponse:
             if item.get("status") == "incomplete":
                 response.stop_reason = pb.STOP_REASON_MAX_TOKENS
     if used := reply["usage"]:
-        usage, details = response.usage, used["input_tokens_details"]
-        usage.cache_read, usage.cache_write = details["cached_tokens"], details["cache_write_tokens"]
-        usage.uncached = max(used["input_tokens"] - usage.cache_read - usage.cache_write, 0)
-        usage.output, usage.reasoning = (
-            used["output_tokens"],
-            used["output_tokens_details"]["reasoning_tokens"],
+        inputs, reasoning = used["input_tokens_details"], used["output_tokens_details"]["reasoning_tokens"]
+        read, written = inputs["cached_tokens"], inputs["cache_write_tokens"]
+        response.usage.CopyFrom(
+            usage_from(used["input_tokens"], read, written, used["output_tokens"], reasoning)
         )
     return response
 

@@ -1,7 +1,6 @@
 """Writing what a tool returns as JSON, so that the model is told the same after a replay."""
 
 import dataclasses
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from noeta_client.contract.text import from_json, to_json
 from noeta_server.frameworks.openai_agents.items import text_in
-from noeta_server.sdk.framework import CallResult
+from noeta_server.sdk.framework import CallResult, loaded_class
 
 _ANY_CALL = ResponseFunctionToolCall(type="function_call", call_id="", name="", arguments="")
 
@@ -41,9 +40,7 @@ def output_of(data: str) -> Any:
     """An object whose class is gone or has changed is given as its text. Nothing is imported."""
     stored = from_json(data)
     if "class" in stored:
-        kind: Any = sys.modules.get(stored["module"])
-        for part in stored["class"].split("."):
-            kind = getattr(kind, part, None)
+        kind = loaded_class(stored["module"], stored["class"])
         with suppress(Exception):
             rebuilt = TypeAdapter(kind).validate_json(to_json(stored["fields"]))
             if str(rebuilt) == stored["value"]:

@@ -22,6 +22,7 @@ from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json
 
 from noeta_client import v1 as pb
+from noeta_server.frameworks.models import usage_from
 from noeta_server.frameworks.notes import Notes
 from noeta_server.sdk.framework import CallResult
 
@@ -53,11 +54,9 @@ def shown(response: ModelResponse, usage: RequestUsage) -> pb.ModelResponse:
             blocks.add(tool_use=use)
             reply.stop_reason = pb.STOP_REASON_TOOL_USE
     reply.stop_reason = _STOP_REASONS.get(response.finish_reason or "", reply.stop_reason)
-    counts = reply.usage
-    counts.cache_read, counts.cache_write = usage.cache_read_tokens, usage.cache_write_tokens
-    counts.uncached = max(usage.input_tokens - counts.cache_read - counts.cache_write, 0)
-    counts.output = usage.output_tokens
-    counts.reasoning = max(usage.details.get(name, 0) for name in _REASONING)
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    reasoning = max(usage.details.get(name, 0) for name in _REASONING)
+    reply.usage.CopyFrom(usage_from(usage.input_tokens, read, written, usage.output_tokens, reasoning))
     return reply
 
 

@@ -53,12 +53,19 @@ def decide(
         return _between_turns(state)
     if state.history.hand_off_to:
         return HandOff(state.history.hand_off_to)
-    limit = state.config.max_turns or DEFAULT_MAX_TURNS
     if (retry_at := turn.model_call.retry_at) is not None and retry_at > now:
         return AwaitRetry(retry_at)
-    if turn.model_calls >= limit and not turn.model_call.starts:
-        return Results([events.turn_failed("max_turns", f"the turn used all {limit} of its model calls")])
+    if why := out_of_model_calls(state):
+        return Results([events.turn_failed("max_turns", why)])
     return _CALL_MODEL
+
+
+def out_of_model_calls(state: AgentState) -> str:
+    """Why the turn may begin no further model call, or "" if it may."""
+    turn, limit = state.turn, state.config.max_turns or DEFAULT_MAX_TURNS
+    if turn.model_calls >= limit and not turn.model_call.starts:
+        return f"the turn used all {limit} of its model calls"
+    return ""
 
 
 def _stop(state: AgentState, partial: pb.TurnStopped) -> Results:

@@ -10,10 +10,9 @@ from typing import Any
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_client.contract.extensions import FRAMEWORK_EXTENSION
 from noeta_client.contract.text import to_json
-from noeta_server.kernel.task.check import FRAMEWORK_EXTENSION
 
-EXTENSION = FRAMEWORK_EXTENSION
 # Each key starts with what it is the key of.
 MODEL, TOOL, APPROVAL, STEP = "model/", "tool/", "approval/", "step/"
 
@@ -108,5 +107,5 @@ class Journal(msgspec.Struct):
 def record(kind: str, data: object = None) -> pb.Event:
     event = pb.Event()
     plugin = event.extension_recorded.plugin
-    plugin.extension, plugin.kind, plugin.data_json = EXTENSION, kind, to_json(data)
+    plugin.extension, plugin.kind, plugin.data_json = FRAMEWORK_EXTENSION, kind, to_json(data)
     return event

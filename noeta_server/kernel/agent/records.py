@@ -5,7 +5,8 @@ from typing import Any
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
-from noeta_server.kernel.agent import journal, journal_fold, turns
+from noeta_client.contract.extensions import FRAMEWORK_EXTENSION
+from noeta_server.kernel.agent import journal_fold, turns
 from noeta_server.kernel.agent.conversation import Utterance
 from noeta_server.kernel.agent.replies import REFUSED
 from noeta_server.kernel.agent.state import AgentState, Phase, Turn
@@ -19,7 +20,7 @@ def record(state: AgentState, recorded: pb.ExtensionRecorded) -> None:
         handler(state, message)
     elif owner == "workflow" and kind == "steps_voided":
         _steps_voided(state, message)
-    elif owner == "plugin" and message.extension == journal.EXTENSION:
+    elif owner == "plugin" and message.extension == FRAMEWORK_EXTENSION:
         journal_fold.record(state, message)
     if recorded.replace:
         state.history.conversation.replace_results(recorded.replace)

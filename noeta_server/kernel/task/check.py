@@ -6,10 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from noeta_client import v1 as pb
+from noeta_client.contract.extensions import FRAMEWORK_EXTENSION
 from noeta_client.contract.reasons import failure_reason
-
-# The name on the records of an agent that another framework runs. An app's plugin cannot have it.
-FRAMEWORK_EXTENSION = "noeta.framework"
 
 
 class Violation(NamedTuple):

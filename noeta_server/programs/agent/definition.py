@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from noeta_client import v1 as pb
+from noeta_client.contract.extensions import FRAMEWORK_EXTENSION
 from noeta_client.contract.text import to_json
-from noeta_server.kernel.agent import journal
 from noeta_server.kernel.agent.reducers import Folding, Reducer
 from noeta_server.kernel.agent.request import ToolSpec
 from noeta_server.kernel.agent.state import AgentState
@@ -25,7 +25,7 @@ from noeta_server.startup import StartupError
 from noeta_server.telemetry.logs import discreet_logger
 
 _log = discreet_logger(__name__)
-_RESERVED = ("core", "inbox", "tools", "workflow", journal.EXTENSION)
+_RESERVED = ("core", "inbox", "tools", "workflow", FRAMEWORK_EXTENSION)
 
 
 class LoadedAgent:

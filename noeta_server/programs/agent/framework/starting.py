@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from noeta_client import v1 as pb
 from noeta_server.kernel.agent import calls
+from noeta_server.kernel.agent.decide import out_of_model_calls
 from noeta_server.kernel.agent.state import ToolCall
 from noeta_server.kernel.agent.steps import Verdict
 from noeta_server.kernel.task import events
-from noeta_server.kernel.task.config import DEFAULT_MAX_TURNS
 from noeta_server.programs.agent.framework.calls import Calls
 from noeta_server.programs.agent.framework.effects import FrameworkModelCall, FrameworkToolRun, outage_retry
 from noeta_server.programs.agent.framework.requests import ForCall, ForModel, ForOutage, Request
@@ -100,9 +100,8 @@ class Starter:
         return True
 
     async def _call_model(self, request: ForModel) -> bool:
-        turn, limit = self._state.turn, self._state.config.max_turns or DEFAULT_MAX_TURNS
-        if turn.model_calls >= limit and not turn.model_call.starts:
-            raise TurnFailed("max_turns", f"the turn used all {limit} of its model calls")
+        if why := out_of_model_calls(self._state):
+            raise TurnFailed("max_turns", why)
         if not self._run.agent.may_call_providers and request.model.is_remote:
             detail = (
                 f"a test calls no provider; replace {request.model.name} with a test model of its framework"

@@ -1,6 +1,5 @@
 """Writing a framework's values and exceptions to the log, and reading them back."""
 
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +9,7 @@ from noeta_server.kernel.agent.journal import Entry, Raised
 from noeta_server.kernel.task.errors import message_of
 from noeta_server.kernel.task.events import ERROR_CHARS
 from noeta_server.runner.log import ClaimedLog
+from noeta_server.sdk.framework import loaded_class
 
 _INLINE_CHARS = MIB // 4
 
@@ -49,9 +49,7 @@ def raised_entry(log: ClaimedLog[Any], key: str, error: BaseException) -> Entry:
 
 def rebuilt(raised: Raised) -> Exception:
     """An exception of the recorded class. Nothing is imported, and no constructor is run."""
-    kind: Any = sys.modules.get(raised.module)
-    for part in raised.name.split("."):
-        kind = getattr(kind, part, None)
+    kind = loaded_class(raised.module, raised.name)
     if isinstance(kind, type) and issubclass(kind, Exception):
         # An exception group cannot be made without its members.
         with suppress(TypeError):
