@@ -1,22 +1,27 @@
 // Picks the page for the address, and runs the bar above it.
 
-import { get, redeem, request, Unreachable } from "./api.js";
-import { fill, h } from "./dom.js";
-import { inboxPage } from "./inbox-page.js";
-import { onKey, showKeys } from "./keys.js";
-import { poll } from "./polling.js";
-import { runnersPage } from "./runners-page.js";
-import { schedulesPage } from "./schedules-page.js";
-import { signIn, signOut, takeFromAddress, token } from "./session.js";
-import { newTask } from "./starting.js";
-import { taskPage } from "./task-page.js";
-import { tasksPage } from "./tasks-page.js";
-import { empty, field, form, refreshTimes } from "./widgets.js";
+import { view } from "./core/address.js";
+import { get, redeem, request, Unreachable } from "./core/api.js";
+import { loadCaller } from "./core/caller.js";
+import { fill, h } from "./core/dom.js";
+import { poll } from "./core/polling.js";
+import { signIn, signOut, takeFromAddress, token } from "./core/session.js";
+import { runnersPage } from "./fleet/runners.js";
+import { schedulesPage } from "./fleet/schedules.js";
+import { inboxPage } from "./inbox/page.js";
+import { onKey, showKeys } from "./shell/keys.js";
+import { taskPage } from "./task/page.js";
+import { tasksPage } from "./tasks/page.js";
+import { newTask } from "./tasks/starting.js";
+import { field, form } from "./widgets/forms.js";
+import { empty, refreshTimes } from "./widgets/labels.js";
 
 const PAGES = { tasks: tasksPage, inbox: inboxPage, runners: runnersPage, schedules: schedulesPage };
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
 let leaving = new AbortController();
+// The secret whose caller is loaded.
+let callerOf;
 
 function signInPage(reason) {
   const submit = (fields) => {
@@ -75,15 +80,27 @@ function route(reason) {
   document.body.classList.toggle("signed-out", !token());
   if (!token()) return fill(main, signInPage(reason)).querySelector("input").focus();
 
-  const [path, search] = location.hash.slice(2).split("?");
-  const [name, id] = (path || "tasks").split("/");
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#/${name}` ? "page" : null;
-  if (name === "tasks" && id) fill(main, taskPage(signal, decodeURIComponent(id)));
-  else if (Object.hasOwn(PAGES, name)) fill(main, PAGES[name](signal, new URLSearchParams(search)));
+  let shown = callerOf === token();
+  if (shown) showPage(signal);
+  poll(signal, async () => {
+    if (!shown) {
+      await loadCaller(signal);
+      callerOf = token();
+      showPage(signal);
+      shown = true;
+    }
+    await countRequests(signal);
+  });
+}
+
+function showPage(signal) {
+  const { page, id, parameters } = view();
+  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#/${page}` ? "page" : null;
+  if (page === "tasks" && id) fill(main, taskPage(signal, id, parameters));
+  else if (Object.hasOwn(PAGES, page)) fill(main, PAGES[page](signal, parameters));
   else fill(main, empty("There is no such page", "Pick one above."));
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
-  poll(signal, () => countRequests(signal));
 }
 
 function setTheme(theme) {

@@ -1,0 +1,47 @@
+"""The console's lists."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.web.console.driving import press, press_tab, show
+
+pytestmark = pytest.mark.long
+
+
+def test_diffs_unknown_outcomes_waves_and_schedules(page, site):
+    show(page, site, site.client.run("writer", "Write").task_id)
+    expect(page.locator(".request .added").last).to_have_text("+new")
+    page.get_by_label("Note").fill("Not now")
+    press(page, "Deny")
+    expect(page.locator(".entries")).to_contain_text('Denied by admin: {"message":"Not now"}')
+
+    show(page, site, site.client.run("audit", "counter counter broken").task_id)
+    press_tab(page, "Waves")
+    expect(page.locator(".wave .legend")).to_contain_text("2 done1 failed")
+    press_tab(page, "Tree")
+    expect(page.locator("tbody tr")).to_have_count(4)
+
+    site.client.run("banker", "Wire the rent")
+    page.keyboard.press("i")
+    expect(page.locator(".unknown tbody tr")).to_contain_text(["Wire the rent"])
+    page.keyboard.press("r")
+    expect(page.locator("table.runners")).to_contain_text("banker")
+
+    site.client.put_schedule("new year", "0 0 1 1 *", "counter", "Count")
+    page.keyboard.press("s")
+    press(page, "Pause")
+    expect(page.locator(".badge")).to_have_text("paused")
+
+
+def test_the_list_is_filtered_paged_and_walked_by_keys(page, site):
+    agents = ["rambler", "rambler", "counter", *["rambler"] * 49]
+    oldest, second, _, *rest = [site.client.create(agent, queue="unserved") for agent in agents]
+    page.get_by_label("Agent").fill("rambler")
+    # The whole list has fifty rows too, and a filter that lands later goes back to the first page.
+    expect(page.locator("tbody tr")).to_contain_text([*reversed(rest), second])
+    expect(page.locator("tbody tr")).to_have_count(50)
+    press(page, "Next page")
+    expect(page.locator("tbody tr").first).to_contain_text(oldest)
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    expect(page.locator(".task-head")).to_contain_text(oldest)
