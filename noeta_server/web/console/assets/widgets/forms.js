@@ -60,3 +60,18 @@ export function formDialog(title, verb, act, ...children) {
   };
   const element = dialog(title, form("form.stack", submit, children, h("div.actions", h("button.primary", verb), close)));
 }
+
+// Asks before `act()` does something that cannot be undone. The focus starts on the safe button, so a stray Enter
+// does no harm. A failure is shown in the dialog, which stays open.
+export function confirmation(title, verb, explanation, act) {
+  const back = h("button", { type: "button", autofocus: true, onclick: () => element.close() }, "Go back");
+  const submit = async () => {
+    await act();
+    element.close();
+  };
+  const buttons = h("div.actions", back, h("button.danger", verb));
+  // The second half of the double click that opened the dialog may land on either button.
+  buttons.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
+  const element = dialog(title, form("form.stack", submit, h("div", explanation), buttons));
+  return element;
+}
