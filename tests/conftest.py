@@ -29,6 +29,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    """Spare a worker its last collection: xdist's execnet sends SIGINT to one that takes 5 s to exit."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """An empty NOETA_HOME, outside `tmp_path`, with none of the developer's settings or keys."""

@@ -83,7 +83,7 @@ def test_every_kind_of_wait_survives_the_kill_of_every_process(tmp_path):
 # An idle runner's only write is its heartbeat, three times a lease.
 @pytest.mark.parametrize("store_settings", [{"lease_s": 3600}])
 @pytest.mark.long
-async def test_ten_thousand_waiting_tasks_hold_no_claim_and_cause_no_write(client, host, home):
+async def test_ten_thousand_waiting_tasks_hold_no_claim_and_cause_no_write(server, client, host, home):
     runner = await host(Agent("a", ScriptedModel([call("pay", amount=1), "Paid."]), tools=[Payments().tool]))
 
     async def start(count):
@@ -94,6 +94,8 @@ async def test_ten_thousand_waiting_tasks_hold_no_claim_and_cause_no_write(clien
         await client.wait(newest[0].id)
     requests = await client.pending()
     assert len(requests) == WAITERS
+    # Each new task is indexed once, some time after its creation.
+    await server._store.janitor.indexer.catch_up()
 
     with closing(sqlite3.connect(home / "noeta.db")) as db:
         # It changes whenever another connection commits.

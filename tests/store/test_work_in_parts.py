@@ -110,6 +110,12 @@ async def row_counts(store):
     return {table.name: count for table, count in zip(counted, counts, strict=True) if count}
 
 
+async def indexed_row_counts(store):
+    """The indexer moves rows between tables in the background, so whole counts compare only after it."""
+    await store.janitor.indexer.catch_up()
+    return await row_counts(store)
+
+
 async def exported_ids(store):
     with tempfile.NamedTemporaryFile() as file:
         await store.export(ME, [], Path(file.name))
@@ -239,11 +245,11 @@ async def test_a_copy_from_between_any_two_parts_finishes_or_undoes_the_work(tmp
         await store.backup(path := tmp_path / f"{len(outcomes)}.db")
         async with open_store(f"sqlite:///{path}") as copy:
             await copy.janitor.resume()
-            outcomes.append(await row_counts(copy))
+            outcomes.append(await indexed_row_counts(copy))
 
     async with open_store(f"sqlite:///{tmp_path}/own.db") as store:
         await between_parts(import_logs(store, *ended_tree()), look)
-        whole = await row_counts(store)
+        whole = await indexed_row_counts(store)
         await between_parts(store.delete_tree(ME, ROOT), look)
     # Only the transaction that shows the import, and the one that publishes it, leave anything.
     assert [each for each in outcomes if each] == [whole, whole] and len(outcomes) > 12
@@ -272,9 +278,8 @@ async def test_an_id_that_is_taken_during_an_import_undoes_all_of_it(store, user
     logs = log("first", [ENDED]), children("first", KIDS, ENDED), log(ROOT, [CALLED, ENDED])
     with pytest.raises(InvalidRequest, match=r"Nothing was imported.*different or shorter"):
         await between_parts(import_logs(store, *logs), look)
-    await store.janitor.indexer.catch_up()
     one_task = {"tasks": 1, "origins": 1, "events": 1, "inbox": 1, "terms": 1, "key_blocks": 1}
-    assert await row_counts(store) == one_task
+    assert await indexed_row_counts(store) == one_task
 
 
 async def test_a_source_that_is_deleted_during_an_import_is_imported_too(store, user, between_parts):
