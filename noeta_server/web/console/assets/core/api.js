@@ -9,7 +9,8 @@ export class Unreachable extends Error {}
 export const taskPath = (id, rest = "") => `tasks/${encodeURIComponent(id)}${rest}`;
 
 export async function request(path, { query = {}, secret = token(), headers, ...options } = {}) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  // A list repeats its name.
+  const search = new URLSearchParams(Object.entries(query).flatMap(([name, values]) => [values].flat().filter(Boolean).map((value) => [name, value])));
   let response;
   try {
     headers = { Authorization: `Bearer ${secret}`, ...headers };
