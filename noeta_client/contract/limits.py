@@ -17,6 +17,7 @@ MOST_LABELS = 16
 # How much of a first message is searched, and how many words one search may have.
 SEARCHED_CHARS = 2_000
 SEARCH_WORDS = 32
+FILTER_IDS = 100
 JSON_DEPTH = 128
 # The entries in one page of a list.
 DEFAULT_PAGE = 100

@@ -49,7 +49,7 @@ def delete_many(
 
 def _fields(where: Filter) -> dict[str, Any]:
     fields = filter_fields(where)
-    for name in ("agent", "text"):
+    for name in ("agent", "text", "version", "id_prefix"):
         # This is usually a variable that was never set, and ignoring it would choose more tasks.
         if fields.get(name) == "":
             raise InvalidRequest(f"{name} is empty; give it a value or leave it out")

@@ -17,6 +17,10 @@ class Filter(TypedDict, total=False):
     since: datetime | float | None
     until: datetime | float | None
     text: str | None
+    version: str | None
+    blocked: bool
+    unknown_outcomes: bool
+    id_prefix: str | None
 
 
 def filter_fields(where: Filter) -> dict[str, Any]:

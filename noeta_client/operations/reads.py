@@ -152,9 +152,6 @@ def tasks(
     parent_id: str | None = None,
     root_id: str | None = None,
     roots_only: bool = False,
-    id_prefix: str | None = None,
-    unknown_outcomes: bool = False,
-    blocked: bool = False,
     newest_only: bool = False,
     limit: int | None = 100,
     **where: Unpack[Filter],
@@ -165,9 +162,6 @@ def tasks(
         "parent_id": parent_id,
         "root_id": root_id,
         "roots_only": roots_only,
-        "id_prefix": id_prefix,
-        "unknown_outcomes": unknown_outcomes,
-        "blocked": blocked,
         "newest_only": newest_only,
     }
     return listed(

@@ -367,6 +367,7 @@ from .admin_service_pb2 import (
 from .schedule_service_pb2 import (
     PutScheduleRequest,
     Schedule,
+    ScheduleRun,
     PutScheduleResponse,
     ListSchedulesRequest,
     ListSchedulesResponse,
@@ -783,6 +784,7 @@ __all__ = [
     "DeleteTasksResponse",
     "PutScheduleRequest",
     "Schedule",
+    "ScheduleRun",
     "PutScheduleResponse",
     "ListSchedulesRequest",
     "ListSchedulesResponse",

@@ -545,9 +545,12 @@ class DeleteTasksRequest(_message.Message):
     FILTER_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    LIST_IDS_FIELD_NUMBER: _builtins.int
     dry_run: _builtins.bool
     """Only count."""
     page_token: _builtins.str
+    list_ids: _builtins.bool
+    """A dry run also names the tasks."""
     @_builtins.property
     def filter(self) -> _task_pb2.TaskFilter: ...
     def __init__(
@@ -556,10 +559,11 @@ class DeleteTasksRequest(_message.Message):
         filter: _task_pb2.TaskFilter | None = ...,
         dry_run: _builtins.bool = ...,
         page_token: _builtins.str = ...,
+        list_ids: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "filter", b"filter", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "filter", b"filter", "list_ids", b"list_ids", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

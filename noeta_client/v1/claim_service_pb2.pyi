@@ -182,6 +182,7 @@ class RegisterRequest(_message.Message):
     REPLACES_FIELD_NUMBER: _builtins.int
     ISOLATES_SUSPECTS_FIELD_NUMBER: _builtins.int
     KEEPS_TO_LIMITS_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     """HOST:PORT of its RunnerService."""
     version: _builtins.str
@@ -195,6 +196,8 @@ class RegisterRequest(_message.Message):
     """It runs suspect tasks in other processes, so it may be given many of them at once."""
     keeps_to_limits: _builtins.bool
     """It sends AppendEntry.limits. The model calls of any other runner are not counted against limits."""
+    draining: _builtins.bool
+    """It takes no more tasks. The store sets this when a Renew says so."""
     @_builtins.property
     def runner(self) -> Global___RunnerIdentity: ...
     @_builtins.property
@@ -215,10 +218,11 @@ class RegisterRequest(_message.Message):
         replaces: _builtins.str = ...,
         isolates_suspects: _builtins.bool = ...,
         keeps_to_limits: _builtins.bool = ...,
+        draining: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["runner", b"runner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agents", b"agents", "concurrency", b"concurrency", "isolates_suspects", b"isolates_suspects", "keeps_to_limits", b"keeps_to_limits", "queues", b"queues", "replaces", b"replaces", "runner", b"runner", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agents", b"agents", "concurrency", b"concurrency", "draining", b"draining", "isolates_suspects", b"isolates_suspects", "keeps_to_limits", b"keeps_to_limits", "queues", b"queues", "replaces", b"replaces", "runner", b"runner", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -968,10 +972,13 @@ class RenewRequest(_message.Message):
     RUNNER_FIELD_NUMBER: _builtins.int
     LEASES_FIELD_NUMBER: _builtins.int
     LISTED_THROUGH_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
     listed_through: _builtins.int
     """The number of the newest Claim whose tasks were known when the list was made. The tasks of later
     Claims are renewed although they are not listed, so an old list is safe to send.
     """
+    draining: _builtins.bool
+    """The runner is finishing its steps, and will then stop. This is only for ListRunners to show."""
     @_builtins.property
     def runner(self) -> Global___RunnerIdentity: ...
     @_builtins.property
@@ -982,10 +989,11 @@ class RenewRequest(_message.Message):
         runner: Global___RunnerIdentity | None = ...,
         leases: _abc.Iterable[Global___Lease] | None = ...,
         listed_through: _builtins.int | None = ...,
+        draining: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_listed_through", b"_listed_through", "listed_through", b"listed_through", "runner", b"runner"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_listed_through", b"_listed_through", "leases", b"leases", "listed_through", b"listed_through", "runner", b"runner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_listed_through", b"_listed_through", "draining", b"draining", "leases", b"leases", "listed_through", b"listed_through", "runner", b"runner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__listed_through: _TypeAlias = _typing.Literal["listed_through"]  # noqa: Y015
     _WhichOneofArgType__listed_through: _TypeAlias = _typing.Literal["_listed_through", b"_listed_through"]  # noqa: Y015

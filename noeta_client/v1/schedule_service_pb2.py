@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fnoeta/v1/schedule_service.proto\x12\x08noeta.v1\x1a\x13noeta/v1/task.proto\"\x90\x02\n\x12PutScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x11\n\ttime_zone\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0c\n\x04text\x18\x05 \x01(\t\x12$\n\x06\x63onfig\x18\x06 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\r\n\x05queue\x18\x07 \x01(\t\x12\x38\n\x06labels\x18( \x03(\x0b\x32(.noeta.v1.PutScheduleRequest.LabelsEntry\x12\x10\n\x08priority\x18/ \x01(\x05\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xba\x01\n\x08Schedule\x12\x30\n\ndefinition\x18\x01 \x01(\x0b\x32\x1c.noeta.v1.PutScheduleRequest\x12\x0e\n\x06paused\x18\x02 \x01(\x08\x12\x14\n\x07next_at\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07last_at\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x0clast_task_id\x18\x05 \x01(\t\x12\x12\n\nlast_error\x18\x06 \x01(\tB\n\n\x08_next_atB\n\n\x08_last_at\";\n\x13PutScheduleResponse\x12$\n\x08schedule\x18\x01 \x01(\x0b\x32\x12.noeta.v1.Schedule\"=\n\x14ListSchedulesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x15ListSchedulesResponse\x12%\n\tschedules\x18\x01 \x03(\x0b\x32\x12.noeta.v1.Schedule\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"$\n\x14PauseScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"=\n\x15PauseScheduleResponse\x12$\n\x08schedule\x18\x01 \x01(\x0b\x32\x12.noeta.v1.Schedule\"%\n\x15ResumeScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\">\n\x16ResumeScheduleResponse\x12$\n\x08schedule\x18\x01 \x01(\x0b\x32\x12.noeta.v1.Schedule\"%\n\x15\x44\x65leteScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\")\n\x16\x44\x65leteScheduleResponse\x12\x0f\n\x07\x65xisted\x18\x01 \x01(\x08\x32\xab\x03\n\x0fScheduleService\x12J\n\x0bPutSchedule\x12\x1c.noeta.v1.PutScheduleRequest\x1a\x1d.noeta.v1.PutScheduleResponse\x12P\n\rListSchedules\x12\x1e.noeta.v1.ListSchedulesRequest\x1a\x1f.noeta.v1.ListSchedulesResponse\x12P\n\rPauseSchedule\x12\x1e.noeta.v1.PauseScheduleRequest\x1a\x1f.noeta.v1.PauseScheduleResponse\x12S\n\x0eResumeSchedule\x12\x1f.noeta.v1.ResumeScheduleRequest\x1a .noeta.v1.ResumeScheduleResponse\x12S\n\x0e\x44\x65leteSchedule\x12\x1f.noeta.v1.DeleteScheduleRequest\x1a .noeta.v1.DeleteScheduleResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fnoeta/v1/schedule_service.proto\x12\x08noeta.v1\x1a\x13noeta/v1/task.proto\"\x90\x02\n\x12PutScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x11\n\ttime_zone\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0c\n\x04text\x18\x05 \x01(\t\x12$\n\x06\x63onfig\x18\x06 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\r\n\x05queue\x18\x07 \x01(\t\x12\x38\n\x06labels\x18( \x03(\x0b\x32(.noeta.v1.PutScheduleRequest.LabelsEntry\x12\x10\n\x08priority\x18/ \x01(\x05\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe6\x01\n\x08Schedule\x12\x30\n\ndefinition\x18\x01 \x01(\x0b\x32\x1c.noeta.v1.PutScheduleRequest\x12\x0e\n\x06paused\x18\x02 \x01(\x08\x12\x14\n\x07next_at\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07last_at\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x0clast_task_id\x18\x05 \x01(\t\x12\x12\n\nlast_error\x18\x06 \x01(\t\x12*\n\x0brecent_runs\x18\x07 \x03(\x0b\x32\x15.noeta.v1.ScheduleRunB\n\n\x08_next_atB\n\n\x08_last_at\"p\n\x0bScheduleRun\x12\n\n\x02\x61t\x18\x01 \x01(\x01\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12$\n\x06status\x18\x03 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0f\n\x07\x62locked\x18\x04 \x01(\x08\x12\r\n\x05\x65rror\x18\x05 \x01(\t\";\n\x13PutScheduleResponse\x12$\n\x08schedule\x18\x01 \x01(\x0b\x32\x12.noeta.v1.Schedule\"=\n\x14ListSchedulesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"W\n\x15ListSchedulesResponse\x12%\n\tschedules\x18\x01 \x03(\x0b\x32\x12.noeta.v1.Schedule\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"$\n\x14PauseScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"=\n\x15PauseScheduleResponse\x12$\n\x08schedule\x18\x01 \x01(\x0b\x32\x12.noeta.v1.Schedule\"%\n\x15ResumeScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\">\n\x16ResumeScheduleResponse\x12$\n\x08schedule\x18\x01 \x01(\x0b\x32\x12.noeta.v1.Schedule\"%\n\x15\x44\x65leteScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\")\n\x16\x44\x65leteScheduleResponse\x12\x0f\n\x07\x65xisted\x18\x01 \x01(\x08\x32\xab\x03\n\x0fScheduleService\x12J\n\x0bPutSchedule\x12\x1c.noeta.v1.PutScheduleRequest\x1a\x1d.noeta.v1.PutScheduleResponse\x12P\n\rListSchedules\x12\x1e.noeta.v1.ListSchedulesRequest\x1a\x1f.noeta.v1.ListSchedulesResponse\x12P\n\rPauseSchedule\x12\x1e.noeta.v1.PauseScheduleRequest\x1a\x1f.noeta.v1.PauseScheduleResponse\x12S\n\x0eResumeSchedule\x12\x1f.noeta.v1.ResumeScheduleRequest\x1a .noeta.v1.ResumeScheduleResponse\x12S\n\x0e\x44\x65leteSchedule\x12\x1f.noeta.v1.DeleteScheduleRequest\x1a .noeta.v1.DeleteScheduleResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,25 +39,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PUTSCHEDULEREQUEST_LABELSENTRY']._serialized_start=294
   _globals['_PUTSCHEDULEREQUEST_LABELSENTRY']._serialized_end=339
   _globals['_SCHEDULE']._serialized_start=342
-  _globals['_SCHEDULE']._serialized_end=528
-  _globals['_PUTSCHEDULERESPONSE']._serialized_start=530
-  _globals['_PUTSCHEDULERESPONSE']._serialized_end=589
-  _globals['_LISTSCHEDULESREQUEST']._serialized_start=591
-  _globals['_LISTSCHEDULESREQUEST']._serialized_end=652
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=654
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=741
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=743
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=779
-  _globals['_PAUSESCHEDULERESPONSE']._serialized_start=781
-  _globals['_PAUSESCHEDULERESPONSE']._serialized_end=842
-  _globals['_RESUMESCHEDULEREQUEST']._serialized_start=844
-  _globals['_RESUMESCHEDULEREQUEST']._serialized_end=881
-  _globals['_RESUMESCHEDULERESPONSE']._serialized_start=883
-  _globals['_RESUMESCHEDULERESPONSE']._serialized_end=945
-  _globals['_DELETESCHEDULEREQUEST']._serialized_start=947
-  _globals['_DELETESCHEDULEREQUEST']._serialized_end=984
-  _globals['_DELETESCHEDULERESPONSE']._serialized_start=986
-  _globals['_DELETESCHEDULERESPONSE']._serialized_end=1027
-  _globals['_SCHEDULESERVICE']._serialized_start=1030
-  _globals['_SCHEDULESERVICE']._serialized_end=1457
+  _globals['_SCHEDULE']._serialized_end=572
+  _globals['_SCHEDULERUN']._serialized_start=574
+  _globals['_SCHEDULERUN']._serialized_end=686
+  _globals['_PUTSCHEDULERESPONSE']._serialized_start=688
+  _globals['_PUTSCHEDULERESPONSE']._serialized_end=747
+  _globals['_LISTSCHEDULESREQUEST']._serialized_start=749
+  _globals['_LISTSCHEDULESREQUEST']._serialized_end=810
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=812
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=899
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=901
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=937
+  _globals['_PAUSESCHEDULERESPONSE']._serialized_start=939
+  _globals['_PAUSESCHEDULERESPONSE']._serialized_end=1000
+  _globals['_RESUMESCHEDULEREQUEST']._serialized_start=1002
+  _globals['_RESUMESCHEDULEREQUEST']._serialized_end=1039
+  _globals['_RESUMESCHEDULERESPONSE']._serialized_start=1041
+  _globals['_RESUMESCHEDULERESPONSE']._serialized_end=1103
+  _globals['_DELETESCHEDULEREQUEST']._serialized_start=1105
+  _globals['_DELETESCHEDULEREQUEST']._serialized_end=1142
+  _globals['_DELETESCHEDULERESPONSE']._serialized_start=1144
+  _globals['_DELETESCHEDULERESPONSE']._serialized_end=1185
+  _globals['_SCHEDULESERVICE']._serialized_start=1188
+  _globals['_SCHEDULESERVICE']._serialized_end=1615
 # @@protoc_insertion_point(module_scope)

@@ -105,6 +105,7 @@ class Schedule(_message.Message):
     LAST_AT_FIELD_NUMBER: _builtins.int
     LAST_TASK_ID_FIELD_NUMBER: _builtins.int
     LAST_ERROR_FIELD_NUMBER: _builtins.int
+    RECENT_RUNS_FIELD_NUMBER: _builtins.int
     paused: _builtins.bool
     next_at: _builtins.float
     """Unset while it is paused."""
@@ -114,6 +115,10 @@ class Schedule(_message.Message):
     last_error: _builtins.str
     @_builtins.property
     def definition(self) -> Global___PutScheduleRequest: ...
+    @_builtins.property
+    def recent_runs(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScheduleRun]:
+        """Its last ten firings, newest first. Only ListSchedules gives them."""
+
     def __init__(
         self,
         *,
@@ -123,10 +128,11 @@ class Schedule(_message.Message):
         last_at: _builtins.float | None = ...,
         last_task_id: _builtins.str = ...,
         last_error: _builtins.str = ...,
+        recent_runs: _abc.Iterable[Global___ScheduleRun] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_last_at", b"_last_at", "_next_at", b"_next_at", "definition", b"definition", "last_at", b"last_at", "next_at", b"next_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_at", b"_last_at", "_next_at", b"_next_at", "definition", b"definition", "last_at", b"last_at", "last_error", b"last_error", "last_task_id", b"last_task_id", "next_at", b"next_at", "paused", b"paused"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_at", b"_last_at", "_next_at", b"_next_at", "definition", b"definition", "last_at", b"last_at", "last_error", b"last_error", "last_task_id", b"last_task_id", "next_at", b"next_at", "paused", b"paused", "recent_runs", b"recent_runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__last_at: _TypeAlias = _typing.Literal["last_at"]  # noqa: Y015
     _WhichOneofArgType__last_at: _TypeAlias = _typing.Literal["_last_at", b"_last_at"]  # noqa: Y015
@@ -138,6 +144,42 @@ class Schedule(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__next_at) -> _WhichOneofReturnType__next_at | None: ...
 
 Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
+
+@_typing.final
+class ScheduleRun(_message.Message):
+    """One firing, and what has come of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    at: _builtins.float
+    task_id: _builtins.str
+    """The task that it made, or that task's newest successor, such as a retry. Empty if it made none."""
+    status: _task_pb2.TaskStatus.ValueType
+    """Unspecified if it made no task, or the task has been deleted."""
+    blocked: _builtins.bool
+    error: _builtins.str
+    """The first 200 characters of why the task failed, or of why none was made."""
+    def __init__(
+        self,
+        *,
+        at: _builtins.float = ...,
+        task_id: _builtins.str = ...,
+        status: _task_pb2.TaskStatus.ValueType = ...,
+        blocked: _builtins.bool = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "blocked", b"blocked", "error", b"error", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScheduleRun: _TypeAlias = ScheduleRun  # noqa: Y015
 
 @_typing.final
 class PutScheduleResponse(_message.Message):

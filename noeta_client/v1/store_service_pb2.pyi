@@ -1345,6 +1345,8 @@ class ListTasksRequest(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     parent_id: _builtins.str
     root_id: _builtins.str
@@ -1363,12 +1365,15 @@ class ListTasksRequest(_message.Message):
     since: _builtins.float
     until: _builtins.float
     text: _builtins.str
+    version: _builtins.str
     @_builtins.property
     def statuses(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskStatus.ValueType]: ...
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The rest are as in TaskFilter."""
 
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -1388,10 +1393,12 @@ class ListTasksRequest(_message.Message):
         since: _builtins.float | None = ...,
         until: _builtins.float | None = ...,
         text: _builtins.str = ...,
+        version: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "agent", b"agent", "blocked", b"blocked", "failed_turn", b"failed_turn", "id_prefix", b"id_prefix", "labels", b"labels", "newest_only", b"newest_only", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "since", b"since", "statuses", b"statuses", "text", b"text", "unknown_outcomes", b"unknown_outcomes", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "agent", b"agent", "blocked", b"blocked", "failed_turn", b"failed_turn", "id_prefix", b"id_prefix", "ids", b"ids", "labels", b"labels", "newest_only", b"newest_only", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "since", b"since", "statuses", b"statuses", "text", b"text", "unknown_outcomes", b"unknown_outcomes", "until", b"until", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__since: _TypeAlias = _typing.Literal["since"]  # noqa: Y015
     _WhichOneofArgType__since: _TypeAlias = _typing.Literal["_since", b"_since"]  # noqa: Y015
@@ -1969,12 +1976,15 @@ class CancelTasksRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    LIST_IDS_FIELD_NUMBER: _builtins.int
     dry_run: _builtins.bool
     """Only count."""
     page_token: _builtins.str
     reason: _builtins.str
     """These two are as in Cancel."""
     force: _builtins.bool
+    list_ids: _builtins.bool
+    """A dry run also names the tasks."""
     @_builtins.property
     def filter(self) -> _task_pb2.TaskFilter: ...
     def __init__(
@@ -1985,10 +1995,11 @@ class CancelTasksRequest(_message.Message):
         page_token: _builtins.str = ...,
         reason: _builtins.str = ...,
         force: _builtins.bool = ...,
+        list_ids: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "filter", b"filter", "force", b"force", "page_token", b"page_token", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "filter", b"filter", "force", b"force", "list_ids", b"list_ids", "page_token", b"page_token", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2026,11 +2037,14 @@ class RetryTasksRequest(_message.Message):
     DRY_RUN_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     DEDUPE_KEY_FIELD_NUMBER: _builtins.int
+    LIST_IDS_FIELD_NUMBER: _builtins.int
     dry_run: _builtins.bool
     """Only count."""
     page_token: _builtins.str
     dedupe_key: _builtins.str
     """As in RetryRequest, for each task."""
+    list_ids: _builtins.bool
+    """A dry run also names the tasks."""
     @_builtins.property
     def filter(self) -> _task_pb2.TaskFilter: ...
     def __init__(
@@ -2040,10 +2054,11 @@ class RetryTasksRequest(_message.Message):
         dry_run: _builtins.bool = ...,
         page_token: _builtins.str = ...,
         dedupe_key: _builtins.str = ...,
+        list_ids: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dedupe_key", b"dedupe_key", "dry_run", b"dry_run", "filter", b"filter", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dedupe_key", b"dedupe_key", "dry_run", b"dry_run", "filter", b"filter", "list_ids", b"list_ids", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -232,6 +232,11 @@ class TaskFilter(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
+    UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
+    ID_PREFIX_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     failed_turn: _builtins.bool
     """It is a conversation that waits for a message after a turn that failed."""
@@ -242,6 +247,12 @@ class TaskFilter(_message.Message):
     """Each of these words, at most 32, is in the first 2,000 characters of its first message, in any
     letter case. Only letters and digits count, so there is no query syntax.
     """
+    version: _builtins.str
+    """This version of its agent last advanced it."""
+    blocked: _builtins.bool
+    unknown_outcomes: _builtins.bool
+    """It has a call whose outcome is unknown."""
+    id_prefix: _builtins.str
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """It has each of these labels, with exactly this value."""
@@ -249,6 +260,10 @@ class TaskFilter(_message.Message):
     @_builtins.property
     def statuses(self) -> _containers.RepeatedScalarFieldContainer[Global___TaskStatus.ValueType]:
         """It is in any of these."""
+
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """It has one of these ids, of which there may be 100."""
 
     def __init__(
         self,
@@ -260,10 +275,15 @@ class TaskFilter(_message.Message):
         since: _builtins.float | None = ...,
         until: _builtins.float | None = ...,
         text: _builtins.str = ...,
+        version: _builtins.str = ...,
+        blocked: _builtins.bool = ...,
+        unknown_outcomes: _builtins.bool = ...,
+        id_prefix: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "agent", b"agent", "failed_turn", b"failed_turn", "labels", b"labels", "since", b"since", "statuses", b"statuses", "text", b"text", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "agent", b"agent", "blocked", b"blocked", "failed_turn", b"failed_turn", "id_prefix", b"id_prefix", "ids", b"ids", "labels", b"labels", "since", b"since", "statuses", b"statuses", "text", b"text", "unknown_outcomes", b"unknown_outcomes", "until", b"until", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__since: _TypeAlias = _typing.Literal["since"]  # noqa: Y015
     _WhichOneofArgType__since: _TypeAlias = _typing.Literal["_since", b"_since"]  # noqa: Y015
@@ -288,6 +308,7 @@ class BulkResult(_message.Message):
     DONE_FIELD_NUMBER: _builtins.int
     SKIPPED_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
     matched: _builtins.int
     """The tasks that this call tried. In a dry run, all that it and the calls after it would try."""
     done: _builtins.int
@@ -297,6 +318,12 @@ class BulkResult(_message.Message):
     """
     @_builtins.property
     def skipped(self) -> _containers.RepeatedCompositeFieldContainer[Global___SkippedTask]: ...
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In a dry run with `list_ids`: the newest 10,000 of the tasks that it counted. Giving them back in the
+        filter's `ids` leaves alone every task that has come to pass the filter since.
+        """
+
     def __init__(
         self,
         *,
@@ -304,10 +331,11 @@ class BulkResult(_message.Message):
         done: _builtins.int = ...,
         skipped: _abc.Iterable[Global___SkippedTask] | None = ...,
         next_page_token: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "matched", b"matched", "next_page_token", b"next_page_token", "skipped", b"skipped"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "ids", b"ids", "matched", b"matched", "next_page_token", b"next_page_token", "skipped", b"skipped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -151,7 +151,9 @@ class Claims:
 
     def renewal(self) -> pb.RenewRequest:
         """Safe on any thread. The number is read first, so the list holds every claim that it covers."""
-        request = pb.RenewRequest(runner=self.identity, listed_through=self.started_through)
+        request = pb.RenewRequest(
+            runner=self.identity, listed_through=self.started_through, draining=self.draining
+        )
         for task_id, epoch in self._elsewhere.copy().items():
             request.leases.add(task_id=task_id, epoch=epoch)
         request.leases.extend(log.lease() for log in self.held.copy().values())

@@ -17,7 +17,7 @@ from noeta_server.web.tasks import IDEMPOTENCY_KEY
 LAST_EVENT_ID = "Last-Event-ID"
 FILTER = "filter"
 # A repeated parameter is given once for each value.
-_SINGULAR = {"statuses": "status", "labels": "label"}
+_SINGULAR = {"statuses": "status", "labels": "label", "ids": "id"}
 _KEYED = (IDEMPOTENCY_KEY,)
 
 

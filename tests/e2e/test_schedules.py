@@ -11,7 +11,7 @@ from noeta_client import v1 as pb
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.store import Caller, open_store
-from tests.support.stores import Clock
+from tests.support.stores import Clock, Worker, ended
 from tests.support.tools import output_of
 
 USER = Caller(namespace="default", name="admin")
@@ -117,6 +117,27 @@ async def test_a_refused_firing_is_reported_and_holds_up_nothing(store, clock):
     assert "other content" in (await only(store)).last_error
     assert len(await tasks_at(store, clock, "2030-01-01T10:00Z")) == 2
     assert not (await only(store)).last_error
+    made, refused = (await only(store)).recent_runs
+    assert made.status == pb.TASK_STATUS_READY
+    assert "other content" in refused.error
+    assert not refused.task_id
+
+
+async def test_the_last_ten_runs_are_listed_with_their_newest_outcomes(store, clock):
+    await put(store)
+    worker = await Worker(store, agents=["reporter"], caller=USER).start()
+    for hour in range(9, 21):
+        tasks = await tasks_at(store, clock, f"2030-01-01T{hour:02}:00Z")
+        await (await worker.one()).append(ended(pb.TASK_STATUS_FAILED))
+    await store.retry(USER, pb.RetryRequest(task_id=tasks[1].id))
+    await store.delete_tasks(USER, pb.DeleteTasksRequest(filter={"ids": [tasks[2].id]}))
+
+    assert [(run.task_id, run.status) for run in (await only(store)).recent_runs] == [
+        (tasks[0].id, pb.TASK_STATUS_FAILED),
+        (f"{tasks[1].id}.1", pb.TASK_STATUS_READY),
+        (tasks[2].id, pb.TASK_STATUS_UNSPECIFIED),
+        *((task.id, pb.TASK_STATUS_FAILED) for task in tasks[3:10]),
+    ]
 
 
 async def test_namespaces_keep_their_own_and_many_fire_in_one_round(store, clock):

@@ -10,7 +10,7 @@ from sqlalchemy import text as sql
 from noeta_client import v1 as pb
 from noeta_client.errors import DedupeConflict, TooLarge
 from noeta_server.store import Caller
-from noeta_server.store.queries import indexer, matching
+from noeta_server.store.queries import bulk, indexer, matching
 from tests.support import archives
 from tests.support.stores import CALLED, ME, User, Worker, child, ended, replied, turn_over
 
@@ -197,6 +197,24 @@ async def test_bulk_work_goes_in_pages_and_spares_what_came_after_the_count(stor
     assert await act(store.delete_tasks, pb.DeleteTasksRequest, "") == (100, 20, "")
     assert await found(store) == [late, other]
     assert await execute(store, "SELECT count(*) FROM terms") == 31
+
+
+@ON_BOTH
+async def test_bulk_work_on_listed_ids_spares_a_task_that_came_to_match(store, user, worker, monkeypatch):
+    older, *failed = [await user.create(labels={"a": "b"}) for _ in range(4)]
+    held = {each.id: each for each in await worker.claim()}
+    for task_id in failed:
+        await held[task_id].append(ended(pb.TASK_STATUS_FAILED))
+    monkeypatch.setattr(bulk, "_MOST_LISTED", 2)
+    monkeypatch.setattr(bulk, "_COUNTED_AT_ONCE", 1)
+    chosen = {"labels": {"a": "b"}}
+    counted = await store.retry_tasks(ME, pb.RetryTasksRequest(filter=chosen, dry_run=True, list_ids=True))
+    assert (counted.matched, counted.ids) == (3, [failed[2], failed[1]])
+
+    await held[older].append(ended(pb.TASK_STATUS_FAILED))
+    result = await store.retry_tasks(ME, pb.RetryTasksRequest(filter=chosen | {"ids": counted.ids}))
+    assert (result.matched, result.done) == (2, 2)
+    assert await found(store, statuses=[pb.TASK_STATUS_FAILED], newest_only=True) == [failed[0], older]
 
 
 @ON_BOTH

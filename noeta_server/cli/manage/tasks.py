@@ -46,9 +46,9 @@ def tasks(
     """List tasks, newest first."""
     with open_client(store, token) as client:
         newest_only = Status.FAILED in (chosen.status or ())
-        found = client.tasks(
-            newest_only=newest_only, blocked=blocked, limit=limit + 1 if limit else None, **chosen.given()
-        )
+        where = chosen.given()
+        where["blocked"] = blocked
+        found = client.tasks(newest_only=newest_only, limit=limit + 1 if limit else None, **where)
     listed = found[: limit or None]
     write_list(listed, "tasks", ["ID", "AGENT", "STATUS", "UPDATED", "TITLE"], _task_row, json)
     if len(found) > len(listed):

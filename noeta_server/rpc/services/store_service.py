@@ -106,7 +106,7 @@ class StoreService:
         return await self._store.get_task(caller, request)
 
     async def ListTasks(self, request: pb.ListTasksRequest, caller: Caller) -> pb.ListTasksResponse:
-        for field in ("parent_id", "root_id", "id_prefix"):
+        for field in ("parent_id", "root_id"):
             check_name(getattr(request, field), field)
         check_filter(request)
         check_page(request)

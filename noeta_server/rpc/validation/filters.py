@@ -4,7 +4,7 @@ import math
 
 from noeta_client import v1 as pb
 from noeta_client.contract.labels import check_labels
-from noeta_client.contract.limits import SEARCH_WORDS, SEARCHED_CHARS
+from noeta_client.contract.limits import FILTER_IDS, SEARCH_WORDS, SEARCHED_CHARS
 from noeta_client.contract.names import check_name
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server.rpc.validation.fields import check_enum
@@ -14,7 +14,12 @@ from noeta_server.store.tasks.records.terms import words_in
 
 def check_filter(chosen: pb.TaskFilter | pb.ListTasksRequest) -> None:
     check_labels(chosen.labels)
-    check_name(chosen.agent, "agent")
+    for field in ("agent", "version", "id_prefix"):
+        check_name(getattr(chosen, field), field)
+    if len(chosen.ids) > FILTER_IDS:
+        raise TooLarge(f"There are {len(chosen.ids):,} ids and the limit is {FILTER_IDS}")
+    for task_id in chosen.ids:
+        check_name(task_id, "Each of ids", required=True)
     for status in chosen.statuses:
         check_enum(status, pb.TaskStatus.DESCRIPTOR, "statuses")
     if not (math.isfinite(chosen.since) and math.isfinite(chosen.until)):

@@ -26,6 +26,7 @@ _FIND = Statement(
 _INSERT, _DELETE = insert_into(runners), Statement(delete(runners).where(*_NAMED))
 _SEEN = update(runners).values(seen_at=arg(2)).where(*_NAMED, runners.c.incarnation == arg(3))
 _RENEWED, _ASKED = Statement(_SEEN), Statement(_SEEN.values(claim_number=arg(4)))
+_REDESCRIBED = Statement(update(runners).values(registration=arg(2)).where(*_NAMED))
 _INSERT_AGENT = insert_into(agents)
 _DELETE_AGENT = Statement(delete(agents).where(agents.c.namespace == arg(0), agents.c.name == arg(1)))
 _INSERT_REFUSAL = insert_into(refusals)
@@ -109,6 +110,10 @@ def renew(batch: Batch, namespace: str, request: pb.RenewRequest) -> pb.RenewRes
     if known is None or Known(*known).incarnation != runner.incarnation:
         return pb.RenewResponse(lost=request.leases)
     batch.db.defer(_RENEWED, (namespace, runner.id, batch.now, runner.incarnation))
+    if request.draining:
+        registration = pb.RegisterRequest.FromString(Known(*known).registration)
+        registration.draining = True
+        batch.db.defer(_REDESCRIBED, (namespace, runner.id, registration.SerializeToString()))
     batch.fleets.clear()
     listed = {(lease.task_id, lease.epoch): lease for lease in request.leases}
     listed_through = request.listed_through if request.HasField("listed_through") else math.inf

@@ -9,6 +9,7 @@ from noeta_client.content import text_message
 from noeta_client.contract.limits import DEFAULT_PAGE, ITEM_BYTES
 from noeta_client.errors import InvalidRequest, NoetaError, ScheduleNotFound
 from noeta_server.store.db.tables import schedules
+from noeta_server.store.dispatch import schedule_runs
 from noeta_server.store.dispatch.cron import next_firing, zone_named
 from noeta_server.store.tasks import creation
 from noeta_server.store.txn.batch import Batch
@@ -59,11 +60,13 @@ def list_page(db: Connection, namespace: str, request: pb.ListSchedulesRequest) 
     response = pb.ListSchedulesResponse()
     with db.execute(query.order_by(schedules.c.name).limit(count + 1)) as rows:
         for name, payload in rows:
-            room -= len(payload)
+            room -= len(payload) + schedule_runs.MOST_BYTES
             if len(response.schedules) == count or (room < 0 and response.schedules):
                 response.next_page_token = name
                 break
             response.schedules.add().MergeFromString(payload)
+    for schedule in response.schedules:
+        schedule_runs.add_outcomes(db, namespace, schedule)
     return response
 
 
@@ -82,6 +85,7 @@ def fire_due(batch: Batch) -> None:
             schedule.last_task_id = _create_task(batch, namespace, schedule)
         except NoetaError as refusal:
             _note_failure(schedule, refusal)
+        schedule_runs.note_firing(schedule)
         try:
             # The next firing is counted from now, so that missed firings collapse into this one.
             _advance(schedule, batch.now)
@@ -132,4 +136,6 @@ def _save(batch: Batch, namespace: str, schedule: pb.Schedule) -> pb.Schedule:
     next_at = schedule.next_at if schedule.HasField("next_at") else None
     row = update(schedules).where(_named(namespace, schedule.definition.name))
     batch.db.execute(row.values(next_at=next_at, payload=schedule.SerializeToString()))
+    # The stored runs have no outcomes, and would read as if their tasks had been deleted.
+    schedule.ClearField("recent_runs")
     return schedule

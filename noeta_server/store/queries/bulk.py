@@ -15,6 +15,8 @@ from noeta_server.store.queries import matching
 
 _TASKS_IN_A_CALL = 100
 _COUNTED_AT_ONCE = 5000
+# This many of the longest ids still fit in a response.
+_MOST_LISTED = 10_000
 _WHY_CHARS = 1000
 
 # Acts on the tasks with these ids. Returns the error of each that it could not act on.
@@ -26,6 +28,7 @@ class Request(Protocol):
     def filter(self) -> pb.TaskFilter: ...
 
     dry_run: bool
+    list_ids: bool
     page_token: str
 
 
@@ -52,7 +55,7 @@ async def run(
     if not listing.statuses:
         return pb.BulkResult()
     if request.dry_run:
-        return await _count(database, namespace, listing, also)
+        return await _count(database, namespace, listing, also, _MOST_LISTED if request.list_ids else 0)
     ids, token = await database.read(_page, namespace, listing, also)
     refused = await act(ids) if ids else {}
     result = pb.BulkResult(matched=len(ids), done=len(ids) - len(refused), next_page_token=token)
@@ -65,11 +68,17 @@ async def run(
 
 
 async def _count(
-    database: Database, namespace: str, listing: pb.ListTasksRequest, also: Sequence[matching.Condition]
+    database: Database,
+    namespace: str,
+    listing: pb.ListTasksRequest,
+    also: Sequence[matching.Condition],
+    most_ids: int,
 ) -> pb.BulkResult:
     result = pb.BulkResult()
     while keys := await database.read(matching.newest_keys, namespace, listing, _COUNTED_AT_ONCE, *also):
         result.matched += len(keys)
+        if listed := keys[: most_ids - len(result.ids)]:
+            result.ids.extend(await database.read(_ids_of, listed))
         result.next_page_token = result.next_page_token or str(keys[0])
         listing.page_token = str(keys[-1] - 1)
     return result
@@ -80,9 +89,11 @@ def _page(
 ) -> tuple[list[str], str]:
     keys = matching.newest_keys(db, namespace, listing, _TASKS_IN_A_CALL + 1, *also)
     token = str(keys.pop()) if len(keys) > _TASKS_IN_A_CALL else ""
-    return list(
-        db.scalars(select(tasks.c.id).where(tasks.c.key.in_(keys)).order_by(tasks.c.key.desc()))
-    ), token
+    return _ids_of(db, keys), token
+
+
+def _ids_of(db: Connection, keys: Sequence[int]) -> list[str]:
+    return list(db.scalars(select(tasks.c.id).where(tasks.c.key.in_(keys)).order_by(tasks.c.key.desc())))
 
 
 def one_by_one(act: Callable[[str], Awaitable[object]]) -> Action:

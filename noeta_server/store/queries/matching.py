@@ -90,7 +90,7 @@ def _sparsest_term(
     db: Connection, request: pb.ListTasksRequest, lists: dict[int, Select[Any]], ranges: Sequence[Select[Any]]
 ) -> int | None:
     """The term whose tasks to walk, or None if it is better to walk the ranges of `tasks`."""
-    if not lists or request.root_id or request.parent_id or request.id_prefix:
+    if not lists or request.root_id or request.parent_id or request.id_prefix or request.ids:
         return None
     # The further back a sample reaches, the sparser its index is. One that runs out gives 0.
     samples = [each.offset(_SAMPLE).limit(1).scalar_subquery() for each in (*lists.values(), *ranges)]
@@ -114,7 +114,7 @@ def _ranges(namespace: str, request: pb.ListTasksRequest) -> list[list[Condition
     if request.root_id:
         is_the_root = (tasks.c.id == request.root_id) & tasks.c.root_id.is_(None)
         return [[*within, tasks.c.root_id == request.root_id], [*within, is_the_root]]
-    if request.parent_id or request.id_prefix:
+    if request.parent_id or request.id_prefix or request.ids:
         return [within]
     if rare := list(_rare_states(request)):
         return [[here, within[1], *rare]]
@@ -139,6 +139,10 @@ def _conditions(request: pb.ListTasksRequest) -> Iterator[Condition]:
     yield from _rare_states(request)
     if request.agent:
         yield tasks.c.agent == request.agent
+    if request.version:
+        yield tasks.c.agent_version == request.version
+    if request.ids:
+        yield tasks.c.id.in_(request.ids[:])
     if request.parent_id:
         yield tasks.c.parent_id == request.parent_id
     if request.roots_only:
