@@ -15,21 +15,26 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from benchmarks import filters
 from noeta_client import v1 as pb
 from noeta_client.codec import from_builtins
-from noeta_server.store import open_store
+from noeta_server.store import janitor, open_store
 from noeta_server.store.db.opening import open_database
 from noeta_server.store.dispatch import lanes
 from noeta_server.store.queries import listings
 from tests.support.stores import CALLED, User, Worker, asking, finished, say, turn_over
 
 WAVES, TASKS = 12, 100
-# The queue of words to index is left out, since it is polled and so is read more on a slower machine.
 READ = """
 SELECT sum(pg_stat_get_tuples_returned(oid)) FROM pg_class
-WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i') AND relname NOT LIKE 'index_queue%'
+WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')
 """
 OTHERS = (
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 )
+
+
+@pytest.fixture
+def no_rounds(monkeypatch):
+    """The janitor's rounds read rows too, and a slower machine has time for more of them."""
+    monkeypatch.setattr(janitor, "_every", lambda seconds, work: asyncio.sleep(0))
 
 
 def rows_read(postgres, name):
@@ -39,25 +44,26 @@ def rows_read(postgres, name):
     return int(postgres.sql(READ, name))
 
 
-async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres):
+async def test_a_new_database_reads_no_more_for_each_task_as_it_fills(postgres, no_rounds):
     """PostgreSQL plans a prepared statement while its tables are small, and keeps that plan as they grow."""
     name = postgres.new_database()
     async with open_store(postgres.url(name)) as store:
         worker, user = await Worker(store).start(), User(store)
         for _ in range(WAVES):
             await asyncio.gather(*(user.create() for _ in range(TASKS)))
+            await store.janitor.indexer.catch_up()
             held = await worker.claim(TASKS)
             for event in *[CALLED] * 5, turn_over():
                 results = await worker.send(*(each.entry(event) for each in held))
                 for each, result in zip(held, results, strict=True):
                     each.seq, each.unread = result.last_seq, []
 
-    # About 32 are needed. Scanning the namespace for each batch reads twice that, and more with each wave.
+    # About 39 are needed. Scanning the namespace for each batch adds over 30, and more with each wave.
     assert TASKS * WAVES < rows_read(postgres, name) < 48 * TASKS * WAVES
 
 
 @pytest.mark.long
-async def test_a_turn_reads_no_more_late_in_a_conversation(postgres):
+async def test_a_turn_reads_no_more_late_in_a_conversation(postgres, no_rounds):
     async def rows_for(earlier, turns):
         name = postgres.new_database()
         async with open_store(postgres.url(name)) as store:
@@ -94,7 +100,7 @@ async def test_a_claim_reads_ranges_of_an_index_and_sorts_nothing(store, db_url)
             await db.exec_driver_sql("SET enable_seqscan = off")
         sql, arrange = query[db.dialect.name]._compile(db.dialect)
         explain = "EXPLAIN QUERY PLAN" if on_sqlite else "EXPLAIN"
-        rows = await db.exec_driver_sql(f"{explain} {sql}", arrange((1.0, 1, 7, 10, 1)))
+        rows = await db.exec_driver_sql(f"{explain} {sql}", arrange(("r", 1, 1.0, 1, 7, 10, 1)))
     plan = "\n".join(row[-1] for row in rows)
 
     assert "tasks_claimable" in plan
@@ -115,13 +121,13 @@ async def test_sqlite_plans_a_claim_only_once(tmp_path):
             pytest.skip("this build of SQLite plans again for each argument, whatever the statement")
         db.set_authorizer(lambda *what: asked.append(what) or sqlite3.SQLITE_OK)
         for place in 1, 2:
-            db.execute(sql, arrange((1.0, 1, 7, 10, place))).fetchall()
+            db.execute(sql, arrange(("r", 1, 1.0, 1, 7, 10, place))).fetchall()
             counts.append(len(asked))
     assert 0 < counts[0] == counts[1]
 
 
 @pytest.mark.long
-async def test_a_claim_reads_little_of_a_backlog_for_other_versions_or_for_its_own(postgres):
+async def test_a_claim_reads_little_of_a_backlog_for_other_versions_or_for_its_own(postgres, no_rounds):
     name, agents = postgres.new_database(), ("desk", "other")
     async with open_store(postgres.url(name)) as store:
         old, new = [await Worker(store, each, agents, version=each).start() for each in ("v1", "v2")]

@@ -56,9 +56,12 @@ class Terms(NamedTuple):
     namespace: str
     queues: list[str]
     agents: dict[str, pb.AgentInfo]
+    # The runner's id and incarnation.
+    runner: tuple[str, int]
     # Selects the due tasks of the main lanes, and one task of any other lane if there is one. The arguments
-    # are the time, 1 if expired leases may be taken over and 0 if not, the number of lost claims that rules
-    # a task out, the most rows of each range, and the place to start after. Each dialect has a statement.
+    # are the two of `runner`, the time, 1 if expired leases may be taken over and 0 if not, the number of
+    # lost claims that rules a task out, the most rows of each range, and the place to start after. Each
+    # dialect has a statement.
     due: dict[str, Statement]
     # Selects the due tasks of one lane. It takes the queue, agent and lane, and then the same arguments.
     due_in_lane: Statement
@@ -69,17 +72,34 @@ class Terms(NamedTuple):
 @lru_cache(maxsize=256)
 def terms_for(namespace: str, registration: bytes) -> Terms:
     registered = pb.RegisterRequest.FromString(registration)
+    queues = list(dict.fromkeys(registered.queues))
     agents = {agent.name: agent for agent in registered.agents}
-    refused = exists().where(
-        refusals.c.task_key == tasks.c.key,
-        refusals.c.runner_id == registered.runner.id,
-        refusals.c.incarnation == registered.runner.incarnation,
+    return Terms(
+        namespace,
+        queues,
+        agents,
+        (registered.runner.id, registered.runner.incarnation),
+        *_due_statements(namespace, tuple(queues), tuple(agents)),
+        suspects.ONE_FOR_EACH_RUNNER if registered.isolates_suspects else suspects.SUSPECT,
     )
+
+
+@lru_cache(maxsize=256)
+def _due_statements(
+    namespace: str, queues: tuple[str, ...], agents: tuple[str, ...]
+) -> tuple[dict[str, Statement], Statement]:
+    """Runners of one app share these, since making them holds the store up for tens of milliseconds."""
     held = case((tasks.c.runner_id.is_(None), 0), else_=1)
 
     def due(first_arg: int, *where: ColumnElement[bool]) -> list[Select[*tuple[Any, ...]]]:
         """Make one query for the tasks that have no place, and one for those that have."""
-        now, may_take_over, losses_under, limit, after_place = map(arg, range(first_arg, first_arg + 5))
+        arguments = map(arg, range(first_arg, first_arg + 7))
+        runner_id, incarnation, now, may_take_over, losses_under, limit, after_place = arguments
+        refused = exists().where(
+            refusals.c.task_key == tasks.c.key,
+            refusals.c.runner_id == runner_id,
+            refusals.c.incarnation == incarnation,
+        )
         claimable = (
             select(tasks)
             .where(
@@ -89,7 +109,7 @@ def terms_for(namespace: str, registration: bytes) -> Terms:
                 held <= may_take_over,
                 # A runner that asks for work is alive, so it may still be running its own tasks whose leases
                 # expired.
-                or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != registered.runner.id),
+                or_(tasks.c.runner_id.is_(None), tasks.c.runner_id != runner_id),
                 tasks.c.takeovers + held < losses_under,
                 ~refused,
             )
@@ -101,7 +121,7 @@ def terms_for(namespace: str, registration: bytes) -> Terms:
             claimable.where(tasks.c.place > after_place).order_by(tasks.c.place, CLAIMABLE_AT),
         ]
 
-    queues, in_main = list(dict.fromkeys(registered.queues)), tasks.c.lane == _MAIN
+    in_main = tasks.c.lane == _MAIN
     main = due(
         0,
         tasks.c.queue.in_([literal(queue) for queue in queues]),
@@ -120,17 +140,13 @@ def terms_for(namespace: str, registration: bytes) -> Terms:
             select(each)
             .select_from(queue.join(agent, true()).join(each, true()))
             .order_by(each.c.place, func.coalesce(each.c.lease_until, each.c.ready_at, each.c.wake_at))
-            .limit(arg(3))
+            .limit(arg(5))
             for each in (query.lateral() for query in ranges)
         ]
     one_aside = _FIRST_ASIDE.where(tasks.c.namespace == namespace)
-    return Terms(
-        namespace,
-        queues,
-        agents,
+    return (
         {"sqlite": _all_of(*main, one_aside), "postgresql": _all_of(*merged, one_aside)},
         _all_of(*due(3, tasks.c.queue == arg(0), tasks.c.agent == arg(1), tasks.c.lane == arg(2))),
-        suspects.ONE_FOR_EACH_RUNNER if registered.isolates_suspects else suspects.SUSPECT,
     )
 
 
@@ -140,7 +156,7 @@ def _all_of(*queries: Select[*tuple[Any, ...]]) -> Statement:
 
 def due_tasks(batch: Batch, terms: Terms, losses_under: int, count: int) -> list[TaskRow]:
     """Lock and return tasks that the runner may claim, among which are the `count` that are served first."""
-    bounds = batch.now, int(not batch.takeovers_paused), losses_under
+    bounds = *terms.runner, batch.now, int(not batch.takeovers_paused), losses_under
     main = terms.due[batch.db.dialect.name]
     found, any_aside = _from_lane(batch, terms, partial(main.rows, batch.db, *bounds), _MAIN, count)
     for head in _one_of_each_lane(batch, terms) if any_aside else ():
