@@ -11,6 +11,11 @@ import hypothesis
 import pytest
 from hypothesis.internal.conjecture import providers
 
+from noeta_server.cli import GC_THRESHOLDS
+from tests.support.servers.empty_databases import ensure_sqlite
+
+gc.set_threshold(*GC_THRESHOLDS)
+
 pytest_plugins = [
     f"tests.support.servers.{name}" for name in ("certificates", "postgres", "processes", "wire")
 ]
@@ -56,7 +61,10 @@ async def server(home, store_settings):
     """A store in this process, with `address` and `token`."""
     from noeta_server.rpc.server import StoreSettings, serve_store
 
-    async with serve_store(StoreSettings(home=home, listen="127.0.0.1:0", **store_settings)) as running:
+    settings = StoreSettings(home=home, listen="127.0.0.1:0", **store_settings)
+    if not settings.db_url:
+        ensure_sqlite(home)
+    async with serve_store(settings) as running:
         yield running
 
 

@@ -1,7 +1,6 @@
 """Once a stop has committed, nothing starts under it, though the tasks in between have no runner."""
 
 import asyncio
-import time
 
 import pytest
 
@@ -10,22 +9,16 @@ from noeta_server import Agent, tool, workflow
 from noeta_server.models import ModelError, ScriptedModel, call
 from tests.support.agents import crash, until
 from tests.support.logs import names
+from tests.support.stores import RunningClock
 from tests.support.waiting import delegate
 
 LEAVES = 3
 
 
-class Clock:
-    ahead = 0
-
-    def __call__(self):
-        return time.time() + self.ahead
-
-
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.long)])
 def store_settings(request):
     on_postgres = {"db_url": request.getfixturevalue("postgres_url")} if request.param == "postgres" else {}
-    return {"clock": Clock(), **on_postgres}
+    return {"clock": RunningClock(), **on_postgres}
 
 
 class Leaves:

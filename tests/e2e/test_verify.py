@@ -3,7 +3,6 @@
 import asyncio
 import json
 import sqlite3
-import time
 from contextlib import closing
 
 import grpc
@@ -18,6 +17,7 @@ from noeta_server.plugins import Questions
 from tests.support.agents import Gate, reply, until
 from tests.support.data import problems
 from tests.support.servers.wire import Wire
+from tests.support.stores import RunningClock
 from tests.support.waiting import ASK, RED, Payments, asked, delegate, remind
 
 pytestmark = pytest.mark.long
@@ -35,16 +35,9 @@ OF_CLAIMS = {
 }
 
 
-class Clock:
-    ahead = 0
-
-    def __call__(self):
-        return time.time() + self.ahead
-
-
 @pytest.fixture
 def store_settings():
-    return {"clock": Clock()}
+    return {"clock": RunningClock()}
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Deploys and rollbacks with real runners, and what the operator sees of them."""
 
 import asyncio
-import time
 
 import pytest
 
@@ -9,20 +8,14 @@ from noeta_client import Client
 from noeta_server import workflow
 from tests.support.agents import crash, until
 from tests.support.data import problems
+from tests.support.stores import RunningClock
 from tests.support.workflows import parked
-
-
-class Clock:
-    ahead = 0
-
-    def __call__(self):
-        return time.time() + self.ahead
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.long)])
 def store_settings(request):
     on_postgres = {"db_url": request.getfixturevalue("postgres_url")} if request.param == "postgres" else {}
-    return {"clock": Clock(), **on_postgres}
+    return {"clock": RunningClock(), **on_postgres}
 
 
 def shop(version, cents, paid):

@@ -171,7 +171,9 @@ async def test_a_crowd_of_unknown_tokens_costs_one_query_and_known_ones_outlast_
     async with Keyring("root", find) as keyring:
         crowd = [keyring.bearer(secret) for secret in (good, *(new_secret() for _ in range(500)))]
         first, *others = await asyncio.gather(*crowd, return_exceptions=True)
-        assert {type(other) for other in others} == {BadToken} and len(queries) == 1
+        assert {type(other) for other in others} == {BadToken}
+        # Any other query is the periodic recheck of the token that is now known.
+        assert [len(each) for each in queries if each != [digest_of(good)]] == [501]
         down = True
         assert await keyring.bearer(good) is first
         with pytest.raises(Unavailable):

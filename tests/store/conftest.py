@@ -1,6 +1,7 @@
 import pytest
 
 from noeta_server.store import open_store
+from tests.support.servers.empty_databases import ensure_sqlite
 from tests.support.stores import LEASE, Clock, User, Worker
 
 
@@ -13,7 +14,7 @@ def clock():
 def db_url(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres_url")
-    return f"sqlite:///{tmp_path}/noeta.db"
+    return ensure_sqlite(tmp_path)
 
 
 @pytest.fixture

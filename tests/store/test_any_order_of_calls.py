@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_server.store import open_store
+from tests.support.servers.empty_databases import ensure_sqlite
 from tests.support.stores import LEASE, Clock, User, Worker, replied, turn_over
 
 pytestmark = pytest.mark.long
@@ -99,7 +101,7 @@ class Model:
 
 async def play(folder, actions):
     clock = Clock()
-    async with open_store(f"sqlite:///{folder}/noeta.db", clock=clock, lease_s=LEASE) as store:
+    async with open_store(ensure_sqlite(Path(folder)), clock=clock, lease_s=LEASE) as store:
         user, workers = User(store), [await Worker(store, name).start() for name in "ab"]
         model = Model(user, workers, clock, await user.create())
         for action, who in actions:

@@ -10,6 +10,7 @@ from noeta_server.store import ROOT, open_store
 from noeta_server.store.webhooks import queue
 from noeta_server.store.webhooks.addresses import check_address, check_url
 from noeta_server.store.webhooks.messages import DEFAULT_EVENTS
+from tests.support.servers.empty_databases import ensure_sqlite
 from tests.support.servers.receiver import receiving
 from tests.support.stores import User, Worker, asking, blocked, child, ended, turn_over
 
@@ -20,7 +21,7 @@ SECRET = f"whsec_{base64.b64encode(KEY).decode()}"
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.long)])
 def db_url(request, tmp_path):
     shared = request.param == "postgres"
-    return request.getfixturevalue("postgres_url") if shared else f"sqlite:///{tmp_path}/noeta.db"
+    return request.getfixturevalue("postgres_url") if shared else ensure_sqlite(tmp_path)
 
 
 async def add(store, url, namespace="default", events=DEFAULT_EVENTS, caller=ROOT):

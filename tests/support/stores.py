@@ -1,6 +1,7 @@
 """Driving a Store directly, as a client and as a runner would."""
 
 import itertools
+import time
 
 from noeta_client import v1 as pb
 from noeta_client.content import text_message
@@ -21,6 +22,15 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+class RunningClock:
+    """The real time, with as many seconds added as `ahead` says."""
+
+    ahead = 0
+
+    def __call__(self):
+        return time.time() + self.ahead
 
 
 def say(text):

@@ -1,6 +1,4 @@
 import json
-import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +9,7 @@ from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins import Plugin, Rewrite
 from tests.support.agents import Gate, Recording, crash, results, spoken, until
 from tests.support.logs import names
+from tests.support.stores import RunningClock
 from tests.support.waiting import Payments, asked, until_taken
 
 ONE_SHOT = {"one_shot": True}
@@ -19,12 +18,12 @@ PAY = call("pay", amount=5)
 
 @pytest.fixture
 def clock():
-    return SimpleNamespace(ahead=0)
+    return RunningClock()
 
 
 @pytest.fixture
 def store_settings(clock):
-    return {"clock": lambda: time.time() + clock.ahead}
+    return {"clock": clock}
 
 
 @pytest.fixture

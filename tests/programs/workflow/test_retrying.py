@@ -14,6 +14,7 @@ from noeta_server.models import ModelError, ScriptedModel
 from noeta_server.sdk.workflow.results import StepFailed
 from tests.support.agents import until
 from tests.support.data import problems
+from tests.support.stores import RunningClock
 from tests.support.workflows import parked
 
 
@@ -22,11 +23,13 @@ class World:
 
     def __init__(self):
         self.started, self.keys, self.broken, self.slow = [], {}, set(), set()
+        self.hanging = asyncio.Event()
         self.agent = Agent("worker", ScriptedModel(self._reply))
 
     async def _work(self, name, error):
         self.started.append(name)
         if name in self.slow:
+            self.hanging.set()
             await asyncio.Event().wait()
         if name in self.broken:
             raise error(f"{name} is down")
@@ -49,6 +52,16 @@ class World:
 @pytest.fixture
 def world():
     return World()
+
+
+@pytest.fixture
+def clock():
+    return RunningClock()
+
+
+@pytest.fixture
+def store_settings(clock):
+    return {"clock": clock}
 
 
 async def retried(client, task_id):
@@ -264,17 +277,23 @@ async def test_a_step_that_returned_what_cannot_be_kept_does_not_run_again(clien
 
 
 @pytest.mark.parametrize("wait", ["signal", "timeout"])
-async def test_a_wait_that_timed_out_gets_its_time_again(client, host, world, wait):
+async def test_a_wait_that_timed_out_gets_its_time_again(client, deploy, world, clock, wait):
     @workflow
     async def flow(ctx, text):
         if wait == "signal":
-            return await ctx.signal("go", timeout=0.05 if world.slow else 600)
-        async with asyncio.timeout(0.5):
+            return await ctx.signal("go", timeout=3600)
+        async with asyncio.timeout(3600):
             return await world.step(ctx, "go", read_only=True)
 
     world.slow = {"go"}
-    await host(flow)
-    run = await failed(client, "flow")
+    await deploy(flow)
+    run = await client.create("flow", "Go")
+    await (parked(client, run) if wait == "signal" else world.hanging.wait())
+    clock.ahead = 3601
+    # A new runner learns the time at once.
+    await deploy(flow)
+    await until(client, run, "TaskEnded")
+    assert "Timeout" in (await client.wait(run)).error and await problems(client) == []
     world.mend()
     again = await client.retry(run)
     if wait == "signal":

@@ -1,6 +1,5 @@
 """A private PostgreSQL cluster, started on first use, and an empty database in it for each test."""
 
-import asyncio
 import itertools
 import shutil
 import signal
@@ -14,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.servers.empty_databases import migrate
 from tests.support.servers.launching import AS_POSTGRES, POLL_S, POSTGRES_USER, free_ports, postgres_programs
 from tests.support.tools import missing, require
 
@@ -21,7 +21,7 @@ from tests.support.tools import missing, require
 class Postgres:
     def __init__(self, programs, folder):
         self.folder, self._programs, (self.port,) = folder, programs, free_ports(1)
-        self._numbers = itertools.count()
+        self._numbers, self._databases = itertools.count(), []
 
     def url(self, name, port=None):
         return f"postgresql://postgres@127.0.0.1:{port or self.port}/{name}"
@@ -70,15 +70,16 @@ class Postgres:
 
     def new_database(self, template="migrated"):
         name = f"test_{next(self._numbers)}"
-        self.sql(f"CREATE DATABASE {name} TEMPLATE {template}")
+        self.sql(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
+        self._databases.append(name)
         return name
 
-
-async def _migrate(url):
-    from noeta_server.store import open_store
-
-    async with open_store(url):
-        pass
+    def drop_databases(self):
+        """Deleting their files is quick only until the system has written them to the disk."""
+        while self._databases:
+            # One that is still in use goes with the cluster's folder.
+            with suppress(subprocess.CalledProcessError):
+                self.sql(f"DROP DATABASE {self._databases.pop()} WITH (FORCE)")
 
 
 @contextmanager
@@ -99,21 +100,27 @@ def new_server():
 def start_postgres():
     with new_server() as cluster:
         cluster.init()
+        # Its visits would change plans and counts of rows read, at moments that no test chooses.
+        cluster.configure("autovacuum = off")
         cluster.control("start")
         try:
             cluster.sql("CREATE DATABASE migrated")
-            # In a thread, since the test that first needs the cluster may already be in an event loop.
-            with ThreadPoolExecutor() as thread:
-                thread.submit(asyncio.run, _migrate(cluster.url("migrated"))).result()
+            migrate(cluster.url("migrated"))
             yield cluster
         finally:
             cluster.control("stop")
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_cluster():
     with start_postgres() as cluster:
         yield cluster
+
+
+@pytest.fixture
+def postgres(postgres_cluster):
+    yield postgres_cluster
+    postgres_cluster.drop_databases()
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import pytest
 
 from noeta_client import SyncClient
 from noeta_client.connection.home import token_path
+from tests.support.servers.empty_databases import ensure_sqlite
 from tests.support.servers.launching import free_ports
 
 NOETA = [sys.executable, "-m", "noeta_server"]
@@ -89,6 +90,7 @@ class Cluster:
 
     def store(self, *flags) -> Process:
         """Start the store: on a free port at first, and on the same one after that."""
+        ensure_sqlite(self.home)
         store = self.start(
             "store", "--listen", self.address or f"127.0.0.1:{free_ports(1)[0]}", *flags
         ).ready()
