@@ -145,6 +145,7 @@ class SyncClient:
     post = _method(writes.post)
     set_budget = _method(writes.set_budget)
     explain = _method(reads.explain)
+    timeline = _method(reads.timeline)
     usage = _method(reads.usage)
     usage_by = _method(reads.usage_by)
     cancel_many = _method(bulk.cancel_many)

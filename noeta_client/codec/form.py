@@ -10,6 +10,7 @@ import msgspec
 # Fields with no default in the JSON form. They are written even when empty.
 _ALWAYS = {
     "Recorded": "seq at event",
+    "Transition": "kind at",
     "TaskCreated": "agent",
     "InputTaken": "items through",
     "ModelCalled": "model request_hash",
@@ -48,6 +49,8 @@ _ALWAYS = {
     "HandOff": "agent",
     "Plugins": "pins",
     "Pin": "name source version arguments",
+    "GetTimelineResponse": "created_at total_ms span_count oldest_span",
+    "TimeSpan": "start_ms ms counted_ms",
 }
 # A reader requires the fields above only in these messages, which mean nothing without them.
 _STRICT_FILE = "noeta/v1/events.proto"

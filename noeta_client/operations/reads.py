@@ -125,6 +125,16 @@ def explain(session: Session, task_id: str) -> Steps[list[pb.Finding]]:
     return list((yield from session.call(session.store.Explain, lambda: request)).findings)
 
 
+def timeline(
+    session: Session, task_id: str, *, spans: int = 0, through_span: int = 0
+) -> Steps[pb.GetTimelineResponse]:
+    """Where a task's time went, by kind. `spans` asks for that many of its newest calls and waits too."""
+    fields = {"task_id": task_id, "spans": spans, "through_span": through_span}
+    request = from_builtins(fields, pb.GetTimelineRequest)
+    response: pb.GetTimelineResponse = yield from session.call(session.store.GetTimeline, lambda: request)
+    return response
+
+
 def usage(session: Session, task_id: str) -> Steps[pb.GetUsageResponse]:
     """The tokens and the cost of a task and its descendants, by model."""
     request = from_builtins({"task_id": task_id}, pb.GetUsageRequest)

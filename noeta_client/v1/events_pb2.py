@@ -30,7 +30,7 @@ from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 from noeta_client.v1 import workflow_pb2 as noeta_dot_v1_dot_workflow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15noeta/v1/events.proto\x12\x08noeta.v1\x1a\x16noeta/v1/blocked.proto\x1a\x16noeta/v1/content.proto\x1a\x14noeta/v1/inbox.proto\x1a\x16noeta/v1/records.proto\x1a\x13noeta/v1/task.proto\x1a\x17noeta/v1/workflow.proto\"C\n\x08Recorded\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x1e\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Event\"/\n\tEventPage\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.noeta.v1.Recorded\"\xe1\x03\n\x05\x45vent\x12-\n\x0ctask_created\x18\x01 \x01(\x0b\x32\x15.noeta.v1.TaskCreatedH\x00\x12+\n\x0binput_taken\x18\x02 \x01(\x0b\x32\x14.noeta.v1.InputTakenH\x00\x12-\n\x0cmodel_called\x18\x03 \x01(\x0b\x32\x15.noeta.v1.ModelCalledH\x00\x12/\n\rmodel_replied\x18\x04 \x01(\x0b\x32\x16.noeta.v1.ModelRepliedH\x00\x12-\n\x0ctool_started\x18\x05 \x01(\x0b\x32\x15.noeta.v1.ToolStartedH\x00\x12/\n\rtool_finished\x18\x06 \x01(\x0b\x32\x16.noeta.v1.ToolFinishedH\x00\x12(\n\tcompacted\x18\x07 \x01(\x0b\x32\x13.noeta.v1.CompactedH\x00\x12$\n\x07waiting\x18\x08 \x01(\x0b\x32\x11.noeta.v1.WaitingH\x00\x12)\n\ntask_ended\x18\t \x01(\x0b\x32\x13.noeta.v1.TaskEndedH\x00\x12\x39\n\x12\x65xtension_recorded\x18\n \x01(\x0b\x32\x1b.noeta.v1.ExtensionRecordedH\x00\x42\x06\n\x04type\"\xcf\x04\n\x0bTaskCreated\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12$\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x16\n\tparent_id\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07root_id\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0chistory_from\x18\x05 \x01(\tH\x02\x88\x01\x01\x12\x1c\n\x0fhistory_through\x18\x06 \x01(\x04H\x03\x88\x01\x01\x12\x11\n\tnamespace\x18\x07 \x01(\t\x12\r\n\x05queue\x18\x08 \x01(\t\x12\x12\n\ndedupe_key\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\t\x12\x10\n\x08\x66irst_id\x18\x0b \x01(\t\x12!\n\x05spent\x18\x0c \x03(\x0b\x32\x12.noeta.v1.Spending\x12\x17\n\nretried_at\x18\r \x01(\x01H\x04\x88\x01\x01\x12\x0f\n\x07retries\x18\x0e \x01(\r\x12\r\n\x05title\x18\x0f \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12\x13\n\x0bhas_secrets\x18\x33 \x01(\x08\x12\x31\n\x06labels\x18( \x03(\x0b\x32!.noeta.v1.TaskCreated.LabelsEntry\x12\x10\n\x08priority\x18/ \x01(\x05\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_parent_idB\n\n\x08_root_idB\x0f\n\r_history_fromB\x12\n\x10_history_throughB\r\n\x0b_retried_at\"A\n\nInputTaken\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxItem\x12\x0f\n\x07through\x18\x02 \x01(\x04\"m\n\x0bModelCalled\x12\r\n\x05model\x18\x01 \x01(\t\x12\x14\n\x0crequest_hash\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x16\n\x0ehas_list_price\x18\x14 \x01(\x08\x12\x10\n\x08reply_to\x18\x32 \x01(\x04\"9\n\x0cModelReplied\x12)\n\x08response\x18\x01 \x01(\x0b\x32\x17.noeta.v1.ModelResponse\"A\n\x0bToolStarted\x12\x1f\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x11.noeta.v1.ToolUse\x12\x11\n\tread_only\x18\x02 \x01(\x08\"\x87\x01\n\x0cToolFinished\x12$\n\x06result\x18\x01 \x01(\x0b\x32\x14.noeta.v1.ToolResult\x12\x11\n\tmeta_json\x18\x02 \x01(\t\x12\x15\n\x08\x65nd_turn\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04note\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\x0b\n\t_end_turnB\x07\n\x05_note\"\xb1\x01\n\tCompacted\x12\x0f\n\x07summary\x18\x01 \x01(\t\x12\x0f\n\x07through\x18\x02 \x01(\x04\x12\x1f\n\x04kept\x18\x03 \x03(\x0b\x32\x11.noeta.v1.Message\x12\x1e\n\x05usage\x18\x04 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x1f\n\x04lead\x18\x05 \x03(\x0b\x32\x11.noeta.v1.Message\x12 \n\x05\x61\x66ter\x18\x06 \x03(\x0b\x32\x11.noeta.v1.Message\"\x9d\x01\n\x07Waiting\x12\x1c\n\x02on\x18\x01 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x12\n\x05until\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0b\x64\x65tail_json\x18\x04 \x01(\t\x12\"\n\x07\x62locked\x18\x05 \x01(\x0b\x32\x11.noeta.v1.Blocked\x12\x10\n\x08reply_to\x18\x32 \x01(\x04\x42\x08\n\x06_until\"\x9d\x01\n\tTaskEnded\x12$\n\x06status\x18\x01 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0e\n\x06\x66orced\x18\x04 \x01(\x08\x12\x14\n\x0c\x63ontinued_as\x18\x05 \x01(\t\x12%\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x14.noeta.v1.RunFailure\"\xe6\x01\n\x11\x45xtensionRecorded\x12$\n\x04\x63ore\x18\x01 \x01(\x0b\x32\x14.noeta.v1.CoreRecordH\x00\x12(\n\x06plugin\x18\x02 \x01(\x0b\x32\x16.noeta.v1.PluginRecordH\x00\x12,\n\x08workflow\x18\x03 \x01(\x0b\x32\x18.noeta.v1.WorkflowRecordH\x00\x12\"\n\x07message\x18\x04 \x01(\x0b\x32\x11.noeta.v1.Message\x12%\n\x07replace\x18\x05 \x03(\x0b\x32\x14.noeta.v1.ToolResultB\x08\n\x06recordb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15noeta/v1/events.proto\x12\x08noeta.v1\x1a\x16noeta/v1/blocked.proto\x1a\x16noeta/v1/content.proto\x1a\x14noeta/v1/inbox.proto\x1a\x16noeta/v1/records.proto\x1a\x13noeta/v1/task.proto\x1a\x17noeta/v1/workflow.proto\"n\n\x08Recorded\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x1e\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x0f.noeta.v1.Event\x12)\n\x0btransitions\x18\x04 \x03(\x0b\x32\x14.noeta.v1.Transition\"N\n\nTransition\x12&\n\x04kind\x18\x01 \x01(\x0e\x32\x18.noeta.v1.TransitionKind\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12\x0c\n\x04name\x18\x03 \x01(\t\"/\n\tEventPage\x12\"\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.noeta.v1.Recorded\"\xe1\x03\n\x05\x45vent\x12-\n\x0ctask_created\x18\x01 \x01(\x0b\x32\x15.noeta.v1.TaskCreatedH\x00\x12+\n\x0binput_taken\x18\x02 \x01(\x0b\x32\x14.noeta.v1.InputTakenH\x00\x12-\n\x0cmodel_called\x18\x03 \x01(\x0b\x32\x15.noeta.v1.ModelCalledH\x00\x12/\n\rmodel_replied\x18\x04 \x01(\x0b\x32\x16.noeta.v1.ModelRepliedH\x00\x12-\n\x0ctool_started\x18\x05 \x01(\x0b\x32\x15.noeta.v1.ToolStartedH\x00\x12/\n\rtool_finished\x18\x06 \x01(\x0b\x32\x16.noeta.v1.ToolFinishedH\x00\x12(\n\tcompacted\x18\x07 \x01(\x0b\x32\x13.noeta.v1.CompactedH\x00\x12$\n\x07waiting\x18\x08 \x01(\x0b\x32\x11.noeta.v1.WaitingH\x00\x12)\n\ntask_ended\x18\t \x01(\x0b\x32\x13.noeta.v1.TaskEndedH\x00\x12\x39\n\x12\x65xtension_recorded\x18\n \x01(\x0b\x32\x1b.noeta.v1.ExtensionRecordedH\x00\x42\x06\n\x04type\"\xcf\x04\n\x0bTaskCreated\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12$\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x14.noeta.v1.TaskConfig\x12\x16\n\tparent_id\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07root_id\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0chistory_from\x18\x05 \x01(\tH\x02\x88\x01\x01\x12\x1c\n\x0fhistory_through\x18\x06 \x01(\x04H\x03\x88\x01\x01\x12\x11\n\tnamespace\x18\x07 \x01(\t\x12\r\n\x05queue\x18\x08 \x01(\t\x12\x12\n\ndedupe_key\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\t\x12\x10\n\x08\x66irst_id\x18\x0b \x01(\t\x12!\n\x05spent\x18\x0c \x03(\x0b\x32\x12.noeta.v1.Spending\x12\x17\n\nretried_at\x18\r \x01(\x01H\x04\x88\x01\x01\x12\x0f\n\x07retries\x18\x0e \x01(\r\x12\r\n\x05title\x18\x0f \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x32 \x01(\t\x12\x13\n\x0bhas_secrets\x18\x33 \x01(\x08\x12\x31\n\x06labels\x18( \x03(\x0b\x32!.noeta.v1.TaskCreated.LabelsEntry\x12\x10\n\x08priority\x18/ \x01(\x05\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_parent_idB\n\n\x08_root_idB\x0f\n\r_history_fromB\x12\n\x10_history_throughB\r\n\x0b_retried_at\"A\n\nInputTaken\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.noeta.v1.InboxItem\x12\x0f\n\x07through\x18\x02 \x01(\x04\"m\n\x0bModelCalled\x12\r\n\x05model\x18\x01 \x01(\t\x12\x14\n\x0crequest_hash\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x16\n\x0ehas_list_price\x18\x14 \x01(\x08\x12\x10\n\x08reply_to\x18\x32 \x01(\x04\"9\n\x0cModelReplied\x12)\n\x08response\x18\x01 \x01(\x0b\x32\x17.noeta.v1.ModelResponse\"A\n\x0bToolStarted\x12\x1f\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x11.noeta.v1.ToolUse\x12\x11\n\tread_only\x18\x02 \x01(\x08\"\x87\x01\n\x0cToolFinished\x12$\n\x06result\x18\x01 \x01(\x0b\x32\x14.noeta.v1.ToolResult\x12\x11\n\tmeta_json\x18\x02 \x01(\t\x12\x15\n\x08\x65nd_turn\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04note\x18\x04 \x01(\tH\x01\x88\x01\x01\x42\x0b\n\t_end_turnB\x07\n\x05_note\"\xb1\x01\n\tCompacted\x12\x0f\n\x07summary\x18\x01 \x01(\t\x12\x0f\n\x07through\x18\x02 \x01(\x04\x12\x1f\n\x04kept\x18\x03 \x03(\x0b\x32\x11.noeta.v1.Message\x12\x1e\n\x05usage\x18\x04 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x1f\n\x04lead\x18\x05 \x03(\x0b\x32\x11.noeta.v1.Message\x12 \n\x05\x61\x66ter\x18\x06 \x03(\x0b\x32\x11.noeta.v1.Message\"\x9d\x01\n\x07Waiting\x12\x1c\n\x02on\x18\x01 \x01(\x0e\x32\x10.noeta.v1.WaitOn\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12\x12\n\x05until\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0b\x64\x65tail_json\x18\x04 \x01(\t\x12\"\n\x07\x62locked\x18\x05 \x01(\x0b\x32\x11.noeta.v1.Blocked\x12\x10\n\x08reply_to\x18\x32 \x01(\x04\x42\x08\n\x06_until\"\x9d\x01\n\tTaskEnded\x12$\n\x06status\x18\x01 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0e\n\x06\x61nswer\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0e\n\x06\x66orced\x18\x04 \x01(\x08\x12\x14\n\x0c\x63ontinued_as\x18\x05 \x01(\t\x12%\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x14.noeta.v1.RunFailure\"\xe6\x01\n\x11\x45xtensionRecorded\x12$\n\x04\x63ore\x18\x01 \x01(\x0b\x32\x14.noeta.v1.CoreRecordH\x00\x12(\n\x06plugin\x18\x02 \x01(\x0b\x32\x16.noeta.v1.PluginRecordH\x00\x12,\n\x08workflow\x18\x03 \x01(\x0b\x32\x18.noeta.v1.WorkflowRecordH\x00\x12\"\n\x07message\x18\x04 \x01(\x0b\x32\x11.noeta.v1.Message\x12%\n\x07replace\x18\x05 \x03(\x0b\x32\x14.noeta.v1.ToolResultB\x08\n\x06record*\xbf\x01\n\x0eTransitionKind\x12\x1f\n\x1bTRANSITION_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15TRANSITION_KIND_READY\x10\x01\x12\x1b\n\x17TRANSITION_KIND_CLAIMED\x10\x02\x12\x18\n\x14TRANSITION_KIND_LOST\x10\x03\x12\x1b\n\x17TRANSITION_KIND_IN_LINE\x10\x04\x12\x1d\n\x19TRANSITION_KIND_SIDE_CALL\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,32 +39,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TASKCREATED_LABELSENTRY']._loaded_options = None
   _globals['_TASKCREATED_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_TRANSITIONKIND']._serialized_start=2670
+  _globals['_TRANSITIONKIND']._serialized_end=2861
   _globals['_RECORDED']._serialized_start=175
-  _globals['_RECORDED']._serialized_end=242
-  _globals['_EVENTPAGE']._serialized_start=244
-  _globals['_EVENTPAGE']._serialized_end=291
-  _globals['_EVENT']._serialized_start=294
-  _globals['_EVENT']._serialized_end=775
-  _globals['_TASKCREATED']._serialized_start=778
-  _globals['_TASKCREATED']._serialized_end=1369
-  _globals['_TASKCREATED_LABELSENTRY']._serialized_start=1246
-  _globals['_TASKCREATED_LABELSENTRY']._serialized_end=1291
-  _globals['_INPUTTAKEN']._serialized_start=1371
-  _globals['_INPUTTAKEN']._serialized_end=1436
-  _globals['_MODELCALLED']._serialized_start=1438
-  _globals['_MODELCALLED']._serialized_end=1547
-  _globals['_MODELREPLIED']._serialized_start=1549
-  _globals['_MODELREPLIED']._serialized_end=1606
-  _globals['_TOOLSTARTED']._serialized_start=1608
-  _globals['_TOOLSTARTED']._serialized_end=1673
-  _globals['_TOOLFINISHED']._serialized_start=1676
-  _globals['_TOOLFINISHED']._serialized_end=1811
-  _globals['_COMPACTED']._serialized_start=1814
-  _globals['_COMPACTED']._serialized_end=1991
-  _globals['_WAITING']._serialized_start=1994
-  _globals['_WAITING']._serialized_end=2151
-  _globals['_TASKENDED']._serialized_start=2154
-  _globals['_TASKENDED']._serialized_end=2311
-  _globals['_EXTENSIONRECORDED']._serialized_start=2314
-  _globals['_EXTENSIONRECORDED']._serialized_end=2544
+  _globals['_RECORDED']._serialized_end=285
+  _globals['_TRANSITION']._serialized_start=287
+  _globals['_TRANSITION']._serialized_end=365
+  _globals['_EVENTPAGE']._serialized_start=367
+  _globals['_EVENTPAGE']._serialized_end=414
+  _globals['_EVENT']._serialized_start=417
+  _globals['_EVENT']._serialized_end=898
+  _globals['_TASKCREATED']._serialized_start=901
+  _globals['_TASKCREATED']._serialized_end=1492
+  _globals['_TASKCREATED_LABELSENTRY']._serialized_start=1369
+  _globals['_TASKCREATED_LABELSENTRY']._serialized_end=1414
+  _globals['_INPUTTAKEN']._serialized_start=1494
+  _globals['_INPUTTAKEN']._serialized_end=1559
+  _globals['_MODELCALLED']._serialized_start=1561
+  _globals['_MODELCALLED']._serialized_end=1670
+  _globals['_MODELREPLIED']._serialized_start=1672
+  _globals['_MODELREPLIED']._serialized_end=1729
+  _globals['_TOOLSTARTED']._serialized_start=1731
+  _globals['_TOOLSTARTED']._serialized_end=1796
+  _globals['_TOOLFINISHED']._serialized_start=1799
+  _globals['_TOOLFINISHED']._serialized_end=1934
+  _globals['_COMPACTED']._serialized_start=1937
+  _globals['_COMPACTED']._serialized_end=2114
+  _globals['_WAITING']._serialized_start=2117
+  _globals['_WAITING']._serialized_end=2274
+  _globals['_TASKENDED']._serialized_start=2277
+  _globals['_TASKENDED']._serialized_end=2434
+  _globals['_EXTENSIONRECORDED']._serialized_start=2437
+  _globals['_EXTENSIONRECORDED']._serialized_end=2667
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from noeta_client.v1 import blocked_pb2 as _blocked_pb2
 from noeta_client.v1 import content_pb2 as _content_pb2
 from noeta_client.v1 import inbox_pb2 as _inbox_pb2
@@ -24,6 +25,38 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _TransitionKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TransitionKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TransitionKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TRANSITION_KIND_UNSPECIFIED: _TransitionKind.ValueType  # 0
+    TRANSITION_KIND_READY: _TransitionKind.ValueType  # 1
+    """It began to wait for a runner."""
+    TRANSITION_KIND_CLAIMED: _TransitionKind.ValueType  # 2
+    TRANSITION_KIND_LOST: _TransitionKind.ValueType  # 3
+    """Its runner died or was cut off. `at` is when the runner last renewed its lease."""
+    TRANSITION_KIND_IN_LINE: _TransitionKind.ValueType  # 4
+    """It began to wait for room under a limit."""
+    TRANSITION_KIND_SIDE_CALL: _TransitionKind.ValueType  # 5
+    """A hook or a tool began a model call of its own."""
+
+class TransitionKind(_TransitionKind, metaclass=_TransitionKindEnumTypeWrapper):
+    """What a task went on to do."""
+
+TRANSITION_KIND_UNSPECIFIED: TransitionKind.ValueType  # 0
+TRANSITION_KIND_READY: TransitionKind.ValueType  # 1
+"""It began to wait for a runner."""
+TRANSITION_KIND_CLAIMED: TransitionKind.ValueType  # 2
+TRANSITION_KIND_LOST: TransitionKind.ValueType  # 3
+"""Its runner died or was cut off. `at` is when the runner last renewed its lease."""
+TRANSITION_KIND_IN_LINE: TransitionKind.ValueType  # 4
+"""It began to wait for room under a limit."""
+TRANSITION_KIND_SIDE_CALL: TransitionKind.ValueType  # 5
+"""A hook or a tool began a model call of its own."""
+Global___TransitionKind: _TypeAlias = TransitionKind  # noqa: Y015
+
 @_typing.final
 class Recorded(_message.Message):
     """An event at its place in a task's log."""
@@ -33,26 +66,62 @@ class Recorded(_message.Message):
     SEQ_FIELD_NUMBER: _builtins.int
     AT_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
+    TRANSITIONS_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     """From 1, with no gaps."""
     at: _builtins.float
     """When the store committed it."""
     @_builtins.property
     def event(self) -> Global___Event: ...
+    @_builtins.property
+    def transitions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Transition]:
+        """What the store saw happen to the task since the event before, oldest first. Only timelines use these,
+        and logs of earlier releases have none.
+        """
+
     def __init__(
         self,
         *,
         seq: _builtins.int = ...,
         at: _builtins.float = ...,
         event: Global___Event | None = ...,
+        transitions: _abc.Iterable[Global___Transition] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "event", b"event", "seq", b"seq"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "event", b"event", "seq", b"seq", "transitions", b"transitions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Recorded: _TypeAlias = Recorded  # noqa: Y015
+
+@_typing.final
+class Transition(_message.Message):
+    """A change in what a task is doing that has no event of its own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    kind: Global___TransitionKind.ValueType
+    at: _builtins.float
+    name: _builtins.str
+    """The model of a side call, or the limit that has no room."""
+    def __init__(
+        self,
+        *,
+        kind: Global___TransitionKind.ValueType = ...,
+        at: _builtins.float = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "kind", b"kind", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Transition: _TypeAlias = Transition  # noqa: Y015
 
 @_typing.final
 class EventPage(_message.Message):

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from noeta_client.v1 import store_service_pb2 as noeta_dot_v1_dot_store__service__pb2
+from noeta_client.v1 import timeline_pb2 as noeta_dot_v1_dot_timeline__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -88,6 +89,11 @@ class StoreServiceStub:
                 '/noeta.v1.StoreService/Explain',
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.ExplainRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.ExplainResponse.FromString,
+                _registered_method=True)
+        self.GetTimeline = channel.unary_unary(
+                '/noeta.v1.StoreService/GetTimeline',
+                request_serializer=noeta_dot_v1_dot_timeline__pb2.GetTimelineRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_timeline__pb2.GetTimelineResponse.FromString,
                 _registered_method=True)
         self.ListTasks = channel.unary_unary(
                 '/noeta.v1.StoreService/ListTasks',
@@ -218,6 +224,13 @@ class StoreServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetTimeline(self, request, context):
+        """Says where a task's time went, by kind. The parts add up to the whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListTasks(self, request, context):
         """Lists tasks, newest first.
         """
@@ -333,6 +346,11 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     servicer.Explain,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.ExplainRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.ExplainResponse.SerializeToString,
+            ),
+            'GetTimeline': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTimeline,
+                    request_deserializer=noeta_dot_v1_dot_timeline__pb2.GetTimelineRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_timeline__pb2.GetTimelineResponse.SerializeToString,
             ),
             'ListTasks': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTasks,
@@ -655,6 +673,33 @@ class StoreService:
             '/noeta.v1.StoreService/Explain',
             noeta_dot_v1_dot_store__service__pb2.ExplainRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTimeline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/GetTimeline',
+            noeta_dot_v1_dot_timeline__pb2.GetTimelineRequest.SerializeToString,
+            noeta_dot_v1_dot_timeline__pb2.GetTimelineResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from grpc import aio as _aio
 from noeta_client.v1 import store_service_pb2 as _store_service_pb2
+from noeta_client.v1 import timeline_pb2 as _timeline_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -66,6 +67,8 @@ class StoreServiceStub:
     """Describes one task."""
     Explain: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ExplainRequest, _store_service_pb2.ExplainResponse]
     """Says in plain words what a task is doing or waiting for, and what would move it."""
+    GetTimeline: _grpc.UnaryUnaryMultiCallable[_timeline_pb2.GetTimelineRequest, _timeline_pb2.GetTimelineResponse]
+    """Says where a task's time went, by kind. The parts add up to the whole."""
     ListTasks: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListTasksRequest, _store_service_pb2.ListTasksResponse]
     """Lists tasks, newest first."""
     ListPending: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListPendingRequest, _store_service_pb2.ListPendingResponse]
@@ -123,6 +126,8 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Describes one task."""
     Explain: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ExplainRequest, _store_service_pb2.ExplainResponse]  # type: ignore[assignment]
     """Says in plain words what a task is doing or waiting for, and what would move it."""
+    GetTimeline: _aio.UnaryUnaryMultiCallable[_timeline_pb2.GetTimelineRequest, _timeline_pb2.GetTimelineResponse]  # type: ignore[assignment]
+    """Says where a task's time went, by kind. The parts add up to the whole."""
     ListTasks: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListTasksRequest, _store_service_pb2.ListTasksResponse]  # type: ignore[assignment]
     """Lists tasks, newest first."""
     ListPending: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListPendingRequest, _store_service_pb2.ListPendingResponse]  # type: ignore[assignment]
@@ -237,6 +242,14 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_service_pb2.ExplainResponse, _abc.Awaitable[_store_service_pb2.ExplainResponse]]:
         """Says in plain words what a task is doing or waiting for, and what would move it."""
+
+    @_abc_1.abstractmethod
+    def GetTimeline(
+        self,
+        request: _timeline_pb2.GetTimelineRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_timeline_pb2.GetTimelineResponse, _abc.Awaitable[_timeline_pb2.GetTimelineResponse]]:
+        """Says where a task's time went, by kind. The parts add up to the whole."""
 
     @_abc_1.abstractmethod
     def ListTasks(

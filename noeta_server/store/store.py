@@ -36,6 +36,7 @@ from noeta_server.store.queries import (
     usage_groups,
     version_lists,
 )
+from noeta_server.store.queries.timelines import Timelines
 from noeta_server.store.replicas import Replicas
 from noeta_server.store.tasks import (
     appends,
@@ -140,6 +141,7 @@ class Store:
         self._read = database.read
         self._read_shared = SharedReads(database).read
         self._writer, self._parts, self._jobs = writer, parts, jobs
+        self._timelines = Timelines(database, writer)
 
     async def create(
         self,
@@ -239,6 +241,9 @@ class Store:
 
     async def explain(self, caller: Caller, request: pb.ExplainRequest) -> pb.ExplainResponse:
         return await self._read_with_fleet(explanations.explain, caller.namespace, request.task_id)
+
+    async def get_timeline(self, caller: Caller, request: pb.GetTimelineRequest) -> pb.GetTimelineResponse:
+        return await self._timelines.get(caller.namespace, request)
 
     async def get_usage(self, caller: Caller, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
         return await self._read(

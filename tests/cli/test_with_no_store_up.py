@@ -1,6 +1,7 @@
 """When a client command starts the home's store, and when it does not."""
 
 import json
+import re
 import socket
 import subprocess
 
@@ -19,6 +20,7 @@ def test_the_task_of_a_plain_run_can_be_looked_at_afterwards(cluster, app):
     assert [each.wait() for each in (listed, shown, logged)] == [0, 0, 0]
     assert listed.output.startswith(f"{task}\techo\tdone\t")
     assert "answer: you said hi" in shown.output
+    assert re.search(r"^time: .+ s\n +.+ s  \w", shown.output, re.MULTILINE)
     assert "TaskEnded" in logged.output
 
 

@@ -56,3 +56,13 @@ async def test_its_waiting_tasks_go_on(client, host):
     answers = [(await client.wait(task.id)).answer for task in roots]
     assert answers == ["Two.", "Two.", "Woke.", "Asked.", "Delegated.", "7 Paid."]
     assert text_of(results(await client.events(roots[0].id))[0].result.content) == "0123456789"
+
+
+async def test_its_tasks_have_timelines(client):
+    kinds = set()
+    for task in await client.tasks():
+        timeline = await client.timeline(task.id)
+        end = task.updated_at if timeline.ended else FROZEN_AT + 7200
+        assert sum(part.ms for part in timeline.parts) == round((end - task.created_at) * 1000)
+        kinds |= {part.kind for part in timeline.parts}
+    assert {pb.TIME_KIND_IDLE, pb.TIME_KIND_PERSON, pb.TIME_KIND_CHILDREN, pb.TIME_KIND_TIMER} <= kinds

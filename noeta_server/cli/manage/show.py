@@ -12,6 +12,7 @@ from noeta_server.cli.common.ids import resolve
 from noeta_server.cli.common.options import Json, Store, TaskId, Token
 from noeta_server.cli.output.findings import describe
 from noeta_server.cli.output.terminal import one_line, write
+from noeta_server.cli.output.timeline import time_lines
 
 _NEED_SOMEONE = (
     pb.FINDING_KIND_BLOCKED,
@@ -24,16 +25,17 @@ _NEED_SOMEONE = (
 
 
 def show(task: TaskId, json: Json = False, store: Store = None, token: Token = None) -> None:
-    """Say what a task is doing or waiting for, and what would move it."""
+    """Say what a task is doing or waiting for, what would move it, and where its time went."""
     with open_client(store, token) as client:
         found = client.get(resolve(client, task), newest=True)
-        findings = client.explain(found.id)
+        findings, timeline = client.explain(found.id), client.timeline(found.id)
     if json:
-        write(
-            to_json(
-                {"task": Raw(codec.encode(found)), "findings": [Raw(codec.encode(each)) for each in findings]}
-            )
-        )
+        shown = {
+            "task": Raw(codec.encode(found)),
+            "findings": [Raw(codec.encode(each)) for each in findings],
+            "timeline": Raw(codec.encode(timeline)),
+        }
+        write(to_json(shown))
         return
     status = status_word(found.status)
     write(f"{found.id}  {one_line(found.agent)}  {status}  {found.last_seq} events")
@@ -49,5 +51,7 @@ def show(task: TaskId, json: Json = False, store: Store = None, token: Token = N
             write(f"{label}: {one_line(text)}")
     for key in sorted(found.labels):
         write(f"label: {key}={one_line(found.labels[key], NAME_BYTES)}")
+    for line in time_lines(timeline):
+        write(line)
     for finding in findings:
         write(f"\n{describe(finding, found.id)}", color="yellow" if finding.kind in _NEED_SOMEONE else None)

@@ -83,12 +83,16 @@ async def take_in_ends(run: Run) -> bool:
     if pending is None or not _is_planned(pending.call):
         return False
     call, wave = pending.call, _wave(pending.call)
+    shortfall = None
     for task in list(run.state.tasks.of(wave, wave.ended)):
         _absorb(run, call, task)
-        if (shortfall := _verdict(run, call)) is not None:
-            await settle(run, call, shortfall)
-            return True
-    run.outstanding.waves_to_feed[call.number] = pending
+        # A wave that has fallen short takes in the other ends too, or it would count them as cancelled.
+        if not shortfall and (shortfall := _verdict(run, call)) == "":
+            break
+    if shortfall is None:
+        run.outstanding.waves_to_feed[call.number] = pending
+    else:
+        await settle(run, call, shortfall)
     return True
 
 

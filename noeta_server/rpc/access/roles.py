@@ -56,6 +56,7 @@ _RULES = {
     "StoreService.Watch": Rule(_READERS, _STREAM),
     "StoreService.GetTask": Rule(_READERS, _READ),
     "StoreService.Explain": Rule(_READERS, _READ),
+    "StoreService.GetTimeline": Rule(_READERS, _READ),
     "StoreService.GetUsage": Rule(_READERS, _READ),
     "StoreService.SumUsage": Rule(_READERS, _READ),
     "StoreService.CancelTasks": Rule(_CLIENTS, _WRITE),

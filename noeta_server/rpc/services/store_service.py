@@ -5,7 +5,7 @@ from functools import partial
 
 from noeta_client import v1 as pb
 from noeta_client.contract.labels import check_label_key
-from noeta_client.contract.limits import MIB
+from noeta_client.contract.limits import LARGEST_PAGE, MIB
 from noeta_client.contract.names import check_name
 from noeta_client.errors import InvalidRequest, TooLarge
 from noeta_server import packed
@@ -142,6 +142,12 @@ class StoreService:
     async def Explain(self, request: pb.ExplainRequest, caller: Caller) -> pb.ExplainResponse:
         check_name(request.task_id, "task_id", required=True)
         return await self._store.explain(caller, request)
+
+    async def GetTimeline(self, request: pb.GetTimelineRequest, caller: Caller) -> pb.GetTimelineResponse:
+        check_name(request.task_id, "task_id", required=True)
+        if request.spans > LARGEST_PAGE:
+            raise InvalidRequest(f"spans may be at most {LARGEST_PAGE:,}")
+        return await self._store.get_timeline(caller, request)
 
     async def GetUsage(self, request: pb.GetUsageRequest, caller: Caller) -> pb.GetUsageResponse:
         check_name(request.task_id, "task_id", required=True)

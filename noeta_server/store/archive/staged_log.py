@@ -14,7 +14,7 @@ from noeta_server.kernel.task.check import LogChecker
 from noeta_server.store.db import tables
 from noeta_server.store.db.statements import insert_into
 from noeta_server.store.tasks import applying, ledgers
-from noeta_server.store.tasks.records import blobs, forks, logs, origins, successors
+from noeta_server.store.tasks.records import blobs, forks, logs, origins, successors, transitions
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import path_step
@@ -74,8 +74,11 @@ class StagedLog:
             self._hash.update(recorded.SerializeToString(deterministic=True))
             for blob_id, needed in _blobs_in(event):
                 self.named_blobs[blob_id] = needed or self.named_blobs.get(blob_id, False)
-        if recorded.at != self._row_at:
+        if recorded.at != self._row_at or recorded.transitions:
             self.write_row()
+            task.transitions = transitions.encode(recorded.transitions)
+            if len(task.transitions) > transitions.MOST_BYTES:
+                raise InvalidRequest(f"an event's transitions may take {transitions.MOST_BYTES:,} bytes")
         self._row.append(event)
         self._row_at = recorded.at
         # A replay applies a Waiting event only if it is the last of its row, so the row ends here.

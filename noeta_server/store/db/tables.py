@@ -20,7 +20,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0012"
+REVISION = "0013"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -118,6 +118,7 @@ tasks = Table(
     _required("tool_calls", BigInteger),
     Column("usage", LargeBinary),
     Column("last_usage", LargeBinary),
+    Column("transitions", LargeBinary),
     Index("tasks_by_id", "id", "namespace", unique=True),
     # Listing tasks reads one range of one of these indexes for each status, and the range is already in
     # order.

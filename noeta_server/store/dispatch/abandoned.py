@@ -20,7 +20,7 @@ from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import applying, blocks
 from noeta_server.store.tasks.delivery import inbox
 from noeta_server.store.tasks.placement import eligibility, lifecycle, suspects
-from noeta_server.store.tasks.records import logs, pages
+from noeta_server.store.tasks.records import logs, pages, transitions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import Name, TaskRow
 
@@ -87,6 +87,7 @@ def end(batch: Batch, name: Name, state: AgentState, after_seq: int) -> int | No
 
 def _append(batch: Batch, task: TaskRow, new: list[pb.Event]) -> None:
     checked = applying.check(task, new, may_end=True)
+    transitions.note_loss(batch, task)
     # The store writes under an epoch of its own, which fences out the last holder.
     task.epoch += 1
     task.entry, task.withheld = 0, None

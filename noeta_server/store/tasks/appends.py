@@ -17,7 +17,7 @@ from noeta_server.store.tasks import applying, blocks, budgets, creation, handof
 from noeta_server.store.tasks.delivery import inbox, stops
 from noeta_server.store.tasks.limits.calls import CallGate
 from noeta_server.store.tasks.placement import eligibility, lifecycle, versions
-from noeta_server.store.tasks.records import logs, secrets, successors
+from noeta_server.store.tasks.records import logs, secrets, successors, transitions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -119,6 +119,11 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry, gate: CallGate |
         versions.note_append(batch, task, new)
         if task.status != pb.TASK_STATUS_RUNNING:
             lifecycle.resume(task)
+    if withheld is None:
+        if entry.side_call:
+            transitions.note(batch, task, pb.TRANSITION_KIND_SIDE_CALL, entry.side_call)
+    elif withheld.withheld == pb.WITHHELD_LIMIT:
+        transitions.note_in_line(batch, task, withheld.detail)
     if closing is not None:
         applying.settle(batch, task, closing, entry.keep_claim)
         if task.block_cause is not None:

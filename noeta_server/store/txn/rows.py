@@ -128,6 +128,8 @@ class TaskRow(msgspec.Struct, gc=False):
     # Serialized Usage messages: the task's total, and that of its newest reply.
     usage: bytes | None = None
     last_usage: bytes | None = None
+    # What has happened to it since its last event; see tasks/records/transitions.py.
+    transitions: bytes | None = None
 
     @property
     def ended(self) -> bool:

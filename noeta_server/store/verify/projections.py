@@ -39,6 +39,7 @@ _HISTORY_OF_CLAIMS = (
     "refused_at",
     "review_at",
     "lent_priority",
+    "transitions",
 )
 # Nor can these. A task that loses them may go to any version, unless its origin pins it.
 _VERSIONS = (

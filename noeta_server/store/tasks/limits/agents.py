@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from noeta_server.store.tasks.limits.ledger import Ledger
 from noeta_server.store.tasks.limits.rules import AGENT
-from noeta_server.store.tasks.placement import suspects
+from noeta_server.store.tasks.placement import lifecycle
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.parts import PART_TASKS
 from noeta_server.store.txn.rows import TaskRow
@@ -29,7 +29,7 @@ def admit(batch: Batch, namespace: str, choose: Callable[[], list[TaskRow]]) -> 
                 pools = ledger.pools_over(task, AGENT, task.agent)
                 if ledger.acquire(task, pools):
                     if task.runner_id is not None:
-                        suspects.count_lost_claim(batch, task)
+                        lifecycle.count_loss(batch, task)
                     ledger.hold_back(task)
                     held_back += 1
                     continue

@@ -143,7 +143,7 @@ class Ledger:
                 self._add(self.drop(hold), replace(hold, state=TICKET))
             elif hold.kind != AGENT and hold.subject != model and not hold.call:
                 self.drop(hold)
-        lifecycle.hold_back(task)
+        lifecycle.hold_back(self._batch, task)
 
     def settle(self, hold: Hold, ended: pb.EndedCall | None = None) -> None:
         """End a hold. A call whose usage nobody knows is taken to have used what was reserved for it."""

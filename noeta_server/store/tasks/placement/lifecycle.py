@@ -5,6 +5,7 @@ from noeta_client.contract.text import clip
 from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store.db.tables import HELD_BACK
 from noeta_server.store.tasks.placement import queueing, suspects
+from noeta_server.store.tasks.records import transitions
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.telemetry import metrics
@@ -17,6 +18,7 @@ def make_ready(batch: Batch, task: TaskRow) -> None:
     _stop_waiting(task, pb.TASK_STATUS_READY)
     _drop_claim(task)
     task.ready_at = batch.now
+    transitions.note(batch, task, pb.TRANSITION_KIND_READY)
     queueing.give_place(batch, task)
     batch.outbox.readied = True
 
@@ -28,11 +30,12 @@ def join_queue(batch: Batch, task: TaskRow) -> None:
     queueing.give_place(batch, task)
 
 
-def hold_back(task: TaskRow) -> None:
+def hold_back(batch: Batch, task: TaskRow) -> None:
     """Keep a task from runners until a limit has room. It stays ready, so its log has no wait."""
     _stop_waiting(task, pb.TASK_STATUS_READY)
     _drop_claim(task)
     task.ready_at = HELD_BACK
+    transitions.note_in_line(batch, task)
 
 
 def resume(task: TaskRow) -> None:
@@ -110,7 +113,8 @@ def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> Non
         waited_s = batch.now - (task.claimable_at or batch.now)
         batch.outbox.grants.append(Grant(task.queue, waited_s, task.runner_id is not None))
     if task.runner_id is not None:
-        suspects.count_lost_claim(batch, task)
+        count_loss(batch, task)
+    transitions.note(batch, task, pb.TRANSITION_KIND_CLAIMED)
     resume(task)
     task.runner_id, task.claim_number, task.ready_at = runner_id, claim_number, None
     renew_lease(batch, task)
@@ -133,5 +137,11 @@ def _drop_claim(task: TaskRow) -> None:
 
 def void_claim(batch: Batch, task: TaskRow) -> None:
     """Take back the claim of a runner that has died, or has dropped the task without releasing it."""
-    suspects.count_lost_claim(batch, task)
+    count_loss(batch, task)
     make_ready(batch, task)
+
+
+def count_loss(batch: Batch, task: TaskRow) -> None:
+    """Call this before a claim is taken from a runner that has gone silent."""
+    suspects.count_lost_claim(batch, task)
+    transitions.note_loss(batch, task)

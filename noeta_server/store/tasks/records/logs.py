@@ -28,6 +28,9 @@ def write(
     for event in new:
         seq += 1
         add(seq=seq, at=now, event=event.SerializeToString())
+    if task.transitions:
+        page.events[0].MergeFromString(task.transitions)
+        task.transitions = None
     payload = page.SerializeToString()
     for last_seq, part in ((seq, payload),) if len(payload) <= PAGE_BYTES else _split(page):
         batch.db.defer(_INSERT, (task.key, last_seq, FORMAT, task.epoch, entry, withheld, part))

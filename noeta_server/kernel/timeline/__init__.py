@@ -1,0 +1,1 @@
+"""Where a task's time went, from its log alone."""
