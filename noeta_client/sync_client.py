@@ -14,6 +14,7 @@ from noeta_client import v1 as pb
 from noeta_client.connection import sync_channel
 from noeta_client.connection.tls import Tls
 from noeta_client.contract.tracing import with_trace
+from noeta_client.operations import activity as totals
 from noeta_client.operations import asking, bulk, data, reads, verification, writes
 from noeta_client.operations import limits as limiting
 from noeta_client.operations import schedules as scheduling
@@ -148,6 +149,7 @@ class SyncClient:
     timeline = _method(reads.timeline)
     usage = _method(reads.usage)
     usage_by = _method(reads.usage_by)
+    activity = _method(totals.activity)
     cancel_many = _method(bulk.cancel_many)
     retry_many = _method(bulk.retry_many)
     delete_many = _method(bulk.delete_many)

@@ -3,7 +3,7 @@
 from noeta_client import v1 as pb
 
 # Totals stop here, far past any real count, so that a provider's absurd figure cannot overflow a field.
-_MOST_TOKENS = 2**53
+MOST_TOKENS = 2**53
 MOST_NANO_USD = 2**63 - 1
 # Costs are whole numbers, so that a total does not depend on the order in which it was added up.
 NANO_USD = 10**9
@@ -11,7 +11,7 @@ NANO_USD = 10**9
 
 def add_usage(total: pb.Usage, more: pb.Usage) -> None:
     for field, count in more.ListFields():
-        most = MOST_NANO_USD if field.name == "list_nano_usd" else _MOST_TOKENS
+        most = MOST_NANO_USD if field.name == "list_nano_usd" else MOST_TOKENS
         setattr(total, field.name, min(getattr(total, field.name) + count, most))
 
 

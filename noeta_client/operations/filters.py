@@ -23,12 +23,15 @@ class Filter(TypedDict, total=False):
     id_prefix: str | None
 
 
+def seconds_of(value: object) -> object:
+    """Turn a datetime into seconds since 1970, and leave any other value as it is."""
+    return value.timestamp() if isinstance(value, datetime) else value
+
+
 def filter_fields(where: Filter) -> dict[str, Any]:
     """The filter in the JSON form. A misspelt name is refused, since ignoring it would choose more tasks."""
     if unknown := where.keys() - Filter.__optional_keys__:
         raise InvalidRequest(f"There is no filter {min(unknown)!r}; use {', '.join(Filter.__annotations__)}")
-    fields: dict[str, Any] = {
-        name: value.timestamp() if isinstance(value, datetime) else value for name, value in where.items()
-    }
+    fields: dict[str, Any] = {name: seconds_of(value) for name, value in where.items()}
     statuses = where.get("statuses") or ()
     return fields | {"statuses": [statuses] if isinstance(statuses, str) else list(statuses)}

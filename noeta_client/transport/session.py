@@ -17,6 +17,7 @@ from noeta_client.connection.tls import Tls
 from noeta_client.errors import InvalidRequest, NoetaError, Unavailable
 from noeta_client.transport.failures import RETRYABLE, backoff, stated_reason, translate
 from noeta_client.transport.watchdog import UNGUARDED, Guard, Watchdog
+from noeta_client.v1.activity_service_pb2_grpc import ActivityServiceStub
 from noeta_client.v1.admin_service_pb2_grpc import AdminServiceStub
 from noeta_client.v1.blob_service_pb2_grpc import BlobServiceStub
 from noeta_client.v1.limit_service_pb2_grpc import LimitServiceStub
@@ -99,6 +100,7 @@ class Session:
         self.store: Any = StoreServiceStub(channel)
         self.blobs: Any = BlobServiceStub(channel)
         self.limits: Any = LimitServiceStub(channel)
+        self.activity: Any = ActivityServiceStub(channel)
         self.schedules: Any = ScheduleServiceStub(channel)
         self.admin: Any = AdminServiceStub(channel)
         self.sessions: Any = SessionServiceStub(channel)

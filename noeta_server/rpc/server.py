@@ -13,6 +13,7 @@ from noeta_server.rpc.access.auth import TokenGuard
 from noeta_server.rpc.access.keyring import Keyring
 from noeta_server.rpc.access.roles import rule_for
 from noeta_server.rpc.home_files import default_token, secrets_key, withdraw_address, write_private
+from noeta_server.rpc.services.activity_service import ActivityService
 from noeta_server.rpc.services.admin_service import AdminService
 from noeta_server.rpc.services.blob_service import BlobService
 from noeta_server.rpc.services.check_service import CheckService
@@ -146,6 +147,7 @@ def _services(store: Store, keyring: Keyring, streams: Streams, live: LiveHub) -
         ("noeta.v1.BlobService", BlobService(store)),
         ("noeta.v1.CheckService", CheckService(store)),
         ("noeta.v1.LimitService", LimitService(store)),
+        ("noeta.v1.ActivityService", ActivityService(store)),
         ("noeta.v1.ScheduleService", ScheduleService(store)),
         ("noeta.v1.AdminService", AdminService(store, keyring)),
     ]

@@ -21,6 +21,7 @@ from noeta_server.store.archive.jobs import Jobs
 from noeta_server.store.db.database import Database
 from noeta_server.store.dispatch import abandoned, runners, schedules
 from noeta_server.store.dispatch.rerouting import Rerouter
+from noeta_server.store.queries import backfill
 from noeta_server.store.queries.indexer import Indexer
 from noeta_server.store.tasks import blocks, spending
 from noeta_server.store.tasks.delivery import broadcasts, pending
@@ -77,6 +78,7 @@ class Janitor:
         self._rounds.append(asyncio.create_task(_every(_POLL_S, self.erase_secrets)))
         self._rounds.append(asyncio.create_task(_every(_SWEEP_S, self.indexer.catch_up)))
         self._rounds.append(asyncio.create_task(_every(_SWEEP_S, self.tend_limits)))
+        self._rounds.append(asyncio.create_task(_every(_POLL_S, self.count_old_logs)))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -142,6 +144,10 @@ class Janitor:
     async def tend_limits(self) -> None:
         """Let go the tasks that time has made room for, and take back what lost tasks held."""
         await upkeep.run(self._database, self._writer, self._parts, shared=self._shared)
+
+    async def count_old_logs(self) -> None:
+        """Make the tallies of the tasks that were stored before there were any."""
+        await backfill.catch_up(self._database, self._parts)
 
     async def expire(self) -> None:
         """Delete the trees that are past the retention period, and uploads that nothing came to use."""

@@ -27,6 +27,7 @@ from noeta_server.store.db.shared_reads import SharedReads
 from noeta_server.store.dispatch import claims, runners, schedules
 from noeta_server.store.janitor import Janitor
 from noeta_server.store.queries import (
+    activity,
     backlog,
     bulk,
     explanations,
@@ -363,6 +364,12 @@ class Store:
         return await usage_groups.sum_usage(
             self._database, caller.namespace, request, self._writer.settings.prices
         )
+
+    def now(self) -> float:
+        return self._writer.clock()
+
+    async def get_activity(self, caller: Caller, query: activity.Query) -> pb.GetActivityResponse:
+        return await self._read(activity.get_activity, caller.namespace, query, self._writer.settings.prices)
 
     async def _in_bulk(
         self, caller: Caller, request: bulk.Request, scope: bulk.Scope, act: bulk.Action

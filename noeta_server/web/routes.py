@@ -77,6 +77,7 @@ ROUTES = (
     _rpc("GET", _TASK, "Describe a task", pb.GetTaskRequest, "task"),
     _rpc("GET", "/v1/task", "Find a task by its dedupe key", pb.GetTaskRequest, "task", "FindTask"),
     _rpc("GET", "/v1/usage", "Total the model calls of the tasks that pass a filter", pb.SumUsageRequest),
+    _rpc("GET", "/v1/activity", "Total what tasks have done, over time", pb.GetActivityRequest),
     _rpc("POST", "/v1/bulk/cancel", "Cancel the tasks that pass a filter", pb.CancelTasksRequest, "result"),
     _rpc("POST", "/v1/bulk/retry", "Retry the tasks that pass a filter", pb.RetryTasksRequest, "result"),
     _rpc("POST", "/v1/bulk/delete", "Delete the tasks that pass a filter", pb.DeleteTasksRequest, "result"),

@@ -1,5 +1,6 @@
 """What each release stored opens, folds and goes on in this one. Never edit the stored files."""
 
+import asyncio
 import shutil
 from pathlib import Path
 
@@ -40,6 +41,17 @@ async def test_its_tasks_are_found_by_word_and_time(client):
     for task in titled:
         found = await client.tasks(text=task.title.upper(), since=task.created_at, until=task.created_at + 1)
         assert task.id in [each.id for each in found]
+
+
+@pytest.mark.long
+async def test_its_tasks_are_counted_in_the_totals_over_time(client):
+    since = min(task.created_at for task in await client.tasks())
+    while (found := await client.activity(since=since)).uncounted_tasks:
+        await asyncio.sleep(0.05)
+    total = found.total
+    assert total.tokens == (await client.usage_by())[0].tokens and total.turns_done
+    assert total.tasks_done == len(await client.tasks(statuses=["done"]))
+    assert [problem async for progress in client.verify() for problem in progress.problems] == []
 
 
 async def test_its_waiting_tasks_go_on(client, host):

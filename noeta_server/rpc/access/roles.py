@@ -77,6 +77,7 @@ _RULES = {
     "LimitService.SetLimit": Rule(_CLIENTS, _WRITE),
     "LimitService.DeleteLimit": Rule(_CLIENTS, _WRITE),
     "LimitService.ListLimits": Rule(_READERS, _READ),
+    "ActivityService.GetActivity": Rule(_READERS, _READ),
     "ClaimService.Register": Rule(_RUNNERS, _from_runners(Kind.WRITE)),
     "ClaimService.Claim": Rule(_RUNNERS, _from_runners(Kind.STREAM)),
     "ClaimService.Append": Rule(_RUNNERS, _from_runners(Kind.WRITE)),

@@ -100,6 +100,7 @@ class _Move:
             tables.blob_uses,
             tables.terms,
             tables.index_queue,
+            tables.tallies,
         ):
             for rows in in_parts(self._rows_of_logs(table), _bytes_in):
                 yield partial(_insert, table=table, rows=rows)
@@ -221,8 +222,8 @@ class _Move:
 
 
 def _skipped_columns(table: Table) -> int:
-    """Count the leading columns that are not copied. The store gives requests new keys."""
-    return int(table is tables.requests)
+    """Count the leading columns that are not copied. The store gives requests and tallies new keys."""
+    return int(table is tables.requests or table is tables.tallies)
 
 
 def _insert(batch: Batch, table: Table, rows: Sequence[Args]) -> bool:

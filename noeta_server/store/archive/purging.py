@@ -60,6 +60,7 @@ def _drop_tasks(batch: Batch, job_id: str, namespace: str) -> bool:
         tables.refusals.c.task_key,
         tables.snapshots.c.task_key,
         tables.index_queue.c.task_key,
+        tables.tally_queue.c.task_key,
         origins.c.key,
         tasks.c.key,
     )
@@ -102,6 +103,7 @@ def _drop_logs(batch: Batch, job_id: str, namespace: str, room: Room) -> bool:
         _drop_rows(db, room, tables.inbox.c.seq, keys)
         and _drop_rows(db, room, tables.requests.c.request_id, keys)
         and _drop_terms(db, keys)
+        and _drop_tallies(db, keys)
         and _drop_rows(db, room, events.c.last_seq, unneeded)
         and _untie_blobs(batch, namespace, {key: ended_at[key] for key in unneeded})
     ):
@@ -150,6 +152,15 @@ def _drop_terms(db: AnyConnection, keys: Sequence[int]) -> bool:
     left = db.scalar(select(owner).where(owner.in_(keys)).order_by(owner).offset(PART_ROWS).limit(1))
     db.execute(delete(tables.terms).where(owner.in_([key for key in keys if left is None or key <= left])))
     return left is None
+
+
+def _drop_tallies(db: AnyConnection, keys: Sequence[int]) -> bool:
+    """Delete as many of these tasks' tallies as fill a part."""
+    tallies = tables.tallies
+    doomed = db.execute(select(tallies.c.key).where(tallies.c.task_key.in_(keys)).limit(PART_ROWS)).all()
+    if doomed:
+        _delete(db, [tallies.c.key], [key for (key,) in doomed])
+    return len(doomed) < PART_ROWS
 
 
 def _untie_blobs(batch: Batch, namespace: str, ended_at: dict[int, float]) -> bool:

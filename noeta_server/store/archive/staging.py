@@ -19,6 +19,7 @@ from noeta_server.store.dispatch.cron import next_firing
 from noeta_server.store.tasks.records import blobs
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import Window, windows
+from noeta_server.store.tasks.tallies import keeping
 from noeta_server.store.txn.batch import scratch_batch
 from noeta_server.store.verify import projections
 from noeta_server.store.verify.replay import Replay
@@ -86,6 +87,7 @@ def _build_rows(staged: Staged, scratch: Connection, window: Window, origins: It
         batch.tasks.add(rows.wanted)
         rows.write_requests(batch)
         rows.index.add(batch)
+        keeping.add(batch, rows.wanted, rows.counted)
         built.append(rows)
     projections.find_unposted(batch.db, staged.namespace, built)
     for rows in built:

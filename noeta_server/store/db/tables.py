@@ -20,7 +20,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0013"
+REVISION = "0014"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -119,6 +119,7 @@ tasks = Table(
     Column("usage", LargeBinary),
     Column("last_usage", LargeBinary),
     Column("transitions", LargeBinary),
+    Column("counter", LargeBinary),
     Index("tasks_by_id", "id", "namespace", unique=True),
     # Listing tasks reads one range of one of these indexes for each status, and the range is already in
     # order.
@@ -495,6 +496,33 @@ key_blocks = Table(
     Column("block", BigInteger, primary_key=True),
     _required("earliest", Double),
     _required("latest", Double),
+)
+
+# After the first three, the columns are those of `Tally` in tasks/tallies/counting.py.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("key", _RowId, primary_key=True),
+    _required("task_key", BigInteger),
+    _required("namespace", Text),
+    _required("minute", BigInteger),
+    _required("agent", Text),
+    Column("model", LargeBinary),
+    Column("wait", Double),
+    *(_required(f"tasks_{end}", Integer) for end in ("done", "failed", "cancelled")),
+    *(_required(f"turns_{end}", Integer) for end in ("done", "failed")),
+    *(_required(name, Double) for name in ("uncached", "cache_read", "cache_write", "output")),
+    *(_required(name, Double) for name in ("list_nano_usd", "listed_tokens")),
+    Index("tallies_by_time", "namespace", "minute"),
+    Index("tallies_by_task", "task_key"),
+)
+
+# Tasks from before `tallies`, whose logs have yet to be counted.
+tally_queue = Table(
+    "tally_queue",
+    metadata,
+    Column("task_key", _RowId, primary_key=True, autoincrement=False),
+    _required("namespace", Text),
 )
 
 # The next three tables have their columns in the order of `Rule`, `Pool.save` and `Hold` in tasks/limits.

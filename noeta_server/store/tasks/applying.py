@@ -18,6 +18,8 @@ from noeta_server.store.tasks import handoffs, ledgers, outcomes
 from noeta_server.store.tasks.delivery import broadcasts, inbox, pending, unsent
 from noeta_server.store.tasks.placement import eligibility, lifecycle
 from noeta_server.store.tasks.records import pages, snapshots, successors
+from noeta_server.store.tasks.tallies import keeping
+from noeta_server.store.tasks.tallies.counting import COUNTED
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
@@ -103,6 +105,8 @@ def record(batch: Batch, task: TaskRow, checked: Sequence[CheckedEvent]) -> None
                 batch.milestones.append((task, event.extension_recorded.core.turn_failed))
             if is_unknown_step(event.extension_recorded.workflow.step_finished):
                 task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
+        if kind in COUNTED:
+            keeping.count_event(batch, task, kind, event)
         if task.takeovers and is_result(event):
             task.takeovers = 0
         if task.budgets and (billed := ledgers.record(batch, task, event)):
@@ -155,7 +159,7 @@ def settle(batch: Batch, task: TaskRow, last: CheckedEvent, keep_claim: bool = F
 
 
 def _end(batch: Batch, task: TaskRow, ended: pb.TaskEnded) -> None:
-    lifecycle.finish(task, ended.status)
+    lifecycle.finish(batch, task, ended.status)
     batch.milestones.append((task, ended))
     task.forced = ended.forced or task.forced
     snapshots.drop(batch, task)

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import msgspec
 
 from noeta_client import v1 as pb
-from noeta_client.contract.usage import list_cost
+from noeta_client.contract.usage import NANO_USD, list_cost, tokens_in
 
 _Rate = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 _PER = 1_000_000
@@ -44,6 +44,12 @@ class Prices:
         write = price.input if price.cache_write is None else price.cache_write
         cached = usage.cache_read * read + usage.cache_write * write
         return (usage.uncached * price.input + cached + usage.output * price.output) / _PER
+
+    def known_cost(self, model: str, usage: pb.Usage) -> tuple[float, int]:
+        """What the tokens that have a price cost, and how many tokens have none."""
+        if (usd := self.cost(model, usage)) is not None:
+            return usd, 0
+        return usage.list_nano_usd / NANO_USD, tokens_in(usage) - usage.listed_tokens
 
 
 NO_PRICES = Prices({})

@@ -130,6 +130,8 @@ class TaskRow(msgspec.Struct, gc=False):
     last_usage: bytes | None = None
     # What has happened to it since its last event; see tasks/records/transitions.py.
     transitions: bytes | None = None
+    # An encoded Counter, which tasks/tallies explains.
+    counter: bytes | None = None
 
     @property
     def ended(self) -> bool:

@@ -19,8 +19,10 @@ from noeta_server.store.tasks.delivery import broadcasts
 from noeta_server.store.tasks.placement import lifecycle
 from noeta_server.store.tasks.records import origins, snapshots
 from noeta_server.store.tasks.records.stepping import Window
+from noeta_server.store.tasks.tallies import keeping
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow, select_tasks
+from noeta_server.store.verify import tally_entries
 from noeta_server.store.verify.index_entries import IndexEntries
 from noeta_server.store.verify.replay import Replay
 
@@ -94,6 +96,10 @@ class Comparison:
             name: want.get(name) for name in want | have if want.get(name) != have.get(name)
         }
         self.index = IndexEntries(window, self.wanted, replay.searched)
+        self.counted = replay.counted
+        self.tallies_differ = self.stored is not None and tally_entries.differ(
+            window, self.stored, self.counted
+        )
         self.unposted = ""
 
     @property
@@ -113,6 +119,8 @@ class Comparison:
             found.append(Violation(0, "requests_differ", f"these are not as the log leaves them: {listed}"))
         if self.stored is not None and self.index.differ:
             found.append(Violation(0, "index_differs", "it is not indexed by its own labels and words"))
+        if self.tallies_differ:
+            found.append(Violation(0, "tallies_differ", "its totals over time are not what its log gives"))
         if self.unposted:
             found.append(Violation(0, "post_missing", self.unposted))
         return found
@@ -175,6 +183,8 @@ def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
     for _, children, spawns in window.rows(_OFFSPRING, task.key):
         task.children, task.spawns = children, spawns
     task.epoch = max(task.epoch, origin.epoch_floor)
+    # The counter is compared along with the stored tallies.
+    task.counter = stored.counter if stored else None
     task.updated_at, task.review_at = max(replay.logged_at, replay.posted_at), None
     if replay.has_unread_resume and not (stored and stored.blocked):
         # Only the row knows whether the resume came before the block. If it did, the task blocks again.
@@ -238,6 +248,9 @@ def rebuild(batch: Batch, replay: Replay) -> list[Violation]:
     rows.write_requests(batch)
     if found:
         rows.index.replace(batch)
+    if rows.tallies_differ or stored != task:
+        keeping.clear(batch, [task])
+        keeping.add(batch, task, rows.counted)
     if stored != task:
         batch.tasks.overwrite(task)
         batch.outbox.readied = True

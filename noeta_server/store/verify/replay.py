@@ -15,6 +15,7 @@ from noeta_server.store.tasks.placement import lifecycle
 from noeta_server.store.tasks.records import pages, terms
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.tasks.records.stepping import INBOX, LOG, Window
+from noeta_server.store.tasks.tallies.counting import LogCount
 from noeta_server.store.txn.batch import scratch_batch
 from noeta_server.store.txn.identity_map import IdentityMap
 from noeta_server.store.txn.rows import TaskRow, path_step
@@ -51,6 +52,7 @@ class Replay:
         self.events = 0
         # The text whose words find the task.
         self.searched = ""
+        self.counted = LogCount()
         # The inbox seq of the newest resume.
         self._resume_seq = 0
         # When the newest event and the newest item were written.
@@ -110,6 +112,7 @@ class Replay:
                 self.derivable = self.derivable and not any(each.rule in _FATAL_RULES for each in broken)
             if self.derivable:
                 self._apply(recorded, closes=recorded.seq == last_seq and not withheld)
+        self.counted.read(page)
         self.events += len(page)
         self.task.epoch = max(self.task.epoch, epoch)
         return None

@@ -6,6 +6,7 @@ from noeta_server.kernel.task.waits import budget_message
 from noeta_server.store.db.tables import HELD_BACK
 from noeta_server.store.tasks.placement import queueing, suspects
 from noeta_server.store.tasks.records import transitions
+from noeta_server.store.tasks.tallies import keeping
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 from noeta_server.telemetry import metrics
@@ -16,7 +17,7 @@ _KEPT_CHARS = 1000
 
 def make_ready(batch: Batch, task: TaskRow) -> None:
     _stop_waiting(task, pb.TASK_STATUS_READY)
-    _drop_claim(task)
+    _drop_claim(batch, task)
     task.ready_at = batch.now
     transitions.note(batch, task, pb.TRANSITION_KIND_READY)
     queueing.give_place(batch, task)
@@ -33,7 +34,7 @@ def join_queue(batch: Batch, task: TaskRow) -> None:
 def hold_back(batch: Batch, task: TaskRow) -> None:
     """Keep a task from runners until a limit has room. It stays ready, so its log has no wait."""
     _stop_waiting(task, pb.TASK_STATUS_READY)
-    _drop_claim(task)
+    _drop_claim(batch, task)
     task.ready_at = HELD_BACK
     transitions.note_in_line(batch, task)
 
@@ -56,7 +57,7 @@ def forget_why_waiting(task: TaskRow) -> None:
 def block(batch: Batch, task: TaskRow, blocked: pb.Blocked) -> None:
     """Park a task with no claim and no timer. Its unread items stay unread until `unblock`."""
     task.status, task.waiting_on = pb.TASK_STATUS_WAITING, pb.WAIT_ON_EXTERNAL
-    _drop_claim(task)
+    _drop_claim(batch, task)
     task.ready_at = task.wake_at = task.passes = None
     task.place = 0
     task.block_cause, task.block_version = blocked.cause, clip(blocked.version, _KEPT_CHARS).encode()
@@ -96,21 +97,22 @@ def wait(batch: Batch, task: TaskRow, waiting: pb.Waiting, keep_claim: bool) -> 
     if task.budgets:
         task.stalled = budget_message(waiting).encode() or None
     if not keep_claim:
-        _drop_claim(task)
+        _drop_claim(batch, task)
     if task.unread:
         wake(batch, task)
 
 
-def finish(task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
+def finish(batch: Batch, task: TaskRow, status: pb.TaskStatus.ValueType) -> None:
     _stop_waiting(task, status)
-    _drop_claim(task)
+    _drop_claim(batch, task)
     task.ready_at = task.review_at = task.blocked_by = task.once_blocked_by = None
     task.lane = ""
 
 
 def grant(batch: Batch, task: TaskRow, runner_id: str, claim_number: int) -> None:
+    waited_s = batch.now - (task.claimable_at or batch.now)
+    keeping.count_claim(batch, task, waited_s)
     if metrics.meters:
-        waited_s = batch.now - (task.claimable_at or batch.now)
         batch.outbox.grants.append(Grant(task.queue, waited_s, task.runner_id is not None))
     if task.runner_id is not None:
         count_loss(batch, task)
@@ -131,7 +133,8 @@ def renew_lease(batch: Batch, task: TaskRow) -> None:
     task.lease_until = batch.now + batch.settings.lease_s
 
 
-def _drop_claim(task: TaskRow) -> None:
+def _drop_claim(batch: Batch, task: TaskRow) -> None:
+    keeping.close(batch, task)
     task.runner_id = task.lease_until = None
 
 

@@ -9,6 +9,7 @@ import { signIn, signOut, takeFromAddress, token } from "./core/session.js";
 import { runnersPage } from "./fleet/runners.js";
 import { schedulesPage } from "./fleet/schedules.js";
 import { inboxPage } from "./inbox/page.js";
+import { overviewPage } from "./overview/page.js";
 import { onKey, showKeys } from "./shell/keys.js";
 import { taskPage } from "./task/page.js";
 import { tasksPage } from "./tasks/page.js";
@@ -16,7 +17,7 @@ import { newTask } from "./tasks/starting.js";
 import { field, form } from "./widgets/forms.js";
 import { empty, refreshTimes } from "./widgets/labels.js";
 
-const PAGES = { tasks: tasksPage, inbox: inboxPage, runners: runnersPage, schedules: schedulesPage };
+const PAGES = { tasks: tasksPage, inbox: inboxPage, overview: overviewPage, runners: runnersPage, schedules: schedulesPage };
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
 let leaving = new AbortController();

@@ -18,7 +18,7 @@ export function pause(ms, signal) {
 }
 
 // Runs `refresh` until `signal` aborts: on a timer, and at once after a "changed" event on the window.
-export async function poll(signal, refresh, report = () => {}, leastGapMs = LEAST_GAP_MS) {
+export async function poll(signal, refresh, report = () => {}, leastGapMs = LEAST_GAP_MS, intervalMs = INTERVAL_MS) {
   const offline = document.getElementById("offline");
   let wake;
   addEventListener("changed", () => wake.abort(), { signal });
@@ -37,6 +37,6 @@ export async function poll(signal, refresh, report = () => {}, leastGapMs = LEAS
       else report(error.message);
     }
     await pause(leastGapMs, signal);
-    await pause(INTERVAL_MS - leastGapMs, wake.signal);
+    await pause(intervalMs - leastGapMs, wake.signal);
   }
 }

@@ -16,6 +16,7 @@ const go = (page) => () => (location.hash = `#/${page}`);
 const KEYS = {
   t: ["Tasks", go("tasks")],
   i: ["Inbox", go("inbox")],
+  o: ["Overview", go("overview")],
   r: ["Runners", go("runners")],
   s: ["Schedules", go("schedules")],
   n: ["New task", newTask],
