@@ -278,7 +278,7 @@ class TaskCreated(_message.Message):
     retries: _builtins.int
     """How many times its line has been retried."""
     title: _builtins.str
-    """On a retry, which has no first message: the title of the task that it continues."""
+    """On a retry, or a fork that has no first message: the title of the task that it continues."""
     context_json: _builtins.str
     """As in CreateRequest. When it is empty on a task with a history, that history's context applies."""
     has_secrets: _builtins.bool

@@ -383,6 +383,7 @@ class Task(_message.Message):
     PINNED_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    UNREAD_ITEMS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
@@ -397,7 +398,7 @@ class Task(_message.Message):
     unread: _builtins.int
     """Inbox items not yet in the log."""
     title: _builtins.str
-    """The start of its first message."""
+    """The start of its first message. A fork that was given none has its source's title."""
     answer: _builtins.str
     """The first 1,000 characters of each; an Outcome has all."""
     error: _builtins.str
@@ -429,6 +430,10 @@ class Task(_message.Message):
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def unread_items(self) -> _containers.RepeatedCompositeFieldContainer[_inbox_pb2.InboxItem]:
+        """Only from GetTask with `with_unread`: the oldest of the `unread` items, as many as fit in 3 MiB."""
+
     def __init__(
         self,
         *,
@@ -459,10 +464,11 @@ class Task(_message.Message):
         pinned: _builtins.bool = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         priority: _builtins.int = ...,
+        unread_items: _abc.Iterable[_inbox_pb2.InboxItem] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "blocked", b"blocked", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "pinned", b"pinned", "priority", b"priority", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "updated_at", b"updated_at", "usage", b"usage", "version", b"version", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "pinned", b"pinned", "priority", b"priority", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "unread_items", b"unread_items", "updated_at", b"updated_at", "usage", b"usage", "version", b"version", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wake_at: _TypeAlias = _typing.Literal["wake_at"]  # noqa: Y015
     _WhichOneofArgType__wake_at: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at"]  # noqa: Y015
@@ -1261,21 +1267,25 @@ class GetTaskRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     NEWEST_FIELD_NUMBER: _builtins.int
     DEDUPE_KEY_FIELD_NUMBER: _builtins.int
+    WITH_UNREAD_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     newest: _builtins.bool
     """Describe the newest task of its line instead."""
     dedupe_key: _builtins.str
     """In place of `task_id`: the newest task of the line that was created with this key."""
+    with_unread: _builtins.bool
+    """Also give the inbox items that are not in its log yet."""
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         newest: _builtins.bool = ...,
         dedupe_key: _builtins.str = ...,
+        with_unread: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dedupe_key", b"dedupe_key", "newest", b"newest", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dedupe_key", b"dedupe_key", "newest", b"newest", "task_id", b"task_id", "with_unread", b"with_unread"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -51,3 +51,17 @@ async def test_a_bad_setting_is_refused(client, source):
 async def test_a_fork_keeps_its_callers_trace(client, source, monkeypatch):
     monkeypatch.setattr("noeta_client.contract.tracing.current_traceparent", lambda: TRACE)
     assert (await created(client, await client.fork(source))).traceparent == TRACE
+
+
+async def test_a_fork_with_no_message_has_its_sources_title(client, source):
+    await client.send(source, "Order 7")
+    forks = [await client.fork(source), await client.fork(source, "Order 8")]
+    assert [(await client.get(fork)).title for fork in forks] == ["Order 7", "Order 8"]
+
+
+async def test_unread_items_are_given_only_on_request_and_without_secrets(client, wire, source):
+    await client.send(source, "Order 7", secrets={"key": "a long secret"})
+    assert not (await client.get(source)).unread_items
+    task = (await wire.store.GetTask(pb.GetTaskRequest(task_id=source, with_unread=True))).task
+    assert [item.body.message.message.content[0].text for item in task.unread_items] == ["Order 7"]
+    assert b"a long secret" not in task.SerializeToString()

@@ -40,6 +40,8 @@ def decide(
     if state.cancel is not None:
         if results := close_calls(state, "the task was cancelled"):
             return Results(results)
+        if partial is not None and (partial.partial or partial.thinking):
+            return Results([_cut_short(partial)])
         return Yield(events.cancelled(state.cancel))
     if turn.stopping and turn.phase is Phase.OPEN:
         return _stop(state, partial or pb.TurnStopped())
@@ -74,6 +76,13 @@ def _stop(state: AgentState, partial: pb.TurnStopped) -> Results:
     return Results(
         [*close_calls(state, cause), events.core(turn_stopped=stopped)], cancel_foreground(state, cause)
     )
+
+
+def _cut_short(partial: pb.TurnStopped) -> pb.Event:
+    """The text is kept for people only. A fork or a new attempt asks the model again."""
+    # JSON may take six bytes for a character, and the two must fit one event.
+    text, thinking = (clip(each, ITEM_BYTES // 16) for each in (partial.partial, partial.thinking))
+    return events.notice("The reply was cut short", "cut_short", {"partial": text, "thinking": thinking})
 
 
 def _between_turns(state: AgentState) -> Step:

@@ -10,7 +10,7 @@ from noeta_client.contract.keys import successor_id
 from noeta_client.contract.limits import ITEM_BYTES, MIB
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.errors import describe, leaves, message_of
-from noeta_server.kernel.workflow.state import RunState
+from noeta_server.kernel.workflow.state import MESSAGE_SIGNAL, RunState
 from noeta_server.programs.workflow.error_trail import ErrorTrail
 from noeta_server.programs.workflow.failures import describe_failure
 from noeta_server.programs.workflow.steps import unfinished
@@ -84,7 +84,20 @@ async def end(
         ending = events.task_ended(pb.TASK_STATUS_FAILED, error=_error(state, outcome))
         if trail is not None:
             ending.task_ended.failure.CopyFrom(describe_failure(state, trail, outcome))
-    await log.commit([ending], successor=successor)
+    await log.commit([*_unread_message(state, ending.task_ended), ending], successor=successor)
+
+
+def _unread_message(state: RunState, ended: pb.TaskEnded) -> list[pb.Event]:
+    """A fork replays with its source's input, so its answer must not be taken for a reply to its message."""
+    answered = ended.status == pb.TASK_STATUS_DONE and not ended.continued_as
+    signals = state.signals.get(MESSAGE_SIGNAL)
+    if not (answered and state.created.history_from and signals):
+        return []
+    text = (
+        "The run finished without reading the last message, so its result is not a reply to it. "
+        "A fork keeps its source's input; to give another, start a new run"
+    )
+    return [events.notice(text, "message_unread")]
 
 
 def _continuation(error: BaseException) -> ContinueAsNew | None:

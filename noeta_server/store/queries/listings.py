@@ -10,7 +10,7 @@ from noeta_client.errors import TaskNotFound
 from noeta_server.store.db.tables import agents, requests, runners, tasks
 from noeta_server.store.queries import matching
 from noeta_server.store.tasks import blocks
-from noeta_server.store.tasks.delivery import pending
+from noeta_server.store.tasks.delivery import inbox, pending
 from noeta_server.store.tasks.records import successors, terms
 from noeta_server.store.txn.rows import TaskRow, read_task
 
@@ -25,7 +25,11 @@ def get_task(db: Connection, namespace: str, request: pb.GetTaskRequest) -> pb.G
     else:
         raise TaskNotFound(f"There is no task with the dedupe key {request.dedupe_key!r}")
     later = successors.next_id(db, namespace, task.id, task)
-    return pb.GetTaskResponse(task=_summary(task, later))
+    response = pb.GetTaskResponse(task=_summary(task, later))
+    if request.with_unread and task.unread:
+        inbox.Allowance().fill(db, task, unread := pb.Unread())
+        response.task.unread_items.extend(unread.items)
+    return response
 
 
 def _summary(task: TaskRow, next_id: str | None) -> pb.Task:

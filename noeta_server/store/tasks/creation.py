@@ -74,6 +74,8 @@ def create(
         _inherit_labels(created, source)
         if not request.HasField("priority"):
             created.priority = source.priority
+        if say is None:
+            created.title = (source.title or b"").decode()
     blob_ids = blobs.named_in(batch, namespace, request.say)
     created.dedupe_key, created.traceparent = request.dedupe_key, traceparent
     task = _start(batch, namespace, task_id, created, say, caller.name)

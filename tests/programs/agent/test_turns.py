@@ -164,6 +164,19 @@ async def test_cancel_interrupts_a_model_call(client, host):
     assert model.interrupted.is_set()
 
 
+async def test_a_cancel_keeps_the_streamed_text_for_people_and_not_for_the_model(client, host):
+    model = Stalling("Once upon")
+    await host(Agent("a", model))
+    task_id = await client.create("a", "A story")
+    await model.entered.wait()
+    await client.cancel(task_id)
+    assert (await client.wait(task_id)).answer == ""
+    notice = (await client.events(task_id))[-2].event.extension_recorded.core.notice
+    assert (notice.kind, notice.data_json) == ("cut_short", '{"partial":"Once upon","thinking":""}')
+    assert (await client.wait(await client.fork(task_id))).answer == "Done."
+    assert spoken(model.calls[-1]) == ["A story"]
+
+
 async def test_watchers_see_text_before_the_reply_is_complete(client, host):
     model = Stalling("Once upon")
     await host(Agent("a", model))
