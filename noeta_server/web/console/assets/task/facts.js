@@ -3,7 +3,7 @@
 import { get, taskPath } from "../core/api.js";
 import { h, sync } from "../core/dom.js";
 import { dollars, number } from "../core/format.js";
-import { stringify } from "../core/json.js";
+import { entries, stringify } from "../core/json.js";
 import { poll } from "../core/polling.js";
 import { problem } from "../widgets/forms.js";
 import { taskLink, when } from "../widgets/labels.js";
@@ -27,7 +27,8 @@ function spending({ models = [], tokens, usd, budget = {} }) {
       ["Cache read", usage.cache_read && number(usage.cache_read)],
       ["Cache write", usage.cache_write && number(usage.cache_write)],
       ["Output", number(usage.output)],
-      ["Of which estimated", usage.estimated && number(usage.estimated)],
+      ["Of which reasoning", usage.reasoning && number(usage.reasoning)],
+      ["Estimated", usage.estimated && number(usage.estimated)],
       ["Cost", cost !== undefined && dollars(cost)],
     ]),
   ];
@@ -38,16 +39,22 @@ function spending({ models = [], tokens, usd, budget = {} }) {
   return h("section.card", h("h2", "Usage, with descendants"), totals, models.map(model));
 }
 
+const labelList = (labels = {}) => entries(labels).map(([key, value]) => h("div.mono", `${key}=${value}`));
+
 export const particulars = (task) =>
   h(
     "section.card",
     h("h2", "Details"),
     terms([
       ["Agent", task.agent],
+      ["Version", task.version && [h("span.mono", task.version), task.pinned && " (pinned)"]],
+      ["Labels", task.labels && labelList(task.labels)],
+      ["Ends", task.one_shot && "with its first answer"],
       ["Parent", task.parent_id && taskLink(task.parent_id)],
       ["Began as", task.first_id && h("span.mono", task.first_id)],
       ["Goes on as", task.continued_as && taskLink(task.continued_as)],
       ["Queue", task.queue],
+      ["Priority", task.priority],
       ["Runner", task.runner_id],
       ["Created", when(task.created_at)],
       ["Wakes", task.wake_at && when(task.wake_at)],

@@ -4,7 +4,7 @@ import { get, request, taskPath } from "../core/api.js";
 import { parse } from "../core/json.js";
 import { pause } from "../core/polling.js";
 
-const WINDOW = 200;
+export const WINDOW = 200;
 const RETRY_MS = 1000;
 
 // EventSource cannot send an Authorization header.
@@ -30,9 +30,11 @@ async function* serverSentEvents(response) {
 export class Log {
   events = [];
 
-  constructor(id, signal) {
+  // With the id of a fork that inherits this log, it can be read even after its task has been deleted.
+  constructor(id, signal, forkId = "") {
     this.id = id;
     this.signal = signal;
+    this.forkId = forkId;
   }
 
   // How many events come before the loaded ones.
@@ -42,7 +44,7 @@ export class Log {
 
   async *pages(after, through) {
     while (after < through) {
-      const { events = [] } = await get(taskPath(this.id, "/events"), { after, through, limit: 1000 }, this.signal);
+      const { events = [] } = await get(taskPath(this.id, "/events"), { after, through, limit: 1000, fork_id: this.forkId }, this.signal);
       if (!events.length) return;
       yield events;
       after = events.at(-1).seq;

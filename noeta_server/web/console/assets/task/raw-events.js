@@ -1,5 +1,7 @@
 // A log as it is stored: one line for each event, which unfolds into its JSON.
 
+import { exact } from "../content/blocks.js";
+import { may } from "../core/caller.js";
 import { h } from "../core/dom.js";
 import { clip, clock } from "../core/format.js";
 import { entries, pretty, stringify } from "../core/json.js";
@@ -23,7 +25,7 @@ export class RawEvents {
       h("span.grow.muted", clip(stringify(rest), 160)),
     );
     const details = h("details.mono", summary);
-    details.addEventListener("toggle", () => details.append(h("pre", pretty(recorded))), { once: true });
-    this.element.append(h("div.line", details, forkButton(this.id, recorded.seq)));
+    details.addEventListener("toggle", () => details.append(exact(pretty(recorded))), { once: true });
+    this.element.append(h("div.line", details, may("write") && forkButton(this.id, recorded.seq)));
   }
 }

@@ -1,5 +1,6 @@
 // The tabs of a task. A view has an `element`, and takes events one by one (`add`) or all at once (`draw`).
 
+import { remember, view as address } from "../core/address.js";
 import { fill, h } from "../core/dom.js";
 import { number } from "../core/format.js";
 import { Timeline } from "../progress/timeline.js";
@@ -7,26 +8,30 @@ import { Waves } from "../progress/waves.js";
 import { taskTable } from "../tasks/table.js";
 import { form } from "../widgets/forms.js";
 import { empty } from "../widgets/labels.js";
-import { Conversation } from "./conversation.js";
+import { Draft } from "./conversation/draft.js";
+import { Conversation } from "./conversation/view.js";
 import { RawEvents } from "./raw-events.js";
 
 const DRAW_MS = 500;
 
 export class TaskViews {
   #views = new Map();
-  #current = "Conversation";
+  #current;
+  // It outlasts the conversation's view, since the store sends each piece only once.
+  #draft = new Draft();
   #place = h("div");
   #tabs = h("div.tabs", { role: "tablist" });
   #more = h("button");
   #earlier = form("form.earlier", () => this.#loadEarlier(), this.#more);
   element = h("div", this.#tabs, this.#earlier, this.#place);
 
-  constructor(log, task) {
+  constructor(task, sources) {
+    const { log, history, isWorkflow } = sources;
     const tree = () => ({ element: taskTable(log.signal, { root_id: task.root_id }, () => empty("This tree is gone")) });
-    const isRun = log.events.some(({ event }) => event.extension === "workflow");
     this.log = log;
+    this.history = history;
     this.makers = {
-      Conversation: () => new Conversation(log),
+      Conversation: () => new Conversation(sources, this.#draft),
       Timeline: () => new Timeline(log),
       Events: () => new RawEvents(log),
       Tree: tree,
@@ -34,23 +39,30 @@ export class TaskViews {
     };
     const choose = (name) => {
       this.#show(name);
+      remember({ tab: name !== "Conversation" && name.toLowerCase() });
       scrollTo(0, name === "Conversation" ? document.documentElement.scrollHeight : 0);
     };
     const tab = (name) => h("button", { role: "tab", onclick: () => choose(name) }, name);
     fill(this.#tabs, Object.keys(this.makers).map(tab));
-    this.#tabs.lastChild.hidden = !isRun && !log.earlier;
-    this.#show(this.#current);
+    this.#tabs.lastChild.hidden = !isWorkflow;
+    for (const recorded of log.events) this.#draft.add(recorded);
+    const asked = [...this.#tabs.children].find((each) => !each.hidden && each.textContent.toLowerCase() === address().parameters.get("tab"));
+    this.#show(asked?.textContent ?? "Conversation");
     const timer = setInterval(() => document.hidden || this.#views.get(this.#current).draw?.(), DRAW_MS);
     log.signal.addEventListener("abort", () => clearInterval(timer));
   }
 
   add(recorded) {
-    if (recorded.event.extension === "workflow") this.#tabs.lastChild.hidden = false;
+    this.#draft.add(recorded);
     for (const view of this.#views.values()) view.add?.(recorded);
   }
 
   liveText(piece) {
-    this.#views.get("Conversation")?.liveText(piece);
+    this.#draft.write(piece);
+  }
+
+  showQueue() {
+    this.#views.get("Conversation")?.showQueue();
   }
 
   #show(name) {
@@ -58,18 +70,20 @@ export class TaskViews {
       const made = this.makers[name]();
       if (made.add) for (const recorded of this.log.events) made.add(recorded);
       this.#views.set(name, made);
+      made.showQueue?.();
     }
     const view = this.#views.get(name);
     this.#current = name;
     view.draw?.();
     fill(this.#place, view.element);
     for (const tab of this.#tabs.children) tab.ariaSelected = String(tab.textContent === name);
-    this.#earlier.hidden = !this.log.earlier || name === "Tree" || name === "Waves";
-    fill(this.#more, `Load earlier (${number(this.log.earlier)} more)`);
+    const inherits = name === "Conversation" && this.history.hasEarlier;
+    this.#earlier.hidden = !(this.log.earlier || inherits) || name === "Tree" || name === "Waves";
+    fill(this.#more, inherits ? "Load earlier (inherited)" : `Load earlier (${number(this.log.earlier)} more)`);
   }
 
   async #loadEarlier() {
-    await this.log.loadThrough(this.log.earlier);
+    await (this.log.earlier ? this.log.loadThrough(this.log.earlier) : this.history.loadEarlier());
     const page = document.documentElement;
     const fromEnd = page.scrollHeight - page.scrollTop;
     for (const [name, view] of this.#views) if (view.add) this.#views.delete(name);
