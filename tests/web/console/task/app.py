@@ -1,4 +1,4 @@
-"""The agents that the tests of one task's page drive. A test lets one go on by making a file in the workspace."""
+"""The agents for the tests of one task's page. A file in the workspace opens the gate of its name."""
 
 import asyncio
 from pathlib import Path
@@ -10,7 +10,7 @@ from tests.web.console.app import counter, echoer, looper, rambler  # noqa: F401
 
 
 async def gate(name: str) -> str:
-    while not Path(name).exists():  # noqa: ASYNC110, ASYNC240
+    while not Path(name).exists():
         await asyncio.sleep(0.01)
     if name.endswith("bad"):
         raise ValueError(f"{name} broke")
