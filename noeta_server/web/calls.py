@@ -13,6 +13,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
 from noeta_client import errors
+from noeta_client import v1 as pb
 from noeta_client.connection import Target
 from noeta_client.transport.failures import backoff, stated_reason, translate
 from noeta_server.transport.buffers import Reservation
@@ -102,7 +103,12 @@ class Call:
 
 @cache
 def method_taking(request: Any) -> MethodDescriptor:
-    """Find the RPC that takes this request type. Each RPC has a type of its own, in its service's file."""
-    services = request.file.services_by_name.values()
+    """Find the RPC that takes this request type. Each RPC has a type of its own."""
+    files = {
+        each.DESCRIPTOR.file
+        for each in vars(pb).values()
+        if isinstance(each, type) and issubclass(each, Message)
+    }
+    services = [service for file in files for service in file.services_by_name.values()]
     method: MethodDescriptor = next(m for s in services for m in s.methods if m.input_type is request)
     return method
