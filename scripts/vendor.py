@@ -15,6 +15,11 @@ VENDOR = Path(__file__).parents[1] / "noeta_server/web/console/assets/vendor"
 PACKAGES = {
     "markdown-it@15.2.2": {"dist/browser/markdown-it.esm.min.mjs": "markdown-it.js", "LICENSE": "LICENSE"},
     "dompurify@3.5.3": {"dist/purify.es.mjs": "purify.js", "LICENSE": "LICENSE"},
+    "uplot@1.6.32": {
+        "dist/uPlot.esm.js": "uplot.js",
+        "dist/uPlot.min.css": "uplot.css",
+        "LICENSE": "LICENSE",
+    },
     # These are compiled into markdown-it's build, so their licences go with it.
     "entities@8.1.0": {"LICENSE": "LICENSE"},
     "linkify-it@6.1.2": {"LICENSE": "LICENSE"},
