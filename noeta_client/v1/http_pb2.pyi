@@ -224,10 +224,14 @@ class NewResolution(_message.Message):
     HAPPENED_FIELD_NUMBER: _builtins.int
     RESULT_JSON_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    KEEP_EARLIER_FIELD_NUMBER: _builtins.int
+    DISMISS_FAILURE_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     happened: _builtins.bool
     result_json: _builtins.str
     note: _builtins.str
+    keep_earlier: _builtins.bool
+    dismiss_failure: _builtins.bool
     def __init__(
         self,
         *,
@@ -235,10 +239,12 @@ class NewResolution(_message.Message):
         happened: _builtins.bool | None = ...,
         result_json: _builtins.str = ...,
         note: _builtins.str = ...,
+        keep_earlier: _builtins.bool = ...,
+        dismiss_failure: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "happened", b"happened"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "call_id", b"call_id", "happened", b"happened", "note", b"note", "result_json", b"result_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "call_id", b"call_id", "dismiss_failure", b"dismiss_failure", "happened", b"happened", "keep_earlier", b"keep_earlier", "note", b"note", "result_json", b"result_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__happened: _TypeAlias = _typing.Literal["happened"]  # noqa: Y015
     _WhichOneofArgType__happened: _TypeAlias = _typing.Literal["_happened", b"_happened"]  # noqa: Y015

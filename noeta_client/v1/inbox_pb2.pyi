@@ -415,7 +415,7 @@ class Resolved(_message.Message):
     AMENDS_FIELD_NUMBER: _builtins.int
     TASK_ID_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
-    """A tool call's id, or a step's number."""
+    """A tool call's id, or a step's number. Empty when the task's failure is dismissed."""
     seq: _builtins.int
     """Of the event that left the outcome unknown."""
     happened: _builtins.bool

@@ -14,6 +14,7 @@ from noeta_client.v1 import errors_pb2 as _errors_pb2
 from noeta_client.v1 import events_pb2 as _events_pb2
 from noeta_client.v1 import inbox_pb2 as _inbox_pb2
 from noeta_client.v1 import task_pb2 as _task_pb2
+from noeta_client.v1 import workflow_pb2 as _workflow_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -384,6 +385,7 @@ class Task(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     UNREAD_ITEMS_FIELD_NUMBER: _builtins.int
+    SPENT_BUDGET_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     agent: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
@@ -420,6 +422,8 @@ class Task(_message.Message):
     pinned: _builtins.bool
     """No other version may take it."""
     priority: _builtins.int
+    spent_budget_id: _builtins.str
+    """Set while it waits on a spent budget: the task that has the budget, which may be an ancestor."""
     @_builtins.property
     def usage(self) -> _content_pb2.Usage:
         """Its own model calls, without its descendants'."""
@@ -465,10 +469,11 @@ class Task(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         priority: _builtins.int = ...,
         unread_items: _abc.Iterable[_inbox_pb2.InboxItem] | None = ...,
+        spent_budget_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "blocked", b"blocked", "usage", b"usage", "wake_at", b"wake_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "pinned", b"pinned", "priority", b"priority", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "unread_items", b"unread_items", "updated_at", b"updated_at", "usage", b"usage", "version", b"version", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at", "agent", b"agent", "answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "created_at", b"created_at", "error", b"error", "first_id", b"first_id", "id", b"id", "labels", b"labels", "last_seq", b"last_seq", "one_shot", b"one_shot", "parent_id", b"parent_id", "pinned", b"pinned", "priority", b"priority", "queue", b"queue", "reason", b"reason", "root_id", b"root_id", "runner_id", b"runner_id", "spent_budget_id", b"spent_budget_id", "status", b"status", "title", b"title", "unknown_outcomes", b"unknown_outcomes", "unread", b"unread", "unread_items", b"unread_items", "updated_at", b"updated_at", "usage", b"usage", "version", b"version", "waiting_on", b"waiting_on", "wake_at", b"wake_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wake_at: _TypeAlias = _typing.Literal["wake_at"]  # noqa: Y015
     _WhichOneofArgType__wake_at: _TypeAlias = _typing.Literal["_wake_at", b"_wake_at"]  # noqa: Y015
@@ -1002,6 +1007,8 @@ class ResolveRequest(_message.Message):
     HAPPENED_FIELD_NUMBER: _builtins.int
     RESULT_JSON_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    KEEP_EARLIER_FIELD_NUMBER: _builtins.int
+    DISMISS_FAILURE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     call_id: _builtins.str
     """A tool call's id or a step's number, as Explain gives it, or a name that only one such call has."""
@@ -1010,6 +1017,12 @@ class ResolveRequest(_message.Message):
     result_json: _builtins.str
     """With `happened`: what a retry gives the workflow as the step's result; null when empty."""
     note: _builtins.str
+    keep_earlier: _builtins.bool
+    """Refuse with ALREADY_ANSWERED, rather than replace an earlier finding."""
+    dismiss_failure: _builtins.bool
+    """In place of `call_id`: the task has failed, and a person has seen that and wants nothing done. It can
+    still be retried. Doing this a second time is a repeat.
+    """
     def __init__(
         self,
         *,
@@ -1018,10 +1031,12 @@ class ResolveRequest(_message.Message):
         happened: _builtins.bool | None = ...,
         result_json: _builtins.str = ...,
         note: _builtins.str = ...,
+        keep_earlier: _builtins.bool = ...,
+        dismiss_failure: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "happened", b"happened"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "call_id", b"call_id", "happened", b"happened", "note", b"note", "result_json", b"result_json", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_happened", b"_happened", "call_id", b"call_id", "dismiss_failure", b"dismiss_failure", "happened", b"happened", "keep_earlier", b"keep_earlier", "note", b"note", "result_json", b"result_json", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__happened: _TypeAlias = _typing.Literal["happened"]  # noqa: Y015
     _WhichOneofArgType__happened: _TypeAlias = _typing.Literal["_happened", b"_happened"]  # noqa: Y015
@@ -1350,6 +1365,8 @@ class ListTasksRequest(_message.Message):
     UNKNOWN_OUTCOMES_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
     NEWEST_ONLY_FIELD_NUMBER: _builtins.int
+    OVER_BUDGET_FIELD_NUMBER: _builtins.int
+    UNDISMISSED_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     FAILED_TURN_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
@@ -1371,6 +1388,10 @@ class ListTasksRequest(_message.Message):
     """Only tasks that are blocked."""
     newest_only: _builtins.bool
     """Leave out the tasks that have a successor."""
+    over_budget: _builtins.bool
+    """Only tasks that wait on a spent budget."""
+    undismissed: _builtins.bool
+    """Leave out the tasks whose failure has been dismissed with Resolve."""
     failed_turn: _builtins.bool
     since: _builtins.float
     until: _builtins.float
@@ -1398,6 +1419,8 @@ class ListTasksRequest(_message.Message):
         unknown_outcomes: _builtins.bool = ...,
         blocked: _builtins.bool = ...,
         newest_only: _builtins.bool = ...,
+        over_budget: _builtins.bool = ...,
+        undismissed: _builtins.bool = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         failed_turn: _builtins.bool = ...,
         since: _builtins.float | None = ...,
@@ -1408,7 +1431,7 @@ class ListTasksRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "since", b"since", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "agent", b"agent", "blocked", b"blocked", "failed_turn", b"failed_turn", "id_prefix", b"id_prefix", "ids", b"ids", "labels", b"labels", "newest_only", b"newest_only", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "since", b"since", "statuses", b"statuses", "text", b"text", "unknown_outcomes", b"unknown_outcomes", "until", b"until", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_since", b"_since", "_until", b"_until", "agent", b"agent", "blocked", b"blocked", "failed_turn", b"failed_turn", "id_prefix", b"id_prefix", "ids", b"ids", "labels", b"labels", "newest_only", b"newest_only", "over_budget", b"over_budget", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "root_id", b"root_id", "roots_only", b"roots_only", "since", b"since", "statuses", b"statuses", "text", b"text", "undismissed", b"undismissed", "unknown_outcomes", b"unknown_outcomes", "until", b"until", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__since: _TypeAlias = _typing.Literal["since"]  # noqa: Y015
     _WhichOneofArgType__since: _TypeAlias = _typing.Literal["_since", b"_since"]  # noqa: Y015
@@ -1856,6 +1879,7 @@ class Finding(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     REMEDY_FIELD_NUMBER: _builtins.int
     CALL_ID_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task asked about, or a descendant."""
     kind: Global___FindingKind.ValueType
@@ -1864,6 +1888,10 @@ class Finding(_message.Message):
     """What would move it; empty if it needs nothing."""
     call_id: _builtins.str
     """With FINDING_KIND_UNKNOWN_OUTCOME: what to give Resolve."""
+    @_builtins.property
+    def call(self) -> _workflow_pb2.UnknownCall:
+        """With the same kind: where that call is in the log."""
+
     def __init__(
         self,
         *,
@@ -1872,10 +1900,11 @@ class Finding(_message.Message):
         text: _builtins.str = ...,
         remedy: _builtins.str = ...,
         call_id: _builtins.str = ...,
+        call: _workflow_pb2.UnknownCall | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "kind", b"kind", "remedy", b"remedy", "task_id", b"task_id", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "call_id", b"call_id", "kind", b"kind", "remedy", b"remedy", "task_id", b"task_id", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

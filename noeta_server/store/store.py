@@ -43,6 +43,7 @@ from noeta_server.store.tasks import (
     appends,
     budgets,
     creation,
+    dismissals,
     outcomes,
     posting,
     retries,
@@ -225,6 +226,10 @@ class Store:
         )
 
     async def resolve(self, caller: Caller, request: pb.ResolveRequest) -> pb.Accepted:
+        if request.dismiss_failure:
+            return await self._writer.submit(
+                lambda batch: dismissals.dismiss(batch, caller, request), caller.namespace, [request.task_id]
+            )
         found = await self._read(unknowns.find, caller.namespace, request)
         return await self._writer.submit(
             lambda batch: unknowns.resolve(batch, caller, request, found),

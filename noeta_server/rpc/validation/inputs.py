@@ -163,7 +163,9 @@ def check_retry(request: pb.RetryRequest) -> None:
 
 def prepare_resolve(request: pb.ResolveRequest) -> None:
     check_name(request.task_id, "task_id", required=True)
-    check_name(request.call_id, "call_id", required=True)
+    check_name(request.call_id, "call_id", required=not request.dismiss_failure)
+    if request.dismiss_failure and (request.call_id or request.HasField("happened")):
+        raise InvalidRequest("dismiss_failure is about the whole task, so it takes no call_id or happened")
     check_size(request, "The resolution")
     if request.result_json:
         if not request.happened:

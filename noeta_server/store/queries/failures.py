@@ -58,4 +58,5 @@ def _finding(call: pb.UnknownCall) -> pb.Finding:
         text=f"{subject} {call.name!r} may or may not have taken effect. Check, and record what you find.",
         remedy=unknowns.remedy_for(call),
         call_id=call.call_id,
+        call=call,
     )

@@ -9,7 +9,7 @@ from noeta_client.contract.reasons import failure_reason
 from noeta_client.errors import TaskNotFound
 from noeta_server.store.db.tables import agents, requests, runners, tasks
 from noeta_server.store.queries import matching
-from noeta_server.store.tasks import blocks
+from noeta_server.store.tasks import blocks, spending
 from noeta_server.store.tasks.delivery import inbox, pending
 from noeta_server.store.tasks.records import successors, terms
 from noeta_server.store.txn.rows import TaskRow, read_task
@@ -62,6 +62,7 @@ def _summary(task: TaskRow, next_id: str | None) -> pb.Task:
         pinned=bool(task.pinned),
         labels=terms.labels_of(task),
         priority=task.priority,
+        spent_budget_id=spending.spent_budget_id(task),
     )
 
 

@@ -17,7 +17,7 @@ from noeta_server.store.db import tables
 from noeta_server.store.db.statements import control, unindexed
 from noeta_server.store.db.tables import BLOCK_KEYS, TURN_FAILED, index_queue, key_blocks, tasks
 from noeta_server.store.db.visibility import VISIBLE
-from noeta_server.store.tasks import blocks
+from noeta_server.store.tasks import blocks, dismissals, spending
 from noeta_server.store.tasks.records import successors, terms
 
 Condition = ColumnElement[bool]
@@ -116,6 +116,10 @@ def _ranges(namespace: str, request: pb.ListTasksRequest) -> list[list[Condition
         return [[*within, tasks.c.root_id == request.root_id], [*within, is_the_root]]
     if request.parent_id or request.id_prefix or request.ids:
         return [within]
+    if request.over_budget:
+        # The index of these tasks is not in key order, so they are all read. The subquery makes sure of that
+        # index, where a planner would rather walk the whole table in order.
+        return [[*within, tasks.c.key.in_(spending.STALLED_KEYS)]]
     if rare := list(_rare_states(request)):
         return [[here, within[1], *rare]]
     if request.agent:
@@ -157,6 +161,10 @@ def _conditions(request: pb.ListTasksRequest) -> Iterator[Condition]:
         yield func.substr(tasks.c.id, 1, len(prefix)) == prefix
     if request.newest_only:
         yield successors.NEXT_ID.is_(None)
+    if request.over_budget:
+        yield tasks.c.stalled.is_not(None)
+    if request.undismissed:
+        yield dismissals.UNDISMISSED
     yield VISIBLE
 
 

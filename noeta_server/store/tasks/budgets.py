@@ -9,7 +9,7 @@ from noeta_client.contract.usage import dollars, list_cost, tokens_in
 from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.config import names_provider
 from noeta_server.kernel.task.waits import budget_message
-from noeta_server.store.tasks import ledgers, posting
+from noeta_server.store.tasks import ledgers, posting, spending
 from noeta_server.store.tasks.delivery import broadcasts, inbox
 from noeta_server.store.tasks.placement import agents
 from noeta_server.store.tasks.records import successors
@@ -68,9 +68,7 @@ def _spent(batch: Batch, task: TaskRow) -> pb.AppendResult | None:
 
 
 def _at_cap(owner: TaskRow, amounts: str, flag: str) -> pb.AppendResult:
-    why = (
-        f"The budget of task {owner.id} is spent ({amounts}); raise it with `noeta budget {owner.id} {flag}`"
-    )
+    why = f"{spending.spent_message(owner.id)} ({amounts}); raise it with `noeta budget {owner.id} {flag}`"
     return pb.AppendResult(withheld=pb.WITHHELD_BUDGET, detail=why)
 
 

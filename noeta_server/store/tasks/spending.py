@@ -14,9 +14,12 @@ from noeta_server.store.db.tables import tasks
 from noeta_server.store.tasks import ledgers
 from noeta_server.store.tasks.records import pages, successors
 from noeta_server.store.txn.prices import Prices
-from noeta_server.store.txn.rows import TaskRow, below
+from noeta_server.store.txn.rows import TaskRow, below, ids_in
 
 _ROWS_AT_ONCE = 512
+
+_other = tasks.alias()
+STALLED_KEYS = select(_other.c.key).where(_other.c.stalled.is_not(None))
 
 
 def stalled_below(top: TaskRow) -> Select[*tuple[Any, ...]]:
@@ -29,6 +32,18 @@ def why_stalled(db: AnyConnection, top: TaskRow) -> str:
     if why is None and top.children:
         why = db.scalar(stalled_below(top).with_only_columns(tasks.c.stalled).limit(1))
     return (why or b"").decode()
+
+
+def spent_message(owner_id: str) -> str:
+    """How the reason for waiting on that task's budget begins."""
+    return f"The budget of task {owner_id} is spent"
+
+
+def spent_budget_id(task: TaskRow) -> str:
+    """The task whose budget this one waits on, if it waits on any."""
+    why = (task.stalled or b"").decode()
+    owners = ids_in(task.budgets or "") if why else []
+    return next((owner for owner in owners if why.startswith(spent_message(owner))), "")
 
 
 def stalled_trees(db: AnyConnection, namespace: str, root_ids: set[str]) -> set[str]:

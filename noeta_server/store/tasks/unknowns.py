@@ -60,7 +60,7 @@ def read_all(db: AnyConnection, task: TaskRow) -> list[Unknown]:
 
 
 def _unread_resolutions(db: AnyConnection, task: TaskRow) -> Iterator[pb.InboxItem]:
-    return (item for item in inbox.read_unread(db, task) if item.body.HasField("resolved"))
+    return (item for item in inbox.read_unread(db, task) if item.body.resolved.call_id)
 
 
 def resolutions_for_retry(db: AnyConnection, task: TaskRow) -> list[pb.InboxItem]:
@@ -144,6 +144,8 @@ def resolve(batch: Batch, caller: Caller, request: pb.ResolveRequest, unknown: U
     accepted = pb.Accepted(task_id=task.id, after_seq=task.last_seq, repeat=True)
     if earlier[-1:] == [resolved]:
         return accepted
+    if earlier and request.keep_earlier:
+        raise AlreadyAnswered(f"Call {resolved.call_id!r} has already been resolved in another way")
     resolved.amends = bool(earlier)
     # Clients cannot use keys that start with "answer:". The count catches two people who resolve at once.
     body, key = pb.InboxBody(resolved=resolved), f"answer:unknown:{resolved.seq}:{len(earlier)}"

@@ -109,7 +109,7 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
             lifecycle.unblock(batch, task)
     elif task.ledger and body.HasField("budget_set"):
         ledgers.change_caps(task, task.inbox_seq, body.budget_set)
-    elif body.HasField("resolved") and not (body.resolved.amends or body.resolved.task_id):
+    elif body.resolved.call_id and not (body.resolved.amends or body.resolved.task_id):
         task.unknown_outcomes = max((task.unknown_outcomes or 0) - 1, 0) or None
     elif task.title is None and body.HasField("message"):
         text = next((block.text for block in body.message.message.content if block.text), "")
