@@ -91,11 +91,23 @@ SIGNAL = pb.Event(waiting={"on": pb.WAIT_ON_EXTERNAL, "detail_json": '{"signal":
     [
         ({1: [CALLED], 7: [AGAIN], 10: [replied()]}, {"outage": 6, "model": 3}),
         ({1: [CALLED], 7: [events.core(retry={}), AGAIN], 10: [replied()]}, {"model": 9}),
-        ({1: [CALLED], 2: [events.core(retry={"delay": 5})], 8: [AGAIN]}, {"model": 3, "backoff": 5, "runner": 1}),
+        (
+            {1: [CALLED], 2: [events.core(retry={"delay": 5})], 8: [AGAIN]},
+            {"model": 3, "backoff": 5, "runner": 1},
+        ),
         ({1: [started("a")], 10: [CRASHED]}, {"outage": 9}),
         ({1: [started("a")], 10: [events.outcome_unknown("a", "it timed out")]}, {"tool": 9}),
-        ({1: [of_run(step_started=STEP)], 6: [of_run(step_started=STEP | {"attempt": 2})]}, {"outage": 5, "tool": 4}),
-        ({1: [of_run(step_started=STEP), asking("r")], 4: [of_run(step_finished={"call": 1}), asking("r")]}, {"tool": 3, "person": 6}),
+        (
+            {1: [of_run(step_started=STEP)], 6: [of_run(step_started=STEP | {"attempt": 2})]},
+            {"outage": 5, "tool": 4},
+        ),
+        (
+            {
+                1: [of_run(step_started=STEP), asking("r")],
+                4: [of_run(step_finished={"call": 1}), asking("r")],
+            },
+            {"tool": 3, "person": 6},
+        ),
         ({1: [asking("r")], 10: [taken(7, answer={})]}, {"person": 6, "queue": 3}),
         ({1: [turn_over()], 10: [taken(7)]}, {"idle": 6, "queue": 3}),
         ({1: [blocked()], 10: [taken(2), taken(7, resume={})]}, {"blocked": 6, "queue": 3}),
@@ -105,9 +117,12 @@ SIGNAL = pb.Event(waiting={"on": pb.WAIT_ON_EXTERNAL, "detail_json": '{"signal":
         ({1: [SIGNAL]}, {"signal": 9}),
         ({1: [pb.Event(waiting={"on": pb.WAIT_ON_CHILDREN})]}, {"children": 9}),
         ({1: [], 10: [events.core(spent={"model": "small"})]}, {"model": 9}),
-        ({1: [BEGAN, CALLED, CALLED], 3: [replied(), started("a")], 5: [RAISED], 10: [finished("a")]}, {"model": 4, "tool": 5}),
+        (
+            {1: [BEGAN, CALLED, CALLED], 3: [replied(), started("a")], 5: [RAISED], 10: [finished("a")]},
+            {"model": 4, "tool": 5},
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_log_with_no_transitions_is_read_from_its_events(appends, expected):
     """Each log waits a second for its first runner, and ends at the tenth."""
     appends = appends | {1: [taken(0), *appends[1]], 10: [*appends.get(10, []), ended()]}

@@ -11,16 +11,24 @@ export const date = (at) => new Date(at * 1000).toLocaleString();
 export const tokens = (usage = {}) =>
   ["uncached", "cache_read", "cache_write", "output"].reduce((sum, kind) => sum + (usage[kind] ?? 0), 0);
 
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+// Each unit that a whole number of seconds has, largest first.
+const inUnits = (seconds) =>
+  UNITS.map(([unit, size], place) => [Math.floor((seconds % (UNITS[place - 1]?.[1] ?? Infinity)) / size), unit])
+    .filter(([count]) => count)
+    .map(([count, unit]) => `${number(count)} ${unit}`);
+
 export function duration(seconds) {
-  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 60) return `${seconds.toFixed(1)} s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)} min`;
-  if (seconds < 86400) return `${(seconds / 3600).toFixed(1)} h`;
-  return `${Math.floor(seconds / 86400)} d`;
+  if (Math.round(seconds * 1000) < 1000) return `${Math.round(seconds * 1000)} ms`;
+  if (Math.round(seconds * 10) < 600) return `${(Math.round(seconds * 10) / 10).toFixed(1)} s`;
+  return inUnits(Math.round(seconds)).join(" ");
 }
 
 export function relative(at) {
   const seconds = now() - at;
   if (Math.abs(seconds) < 60) return seconds > -5 ? "just now" : `in ${Math.round(-seconds)} s`;
-  return seconds > 0 ? `${duration(seconds)} ago` : `in ${duration(-seconds)}`;
+  // Seconds would make every such time in a list change at each refresh.
+  const gap = inUnits(Math.round(Math.abs(seconds) / 60) * 60).slice(0, 2).join(" ");
+  return seconds > 0 ? `${gap} ago` : `in ${gap}`;
 }

@@ -1,67 +1,98 @@
-// Where a task's time went: its model calls, tool calls and waits on one axis.
+// Where a task's time went. The store works it out; this only draws it.
 
-import { fill, h } from "../core/dom.js";
-import { duration, now } from "../core/format.js";
-import { empty, waitLabel } from "../widgets/labels.js";
+import { remember, view } from "../core/address.js";
+import { get, taskPath } from "../core/api.js";
+import { fill, h, sync } from "../core/dom.js";
+import { date, duration, number } from "../core/format.js";
+import { stringify } from "../core/json.js";
+import { bar, swatch } from "./bars.js";
+import { refreshing, refreshNow } from "./refreshing.js";
 
-const KINDS = { model: "Model", tool: "Tools", wait: "Waiting", queue: "Queued" };
+const PAGE = 200;
+const KINDS = {
+  model: "Model",
+  tool: "Tools and steps",
+  runner: "Runner's own work",
+  queue: "Waiting for a runner",
+  outage: "Outage: runner lost",
+  limit: "Waiting for a limit",
+  backoff: "Waiting to try again",
+  person: "Waiting for a person",
+  children: "Waiting for children",
+  timer: "Waiting for a timer",
+  signal: "Waiting for a signal",
+  blocked: "Blocked",
+  idle: "Idle",
+};
 
-function spansOf(events) {
-  const spans = [];
-  const open = new Map();
-  const end = (key, at) => {
-    if (open.has(key)) open.get(key).end = at;
-    open.delete(key);
+const length = (ms) => h("span.length", { title: `${number(ms)} ms` }, duration(ms / 1000));
+const percent = (share) => (share < 0.001 ? "<0.1%" : `${(share * 100).toFixed(1)}%`);
+
+function totals({ parts, total_ms, ended }) {
+  const row = ({ kind, ms }) =>
+    h("div.part", h("span", swatch(kind), KINDS[kind]), length(ms), h("span.muted", percent(ms / total_ms)));
+  return h(
+    "section.card.timeline",
+    h("header", h("h2", length(total_ms), ended ? " in all" : " so far"), h("span.grow"), h("span.muted", "Calls that overlap count once")),
+    h("div.shares", parts.map(({ kind, ms }) => bar(kind, ms / total_ms))),
+    h("div.parts", parts.map(row)),
+  );
+}
+
+// Idle time takes no room on the axis, since a night between two messages would dwarf every call.
+function spanRows({ spans, created_at }) {
+  let idle = 0;
+  const starts = spans.map(({ kind, start_ms, ms }) => {
+    const start = start_ms - spans[0].start_ms - idle;
+    if (kind === "idle") idle += ms;
+    return start;
+  });
+  const extent = Math.max(1, ...spans.map(({ kind, ms }, place) => starts[place] + (kind === "idle" ? 0 : ms)));
+  const row = ({ kind, name, start_ms, ms, counted_ms, open }, place) => {
+    const label = (kind === "model" || kind === "tool") && name ? name : [KINDS[kind], name].filter(Boolean).join(": ");
+    const overlaps = counted_ms < ms;
+    const title = `${label}, from ${date(created_at + start_ms / 1000)}`;
+    return h(
+      "div.span",
+      h("span", { title }, swatch(kind), label),
+      kind === "idle" ? h("div.gap", { title: "Not to scale" }) : h("div.track", bar(`${kind}.${overlaps ? "overlaps" : ""}`, ms / extent, starts[place] / extent)),
+      h("span", length(ms), open && "…", overlaps && h("small.muted", counted_ms ? `${duration(counted_ms / 1000)} counted` : "in parallel")),
+    );
   };
-  const begin = (key, kind, label, start) => {
-    end(key, start);
-    spans.push({ kind, label, start });
-    open.set(key, spans.at(-1));
-  };
-  for (const { at, event } of events) {
-    const { type, kind } = event;
-    end("wait", at);
-    if (type === "TaskCreated") begin("wait", "queue", "waiting for a runner", at);
-    else if (type === "ModelCalled") begin("model", "model", event.model, at);
-    else if (type === "ModelReplied") end("model", at);
-    else if (kind === "retry") begin("model", "model", "retry, with its delay", at);
-    else if (type === "ToolStarted") begin(`call ${event.call.id}`, "tool", event.call.name, at);
-    else if (type === "ToolFinished") end(`call ${event.result.call_id}`, at);
-    else if (kind === "step_started") begin("step", "tool", event.data.name, at);
-    else if (kind === "step_finished") end("step", at);
-    else if (type === "Waiting" || type === "TaskEnded") {
-      for (const key of [...open.keys()]) end(key, at);
-      if (type === "Waiting") begin("wait", "wait", waitLabel(event.on), at);
-    }
-  }
-  // Waiting for a next message that may never come would dwarf everything else.
-  if (events.at(-1).event.on === "input") spans.pop();
-  return spans.map((span) => ({ ...span, length: Math.max(0, (span.end ?? now()) - span.start) }));
+  return h("div", spans.map(row));
 }
 
 export class Timeline {
-  element = h("div");
+  #totals = h("div");
+  #rows = h("div");
+  #range = h("span.muted");
+  #earlier = h("button", { onclick: () => this.#turnTo(this.#shown.spans[0].number - 1) }, "Earlier");
+  #later = h("button", { onclick: () => this.#turnTo(this.#shown.spans.at(-1).number + PAGE) }, "Later");
+  #shown;
 
-  constructor(log) {
-    this.log = log;
+  constructor({ id, signal }) {
+    const header = h("header", h("h2", "Calls and waits"), this.#range, h("span.grow"), this.#earlier, this.#later);
+    this.element = refreshing(signal, () => this.#refresh(id, signal), [this.#totals, h("section.card.timeline", header, this.#rows)]);
   }
 
-  draw() {
-    const spans = spansOf(this.log.events);
-    if (!spans.length) return fill(this.element, empty("Nothing has run yet", "Calls and waits appear here."));
-    const first = spans[0].start;
-    const whole = spans.reduce((most, span) => Math.max(most, span.start + span.length - first), 0.001);
-    const total = ([kind, name]) => {
-      const seconds = spans.reduce((sum, span) => sum + (span.kind === kind ? span.length : 0), 0);
-      return h("span", h(`i.swatch.${kind}`), `${name} `, h("strong", duration(seconds)));
-    };
-    const row = (span) => {
-      const bar = h(`i.${span.kind}`);
-      bar.style.left = `${((span.start - first) / whole) * 100}%`;
-      bar.style.width = `${(span.length / whole) * 100}%`;
-      return h("div.span", h("span", span.label), h("div.track", bar), h("span.muted", duration(span.length), !span.end && "+"));
-    };
-    const legend = h("div.legend", Object.entries(KINDS).map(total), h("span.muted", `over ${duration(whole)}`));
-    return fill(this.element, h("div.card.timeline", legend, spans.map(row)));
+  #turnTo(last) {
+    remember({ span: last < this.#shown.span_count && last });
+    refreshNow();
+  }
+
+  async #refresh(id, signal) {
+    const read = (through_span) => get(taskPath(id, "/timeline"), { spans: PAGE, through_span }, signal);
+    let timeline = await read(view().parameters.get("span")?.match(/^\d{1,15}$/)?.[0]);
+    // The address may name a span that has since become too old to list.
+    if (!timeline.spans.length && timeline.span_count) timeline = await read(timeline.oldest_span + PAGE - 1);
+    const { spans, span_count, oldest_span } = (this.#shown = timeline);
+    const [first, last] = [spans[0]?.number ?? 0, spans.at(-1)?.number ?? 0];
+    sync(this.#totals, [timeline], stringify, totals);
+    sync(this.#rows, [timeline], stringify, spanRows);
+    const onlyInTotals = first === oldest_span && first > 1 && "; earlier ones are only in the totals";
+    fill(this.#range, spans.length < span_count && [`${number(first)} to ${number(last)} of ${number(span_count)}`, onlyInTotals]);
+    this.#earlier.hidden = this.#later.hidden = spans.length === span_count;
+    this.#earlier.disabled = first <= oldest_span;
+    this.#later.disabled = last >= span_count;
   }
 }

@@ -1,75 +1,54 @@
-// A run's waves, and how much of each is covered.
+// A run's waves, a page at a time.
 
-import { fill, h } from "../core/dom.js";
+import { remember, view } from "../core/address.js";
+import { fill, h, sync } from "../core/dom.js";
 import { number } from "../core/format.js";
-import { badge, empty, loading, taskHref } from "../widgets/labels.js";
+import { empty } from "../widgets/labels.js";
+import { refreshing } from "./refreshing.js";
+import { WaveCard } from "./wave-card.js";
+import { WaveLog } from "./wave-log.js";
 
-const STATES = ["done", "failed", "cancelled", "running"];
-const SHOWN_TASKS = 500;
-
-function fold(waves, { seq, event: { extension, kind, data } }) {
-  if (extension !== "workflow") return;
-  // The records of concurrent waves interleave. In a log with no numbers, each belongs to the newest wave.
-  const wave = data?.call ? waves.findLast((each) => each.call === data.call) : waves.at(-1);
-  const mark = ({ index = 0, child_id }, state) => wave?.tasks.set(index, { id: child_id, state });
-  if (kind === "wave_planned" && !data.offset) waves.push({ seq, call: data.call, name: data.name, size: data.size ?? 0, tasks: new Map() });
-  else if (kind === "wave_dispatched") for (const attempt of data.attempts ?? []) mark(attempt, "running");
-  else if (kind === "wave_task_settled") mark(data.attempt, data.will_retry ? "running" : data.status);
-  else if (kind === "wave_settled" && wave) wave.settled = data;
-  else if (kind === "stream_invalidated") for (const each of waves) each.void ||= data.calls ? data.calls.includes(each.call) : each.seq >= data.from_seq;
-}
-
-function card({ name, size, tasks, settled, void: replaced }, runEnded) {
-  const over = settled || runEnded;
-  const shown = [...tasks].map(([index, { id, state }]) => ({ index, id, state: over && state === "running" ? "cancelled" : state }));
-  const count = (state) => (settled ? (settled.coverage?.[state] ?? 0) : shown.filter((task) => task.state === state).length);
-  const part = (state) => {
-    const element = h(`i.${state}`);
-    element.style.width = `${(count(state) / (size || 1)) * 100}%`;
-    return element;
-  };
-  const cell = ({ index, id, state }) => h(`a.${state}`, { href: taskHref(id), title: `Task ${index + 1}: ${state}` });
-  let state = over ? "cancelled" : "running";
-  if (settled) state = settled.shortfall ? "fell short" : "done";
-  return h(
-    "section.card.wave",
-    h("header", h("strong", name), badge(replaced ? "replaced" : state), h("span.grow"), `${number(count("done"))} of ${number(size)} done`),
-    h("div.coverage", STATES.map(part)),
-    h("div.legend", STATES.map((each) => h("span", h(`i.swatch.${each}`), `${number(count(each))} ${each}`))),
-    settled?.shortfall && h("p.problem", settled.shortfall),
-    h("div.cells", shown.slice(0, SHOWN_TASKS).map(cell)),
-    shown.length > SHOWN_TASKS && h("p.muted", `The first ${SHOWN_TASKS} tasks. The Tree tab lists them all.`),
-  );
-}
+const PAGE = 20;
 
 export class Waves {
-  element = h("div.stack", loading());
-  #waves = [];
-  #through = 0;
-  #ready = false;
+  #log;
+  // The cards of the page that is shown, by wave.
+  #cards = new Map();
+  #list = h("div.stack");
+  #none = empty("No waves", "The waves that this run plans appear here.");
+  #range = h("span.muted");
+  #onlyFailing = h("input", { type: "checkbox", onchange: () => this.#change({ failing: this.#onlyFailing.checked, wave: "" }) });
+  #earlier = h("button", { onclick: () => this.#change({ wave: this.#first - PAGE + 1 }) }, "Earlier");
+  #later = h("button", { onclick: () => this.#change({ wave: this.#first + PAGE + 1 }) }, "Later");
+  #controls = h("div.actions", h("label", this.#onlyFailing, "Only waves with failures"), h("span.grow"), this.#range, this.#earlier, this.#later);
+  #first = 0;
 
-  // A wave's plan may lie far before the loaded events, so this view reads the log from its start.
-  constructor(log) {
-    this.log = log;
-    this.#readEarlier().catch((error) => fill(this.element, h("p.problem", error.message)));
+  constructor({ id, signal }) {
+    this.#log = new WaveLog(id, signal);
+    this.element = refreshing(signal, async () => (await this.#log.catchUp()) && this.#draw(), [this.#controls, this.#none, this.#list]);
   }
 
-  async #readEarlier() {
-    for await (const page of this.log.pages(0, this.log.earlier)) this.#take(page);
-    this.#ready = true;
-    this.draw();
+  #change(parameters) {
+    remember(parameters);
+    this.#draw();
   }
 
-  #take(events) {
-    for (const recorded of events) if (recorded.seq > this.#through) fold(this.#waves, recorded);
-    this.#through = events.at(-1).seq;
-  }
-
-  draw() {
-    if (!this.#ready || this.#through === this.log.events.at(-1).seq) return;
-    this.#take(this.log.events);
-    const runEnded = this.log.events.at(-1).event.type === "TaskEnded";
-    const cards = this.#waves.map((wave) => card(wave, runEnded));
-    fill(this.element, cards.length ? cards : empty("No waves", "A workflow's waves appear here as it plans them."));
+  #draw() {
+    const log = this.#log;
+    const { parameters } = view();
+    const onlyFailing = (this.#onlyFailing.checked = parameters.has("failing"));
+    const fails = (wave) => wave.settled?.shortfall || log.tasksOf(wave).some((task) => task.state === "failed");
+    const waves = onlyFailing ? log.waves.filter(fails) : log.waves;
+    const asked = Math.min(Number(parameters.get("wave")) || 1, waves.length);
+    this.#first = Math.max(Math.floor((asked - 1) / PAGE) * PAGE, 0);
+    const shown = waves.slice(this.#first, this.#first + PAGE);
+    this.#cards = new Map(shown.map((wave) => [wave, this.#cards.get(wave) ?? new WaveCard()]));
+    for (const [wave, card] of this.#cards) card.update(wave, log.tasksOf(wave), log.isOver(wave));
+    sync(this.#list, shown, (wave) => wave.seq, (wave) => this.#cards.get(wave).element);
+    this.#none.hidden = log.waves.length > 0;
+    this.#controls.hidden = log.waves.length <= PAGE && !onlyFailing;
+    fill(this.#range, shown.length ? `${number(this.#first + 1)} to ${number(this.#first + shown.length)} of ${number(waves.length)}` : "None");
+    this.#earlier.disabled = this.#first === 0;
+    this.#later.disabled = this.#first + PAGE >= waves.length;
   }
 }
