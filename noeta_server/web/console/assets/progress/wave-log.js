@@ -13,6 +13,7 @@ export class WaveLog {
   // How each child ended, as {status, error}.
   #ends = new Map();
   #through = 0;
+  #reportedThrough = 0;
   #runEnded = false;
   // What the run was like when its children were last looked up.
   #lookedUpAt;
@@ -24,10 +25,11 @@ export class WaveLog {
 
   // Returns whether anything may have changed.
   async catchUp() {
-    const before = this.#through;
     if (!this.#runEnded) await this.#readLog();
-    const grew = this.#through > before;
-    return (await this.#lookUpChildren(grew)) || grew;
+    const grew = this.#through > this.#reportedThrough;
+    const lookedUp = await this.#lookUpChildren(grew);
+    this.#reportedThrough = this.#through;
+    return lookedUp || grew;
   }
 
   isOver(wave) {
