@@ -21,4 +21,4 @@ def test_answer_in_the_inbox_and_approve_the_exact_arguments(page, site):
     expect(page.locator(".entries")).to_contain_text("Refunded to your card.")
     expect(page.locator(".entries")).to_contain_text("Refunded 9223372036854775809.")
     press_tab(page, "Timeline")
-    expect(page.locator(".timeline")).to_contain_text("needs approval")
+    expect(page.locator(".timeline").last).to_contain_text("Waiting for a person: approval")

@@ -29,7 +29,7 @@ def open_tab(page, site, task_id, name):
 
 
 def test_the_totals_cover_a_long_log_and_count_parallel_calls_once(page, site):
-    """It waits 20 s for a runner, and has a tool of 115 s, four parallel calls, a crash and 300 quick replies."""
+    """It has a wait for a runner, a tool of 115 s, four parallel calls, a crash and 300 quick replies."""
     four = "abcd"
     appends = {
         20: [CALLED],
@@ -65,11 +65,8 @@ def test_the_totals_cover_a_long_log_and_count_parallel_calls_once(page, site):
         ["look_up10.0 s", *["look_up10.0 sin parallel"] * 3]
     )
     page.reload()
-    press_tab(page, "Timeline")
     expect(page.locator(".timeline").last).to_contain_text("1 to 110 of 310")
 
-
-def test_durations_are_written_truly(page):
     written = page.evaluate(
         "(all) => import('./assets/core/format.js').then(({ duration }) => all.map(duration))",
         [0.85, 0.9996, 12.34, 59.96, 115, 3599.7, 7503, 90061],
@@ -124,7 +121,9 @@ def test_a_wave_of_ten_thousand_is_summarised_and_many_waves_are_paged(page, sit
         for status, some in ((pb.TASK_STATUS_DONE, attempts[:50]), (pb.TASK_STATUS_FAILED, attempts[-120:]))
         for each in some
     ]
-    planned = [of_run(wave_planned={"call": call, "name": f"wave {call}", "size": 1}) for call in range(2, 31)]
+    planned = [
+        of_run(wave_planned={"call": call, "name": f"wave {call}", "size": 1}) for call in range(2, 31)
+    ]
     big = of_run(wave_planned={"call": 1, "name": "big", "size": 10_000})
     dispatched = of_run(wave_dispatched={"call": 1, "attempts": attempts})
     import_log(site, "big", log_of({1: [big, dispatched, *settled, *planned]}))

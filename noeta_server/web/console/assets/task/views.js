@@ -78,7 +78,7 @@ export class TaskViews {
     fill(this.#place, view.element);
     for (const tab of this.#tabs.children) tab.ariaSelected = String(tab.textContent === name);
     const inherits = name === "Conversation" && this.history.hasEarlier;
-    this.#earlier.hidden = !(this.log.earlier || inherits) || name === "Tree" || name === "Waves";
+    this.#earlier.hidden = !(this.log.earlier || inherits) || ["Timeline", "Tree", "Waves"].includes(name);
     fill(this.#more, inherits ? "Load earlier (inherited)" : `Load earlier (${number(this.log.earlier)} more)`);
   }
 
