@@ -64,6 +64,8 @@ async def test_the_runner_dies_before_and_after_every_append_and_effect(
 
 
 async def test_each_reply_is_lost_in_turn(client, host, monkeypatch, scenario, stride):
+    # The reply to a runner's first call is lost too, and it must ask again however late that is.
+    monkeypatch.setattr("noeta_server.runner.runner._FIRST_CONTACT_S", 600)
     replies, known = LostReply(monkeypatch), set()
     for number in itertools.count(0, stride):
         replies.arm(number)

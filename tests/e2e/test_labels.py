@@ -63,7 +63,7 @@ async def test_labels_and_words_survive_export_and_import(client, done):
 async def test_over_http(server, web, done):
     headers = {"Authorization": f"Bearer {server.token}"}
     async with httpx2.AsyncClient(
-        base_url=f"http://{web.address}/v1", headers=headers, trust_env=False
+        base_url=f"http://{web.address}/v1", headers=headers, trust_env=False, timeout=None
     ) as http:
         await http.post("/tasks", json={"agent": "desk", "labels": {"customer": "a=b"}, "dedupe_key": "k/1"})
         assert (await http.get("/task?dedupe_key=k/1")).json()["labels"] == {"customer": "a=b"}

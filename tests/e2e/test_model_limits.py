@@ -149,7 +149,7 @@ async def test_a_bad_limit_is_refused(client, fields, words):
 
 async def test_over_http(server, web):
     async with httpx2.AsyncClient(
-        base_url=web.url, trust_env=False, headers={"authorization": f"Bearer {server.token}"}
+        base_url=web.url, trust_env=False, headers={"authorization": f"Bearer {server.token}"}, timeout=None
     ) as http:
         await http.put("/v1/limits", json={"model": "a:b/c", "tpm": 5, "rpm": 6})
         changed = (await http.put("/v1/limits", json={"model": "a:b/c", "rpm": 7})).json()

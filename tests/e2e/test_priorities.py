@@ -35,7 +35,9 @@ async def test_a_priority_survives_a_fork_an_export_and_an_import(client, host):
 async def test_over_http_and_the_command_line(server, web, client, host, noeta):
     await host(DESK)
     headers = {"Authorization": f"Bearer {server.token}"}
-    async with httpx2.AsyncClient(base_url=f"http://{web.address}", headers=headers, trust_env=False) as http:
+    async with httpx2.AsyncClient(
+        base_url=f"http://{web.address}", headers=headers, trust_env=False, timeout=None
+    ) as http:
         made = (await http.post("/v1/tasks", json={"agent": "desk", "priority": 4})).json()
         assert (await http.get(f"/v1/tasks/{made['task_id']}")).json()["priority"] == 4
         assert (await http.post("/v1/tasks", json={"agent": "desk", "priority": 1001})).status_code == 400

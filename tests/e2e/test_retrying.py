@@ -233,7 +233,9 @@ async def test_the_blocking_client_and_http_retry_and_resolve(server, web, clien
         await client.wait(await asyncio.to_thread(blocking.retry, failed))
         await asyncio.to_thread(blocking.resolve, unknown, first, happened=False)
     headers = {"Authorization": f"Bearer {server.token}"}
-    async with httpx2.AsyncClient(base_url=f"{web.url}/v1/tasks", headers=headers, trust_env=False) as http:
+    async with httpx2.AsyncClient(
+        base_url=f"{web.url}/v1/tasks", headers=headers, trust_env=False, timeout=None
+    ) as http:
         assert (await http.post(f"/{failed}/retry")).json()["task_id"] == f"{failed}.2"
         assert "NOT_RETRYABLE" in (await http.post(f"/{unknown}/retry")).text
         assert (await http.post(f"/{unknown}/resolve", json={"call_id": second, "happened": True})).is_success

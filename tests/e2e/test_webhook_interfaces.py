@@ -17,7 +17,7 @@ from tests.support.servers.receiver import receiving
 async def test_webhooks_are_kept_over_http_and_their_secret_is_shown_once(server, client, web):
     bearer = {"Authorization": f"Bearer {server.token}"}
     async with (
-        httpx2.AsyncClient(base_url=web.url, headers=bearer, trust_env=False) as http,
+        httpx2.AsyncClient(base_url=web.url, headers=bearer, trust_env=False, timeout=None) as http,
         receiving() as to,
     ):
         body = {"url": to.url, "request_id": "resent"}

@@ -12,6 +12,7 @@ from noeta_server.models import ScriptedModel, call
 from noeta_server.rpc.streaming import streams
 from noeta_server.transport import serving
 from tests.support.agents import Gate
+from tests.support.servers.launching import POLL_S
 from tests.support.servers.proxy import DATA, GOAWAY, PING, SETTINGS, open_proxy, read_frame
 from tests.support.servers.wire import notice
 from tests.support.stores import Clock
@@ -51,19 +52,19 @@ async def test_heartbeats_keep_a_quiet_watch_from_looking_idle(server, wire, mon
 async def test_broken_streams_lose_no_lease(server, client, host, store_settings):
     gate, clock = Gate(), store_settings["clock"]
     agent = Agent("desk", tools=[gate.tool], model=ScriptedModel([call("hold"), "Done."]))
-    async with open_proxy(server.address, max_age_s=0.25) as proxy:
+    async with open_proxy(server.address) as proxy:
         await host(agent, address=proxy.address)
         running = asyncio.ensure_future(client.run("desk", "Go"))
         await gate.entered.wait()
         rival = await host(agent)
         # Two and a half leases. The clock moves on only once both runners have been heard from again,
         # which may once be through a claim and not a renewal.
-        for _ in range(6):
-            proxy.reset()
+        for break_connections in [proxy.reset, proxy.cut] * 3:
+            break_connections()
             clock.now += 0.25
             while any(runner.seen_at < clock.now for runner in await client.runners()):
-                pass
-        await proxy.until(lambda seen: seen["cut"])
+                await asyncio.sleep(POLL_S)
+        assert proxy.seen["connection"] > 6
         assert rival.describe().claims == 0
         gate.open()
         outcome = await running

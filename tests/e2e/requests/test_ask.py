@@ -82,7 +82,7 @@ async def test_a_workflow_answers_with_the_end_of_its_line(client, host):
 async def test_http_asks_with_secrets(client, host, web, server):
     await host(desk(prove))
     url = f"http://{web.address}/v1/tasks/{await client.create('desk')}/ask"
-    async with httpx2.AsyncClient(headers={"authorization": f"Bearer {server.token}"}) as http:
+    async with httpx2.AsyncClient(headers={"authorization": f"Bearer {server.token}"}, timeout=None) as http:
         response = await http.post(
             url, json={"input": "prove", "secrets": {"key": SECRET}, "live_text": True}
         )

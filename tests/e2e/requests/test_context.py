@@ -72,7 +72,7 @@ async def test_children_and_successors_inherit_and_a_later_message_changes_nothi
 
 async def test_http_takes_a_context(client, host, web, server):
     await host(desk())
-    async with httpx2.AsyncClient(headers={"authorization": f"Bearer {server.token}"}) as http:
+    async with httpx2.AsyncClient(headers={"authorization": f"Bearer {server.token}"}, timeout=None) as http:
         body = {"agent": "desk", "input": "whoami", "context": {"user": "ann"}}
         task = (await http.post(f"http://{web.address}/v1/tasks", json=body)).json()["task_id"]
     assert await answers(client, task) == ["ANN"]

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 DATA, SETTINGS, PING, GOAWAY = 0, 4, 6, 7
 _FRAME_HEADER = 9
-_IDLE_TICKS = 20
+_TICKS = 20
 
 
 class Proxy:
@@ -33,6 +33,11 @@ class Proxy:
                 linger = struct.pack("ii", 1, 0)
                 caller.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
                 caller.transport.abort()
+
+    def cut(self):
+        """Close every connection in the ordinary way, as its age would."""
+        for caller in self._callers:
+            caller.close()
 
     @contextmanager
     def stalled(self):
@@ -61,8 +66,6 @@ class Proxy:
         try:
             with suppress(ConnectionError):
                 await self._join(from_caller, to_caller)
-        except TimeoutError:
-            self._count("cut")
         finally:
             self._callers.remove(to_caller)
             to_caller.close()
@@ -70,35 +73,36 @@ class Proxy:
     async def _join(self, from_caller, to_caller):
         from_server, to_server = await asyncio.open_connection(*self._upstream)
         busy = asyncio.Event()
-        async with asyncio.timeout(self._max_age_s):
 
-            async def pump(read, writer):
-                with suppress(ConnectionError, asyncio.IncompleteReadError):
-                    while data := await read():
-                        await self._flowing.wait()
-                        busy.set()
-                        writer.write(data)
-                        await writer.drain()
+        async def pump(read, writer):
+            with suppress(ConnectionError, asyncio.IncompleteReadError):
+                while data := await read():
+                    await self._flowing.wait()
+                    busy.set()
+                    writer.write(data)
+                    await writer.drain()
 
-            pumps = [
-                asyncio.create_task(pump(lambda: from_caller.read(65536), to_server)),
-                asyncio.create_task(pump(lambda: self._frame(from_server), to_caller)),
-            ]
-            if self._idle_s:
-                pumps.append(asyncio.create_task(self._until_idle(busy)))
-            try:
-                await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for each in pumps:
-                    each.cancel()
-                to_server.close()
+        pumps = [
+            asyncio.create_task(pump(lambda: from_caller.read(65536), to_server)),
+            asyncio.create_task(pump(lambda: self._frame(from_server), to_caller)),
+        ]
+        if self._idle_s:
+            pumps.append(asyncio.create_task(self._cut_after(self._idle_s, busy)))
+        if self._max_age_s:
+            pumps.append(asyncio.create_task(self._cut_after(self._max_age_s, asyncio.Event())))
+        try:
+            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for each in pumps:
+                each.cancel()
+            to_server.close()
 
-    async def _until_idle(self, busy):
-        """Counts ticks, so that a stall of this process, which is also the server, is not taken for quiet."""
+    async def _cut_after(self, seconds, busy):
+        """`busy` starts the time again. It is counted in ticks, which leaves out a stall of this process."""
         quiet = 0
-        while quiet < _IDLE_TICKS:
+        while quiet < _TICKS:
             busy.clear()
-            await asyncio.sleep(self._idle_s / _IDLE_TICKS)
+            await asyncio.sleep(seconds / _TICKS)
             quiet = 0 if busy.is_set() else quiet + 1
         self._count("cut")
 
