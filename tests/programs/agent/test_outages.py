@@ -152,7 +152,8 @@ async def test_5000_tasks_sit_out_two_hours_and_come_back_spread_out(client, hos
         """The neighbour's task queues behind all that are due, and the last of those soon park too."""
         assert (await client.run("neighbour", "Go")).answer == "Up."
         while await client.tasks(statuses=["ready", "running"], limit=1):
-            pass
+            # Asking without a pause would take the event loop from the runner, which then claims less.
+            await asyncio.sleep(0.1)
 
     for _ in range(4):
         await settle()
