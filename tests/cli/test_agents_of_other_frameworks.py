@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from noeta_client import v1 as pb
 from tests.cli.screen import Screen
 from tests.support.frameworks import answers_app
 from tests.support.servers.processes import open_cluster
@@ -30,6 +31,14 @@ def test_the_answer_is_printed_once(hosted, agent):
 
 def test_a_pipe_gets_the_answer_and_not_the_reply(hosted):
     assert hosted.run("run", "--agent", "prompted", "Add up").stdout == '{"total":15}\n'
+
+
+def test_show_counts_a_framework_s_model_call(hosted):
+    task_id = hosted.client().run("plain", "Add up").task_id
+    timeline = json.loads(hosted.run("show", task_id, "--json").stdout)["timeline"]
+    assert sum(part["ms"] for part in timeline["parts"]) == timeline["total_ms"]
+    spans = hosted.client().timeline(task_id, spans=100).spans
+    assert [span.open for span in spans if span.kind == pb.TIME_KIND_MODEL] == [False]
 
 
 def test_only_json_shows_the_data_that_serves_a_replay(hosted):

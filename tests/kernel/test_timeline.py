@@ -129,6 +129,7 @@ def test_a_log_with_no_transitions_is_read_from_its_events(appends, expected):
     assert seconds_by_kind(report(log_of(appends))) == Counter(expected) + Counter(queue=1)
 
 
+@pytest.mark.long
 def test_spans_past_the_limit_stay_in_the_totals():
     last = KEPT_SPANS + 50
     found = report(log_of({at: [replied(), CALLED] for at in range(1, last)}), now=last)

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from noeta_server import Agent, WaveFailed, workflow
+from noeta_client import v1 as pb
+from noeta_server import Agent, Runner, RunnerSettings, WaveFailed, workflow
 from noeta_server.models import ModelError, ScriptedModel, call
 from tests.support.agents import Gate
-from tests.support.workflows import Echo, records, tasks
+from tests.support.workflows import Echo, parked, records, tasks
 
 
 def waving(**options):
@@ -54,6 +55,25 @@ async def test_the_losers_are_cancelled_while_the_run_goes_on(client, host):
     assert (await client.wait(outcome.pending[0].prompt)).status == "cancelled"
     [settled] = records(await client.events(outcome.task_id), "wave_settled")
     assert (settled.coverage.planned, settled.coverage.done, settled.coverage.cancelled) == (2, 1, 1)
+
+
+async def test_a_wave_that_falls_short_counts_the_tasks_that_have_ended(client, host, server, home):
+    settings = RunnerSettings(address=server.address, token=server.token, home=home)
+    echo, flow = Echo(), waving()
+    await host(echo.agent)
+    async with Runner([flow], settings):
+        run_id = await client.create("flow", "hold1 hold2 hold3")
+        await parked(client, run_id, pb.WAIT_ON_CHILDREN)
+    # All three end while the run has no runner, and the one that it cannot do without ends first.
+    lost, *rest = await client.tasks(parent_id=run_id)
+    await client.cancel(lost.id)
+    await client.wait(lost.id)
+    echo.release.set()
+    assert [(await client.wait(each.id)).status for each in rest] == ["done", "done"]
+    await host(flow)
+    assert (await client.wait(run_id)).reason == "wave_failed"
+    [settled] = records(await client.events(run_id), "wave_settled")
+    assert settled.coverage == pb.Coverage(planned=3, done=2, cancelled=1)
 
 
 async def test_no_more_than_the_cap_run_at_once_and_results_keep_plan_order(client, host):

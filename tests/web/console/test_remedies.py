@@ -81,7 +81,9 @@ def test_two_reviewers_empty_the_inbox(reviewers, site):
 
     nudge(support)
     expect(support.locator(".request:not([data-decided])")).to_have_count(0)
-    expect(card_of(support, run).locator(".verdict")).to_contain_text(["happened by finance", "Retried by finance"])
+    expect(card_of(support, run).locator(".verdict")).to_contain_text(
+        ["happened by finance", "Retried by finance"]
+    )
     press(support, "Clear decided")
     expect(support.locator(".empty strong")).to_have_text("Nothing needs you")
     expect(support.locator("#waiting")).to_have_text("")
