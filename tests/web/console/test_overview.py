@@ -16,6 +16,19 @@ pytestmark = pytest.mark.long
 DAY = 86400
 MARKUP = "<img src=x onerror=alert(1)>&x=1"
 
+# Whether the canvas comes to have the colour of the legend's first entry.
+PAINTED = """async (figure) => {
+  for (let frames = 0; frames < 600; frames++) {
+    const wanted = getComputedStyle(figure.querySelector(".series-list .dot")).backgroundColor;
+    const [red, green, blue] = wanted.match(/\\d+/g).map(Number);
+    const canvas = figure.querySelector("canvas");
+    const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+    const pixel = ((255 << 24) | (blue << 16) | (green << 8) | red) >>> 0;
+    if (new Uint32Array(pixels.buffer).includes(pixel)) return true;
+    await new Promise(requestAnimationFrame);
+  }
+}"""
+
 
 def past_task(number, at, customer, status, **usage):
     created = pb.Event(task_created={"agent": "desk", "labels": {"customer": customer}})
@@ -67,6 +80,10 @@ def test_plots_versions_and_limits(page_of, site):
     expect(cost.get_by_role("img")).to_have_accessible_name(re.compile(r"US dollars per day: \$20\.00"))
     cost.get_by_text("Show as a table").click()
     expect(cost.locator("tbody tr")).to_contain_text(["$2.00", "no price"])
+
+    for scheme in "light", "dark":
+        page.emulate_media(color_scheme=scheme)
+        assert figure(page, "Failures").evaluate(PAINTED)
 
     # Three days ago is the fourth of thirty buckets from the right.
     area = figure(page, "Failures").locator(".u-over")

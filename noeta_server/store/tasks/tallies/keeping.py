@@ -37,12 +37,16 @@ def _write(batch: Batch, task: TaskRow, counter: Counter, closed: Sequence[Tally
 
 
 def count_event(batch: Batch, task: TaskRow, kind: str, event: pb.Event) -> None:
-    # A replay has no claims to end its tallies, so it counts with a LogCount.
-    if not batch.scratch:
-        counter = read(task.counter)
-        closed: list[Tally] = []
-        counter.count(kind, event, task.agent, batch.now, closed)
-        _write(batch, task, counter, closed)
+    # A replay has no claims to end its tallies, so it uses a LogCount. A workflow's records count nothing.
+    if batch.scratch or (kind == "extension_recorded" and not event.extension_recorded.HasField("core")):
+        return
+    # After a reply from the task's only model, the counter already has the name that this call gives.
+    if kind == "model_called" and task.sole_model and task.last_usage:
+        return
+    counter = read(task.counter)
+    closed: list[Tally] = []
+    counter.count(kind, event, task.agent, batch.now, closed)
+    _write(batch, task, counter, closed)
 
 
 def count_claim(batch: Batch, task: TaskRow, waited_s: float) -> None:

@@ -45,7 +45,7 @@ export const MEASURES = [
       return priced_usd ? `${money(priced_usd)} + unpriced` : "no price";
     },
     detail: ({ unpriced_tokens }) => unpriced_tokens > 0 && `${counted(unpriced_tokens, "token")} without a price`,
-    tick: (usd) => `$${short(usd)}`,
+    tick: (usd) => (usd >= 0.1 && usd < 100 && usd % 1 ? `$${usd.toFixed(2)}` : `$${short(usd)}`),
     none: "No priced tokens were used",
   },
   {

@@ -17,10 +17,10 @@ function stacked(rows) {
 export function plot(signal, measure, valuesAt) {
   const [tip, probe] = [h("div.tip", { hidden: true }), h("span", { hidden: true })];
   const element = h("div.plot", { role: "img" }, probe, tip);
-  let chart, drawnColours;
+  let chart, drawnColours, shown;
 
   // A canvas cannot read a CSS variable, so an element works out its value in the present theme.
-  const colour = (variable) => () => {
+  const colour = (variable) => {
     probe.style.color = `var(--${variable})`;
     return getComputedStyle(probe).color;
   };
@@ -49,7 +49,7 @@ export function plot(signal, measure, valuesAt) {
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { x: false, y: false } },
       scales: {
-        x: { range: (_, first, last) => [first - step / 2, last + step / 2] },
+        x: { range: ({ data: [times] }) => [times[0] - step / 2, times.at(-1) + step / 2] },
         y: { range: (_, least, most) => [0, most > 0 ? most * 1.05 : 1] },
       },
       axes: [
@@ -61,7 +61,8 @@ export function plot(signal, measure, valuesAt) {
     };
   }
 
-  function show({ starts, step, series }) {
+  function show(arranged) {
+    const { starts, step, series } = (shown = arranged);
     const rows = series.map(({ points }) => points.map(measure.value));
     const data = [starts.map((at) => at + step / 2), ...(measure.lines ? rows : stacked(rows))];
     const colours = series.map((each) => each.colour);
@@ -72,7 +73,12 @@ export function plot(signal, measure, valuesAt) {
     drawnColours = colours.join();
   }
 
-  const redraw = () => chart?.redraw(false);
+  // A chart keeps the colours that it was made with, so another theme needs another chart.
+  function redraw() {
+    drawnColours = undefined;
+    if (shown) show(shown);
+  }
+
   const resizes = new ResizeObserver(() => element.clientWidth && chart?.setSize({ width: element.clientWidth, height: HEIGHT }));
   const themes = new MutationObserver(redraw);
   resizes.observe(element);
