@@ -2,8 +2,8 @@
 
 import { h } from "../core/dom.js";
 import { number, tokens } from "../core/format.js";
-import { taskBadges, taskHref, when } from "../widgets/labels.js";
-import { listing } from "../widgets/listing.js";
+import { labelTags, taskBadges, taskHref, turnFailed, when } from "../widgets/labels.js";
+import { cell, listing } from "../widgets/listing.js";
 
 const COLUMNS = ["Task", "Status", "Agent", "Tokens", "Updated"];
 
@@ -17,12 +17,27 @@ function asTrees(tasks) {
 }
 
 function row({ task, depth }) {
-  const link = h("a.item", { href: taskHref(task.id) }, task.title || "No message yet");
-  const name = h("td.name", task.parent_id && h("span.muted", "↳ "), link, h("small.mono.muted", task.id));
+  const link = h("a.item", { href: taskHref(task.id), title: task.title }, task.title || "No message yet");
+  const failure = (task.status === "failed" || turnFailed(task)) && task.error;
+  const name = h(
+    "td.name",
+    h("div.title", task.parent_id && h("span.muted", "↳ "), link),
+    h("div.tags", h("small.mono.muted", task.id), labelTags(task.labels)),
+    failure && h("small.problem.one-line", { title: failure }, failure),
+  );
   name.style.setProperty("--depth", depth);
-  const cells = [taskBadges(task), task.agent, number(tokens(task.usage)), when(task.updated_at)];
-  return h("tr", name, cells.map((cell) => h("td", cell)));
+  return h(
+    "tr",
+    name,
+    h("td", taskBadges(task)),
+    h("td.agent", h("span.one-line", { title: task.agent }, task.agent), h("small.mono.muted.one-line", { title: task.version }, task.version)),
+    cell("Tokens", number(tokens(task.usage))),
+    h("td", when(task.updated_at)),
+  );
 }
 
-export const taskTable = (signal, query, none, size) =>
-  listing(signal, { path: "tasks", key: "tasks", query, columns: COLUMNS, render: row, arrange: asTrees, none, size });
+// `more` has further options of the listing.
+export function taskTable(signal, query, none, size, more) {
+  const identify = ({ task }) => task.id;
+  return listing(signal, { path: "tasks", key: "tasks", query, columns: COLUMNS, render: row, identify, arrange: asTrees, none, size, ...more });
+}

@@ -1,45 +1,81 @@
 // A live, paged list of whatever the API lists.
 
 import { get } from "../core/api.js";
-import { fill, h, sync } from "../core/dom.js";
-import { stringify } from "../core/json.js";
+import { fill, h } from "../core/dom.js";
 import { poll } from "../core/polling.js";
 import { problem } from "./forms.js";
-import { loading } from "./labels.js";
+import { empty, loading } from "./labels.js";
+import { inMemory, pager } from "./pager.js";
+import { steadyRows } from "./steady-rows.js";
 
-// With `columns` it is a table, and `render` gives rows. `query` is read again for every request.
-export function listing(signal, { path, key, query = {}, columns, render, none, arrange, size = 50 }) {
+const changed = () => dispatchEvent(new Event("changed"));
+const pastTheEnd = () => empty("Nothing is left on this page", "There may be more on the earlier pages.");
+
+// A cell of a table's row. On a phone the row is a card, and the cell shows its column's name itself.
+export const cell = (name, ...children) => h("td", { "data-name": name }, children);
+
+// With `columns` it is a table, and `render` gives rows. `trail` keeps the page; see pager.js.
+// `prepare` makes each request's parameters from `query`, and may throw. The owner of a `query` that changes resets `trail`.
+// With `identify`, which gives an item's lasting name, no row moves while a click may be on its way.
+export function listing(signal, options) {
+  const { path, key, query = {}, prepare = (same) => same, trail = inMemory(), size = 50 } = options;
+  const { columns, render, identify, none, arrange = (same) => same } = options;
   const items = h(columns ? "tbody" : "div.stack");
+  const rows = steadyRows(items, render, identify);
   const head = columns && h("thead", h("tr", columns.map((name) => h("th", name))));
   const body = columns ? h("div.card.scroll", h(`table.${key}`, head, items)) : items;
   const state = h("div", none && loading());
   const [error, report] = problem();
-  const pages = [""];
-  let next = "";
-  const turn = (label, move) =>
-    h("button", { onclick: () => (move(), dispatchEvent(new Event("changed"))) }, label);
-  const back = turn("Previous page", () => pages.length > 1 && pages.pop());
-  const forward = turn("Next page", () => next !== pages.at(-1) && pages.push(next));
-  const pager = h("div.actions.pager", { hidden: true }, back, forward);
+  const [turner, setNext] = pager(trail, () => ((turned = true), changed()));
+  const update = h("button.update", { hidden: true, onclick: () => show() });
+  const element = h(identify ? "div.listing.steady" : "div.listing", error, state, update, body, turner);
   body.hidden = true;
 
-  let filter = stringify(query);
-  async function refresh() {
-    if (filter !== stringify(query)) pages.length = 1;
-    filter = stringify(query);
-    const page = await get(path, size ? { ...query, page_size: size, page_token: pages.at(-1) } : {}, signal);
-    const found = page[key] ?? [];
-    sync(items, arrange ? arrange(found) : found, stringify, render);
-    next = page.next_page_token;
+  const wanted = () => JSON.stringify([query, trail.read()]);
+  // A finger gives no warning of where it will land.
+  const aimedAt = () => element.matches(":hover") || matchMedia("(hover: none)").matches;
+  let latest, drawnFor, turned;
+
+  function show() {
+    if (latest.asked !== wanted()) return;
+    const { found, next } = latest;
+    rows.draw(found);
+    drawnFor = latest.asked;
     body.hidden = !found.length;
-    fill(state, !found.length && none?.());
-    back.disabled = pages.length === 1;
-    forward.disabled = !next;
-    pager.hidden = back.disabled && forward.disabled;
+    update.hidden = true;
+    fill(state, !found.length && (trail.read().length ? pastTheEnd() : none?.()));
+    setNext(next);
+    if (turned && element.getBoundingClientRect().top < 0) element.scrollIntoView();
+    turned = false;
   }
-  poll(signal, refresh, (message) => {
+
+  function holdBack() {
+    // Replacing a row between a press and its release would lose the click.
+    if (items.matches(":active")) return;
+    const { added, behind } = rows.patch(latest.found, Boolean(latest.next));
+    fill(update, added ? `Show ${added}${added === size ? "+" : ""} new` : "Update the list").hidden = !behind;
+  }
+
+  async function refresh() {
+    const asked = wanted();
+    const page = await get(path, size ? { ...prepare(query), page_size: size, page_token: trail.read().at(-1) } : {}, signal);
+    latest = { asked, found: arrange(page[key] ?? []), next: page.next_page_token };
+    if (identify && asked === drawnFor && rows.count() && aimedAt()) holdBack();
+    else show();
+  }
+
+  function reportFailure(message) {
     report(message);
-    if (message) fill(state);
-  });
-  return h("div.listing", error, state, body, pager);
+    if (!message) return;
+    // The rows may be those of another filter.
+    drawnFor = undefined;
+    body.hidden = update.hidden = true;
+    fill(state);
+    setNext();
+  }
+
+  element.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && !update.hidden && show());
+  poll(signal, refresh, reportFailure);
+  // `renew` is for after a change that the person made, and so expects to see.
+  return Object.assign(element, { renew: () => ((drawnFor = undefined), changed()) });
 }
