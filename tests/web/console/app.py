@@ -4,7 +4,7 @@ import asyncio
 
 from noeta_server import Agent, WorkflowContext, tool, workflow
 from noeta_server.models import Model, ScriptedModel, call
-from noeta_server.plugins import Questions
+from noeta_server.plugins import Deny, Plugin, Questions
 from noeta_server.tools import write
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>\x1b[2J\u202e'
@@ -21,6 +21,13 @@ class Rambling(Model):
         while True:
             stream.write("and so on ")
             await asyncio.sleep(0.05)
+
+
+class Refusing(Plugin):
+    name = "refusing"
+
+    def on_input(self, view, item):
+        return Deny("Not allowed")
 
 
 @tool(approval=True)
@@ -58,6 +65,7 @@ support = Agent("support", ScriptedModel(refunding), tools=[refund], plugins=[Qu
 rambler = Agent("rambler", Rambling())
 counter = Agent("counter", ScriptedModel(lambda request: f"Reply {request.replies + 1}."))
 broken = Agent("broken", ScriptedModel([]))
+guarded = Agent("guarded", ScriptedModel([]), plugins=[Refusing()])
 echoer = Agent("echoer", ScriptedModel(echoing), tools=[echo])
 banker = Agent("banker", ScriptedModel([call("wire"), "It may have gone."]), tools=[wire])
 writer = Agent("writer", ScriptedModel([call("write", path="a.txt", content="new\n")]), tools=[write])

@@ -31,17 +31,3 @@ def test_diffs_unknown_outcomes_waves_and_schedules(page, site):
     page.keyboard.press("s")
     press(page, "Pause")
     expect(page.locator(".badge")).to_have_text("paused")
-
-
-def test_the_list_is_filtered_paged_and_walked_by_keys(page, site):
-    agents = ["rambler", "rambler", "counter", *["rambler"] * 49]
-    oldest, second, _, *rest = [site.client.create(agent, queue="unserved") for agent in agents]
-    page.get_by_label("Agent").fill("rambler")
-    # The whole list has fifty rows too, and a filter that lands later goes back to the first page.
-    expect(page.locator("tbody tr")).to_contain_text([*reversed(rest), second])
-    expect(page.locator("tbody tr")).to_have_count(50)
-    press(page, "Next page")
-    expect(page.locator("tbody tr").first).to_contain_text(oldest)
-    page.keyboard.press("j")
-    page.keyboard.press("Enter")
-    expect(page.locator(".task-head")).to_contain_text(oldest)

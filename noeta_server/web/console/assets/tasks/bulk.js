@@ -14,7 +14,7 @@ const IDS_IN_A_CALL = 50;
 const MOST_SHOWN = 100;
 const ACTIONS = {
   retry: { verb: "Retry", past: "Retried", needs: "write", takes: "have failed, or whose last turn has", effect: "Each goes on from where it stopped." },
-  cancel: { verb: "Cancel", past: "Cancelled", needs: "write", takes: "have not ended", effect: "Each ends for good, with its descendants." },
+  cancel: { verb: "Cancel", past: "Cancelled", needs: "write", takes: "have not ended", effect: "Each ends for good, with its descendants. A workflow cleans up first." },
   delete: { verb: "Delete", past: "Deleted", needs: "administer", takes: "have ended", effect: "Each is erased for good, with its descendants and the tasks that it continues." },
 };
 

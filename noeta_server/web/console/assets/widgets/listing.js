@@ -31,7 +31,8 @@ export function listing(signal, options) {
   const element = h(identify ? "div.listing.steady" : "div.listing", error, state, update, body, turner);
   body.hidden = true;
 
-  const wanted = () => JSON.stringify([query, trail.read()]);
+  let renewals = 0;
+  const wanted = () => JSON.stringify([query, trail.read(), renewals]);
   // A finger gives no warning of where it will land.
   const aimedAt = () => element.matches(":hover") || matchMedia("(hover: none)").matches;
   let latest, drawnFor, turned;
@@ -75,7 +76,9 @@ export function listing(signal, options) {
   }
 
   element.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && !update.hidden && show());
+  // The token of the next page belongs to the rows that are shown, not to a filter that has since been chosen.
+  addEventListener("changed", () => drawnFor !== wanted() && setNext(), { signal });
   poll(signal, refresh, reportFailure);
   // `renew` is for after a change that the person made, and so expects to see.
-  return Object.assign(element, { renew: () => ((drawnFor = undefined), changed()) });
+  return Object.assign(element, { renew: () => (renewals++, changed()) });
 }
