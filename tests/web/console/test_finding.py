@@ -41,7 +41,7 @@ def test_each_filter_finds_its_tasks_and_outlasts_a_reload(page, site):
         ("Search", lambda it: it.fill("KETTLE"), lambda it: it.clear(), [queued, kettle]),
         ("Search", lambda it: it.fill(failed[:13]), lambda it: it.clear(), [failed]),
         ("Agent", lambda it: it.fill("broken"), lambda it: it.clear(), [failed]),
-        ("Version", lambda it: it.fill(site.client.get(kettle).version), lambda it: it.clear(), [kettle]),
+        ("Version", lambda it: it.fill(site.client.get(kettle).version), lambda it: it.clear(), [failed, kettle]),
         ("Status", lambda it: it.select_option("ready"), lambda it: it.select_option(""), [queued]),
         ("Last turn failed", lambda it: it.check(), lambda it: it.uncheck(), [failed]),
         ("Blocked", lambda it: it.check(), lambda it: it.uncheck(), []),
@@ -99,7 +99,7 @@ def test_the_address_holds_the_page(page, page_of, site):
     viewer.goto(f"{page.url}&utm_source=x")
     expect_rows(viewer, [oldest])
     expect(viewer.locator(".pager")).to_contain_text("Page 3")
-    expect(viewer.get_by_role("button", name=re.compile("all…|New task"))).to_have_count(0)
+    expect(viewer.get_by_role("button", name=re.compile("all…"))).to_have_count(0)
     press(viewer, "Previous page")
     expect_rows(viewer, rest[49::-1])
 

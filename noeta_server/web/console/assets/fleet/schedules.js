@@ -37,7 +37,7 @@ function recent(runs, error) {
   const summary = failed ? `${failed} of ${runs.length} failed` : `${runs.length} ${runs.length === 1 ? "run" : "runs"}`;
   return [
     h("span.runs", runs.map(mark)),
-    h("small.muted", id.length ? h("a", { href: tasksHref({ id }) }, summary) : summary, ", last ", when(runs[0].at)),
+    h("small.muted", id.length ? h("a", { href: tasksHref({ id }) }, summary) : summary, " · ", when(runs[0].at)),
     error && h("small.problem.one-line", { title: error }, error),
   ];
 }
