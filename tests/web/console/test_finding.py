@@ -41,7 +41,12 @@ def test_each_filter_finds_its_tasks_and_outlasts_a_reload(page, site):
         ("Search", lambda it: it.fill("KETTLE"), lambda it: it.clear(), [queued, kettle]),
         ("Search", lambda it: it.fill(failed[:13]), lambda it: it.clear(), [failed]),
         ("Agent", lambda it: it.fill("broken"), lambda it: it.clear(), [failed]),
-        ("Version", lambda it: it.fill(site.client.get(kettle).version), lambda it: it.clear(), [failed, kettle]),
+        (
+            "Version",
+            lambda it: it.fill(site.client.get(kettle).version),
+            lambda it: it.clear(),
+            [failed, kettle],
+        ),
         ("Status", lambda it: it.select_option("ready"), lambda it: it.select_option(""), [queued]),
         ("Last turn failed", lambda it: it.check(), lambda it: it.uncheck(), [failed]),
         ("Blocked", lambda it: it.check(), lambda it: it.uncheck(), []),
