@@ -110,7 +110,7 @@ def test_the_address_holds_the_page(page, page_of, site):
 
     page.goto(f"{page.url}&status=done")
     expect(page.get_by_text("Nothing is left on this page")).to_be_visible()
-    page.get_by_label("Status").select_option("ready")
+    page.get_by_label("Status").select_option("waiting")
     expect_rows(page, rest[:49:-1])
 
     # The work takes three calls, and the second is lost.

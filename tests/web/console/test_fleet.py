@@ -21,7 +21,7 @@ APP = Path(__file__).with_name("app.py")
 
 
 async def fire_in_the_past(home):
-    """Each schedule fires twice here, and once more for the years that it has missed when the server starts."""
+    """Each schedule fires twice here, and once more when the server starts, for the years since."""
     clock = Clock()
     clock.now = 1e9
     async with open_store(f"sqlite:///{home}/noeta.db", clock=clock) as store:
