@@ -13,7 +13,7 @@ def test_diffs_unknown_outcomes_waves_and_schedules(page, site):
     expect(page.locator(".request .added").last).to_have_text("+new")
     page.get_by_label("Note").fill("Not now")
     press(page, "Deny")
-    expect(page.locator(".entries")).to_contain_text('Denied by admin: {"message":"Not now"}')
+    expect(page.locator(".entries")).to_contain_text("Denied by admin: Not now")
 
     show(page, site, site.client.run("audit", "counter counter broken").task_id)
     press_tab(page, "Waves")
