@@ -59,6 +59,7 @@ def test_links_show_where_they_go_and_nothing_is_loaded(page, site):
         f"![chart]({site.url}/?leak#/tasks)",
         f"[f]({site.url}/#token=x) [g]({elsewhere.replace('//', '//bank.example@')})",
         "&#x202E; &lt;b&gt;",
+        "e" + "\u0301" * 31,
         *inert,
     ]
     fetched = []
@@ -67,7 +68,7 @@ def test_links_show_where_they_go_and_nothing_is_loaded(page, site):
     reply = page.locator(".assistant .markdown")
     # A bare address may be a link to itself.
     expect(reply.locator("a", has_not_text="http")).to_have_text(["your bank", "Image: chart"])
-    for shown in [f"your bank ({elsewhere}/pay)", "⟨U+202E⟩ <b>", *inert]:
+    for shown in [f"your bank ({elsewhere}/pay)", "⟨U+202E⟩ <b>", "\u0301⟨U+0301⟩", *inert]:
         expect(reply).to_contain_text(shown)
     expect(reply.locator("a").first).to_have_attribute("rel", "noopener noreferrer")
     expect(page.locator("main img, .user a")).to_have_count(0)
@@ -78,7 +79,7 @@ def test_links_show_where_they_go_and_nothing_is_loaded(page, site):
 
 
 def test_a_reply_too_large_to_format_is_shown_whole_as_written(page, site):
-    for text in ["**bold** " * 120_000, "*a* " * 20_000]:
+    for text in ["**bold** " * 120_000, "*a*\n\n" * 10_000, "word " * 2100]:
         show(page, site, site.client.run("parrot", f"{text}end").task_id)
         expect(page.locator(".assistant")).to_contain_text(["too large to format"])
         assert page.locator(".assistant .prose").text_content() == f"{text}end"

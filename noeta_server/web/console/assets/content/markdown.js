@@ -3,7 +3,7 @@
 import { fill, h, visible } from "../core/dom.js";
 import DOMPurify from "../vendor/dompurify/purify.js";
 import markdownit from "../vendor/markdown-it/markdown-it.js";
-import { plain } from "./text.js";
+import { LONGEST_BLOCK_CHARS, plain } from "./text.js";
 
 // Past either of these, formatting would hold the page up.
 export const MOST_CHARS = 100_000;
@@ -51,10 +51,17 @@ function showDestination(link) {
   if (![link.textContent, `${link.textContent}/`, `mailto:${link.textContent}`].includes(href)) link.after(h("span.destination", ` (${href})`));
 }
 
+function isTooLarge(tokens) {
+  const count = tokens.reduce((sum, token) => sum + 1 + (token.children?.length ?? 0), 0);
+  // Code is not wrapped, so its lines count one by one.
+  const runsOf = ({ type, content }) => (type === "inline" ? [content] : content.split("\n"));
+  return count > MOST_TOKENS || tokens.flatMap(runsOf).some((run) => run.length > LONGEST_BLOCK_CHARS);
+}
+
 function format(text) {
   // The renderer would drop or replace some control characters.
   const tokens = renderer.parse(visible(text), {});
-  if (tokens.reduce((count, token) => count + 1 + (token.children?.length ?? 0), 0) > MOST_TOKENS) return undefined;
+  if (isTooLarge(tokens)) return undefined;
   const fragment = DOMPurify.sanitize(renderer.renderer.render(tokens, renderer.options, {}), ALLOWED);
   // An entity such as `&#x202E;` has only now become its character.
   const texts = document.createTreeWalker(fragment, NodeFilter.SHOW_TEXT);

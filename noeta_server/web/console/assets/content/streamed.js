@@ -2,10 +2,9 @@
 
 import { fill, h } from "../core/dom.js";
 import { markdown, MOST_CHARS, startOfLastBlock } from "./markdown.js";
-import { part, splitIntoParts } from "./text.js";
+import { LONGEST_BLOCK_CHARS, part, splitIntoParts } from "./text.js";
 
 const SETTLE_CHARS = 2000;
-const LONGEST_BLOCK_CHARS = 16_000;
 
 export class StreamedText {
   #settled = h("div");

@@ -3,7 +3,8 @@
 import { add, h } from "../core/dom.js";
 
 const PART_CHARS = 4000;
-const WHOLE_CHARS = 20_000;
+// In some scripts, the time to lay a paragraph out grows with the square of its length.
+export const LONGEST_BLOCK_CHARS = 10_000;
 
 // Where a part that begins at `start` ends: after a line if it can, and never inside a surrogate pair.
 function endOfPart(text, start) {
@@ -21,4 +22,4 @@ export function splitIntoParts(text) {
 // The browser lays a part out only when it comes into sight.
 export const part = (text) => h("span.part", text);
 
-export const plain = (text = "", selector = "div.prose") => add(h(selector), text.length > WHOLE_CHARS ? splitIntoParts(text).map(part) : text);
+export const plain = (text = "", selector = "div.prose") => add(h(selector), text.length > LONGEST_BLOCK_CHARS ? splitIntoParts(text).map(part) : text);

@@ -1,7 +1,8 @@
 // Builds elements. Every string becomes a text node, so nothing that a model or tool wrote is markup.
 
 // Controls, direction marks and other invisibles; but not line ends, tabs or the joiners of emoji and scripts.
-const HIDDEN = /(?!\r\n|[\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+// Also marks past the 30th on one letter, which no language needs: a browser takes a minute to lay out a long pile.
+const HIDDEN = /(?!\r\n|[\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]|[\p{M}\p{Emoji_Modifier}\u200c\u200d](?<=[\p{M}\p{Emoji_Modifier}\u200c\u200d]{31})/gu;
 
 export const visible = (text) =>
   String(text).replace(HIDDEN, (found) => `⟨U+${found.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`);

@@ -70,4 +70,13 @@ function panel(signal, id, path, render, leastGapMs) {
   return h("div", place, error);
 }
 
-export const facts = (signal, id) => [panel(signal, id, "/explain", explanation), panel(signal, id, "/usage", spending, USAGE_GAP_MS)];
+// On a narrow screen these come ahead of the conversation, so most of them start folded.
+export const facts = (signal, id, details) => [
+  panel(signal, id, "/explain", explanation),
+  h(
+    "details.more-facts",
+    { open: !matchMedia("(max-width: 900px)").matches },
+    h("summary.muted", "Usage and details"),
+    h("div.stack", panel(signal, id, "/usage", spending, USAGE_GAP_MS), details),
+  ),
+];

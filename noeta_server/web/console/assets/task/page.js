@@ -59,7 +59,7 @@ async function open(page, task, signal) {
   const [head, details, block] = [h("div.task-head"), h("div"), h("div")];
   const [controls, offerStop] = composer(task, isWorkflow);
   const column = h("div.column", views.element, block, requestList(signal, { task_id: task.id }), may("write") && controls);
-  fill(page, head, h("div.task", column, h("aside.stack", facts(signal, task.id), details)));
+  fill(page, head, h("div.task", column, h("aside.stack", facts(signal, task.id, details))));
   followEnd(column, signal);
 
   const showStop = () => offerStop(isWorkflow || turn.open || unread.items.some(({ body }) => body.kind === "message"));
