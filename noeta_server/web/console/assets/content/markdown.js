@@ -53,7 +53,7 @@ function showDestination(link) {
 
 function isTooLarge(tokens) {
   const count = tokens.reduce((sum, token) => sum + 1 + (token.children?.length ?? 0), 0);
-  // Code is not wrapped, so its lines count one by one.
+  // Each line of code is laid out by itself.
   const runsOf = ({ type, content }) => (type === "inline" ? [content] : content.split("\n"));
   return count > MOST_TOKENS || tokens.flatMap(runsOf).some((run) => run.length > LONGEST_BLOCK_CHARS);
 }
