@@ -58,9 +58,10 @@ async def test_a_wait_returns_when_a_descendant_blocks(client, wire, metrics_add
 
 
 @pytest.mark.parametrize("resumed", [False, True])
-async def test_a_block_survives_a_lost_row_and_an_export(client, wire, home, resumed):
+async def test_a_block_survives_a_lost_row_and_an_export(server, client, wire, home, resumed):
     task = await wire.claim_new(text="Hi")
-    await wire.append(task, intent=[blocked()])
+    # It names the live runner's version. The store would offer that runner a task that another had blocked.
+    await wire.append(task, intent=[blocked(version="1")])
     if resumed:
         await client.resume(task.task_id)
     before, archive = await client.get(task.task_id), await exported(client)
@@ -72,6 +73,7 @@ async def test_a_block_survives_a_lost_row_and_an_export(client, wire, home, res
 
     await asyncio.to_thread(lose_rows)
     assert [each.repaired for each in await problems(client, repair=True)] == [True]
+    await server._store.janitor.reroute()
     assert await client.get(task.task_id) == before
 
     await client.cancel(task.task_id, force=True)

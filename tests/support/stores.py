@@ -61,9 +61,9 @@ def ended(status=pb.TASK_STATUS_DONE, answer=""):
     return pb.Event(task_ended={"status": status, "answer": answer})
 
 
-def blocked(cause=pb.BLOCK_CAUSE_REPLAY_CONFLICT, message="The step 'pay' has other arguments"):
+def blocked(cause=pb.BLOCK_CAUSE_REPLAY_CONFLICT, message="The step 'pay' has other arguments", version="v2"):
     conflicts = [{"name": "pay", "call": 1}] if cause == pb.BLOCK_CAUSE_REPLAY_CONFLICT else []
-    why = {"cause": cause, "message": message, "version": "v2", "conflicts": conflicts}
+    why = {"cause": cause, "message": message, "version": version, "conflicts": conflicts}
     return pb.Event(waiting={"on": pb.WAIT_ON_EXTERNAL, "blocked": why})
 
 

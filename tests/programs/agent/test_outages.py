@@ -141,7 +141,11 @@ def test_a_list_of_models_is_checked_where_it_is_written(models, error):
 
 @pytest.mark.long
 @on_a_set_clock
-async def test_5000_tasks_sit_out_two_hours_and_come_back_spread_out(client, host, store_settings):
+async def test_5000_tasks_sit_out_two_hours_and_come_back_spread_out(
+    client, host, store_settings, monkeypatch
+):
+    # A slow machine would let the runner forget each task between two tries, and become slower still.
+    monkeypatch.setattr("noeta_server.runner.pickup.monotonic", lambda: 0.0)
     clock, main = store_settings["clock"], Provider(error=overloaded(retry_after=60))
     await host(Agent("a", main.model), Agent("neighbour", Provider().model))
     config, ids = pb.TaskConfig(one_shot=True), []
