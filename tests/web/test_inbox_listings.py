@@ -1,4 +1,4 @@
-"""What the console's inbox asks of the HTTP API: dismissing a failure, keeping a finding, and spent budgets."""
+"""What the inbox asks of the HTTP API: dismissing a failure, keeping a finding, and spent budgets."""
 
 import asyncio
 import io

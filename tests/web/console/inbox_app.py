@@ -3,9 +3,9 @@
 import asyncio
 from pathlib import Path
 
-from noeta_server import Agent, Plugin, WorkflowContext, tool, workflow
+from noeta_server import Agent, WorkflowContext, tool, workflow
 from noeta_server.models import ModelError, ScriptedModel, call
-from noeta_server.plugins import Questions
+from noeta_server.plugins import Plugin, Questions
 
 # Tests make this file in the workspace, to stand for whatever an engineer mends.
 MENDED = Path("mended")

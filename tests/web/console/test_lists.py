@@ -23,7 +23,7 @@ def test_diffs_unknown_outcomes_waves_and_schedules(page, site):
 
     site.client.run("banker", "Wire the rent")
     page.keyboard.press("i")
-    expect(page.locator(".unknown tbody tr")).to_contain_text(["Wire the rent"])
+    expect(page.locator(".request", has_text="outcome unknown")).to_contain_text("Wire the rent")
     page.keyboard.press("r")
     expect(page.locator("table.runners")).to_contain_text("banker")
 

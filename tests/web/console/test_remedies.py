@@ -13,9 +13,9 @@ pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
-def site(postgres, tmp_path_factory):
+def site(postgres_cluster, tmp_path_factory):
     with open_cluster(tmp_path_factory.mktemp("console")) as cluster:
-        cluster.env["NOETA_DB"] = postgres.url(postgres.new_database())
+        cluster.env["NOETA_DB"] = postgres_cluster.url(postgres_cluster.new_database())
         yield Site(cluster, reviewing.APP)
 
 

@@ -1,25 +1,29 @@
 // Picks the page for the address, and runs the bar above it.
 
 import { view } from "./core/address.js";
-import { get, redeem, request, Unreachable } from "./core/api.js";
-import { loadCaller } from "./core/caller.js";
+import { redeem, request, Unreachable } from "./core/api.js";
+import { caller, loadCaller } from "./core/caller.js";
 import { fill, h } from "./core/dom.js";
 import { poll } from "./core/polling.js";
 import { signIn, signOut, takeFromAddress, token } from "./core/session.js";
 import { runnersPage } from "./fleet/runners.js";
 import { schedulesPage } from "./fleet/schedules.js";
 import { inboxPage } from "./inbox/page.js";
+import { countWaiting } from "./inbox/sources.js";
 import { overviewPage } from "./overview/page.js";
+import { hideCaller, mayOpen, nextTheme, setTheme, showCaller, showCount } from "./shell/bar.js";
 import { onKey, showKeys } from "./shell/keys.js";
 import { taskPage } from "./task/page.js";
 import { tasksPage } from "./tasks/page.js";
 import { newTask } from "./tasks/starting.js";
 import { field, form } from "./widgets/forms.js";
-import { empty, refreshTimes } from "./widgets/labels.js";
+import { empty, loading, refreshTimes } from "./widgets/labels.js";
 
 const PAGES = { tasks: tasksPage, inbox: inboxPage, overview: overviewPage, runners: runnersPage, schedules: schedulesPage };
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
+// A busy task announces a change at every event, and the count need not follow each one.
+const COUNT_GAP_MS = 1000;
 let leaving = new AbortController();
 // The secret whose caller is loaded.
 let callerOf;
@@ -40,14 +44,6 @@ function signInPage(reason) {
     h("button.primary", "Sign in"),
     h("p.problem", reason),
   );
-}
-
-async function countRequests(signal) {
-  const [asked, blocked] = await Promise.all([get("pending", { page_size: 20 }, signal), get("tasks", { blocked: true, page_size: 20 }, signal)]);
-  const waiting = asked.requests.length + blocked.tasks.length;
-  const count = `${waiting}${asked.next_page_token || blocked.next_page_token ? "+" : ""}`;
-  fill(byId("waiting"), count).hidden = !waiting;
-  document.title = waiting ? `(${count}) Noeta` : "Noeta";
 }
 
 // A link that fails leaves an earlier session as it was.
@@ -79,39 +75,42 @@ function route(reason) {
   fill(byId("notice"), reason && `${reason}. You are still signed in as before.`).hidden = !(reason && token());
   document.querySelector("dialog")?.close();
   document.body.classList.toggle("signed-out", !token());
+  if (callerOf !== token()) callerOf = undefined;
+  let shown = callerOf === token();
+  // Nothing of the earlier caller stays, since its buttons would now act under another name.
+  if (!shown) {
+    hideCaller();
+    showCount("");
+  }
   if (!token()) return fill(main, signInPage(reason)).querySelector("input").focus();
 
-  let shown = callerOf === token();
   if (shown) showPage(signal);
-  poll(signal, async () => {
+  else fill(main, loading());
+  async function refresh() {
     if (!shown) {
       await loadCaller(signal);
       callerOf = token();
       showPage(signal);
       shown = true;
     }
-    await countRequests(signal);
-  });
+    showCount(await countWaiting(signal));
+  }
+  poll(signal, refresh, undefined, COUNT_GAP_MS);
 }
 
 function showPage(signal) {
   const { page, id, parameters } = view();
   for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#/${page}` ? "page" : null;
-  if (page === "tasks" && id) fill(main, taskPage(signal, id, parameters));
+  showCaller();
+  if (!mayOpen(page)) fill(main, empty("This page is not for your role", `You are signed in as ${caller.name}, with the role ${caller.role}.`));
+  else if (page === "tasks" && id) fill(main, taskPage(signal, id, parameters));
   else if (Object.hasOwn(PAGES, page)) fill(main, PAGES[page](signal, parameters));
   else fill(main, empty("There is no such page", "Pick one above."));
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
 }
 
-function setTheme(theme) {
-  localStorage.setItem("noeta.theme", theme);
-  document.documentElement.dataset.theme = theme;
-  fill(byId("theme"), `Theme: ${theme}`);
-}
-
-const NEXT_THEME = { auto: "light", light: "dark", dark: "auto" };
-byId("theme").addEventListener("click", () => setTheme(NEXT_THEME[document.documentElement.dataset.theme]));
+byId("theme").addEventListener("click", nextTheme);
 byId("keys").addEventListener("click", showKeys);
 byId("new-task").addEventListener("click", newTask);
 byId("sign-out").addEventListener("click", endSession);
@@ -119,5 +118,5 @@ addEventListener("keydown", onKey);
 addEventListener("hashchange", () => route());
 addEventListener("signedout", (event) => route(event.detail));
 setInterval(refreshTimes, 5000);
-setTheme(localStorage.getItem("noeta.theme") ?? "auto");
+setTheme();
 route();

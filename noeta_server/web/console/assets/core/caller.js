@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 
-const ROLES = { write: ["client", "admin"], administer: ["admin"] };
+const ROLES = { read: ["read", "client", "admin"], write: ["client", "admin"], administer: ["admin"] };
 
 export let caller = {};
 

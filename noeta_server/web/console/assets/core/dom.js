@@ -7,6 +7,10 @@ const HIDDEN = /(?!\r\n|[\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]|[\p{M}\p{E
 export const visible = (text) =>
   String(text).replace(HIDDEN, (found) => `⟨U+${found.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`);
 
+// For a field that holds JSON, where a mark such as the one above would change the value.
+export const escapeHidden = (json) =>
+  json.replace(HIDDEN, (found) => found.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join(""));
+
 export function add(parent, ...children) {
   for (const child of children.flat(Infinity)) {
     if (child instanceof Node) parent.append(child);

@@ -31,7 +31,7 @@ export function budgetEntry(waiter) {
     const task = await get(taskPath(waiter.spent_budget_id), { newest: true }, signal);
     const [used, lead] = await Promise.all([get(taskPath(task.id, "/usage"), {}, signal), leadUp(task, signal)]);
     const caps = CAPS.filter(({ name }) => used.budget[name] !== undefined);
-    const spent = caps.map(({ name, show }) => `${show(used[name] ?? 0)} of ${show(used.budget[name])}`).join(", and ");
+    const spent = caps.map(({ name, show }) => `${show(used[name] ?? 0)}, against a cap of ${show(used.budget[name])}`).join(", and ");
     function raise(fields) {
       const budget = readCaps(fields, caps, used);
       return { body: { kind: "budget_set", budget }, send: () => put(taskPath(task.id, "/budget"), budget) };

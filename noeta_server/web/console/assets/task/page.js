@@ -5,7 +5,6 @@ import { may } from "../core/caller.js";
 import { add, fill, h, sync } from "../core/dom.js";
 import { stringify } from "../core/json.js";
 import { poll } from "../core/polling.js";
-import { blockedCard } from "../inbox/blocked.js";
 import { requestList } from "../inbox/requests.js";
 import { empty, ended, loading, taskBadges, taskHref } from "../widgets/labels.js";
 import { composer } from "./composer.js";
@@ -32,7 +31,8 @@ function followEnd(element, signal) {
   let height = 0;
   const observer = new ResizeObserver(() => {
     const wasAtEnd = page.scrollTop + page.clientHeight >= height - NEAR_END_PX;
-    if (wasAtEnd && element.querySelector(".conversation")) page.scrollTop = page.scrollHeight;
+    // The cards are held in place while the pointer is over them.
+    if (wasAtEnd && !page.matches(".held") && element.querySelector(".conversation")) page.scrollTop = page.scrollHeight;
     height = page.scrollHeight;
   });
   observer.observe(element);
@@ -56,9 +56,9 @@ async function open(page, task, signal) {
   const views = new TaskViews(task, sources);
   const turn = new Turn();
   for (const recorded of log.events) turn.add(recorded);
-  const [head, details, block] = [h("div.task-head"), h("div"), h("div")];
+  const [head, details] = [h("div.task-head"), h("div")];
   const [controls, offerStop] = composer(task, isWorkflow);
-  const column = h("div.column", views.element, block, requestList(signal, { task_id: task.id }), may("write") && controls);
+  const column = h("div.column", views.element, requestList(signal, { task_id: task.id }), may("write") && controls);
   fill(page, head, h("div.task", column, h("aside.stack", facts(signal, task.id, details))));
   followEnd(column, signal);
 
@@ -72,8 +72,6 @@ async function open(page, task, signal) {
   return async (latest) => {
     sync(head, [latest], stringify, () => heading(latest, log.events[0].event));
     sync(details, [latest], stringify, particulars);
-    sync(block, latest.blocked ? [latest] : [], stringify, blockedCard);
-    block.hidden = !latest.blocked;
     controls.hidden = ended(latest);
     await unread.refresh(latest);
     views.showQueue();

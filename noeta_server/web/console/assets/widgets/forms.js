@@ -36,15 +36,6 @@ export function form(selector, act, ...children) {
   return element;
 }
 
-// A form in a list, which leaves the list once it has been sent.
-export function cardForm(selector, act, ...children) {
-  const element = form(selector, act, ...children);
-  element.tabIndex = -1;
-  // The next card moves up into this one's place, where a double click would send it unread.
-  element.addEventListener("click", (event) => event.detail > 1 && event.target.matches("button") && event.preventDefault());
-  return element;
-}
-
 export function dialog(title, ...children) {
   const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, h("h2", title), children);
   document.body.append(element);
