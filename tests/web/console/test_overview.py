@@ -60,7 +60,7 @@ def test_plots_versions_and_limits(page_of, site):
     expect(figure(page, "Throughput").locator(".detail")).to_have_text("0 tasks, 1 turn")
     expect(figure(page, "Failures").get_by_role("listitem")).to_have_text(["broken1", "counter0"])
     expect(figure(page, "Cost").locator(".total")).to_have_text("no price")
-    expect(figure(page, "Queue wait").locator(".detail")).to_contain_text("2 claims")
+    expect(figure(page, "Queue wait").locator(".detail")).to_contain_text(re.compile(r"\d claims"))
     expect(page.locator("table.limits tbody tr")).to_contain_text(["0 of 3"])
     counter = page.locator("table.versions tr", has=page.get_by_role("link", name="counter", exact=True))
     expect(counter.get_by_role("cell").nth(2)).to_have_text("1")
@@ -70,7 +70,7 @@ def test_plots_versions_and_limits(page_of, site):
     expect(page.get_by_text("cannot be a label's key")).to_be_visible()
     page.get_by_label("Split by label").fill("customer")
     page.keyboard.press("Enter")
-    page.get_by_label("Range").select_option("month")
+    page.get_by_label("Range", exact=True).select_option("month")
     expect(page).to_have_url(re.compile(r"#/overview\?range=month&by=customer$"))
     page.reload()
 

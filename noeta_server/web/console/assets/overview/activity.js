@@ -6,9 +6,8 @@ import { number } from "../core/format.js";
 import { stringify } from "../core/json.js";
 import { poll } from "../core/polling.js";
 import { problem } from "../widgets/forms.js";
-import { empty, loading } from "../widgets/labels.js";
+import { empty, loading, tasksHref } from "../widgets/labels.js";
 import { figure } from "./figure.js";
-import { tasksHref } from "./links.js";
 import { MEASURES } from "./measures.js";
 import { RANGES, spanOf } from "./ranges.js";
 

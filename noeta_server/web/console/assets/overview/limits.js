@@ -2,9 +2,9 @@
 
 import { h } from "../core/dom.js";
 import { clock, number } from "../core/format.js";
-import { badge, empty } from "../widgets/labels.js";
-import { listing } from "../widgets/listing.js";
-import { OPEN, tasksHref } from "./links.js";
+import { badge, empty, tasksHref } from "../widgets/labels.js";
+import { cell, listing } from "../widgets/listing.js";
+import { OPEN } from "./versions.js";
 
 const columns = ["Limit on", "For", "Running", "Calls a minute", "Tokens a minute", "In line"];
 
@@ -40,9 +40,10 @@ function render({ limit, use, first }) {
     gauge(use?.tokens, limit.tpm, "Tokens a minute"),
     number(limit.per ? use?.waiting : limit.waiting),
   ];
-  return h(first ? "tr" : "tr.same-limit", h("td", first && subject(limit)), cells.map((cell) => h("td", cell)));
+  return h(first ? "tr" : "tr.same-limit", h("td", first && subject(limit)), cells.map((content, place) => cell(columns[place + 1], content)));
 }
 
+const identify = ({ limit: { model, agent, per }, use }) => JSON.stringify([model, agent, per, use?.value]);
 const none = () => empty("No limit is set", "noeta limit caps a model or an agent across all runners.");
 
-export const limits = (signal) => listing(signal, { path: "limits", key: "limits", columns, render, none, arrange, size: 0 });
+export const limits = (signal) => listing(signal, { path: "limits", key: "limits", columns, render, identify, none, arrange, size: 0 });

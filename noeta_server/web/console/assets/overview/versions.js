@@ -2,10 +2,10 @@
 
 import { h } from "../core/dom.js";
 import { number } from "../core/format.js";
-import { badge, empty, when } from "../widgets/labels.js";
-import { listing } from "../widgets/listing.js";
-import { OPEN, tasksHref } from "./links.js";
+import { badge, empty, tasksHref, when } from "../widgets/labels.js";
+import { cell, listing } from "../widgets/listing.js";
 
+export const OPEN = ["ready", "running", "waiting"];
 const columns = ["Agent", "Version", "Open tasks", "Blocked", "Live runners", "Registered"];
 
 function render({ agent, version, pinned, runner_ids = [], open_tasks = 0, blocked_tasks = 0, registered_at }) {
@@ -19,9 +19,10 @@ function render({ agent, version, pinned, runner_ids = [], open_tasks = 0, block
     version ? h("span", { title: runner_ids.join(", ") }, runner_ids.length) : "–",
     when(registered_at),
   ];
-  return h("tr", cells.map((cell) => h("td", cell)));
+  return h("tr", cells.map((content, place) => (place ? cell(columns[place], content) : h("td", content))));
 }
 
+const identify = ({ agent, version }) => JSON.stringify([agent, version]);
 const none = () => empty("No agent has registered", "A runner registers its agents and their versions when it starts.");
 
-export const versions = (signal) => listing(signal, { path: "versions", key: "versions", columns, render, none });
+export const versions = (signal) => listing(signal, { path: "versions", key: "versions", columns, render, identify, none });
