@@ -109,6 +109,6 @@ def method_taking(request: Any) -> MethodDescriptor:
         for each in vars(pb).values()
         if isinstance(each, type) and issubclass(each, Message)
     }
-    services = [service for file in files for service in file.services_by_name.values()]
+    services: list[Any] = [service for file in files for service in file.services_by_name.values()]
     method: MethodDescriptor = next(m for s in services for m in s.methods if m.input_type is request)
     return method
