@@ -147,6 +147,17 @@ async def test_verify_finds_and_repairs_a_damaged_index(store, user):
 
 
 @ON_BOTH
+async def test_a_repair_while_a_task_is_being_indexed_loses_no_word(store, user):
+    async with store.janitor.indexer._turn:
+        task_id = await user.create("kettle")
+        entries = await store._read(indexer._next_entries, 2**62)
+        await execute(store, "UPDATE tasks SET tool_calls = 9")
+        assert await user.problems(repair=True)
+        await store._writer.submit(lambda batch: indexer._index(batch, entries))
+    assert await found(store, text="kettle") == [task_id]
+
+
+@ON_BOTH
 async def test_tasks_from_before_the_index_are_found_by_word(store, user, worker):
     read = await user.create("filler " * 50 + "kettle")
     await (await worker.one()).append(ended())

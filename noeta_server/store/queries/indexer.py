@@ -36,7 +36,7 @@ _NEXT = Statement(
 )
 _LOCK = Lookup(
     lambda keys: (
-        select(_QUEUE.task_key, _QUEUE.for_message)
+        select(index_queue)
         .where(_QUEUE.task_key.in_(keys))
         .with_for_update(skip_locked=True)
     )
@@ -47,6 +47,7 @@ _ADD = insert_new(tables.terms)
 class _Entry(NamedTuple):
     key: int
     for_message: bool
+    text: bytes | None
     # These two are None if the task has lost its row. A repair queues it again.
     namespace: str | None
     created_at: float
@@ -86,7 +87,7 @@ def _next_entries(db: Connection, last: int) -> list[_Entry]:
         found = terms.for_words(namespace, words) if namespace and words else set()
         if not room.take(0, len(found)):
             break
-        entries.append(_Entry(key, bool(for_message), namespace, created_at, found))
+        entries.append(_Entry(key, bool(for_message), text, namespace, created_at, found))
     return entries
 
 
@@ -113,10 +114,10 @@ def _items(window: Window, key: int) -> Iterator[pb.InboxItem]:
 
 def _index(batch: Batch, entries: Sequence[_Entry]) -> None:
     # Since they were read, another store may have indexed some of these, or a deletion may have taken them.
-    locked = {
-        (key, bool(for_message)) for key, for_message in _LOCK.rows(batch.db, [each.key for each in entries])
-    }
-    entries = [each for each in entries if (each.key, each.for_message) in locked]
+    # A repair may have queued a task again with other text, which the next step must read.
+    rows = _LOCK.rows(batch.db, [each.key for each in entries])
+    locked = {(key, bool(for_message), text) for key, for_message, text in rows}
+    entries = [each for each in entries if (each.key, each.for_message, each.text) in locked]
     for for_message in {each.for_message for each in entries}:
         keys = [each.key for each in entries if each.for_message == for_message]
         batch.db.execute(
