@@ -67,7 +67,7 @@ def test_a_schedule_shows_how_its_runs_went_and_a_double_click_only_pauses_it(pa
 
     viewer = page_of("viewer", "read")
     viewer.goto(f"{site.url}/#/runners")
-    expect(viewer.get_by_text("Only an admin can see the runners")).to_be_visible()
+    expect(viewer.get_by_text("This page is not for your role")).to_be_visible()
     viewer.goto(f"{site.url}/#/schedules")
     expect(viewer.locator("tbody tr")).to_have_count(3)
     expect(viewer.locator("tbody button")).to_have_count(0)
