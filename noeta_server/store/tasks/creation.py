@@ -75,7 +75,7 @@ def create(
         if not request.HasField("priority"):
             created.priority = source.priority
         if say is None:
-            created.title = (source.title or b"").decode()
+            _inherit_title(created, source)
     blob_ids = blobs.named_in(batch, namespace, request.say)
     created.dedupe_key, created.traceparent = request.dedupe_key, traceparent
     task = _start(batch, namespace, task_id, created, say, caller.name)
@@ -110,6 +110,8 @@ def plan_children(
             _follow_line(batch, parent, child, created)
         unwritten = results if child.history_from == parent.id else 0
         _pin_history(batch, namespace, child.task_id, created, unwritten)
+        if created.history_from and not child.HasField("say"):
+            _inherit_title(created, batch.tasks.get(namespace, created.history_from))
         created.parent_id, created.root_id = parent.id, parent.tree_id
         created.traceparent = checked_traceparent(child.traceparent) or first.traceparent
         _inherit_labels(created, parent)
@@ -211,7 +213,8 @@ def _follow_line(batch: Batch, parent: TaskRow, child: pb.NewChild, created: pb.
 
 
 def mark_as_retry(batch: Batch, source: TaskRow, created: pb.TaskCreated) -> None:
-    created.retried_at, created.title = batch.now, (source.title or b"").decode()
+    created.retried_at = batch.now
+    _inherit_title(created, source)
     # The source may have been handed to another agent since it was created.
     created.agent = source.agent
 
@@ -241,6 +244,10 @@ def _describe(request: pb.CreateRequest | pb.NewChild, namespace: str, queue: st
         namespace="" if namespace == _DEFAULT else namespace,
         queue="" if queue == _DEFAULT else queue,
     )
+
+
+def _inherit_title(created: pb.TaskCreated, source: TaskRow) -> None:
+    created.title = (source.title or b"").decode()
 
 
 def _inherit_labels(created: pb.TaskCreated, source: TaskRow) -> None:

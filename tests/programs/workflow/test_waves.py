@@ -135,7 +135,10 @@ async def test_retries_run_out_and_the_failure_can_be_caught(client, host):
             return {"attempts": failure.results[0].attempts, "next": (await ctx.task("echo", "b")).answer}
 
     await host(flow, Echo().agent)
-    assert json.loads((await client.run("flow", "fail")).answer) == {"attempts": 2, "next": "B"}
+    outcome = await client.run("flow", "fail")
+    assert json.loads(outcome.answer) == {"attempts": 2, "next": "B"}
+    attempts = await client.tasks(parent_id=outcome.task_id, text="fail")
+    assert [each.title for each in attempts] == ["fail", "fail"]
 
 
 async def test_an_unknown_agent_or_too_many_tasks_fail_the_run_and_say_so(client, host):
