@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from noeta_client.content import text_of
-from noeta_server import Agent, WorkflowContext, tool, workflow
+from noeta_server import Agent, Retry, WorkflowContext, tool, workflow
 from noeta_server.models import ScriptedModel, call
 from tests.web.console.app import counter, echoer, looper, rambler  # noqa: F401
 
@@ -46,6 +46,17 @@ async def ship(ctx: WorkflowContext, text: str) -> str:
     return f"Shipped {text}."
 
 
+@workflow
+async def survey(ctx: WorkflowContext, text: str) -> str:
+    return await ctx.step("look", gate, text, read_only=True)
+
+
+@tool(retry=Retry(attempts=2, first_delay=0.001))
+async def pull() -> str:
+    """Fail."""
+    raise ConnectionError("refused")
+
+
 async def held_reply(request):
     text = text_of(request.messages[-1].content)
     if text.startswith("hold"):
@@ -58,4 +69,5 @@ parrot = Agent("parrot", ScriptedModel(lambda request: text_of(request.messages[
 busy = Agent("busy", ScriptedModel(held_reply), tools=[check])
 checking = [[call("check", name=name) for name in ("first", "second", "third-bad")], "Checked."]
 checker = Agent("checker", ScriptedModel(checking), tools=[check])
+puller = Agent("puller", ScriptedModel([call("pull")]), tools=[pull])
 payer = Agent("payer", ScriptedModel([call("pay", cents=500), call("pay", cents=9), "Paid."]), tools=[pay])

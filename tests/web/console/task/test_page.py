@@ -169,6 +169,25 @@ def test_a_fork_shows_what_it_inherits_up_to_the_chosen_step(page, site):
     expect(said(page)).to_have_count(0)
 
 
+def test_a_card_counts_its_tries_and_a_failure_is_told_once(page, site):
+    outcome = site.client.run("puller", "Pull")
+    show(page, site, outcome.task_id)
+    expect(page.locator(".call .state")).to_contain_text("2 tries")
+    failures = page.locator(".entries .failed .body")
+    expect(failures).to_have_text([re.compile(r"The turn failed \(.+\): ."), "Task failed"])
+
+
+def test_a_step_that_a_fork_starts_again_is_among_the_forks_own_entries(page, site):
+    source = site.client.create("survey", "field")
+    show(page, site, source)
+    expect(page.locator(".call .badge")).to_have_text(["running"])
+    fork = site.client.fork(source)
+    let_pass(site, "field")
+    show(page, site, fork)
+    expect(page.locator(".inherited .call .state")).to_have_text("not finished")
+    expect(page.locator(".entries .call .badge")).to_have_text(["done"])
+
+
 def test_a_long_task_opens_at_its_end_and_so_does_its_fork(page, site):
     task_id = site.client.run("looper", "Go round").task_id
     for each in (task_id, site.client.fork(task_id)):

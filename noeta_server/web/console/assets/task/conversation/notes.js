@@ -71,15 +71,22 @@ function waiting({ on, blocked, detail: why }) {
   return on === "external" && why?.reason === "budget" && ["Stopped by a budget", detail(why.message)];
 }
 
+const howBegun = ({ retried_at, parent_id }) => (retried_at ? "Retried" : parent_id ? "Continued" : "Forked");
+
+function ending({ continued_as, status, error }, { turnError }) {
+  if (continued_as) return ["The run goes on as ", taskLink(continued_as)];
+  return [`Task ${status}`, error !== turnError && detail(error)];
+}
+
 const EVENTS = {
   TaskCreated: (event) =>
-    event.history_from && [event.retried_at ? "Retried from " : "Forked from ", taskLink(event.history_from), ` at step ${event.history_through}`],
+    event.history_from && [`${howBegun(event)} from `, taskLink(event.history_from), ` at step ${event.history_through}`],
   Compacted: (event) => folded(`For the model, steps up to ${event.through} were replaced by a summary`, event.summary),
   Waiting: waiting,
-  TaskEnded: (event) => (event.continued_as ? ["The run goes on as ", taskLink(event.continued_as)] : [`Task ${event.status}`, detail(event.error)]),
+  TaskEnded: ending,
   ExtensionRecorded: (event) => RECORDS[`${event.extension}/${event.kind}`]?.(event.data ?? {}),
 };
 
 export const itemNote = ({ body, by }, situation) => ITEMS[body.kind]?.(body, by || "Noeta", situation);
-export const eventNote = (event) => EVENTS[event.type]?.(event);
+export const eventNote = (event, situation) => EVENTS[event.type]?.(event, situation);
 export const isFailure = (event) => event.status === "failed" || event.kind === "turn_failed" || Boolean(event.blocked);

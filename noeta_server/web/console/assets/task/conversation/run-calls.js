@@ -11,7 +11,7 @@ import { Card, decisionOf } from "./card.js";
 
 // For each record that opens a call: its name, its gist, its state and what else there is to show.
 const OPENINGS = {
-  step_started: (data) => [data.name, data.function, data.reused ? "reused" : "running"],
+  step_started: (data) => [data.name, data.function === data.name ? "" : data.function, data.reused ? "reused" : "running"],
   sleep_started: (data) => ["Sleep", duration(+(data.seconds ?? 0)), "sleeping"],
   signal_awaited: (data) => ["Signal", data.name, "waiting"],
   approval_asked: ({ prompt, input }) => ["Approval", prompt, waitLabel("approval"), [plain(prompt), input != null && plain(pretty(input), "pre.arguments")]],
@@ -48,7 +48,8 @@ export class RunCalls {
 
   add(recorded) {
     const { type, extension, kind, data } = recorded.event;
-    if (type === "TaskEnded") for (const card of this.#cards.values()) card.finished || card.set("not finished");
+    if (type === "TaskCreated") for (const card of this.#cards.values()) card.inherit();
+    else if (type === "TaskEnded") for (const card of this.#cards.values()) card.finished || card.set("not finished");
     else if (extension === "core" && kind === "retry") this.#cards.get(+data.call_id)?.set("to be tried again");
     else if (extension !== "workflow") return;
     else if (kind in OPENINGS && !data.offset) this.#open(recorded, kind, data);
@@ -64,9 +65,10 @@ export class RunCalls {
   #open(recorded, kind, data) {
     const [name, gist, state, input] = OPENINGS[kind](data);
     const earlier = data.attempt > 1 && this.#cards.get(data.call ?? 0);
+    if (earlier) earlier.closeIfInherited(recorded.at);
     // A retry that runs a failed step again leaves the failure on its own card.
     const card = earlier && !earlier.finished ? earlier : new Card();
-    card.describe(name, data.attempt > 1 ? `try ${data.attempt}` : gist, input).start(recorded.at, state);
+    card.describe(name, gist, input).start(recorded.at, state);
     if (kind === "approval_asked") this.#approvals.set(data.request_id, card);
     this.#cards.set(data.call ?? 0, card);
     this.place(recorded, card);

@@ -28,7 +28,8 @@ export class ToolCalls {
 
   add(recorded) {
     const { event } = recorded;
-    if (event.type === "ModelReplied") {
+    if (event.type === "TaskCreated") for (const card of this.#cards.values()) card.inherit();
+    else if (event.type === "ModelReplied") {
       for (const block of event.response.message.content ?? []) if (block.type === "tool_use") this.#describe(recorded, block).set("requested");
     } else if (event.type === "ToolStarted") {
       // A plugin or a reviewer may have changed the call since the model asked for it.

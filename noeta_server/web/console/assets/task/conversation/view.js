@@ -12,10 +12,18 @@ import { eventNote, isFailure, itemNote } from "./notes.js";
 import { RunCalls } from "./run-calls.js";
 import { ToolCalls } from "./tool-calls.js";
 
+// A longer name does not fit in the margin, and goes above its message.
+const MARGIN_CHARS = 7;
+
 const time = (at) => h("time", { title: date(at) }, clock(at));
-const entry = (kind, who, body, step) => h(`div.entry.${kind}`, h("div.who", who), h("div.body", body), h("div.step", step));
-const sender = ({ by, body }) => [by || body.message.origin || "user", body.when === "now" && " steers"];
+const sender = ({ by, body }) => `${by || body.message.origin || "user"}${body.when === "now" ? " steers" : ""}`;
 const textOf = (value) => (typeof value === "string" ? value : "");
+
+function entry(kind, who, body, step) {
+  const element = h(`div.entry.${kind}`, h("div.who", who), h("div.body", body), h("div.step", step));
+  element.classList.toggle("long-name", who.length > MARGIN_CHARS);
+  return element;
+}
 
 // A typed answer is the JSON of its reply, written afresh.
 function saysTheSame(one, other) {
@@ -43,6 +51,8 @@ export class Conversation {
   #id;
   #entries;
   #lastReply = "";
+  // Why the last turn failed, which the task's end need not repeat.
+  #turnError;
   #continues = false;
   #messageUnread = false;
   #ended = false;
@@ -149,11 +159,12 @@ export class Conversation {
     if (event.type === "TaskCreated") this.#messageUnread = false;
     else if (event.kind === "continue" && event.extension === "core") this.#continues = !event.data?.reason;
     else if (event.kind === "notice" && event.data?.kind === "message_unread") this.#messageUnread = true;
+    else if (event.kind === "turn_failed") this.#turnError = `${event.data?.reason}: ${event.data?.detail}`;
 
     if (text && this.#messageUnread) this.#entry(recorded, "note", "", h("details", h("summary", "The result for the original input"), reply(text)));
     else if (text && this.isWorkflow) this.#entry(recorded, "assistant", "result", reply(text));
     else this.#entry(recorded, "assistant", "agent", [thinking(textOf(said.thinking)), isNew && reply(text)]);
     if (isNew) this.#lastReply = text;
-    this.#entry(recorded, isFailure(event) ? "note.failed" : "note", "", eventNote(event));
+    this.#entry(recorded, isFailure(event) ? "note.failed" : "note", "", eventNote(event, { turnError: this.#turnError }));
   }
 }
