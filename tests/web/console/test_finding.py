@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.console.driving import press
+from tests.web.console.driving import press, show
 
 pytestmark = pytest.mark.long
 
@@ -86,10 +86,35 @@ def test_each_filter_finds_its_tasks_and_outlasts_a_reload(page, site):
         expect(page.get_by_role("button", name="Cancel all…")).to_be_disabled()
 
 
+def test_spent_budgets_and_dismissed_failures_can_be_listed_but_not_acted_on(page, site):
+    labels = {"case": "lists"}
+    spent = site.client.run("looper", "Go", config={"budget": {"tokens": 1}}, labels=labels).task_id
+    failed = site.client.run("broken", "Fail", labels=labels).task_id
+    visit(page, site, "label=case=lists&over_budget=true")
+    expect_rows(page, [spent])
+    expect(page.locator("tbody .badge")).to_have_text("budget spent")
+    expect(page.get_by_role("button", name="Cancel all…")).to_be_disabled()
+
+    show(page, site, failed)
+    press(page, "Dismiss")
+    expect(page.get_by_role("button", name="Dismiss", exact=True)).to_have_count(0)
+    visit(page, site, "label=case=lists&undismissed=true")
+    expect_rows(page, [spent])
+    expect(page.get_by_role("button", name="Retry all…")).to_be_disabled()
+    page.get_by_label("Hide dismissed").uncheck()
+    expect_rows(page, [failed, spent])
+    expect(page.get_by_role("button", name="Retry all…")).to_be_enabled()
+
+
 def test_the_address_holds_the_page(page, page_of, site):
     oldest, *rest = [idle(site, case="pages") for _ in range(101)]
     visit(page, site, "label=case=pages")
     expect_rows(page, rest[:49:-1])
+    far_down = page.locator("tbody tr", has_text=rest[55])
+    far_down.locator("a.item").click()
+    expect(page.locator(".task-head")).to_contain_text(rest[55])
+    page.go_back()
+    expect(far_down).to_be_in_viewport()
     press(page, "Next page")
     expect_rows(page, rest[49::-1])
     press(page, "Next page")

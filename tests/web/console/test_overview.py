@@ -59,11 +59,18 @@ def test_plots_versions_and_limits(page_of, site):
 
     expect(figure(page, "Throughput").locator(".detail")).to_have_text("0 tasks, 1 turn")
     expect(figure(page, "Failures").get_by_role("listitem")).to_have_text(["broken1", "counter0"])
+    expect(figure(page, "Throughput").get_by_role("listitem")).to_have_text(["counter1", "broken0"])
     expect(figure(page, "Cost").locator(".total")).to_have_text("no price")
     expect(figure(page, "Queue wait").locator(".detail")).to_contain_text(re.compile(r"\d claims"))
     expect(page.locator("table.limits tbody tr")).to_contain_text(["0 of 3"])
     counter = page.locator("table.versions tr", has=page.get_by_role("link", name="counter", exact=True))
     expect(counter.get_by_role("cell").nth(2)).to_have_text("1")
+
+    page.locator("table.limits").get_by_role("link", name="counter").hover()
+    site.client.set_limit(agent="broken", concurrency=1)
+    expect(page.get_by_role("button", name="Show 1 new")).to_be_visible()
+    page.mouse.move(0, 0)
+    expect(page.locator("table.limits tbody tr")).to_have_count(2)
 
     page.get_by_label("Split by label").fill("no such key")
     page.keyboard.press("Enter")

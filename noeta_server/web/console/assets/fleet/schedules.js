@@ -38,7 +38,7 @@ function recent(runs, error) {
   return [
     h("span.runs", runs.map(mark)),
     h("small.muted", id.length ? h("a", { href: tasksHref({ id }) }, summary) : summary, " · ", when(runs[0].at)),
-    error && h("small.problem.one-line", { title: error }, error),
+    error && h("small.problem.two-lines", { title: error }, error),
   ];
 }
 

@@ -16,6 +16,8 @@ export function figure(signal, measure, per) {
 
   const happened = (activity) => (measure.lines ? measure.value(activity) !== null : measure.text(activity) !== measure.text({}));
   const entry = (series, text, name = series.name) => h("li", swatch(series), h("span.name", { title: series.name }, name), h("span.amount", text));
+  const isRest = (series) => series.colour === "other";
+  const largestFirst = (one, other) => isRest(one) - isRest(other) || measure.value(other.total) - measure.value(one.total);
 
   function valuesAt(bucket) {
     const active = data.series.filter(({ points }) => happened(points[bucket]));
@@ -44,7 +46,7 @@ export function figure(signal, measure, per) {
     drawing.show(data);
     sync(
       legend,
-      data.series,
+      data.series.toSorted(largestFirst),
       (series) => JSON.stringify([series.name, series.href, series.colour, measure.text(series.total)]),
       (series) => entry(series, measure.text(series.total), series.href ? h("a", { href: series.href }, series.name) : h("em", series.name)),
     );

@@ -12,6 +12,7 @@ import { describe, toQuery } from "./filter.js";
 // The ids go in the URL, whose length proxies limit.
 const IDS_IN_A_CALL = 50;
 const MOST_SHOWN = 100;
+const ONLY_FOR_LISTS = ["over_budget", "undismissed"];
 const ACTIONS = {
   retry: { verb: "Retry", past: "Retried", needs: "write", takes: "have failed, or whose last turn has", effect: "Each goes on from where it stopped." },
   cancel: { verb: "Cancel", past: "Cancelled", needs: "write", takes: "have not ended", effect: "Each ends for good, with its descendants. A workflow cleans up first." },
@@ -32,6 +33,9 @@ function hindrance(filter) {
   try {
     const query = bulkQuery(filter);
     if (query.parent_id || query.root_id) return "These act on whole trees, not within one";
+    // Leaving such a part out would take more tasks than are shown.
+    const unknown = ONLY_FOR_LISTS.find((name) => query[name]);
+    if (unknown) return `These cannot choose tasks by “${describe(unknown)}”`;
     return Object.keys(query).length ? "" : "Choose a filter first";
   } catch (error) {
     return error.message;

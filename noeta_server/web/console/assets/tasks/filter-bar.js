@@ -9,7 +9,7 @@ import { searchBox } from "./search.js";
 const TYPING_MS = 250;
 const OPEN = ["ready", "running", "waiting"];
 // These come only from links, and have no control but their chip.
-const FROM_LINKS = ["id", "parent_id", "root_id", "newest_only"];
+const FROM_LINKS = ["id", "parent_id", "root_id"];
 
 function statusMenu(filter, change) {
   const chosen = (filter.status ?? []).toSorted().join(", ");
@@ -95,7 +95,7 @@ export function filterBar(signal, filter, change) {
       [statusMenu(filter, change), period, named("agent", "Agent"), named("version", "Version"), labelInput(filter, change)],
     ),
     range,
-    h("div.actions.checks", Object.keys(FLAGS).filter((name) => !FROM_LINKS.includes(name)).map(check), chips, clear),
+    h("div.actions.checks", Object.keys(FLAGS).map(check), chips, clear),
     suggestions(signal),
   );
   function refresh() {

@@ -7,8 +7,10 @@ export const FLAGS = {
   failed_turn: "Last turn failed",
   blocked: "Blocked",
   unknown_outcomes: "Outcome unknown",
+  over_budget: "Budget spent",
   roots_only: "Hide children",
   newest_only: "Hide continued",
+  undismissed: "Hide dismissed",
 };
 const NAMES = {
   text: "Words", id_prefix: "Id starts with", id: "Id", agent: "Agent", version: "Version", status: "Status", label: "Label",

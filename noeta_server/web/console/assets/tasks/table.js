@@ -23,7 +23,7 @@ function row({ task, depth }) {
     "td.name",
     h("div.title", task.parent_id && h("span.muted", "↳ "), link),
     h("div.tags", h("small.mono.muted", task.id), labelTags(task.labels)),
-    failure && h("small.problem.one-line", { title: failure }, failure),
+    failure && h("small.problem.two-lines", { title: failure }, failure),
   );
   name.style.setProperty("--depth", depth);
   return h(

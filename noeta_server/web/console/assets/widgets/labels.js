@@ -7,8 +7,9 @@ const TONES = {
   running: "busy", ready: "busy", done: "good", alive: "good", active: "good", failed: "bad", error: "bad",
   "outcome unknown": "alarm", "needs approval": "warn", "needs an answer": "warn", paused: "warn", "fell short": "bad",
   blocked: "warn", "turn failed": "bad", failing: "bad", "last run failed": "warn", draining: "warn",
+  "budget spent": "warn",
 };
-const WAITS = { approval: "needs approval", question: "needs an answer", external: "waiting for a signal or budget" };
+const WAITS = { approval: "needs approval", question: "needs an answer", external: "waiting for a signal" };
 
 export const badge = (label) => h(`span.badge.${TONES[label] ?? ""}`, label);
 export const waitLabel = (on) => WAITS[on] ?? `waiting for ${words(on)}`;
@@ -20,8 +21,14 @@ export const ended = (task) => ["done", "failed", "cancelled"].includes(task.sta
 export const turnFailed = (task) => task.status === "waiting" && task.waiting_on === "input" && Boolean(task.error);
 export const when = (at) => (at ? h("time", { title: date(at), "data-at": at }, relative(at)) : "–");
 
+function standing({ blocked, spent_budget_id, status, waiting_on }) {
+  if (blocked) return "blocked";
+  if (spent_budget_id) return "budget spent";
+  return status === "waiting" ? waitLabel(waiting_on) : status;
+}
+
 export const taskBadges = (task) => [
-  badge(task.blocked ? "blocked" : task.status === "waiting" ? waitLabel(task.waiting_on) : task.status),
+  badge(standing(task)),
   turnFailed(task) && badge("turn failed"),
   task.continued_as && badge("continued"),
   task.unknown_outcomes > 0 && badge("outcome unknown"),

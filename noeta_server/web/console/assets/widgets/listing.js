@@ -48,6 +48,20 @@ export function listing(signal, options) {
     setNext(next);
     if (turned && element.getBoundingClientRect().top < 0) element.scrollIntoView();
     turned = false;
+    returnToPlace();
+  }
+
+  // The browser cannot do this on Back, since the rows come after the page does.
+  function returnToPlace() {
+    const { leftList, ...rest } = history.state ?? {};
+    if (leftList?.path !== path || signal.aborted) return;
+    scrollTo(0, leftList.top);
+    history.replaceState(rest, "");
+  }
+
+  function keepPlace({ target, ctrlKey, metaKey, shiftKey }) {
+    const leaves = target.closest("a[href]") && !(ctrlKey || metaKey || shiftKey);
+    if (leaves) history.replaceState({ ...history.state, leftList: { path, top: scrollY } }, "");
   }
 
   function holdBack() {
@@ -75,6 +89,7 @@ export function listing(signal, options) {
     setNext();
   }
 
+  items.addEventListener("click", keepPlace);
   element.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && !update.hidden && show());
   // The token of the next page belongs to the rows that are shown, not to a filter that has since been chosen.
   addEventListener("changed", () => drawnFor !== wanted() && setNext(), { signal });
