@@ -183,12 +183,12 @@ def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
     for _, children, spawns in window.rows(_OFFSPRING, task.key):
         task.children, task.spawns = children, spawns
     task.epoch = max(task.epoch, origin.epoch_floor)
-    # The counter is compared along with the stored tallies.
-    task.counter = stored.counter if stored else None
     task.updated_at, task.review_at = max(replay.logged_at, replay.posted_at), None
     if replay.has_unread_resume and not (stored and stored.blocked):
         # Only the row knows whether the resume came before the block. If it did, the task blocks again.
         lifecycle.unblock(replay.batch, task)
+    # The counter is compared along with the stored tallies. It is copied last, since unblocking changes it.
+    task.counter = stored.counter if stored else None
     if stored is not None and stored.epoch >= task.epoch:
         task.epoch = stored.epoch
         keep_claim = stored.last_seq == task.last_seq and _claim_fits(stored, task)
