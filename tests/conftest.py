@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import signal
 import sys
 from contextlib import AsyncExitStack
 from subprocess import PIPE, STDOUT
@@ -15,6 +16,8 @@ from noeta_server.cli import GC_THRESHOLDS
 from tests.support.servers.empty_databases import ensure_sqlite
 
 gc.set_threshold(*GC_THRESHOLDS)
+# A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = [
     f"tests.support.servers.{name}" for name in ("certificates", "postgres", "processes", "wire")
