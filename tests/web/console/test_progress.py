@@ -99,7 +99,13 @@ def test_a_wave_that_fails_early_shows_its_finished_tasks_as_finished(page, site
     expect(page.locator(".wave header")).to_contain_text(f"{ends['done']} of 300 done")
     for state, count in (ends | Counter(unstarted=300 - len(children))).items():
         expect(page.locator(f".cells .{state}")).to_have_count(count)
-    expect(page.locator(".failures li")).to_have_text([re.compile("Task 6.*Invoice 5 has no total")])
+    expect(page.locator(".failures li")).to_have_text([re.compile("Task 6.*5 bad.*Invoice 5 has no total")])
+
+    page.goto(f"{site.url}/#/tasks?parent_id={run_id}&status=failed")
+    expect(page.locator("td.name")).to_contain_text(f"child of {run_id[:13]}")
+    expect(page.locator("td.name")).not_to_contain_text("↳")
+    page.get_by_role("link", name=run_id[:13]).click()
+    expect(page.locator(".task-head")).to_contain_text(run_id)
 
 
 def test_every_failure_of_a_wave_is_listed_and_every_task_has_a_cell(page, site):

@@ -141,3 +141,24 @@ def test_the_answer_of_another_frameworks_agent_is_shown_once_in_each_turn(page,
         expect(page.locator(".entries .note")).to_have_count(0)
     runner.signal(signal.SIGTERM)
     runner.wait()
+
+
+def test_a_wide_table_scrolls_and_keeps_its_cells_readable(page, site):
+    sentence = "It depends on one mine for most of the graphite in its anodes"
+    table = f"|{' Head |' * 9}\n|{'---|' * 9}\n| 2029-12-31 | {sentence} |{' Braunschweig |' * 7}"
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(page, site, site.client.run("parrot", table).task_id)
+    cells = page.locator(".assistant td")
+    expect(cells).to_have_count(9)
+    date, words, *_ = cells.evaluate_all("""(cells) => cells.map((cell) => {
+        const range = new Range();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    })""")
+    assert date == 1
+    assert words <= 4
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
+
+    expect(page.get_by_role("heading", name="Details")).to_be_hidden()
+    page.set_viewport_size({"width": 1280, "height": 800})
+    expect(page.get_by_role("heading", name="Details")).to_be_visible()

@@ -10,6 +10,8 @@ export const MOST_CHARS = 100_000;
 const MOST_TOKENS = 30_000;
 // How long formatting may go on before the page gets a turn.
 const SLICE_MS = 100;
+const BRIEF_CELL_CHARS = 12;
+const WORDY_CELL_CHARS = 40;
 
 const ALLOWED = {
   ALLOWED_TAGS: "p br hr h1 h2 h3 h4 h5 h6 blockquote ul ol li pre code em strong s a table thead tbody tr th td".split(" "),
@@ -51,6 +53,13 @@ function showDestination(link) {
   if (![link.textContent, `${link.textContent}/`, `mailto:${link.textContent}`].includes(href)) link.after(h("span.destination", ` (${href})`));
 }
 
+// A table that is too wide would otherwise shrink each column to its longest word, and break dates at their hyphens.
+function keepReadable(cell) {
+  const { length } = cell.textContent;
+  if (length <= BRIEF_CELL_CHARS) cell.className = "brief";
+  else if (length >= WORDY_CELL_CHARS) cell.className = "wordy";
+}
+
 function isTooLarge(tokens) {
   const count = tokens.reduce((sum, token) => sum + 1 + (token.children?.length ?? 0), 0);
   // Each line of code is laid out by itself.
@@ -67,6 +76,7 @@ function format(text) {
   const texts = document.createTreeWalker(fragment, NodeFilter.SHOW_TEXT);
   while (texts.nextNode()) texts.currentNode.data = visible(texts.currentNode.data);
   fragment.querySelectorAll("a").forEach(showDestination);
+  fragment.querySelectorAll("td").forEach(keepReadable);
   for (const table of fragment.querySelectorAll("table")) {
     const frame = h("div.scroll");
     table.replaceWith(frame);

@@ -27,7 +27,11 @@ function showCells(parent, tasks) {
 }
 
 const failure = (task) =>
-  h("li", h("a", { href: taskHref(task.id) }, nameOf(task)), h("span.prose", clip(task.reason || "No reason was recorded.", REASON_CHARS)));
+  h(
+    "li",
+    h("a", { href: taskHref(task.id) }, nameOf(task)),
+    h("div", h("span.muted.two-lines", task.input), h("span.prose", clip(task.reason || "No reason was recorded.", REASON_CHARS))),
+  );
 
 function standing({ settled, replaced }, over) {
   if (replaced) return "replaced";

@@ -1,9 +1,11 @@
 // What has become of each task of a run's waves: from the run's log, and from the tasks themselves where that is silent.
 
 import { get, taskPath } from "../core/api.js";
+import { clip } from "../core/format.js";
 import { ended } from "../widgets/labels.js";
 
 const PAGE = 1000;
+const INPUT_CHARS = 200;
 
 export class WaveLog {
   waves = [];
@@ -36,14 +38,14 @@ export class WaveLog {
     return Boolean(wave.settled || wave.replaced || this.#runEnded);
   }
 
-  // One {index, id, state, reason, late} for each task of the plan. A late one ended without the wave taking in its result.
+  // One {index, id, input, state, reason, late} for each task of the plan. A late one ended without the wave taking in its result.
   tasksOf(wave) {
     const over = this.isOver(wave);
     return Array.from({ length: wave.size }, (_, index) => {
       const { id, taken, retrying } = wave.tasks[index] ?? {};
       if (!id) return { index, state: "unstarted" };
       const end = taken ?? (retrying && !over ? undefined : this.#ends.get(id));
-      return { index, id, state: end?.status ?? "running", reason: end?.error, late: over && !taken && !retrying };
+      return { index, id, input: wave.inputs[index], state: end?.status ?? "running", reason: end?.error, late: over && !taken && !retrying };
     });
   }
 
@@ -61,7 +63,7 @@ export class WaveLog {
     else if (type === "InputTaken") for (const { body } of items) this.#takeItem(body);
     if (extension !== "workflow") return;
     if (kind === "wave_planned" && !data.offset) {
-      this.waves.push({ seq, call: data.call, name: data.name, size: data.size ?? 0, tasks: [] });
+      this.waves.push({ seq, call: data.call, name: data.name, size: data.size ?? 0, tasks: [], inputs: [] });
       this.#byCall.set(data.call, this.waves.at(-1));
     } else if (kind === "stream_invalidated") {
       for (const each of this.waves) each.replaced ||= data.calls ? data.calls.includes(each.call) : each.seq >= data.from_seq;
@@ -73,7 +75,10 @@ export class WaveLog {
 
   #foldIntoWave(wave, kind, data) {
     if (kind === "wave_planned") {
-      for (const { task_id } of data.tasks ?? []) wave.tasks.push({ id: this.#childOf.get(task_id) });
+      for (const { task_id, input = "" } of data.tasks ?? []) {
+        wave.tasks.push({ id: this.#childOf.get(task_id) });
+        wave.inputs.push(clip(input, INPUT_CHARS));
+      }
     } else if (kind === "wave_dispatched") {
       for (const { index = 0, task_id, child_id } of data.attempts ?? []) {
         wave.tasks[index] = { id: child_id };

@@ -71,12 +71,14 @@ function panel(signal, id, path, render, leastGapMs) {
 }
 
 // On a narrow screen these come ahead of the conversation, so most of them start folded.
-export const facts = (signal, id, details) => [
-  panel(signal, id, "/explain", explanation),
-  h(
+export function facts(signal, id, details) {
+  const narrow = matchMedia("(max-width: 900px)");
+  const more = h(
     "details.more-facts",
-    { open: !matchMedia("(max-width: 900px)").matches },
+    { open: !narrow.matches },
     h("summary.muted", "Usage and details"),
     h("div.stack", panel(signal, id, "/usage", spending, USAGE_GAP_MS), details),
-  ),
-];
+  );
+  narrow.addEventListener("change", () => (more.open = !narrow.matches), { signal });
+  return [panel(signal, id, "/explain", explanation), more];
+}

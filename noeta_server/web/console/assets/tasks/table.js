@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { number, tokens } from "../core/format.js";
-import { labelTags, taskBadges, taskHref, turnFailed, when } from "../widgets/labels.js";
+import { labelTags, taskBadges, taskHref, taskLink, turnFailed, when } from "../widgets/labels.js";
 import { cell, listing } from "../widgets/listing.js";
 
 const COLUMNS = ["Task", "Status", "Agent", "Tokens", "Updated"];
@@ -19,10 +19,12 @@ function asTrees(tasks) {
 function row({ task, depth }) {
   const link = h("a.item", { href: taskHref(task.id), title: task.title }, task.title || "No message yet");
   const failure = (task.status === "failed" || turnFailed(task)) && task.error;
+  // With its parent off the page, an arrow would pass a task off as a child of the row above.
+  const parent = task.parent_id && depth === 0 && h("span.parent.muted", "child of ", taskLink(task.parent_id));
   const name = h(
     "td.name",
-    h("div.title", task.parent_id && h("span.muted", "↳ "), link),
-    h("div.tags", h("small.mono.muted", task.id), labelTags(task.labels)),
+    h("div.title", depth > 0 && h("span.muted", "↳ "), link),
+    h("div.tags", h("small.mono.muted", task.id), parent, labelTags(task.labels)),
     failure && h("small.problem.two-lines", { title: failure }, failure),
   );
   name.style.setProperty("--depth", depth);
