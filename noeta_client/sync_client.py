@@ -143,6 +143,7 @@ class SyncClient:
     resume = _method(writes.resume)
     retry = _method(writes.retry)
     resolve = _method(writes.resolve)
+    dismiss = _method(writes.dismiss)
     post = _method(writes.post)
     set_budget = _method(writes.set_budget)
     explain = _method(reads.explain)

@@ -163,6 +163,7 @@ def tasks(
     root_id: str | None = None,
     roots_only: bool = False,
     newest_only: bool = False,
+    undismissed: bool = False,
     limit: int | None = 100,
     **where: Unpack[Filter],
 ) -> Steps[list[pb.Task]]:
@@ -173,6 +174,7 @@ def tasks(
         "root_id": root_id,
         "roots_only": roots_only,
         "newest_only": newest_only,
+        "undismissed": undismissed,
     }
     return listed(
         session, session.store.ListTasks, from_builtins(fields, pb.ListTasksRequest), "tasks", limit

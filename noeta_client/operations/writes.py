@@ -251,6 +251,14 @@ def resolve(
     return response.accepted
 
 
+def dismiss(session: Session, task_id: str, *, note: str = "") -> Steps[pb.Accepted]:
+    """Record that a failed task needs nothing done, which takes it out of the console's inbox."""
+    request = from_builtins({"task_id": task_id, "dismiss_failure": True, "note": note}, pb.ResolveRequest)
+    requests.check_size(request)
+    response: pb.ResolveResponse = yield from session.call(session.store.Resolve, lambda: request)
+    return response.accepted
+
+
 def post(
     session: Session, task_id: str, body: pb.InboxBody | Mapping[str, Any], *, dedupe_key: str | None = None
 ) -> Steps[pb.Accepted]:

@@ -26,6 +26,7 @@ _PANELS = {
         "resume": "manage.tasks.resume",
         "retry": "manage.failures.retry",
         "resolve": "manage.failures.resolve",
+        "dismiss": "manage.failures.dismiss",
         "schedule": "manage.schedules.app",
         "limit": "manage.limits.app",
     },

@@ -36,6 +36,7 @@ noeta retry --agent desk --since 2h
 noeta resolve 3fa8 call_7 --note "The refund is in the ledger"
 noeta resolve 3fa8 charge --not-happened
 noeta resolve 3fa8 charge --happened --result '{"receipt": "r_81"}'
+noeta dismiss 3fa8 --note "Refunded by hand"
 noeta schedule add digest "0 9 * * MON-FRI" "Sum up yesterday" --agent desk
 noeta schedule list
 noeta schedule pause digest

@@ -1,4 +1,4 @@
-"""`noeta retry` and `resolve`."""
+"""`noeta retry`, `resolve` and `dismiss`."""
 
 from typing import Annotated
 
@@ -73,3 +73,18 @@ def resolve(
             ids.resolve(client, task), call, happened=happened, result=value, note=words
         )
     acknowledge(accepted, f"resolved {call} of {accepted.task_id}", json)
+
+
+def dismiss(
+    task: TaskId,
+    words: Annotated[str, Option("--note", metavar="TEXT", help="Why it needs no retry.")] = "",
+    json: Json = False,
+    store: Store = None,
+    token: Token = None,
+) -> None:
+    """Take a failed task out of the console's inbox. It can still be retried."""
+    with open_client(store, token) as client:
+        accepted = client.dismiss(ids.resolve(client, task), note=words)
+    if accepted.repeat:
+        note("it had already been dismissed")
+    acknowledge(accepted, f"dismissed {accepted.task_id}", json)
