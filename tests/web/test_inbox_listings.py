@@ -43,6 +43,25 @@ async def test_a_dismissed_failure_stays_dismissed_and_can_be_retried(http, clie
         assert response.status_code == status
 
 
+async def test_the_inbox_lists_only_the_failures_that_nobody_has_dealt_with(client, host):
+    await host(Agent("a", ScriptedModel([])))
+    left, dismissed, retried = [(await client.run("a", "Go")).task_id for _ in range(3)]
+    assert [(await client.dismiss(dismissed, note="Known")).repeat for _ in range(2)] == [False, True]
+    again = (await client.wait(await client.retry(retried))).task_id
+
+    async def open_failures():
+        found = await client.tasks(statuses=["failed"], roots_only=True, newest_only=True, undismissed=True)
+        return {task.id for task in found}
+
+    assert await open_failures() == {left, again}
+    assert await problems(client) == []
+    for task_id in (left, dismissed, retried):
+        archive = await exported(client, task_id)
+        await client.delete(task_id)
+        await client.import_file(io.BytesIO(archive))
+    assert await open_failures() == {left, again}
+
+
 async def test_a_task_that_waits_on_a_budget_is_listed_with_the_task_that_has_it(http, client, host):
     child = Agent("child", ScriptedModel(["Done."]))
     script = [call("delegate", agent="child", task="Go"), "Done."]

@@ -13,7 +13,7 @@ from noeta_client.errors import InvalidRequest
 from noeta_server.kernel.task.check import LogChecker
 from noeta_server.store.db import tables
 from noeta_server.store.db.statements import insert_into
-from noeta_server.store.tasks import applying, ledgers
+from noeta_server.store.tasks import applying, dismissals, ledgers
 from noeta_server.store.tasks.records import blobs, forks, logs, origins, successors, transitions
 from noeta_server.store.tasks.records.origins import Origin
 from noeta_server.store.txn.batch import Batch
@@ -105,6 +105,8 @@ class StagedLog:
             raise InvalidRequest(f"the key {post.dedupe_key!r} is used twice")
         self._posted, task.inbox_seq = post.seq, task.inbox_seq + unread
         self._post_keys.add(hashed)
+        if post.dedupe_key == dismissals.KEY:
+            task.attended = True
         payload = post.item.SerializeToString() if unread else None
         line = task.first_id if key else None
         self._batch.db.defer(_ADD_POST, (task.key, post.seq, key or None, post.digest or None, payload, line))

@@ -20,7 +20,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0014"
+REVISION = "0015"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -35,6 +35,7 @@ _ASIDE = text("lane <> ''")
 _FIRST_TURN = 3 << 56
 _HAS_TURN = f"place >= {_FIRST_TURN}"
 _TURN_FAILED = "status = 3 AND waiting_on = 1 AND length(error) > 0"
+_OPEN_FAILURE = "status = 5 AND parent_id IS NULL AND attended IS NULL"
 _CLAIMABLE_AT = "coalesce(lease_until, ready_at, wake_at)"
 
 
@@ -98,6 +99,7 @@ tasks = Table(
     Column("called", LargeBinary),
     Column("stalled", LargeBinary),
     Column("unknown_outcomes", BigInteger),
+    Column("attended", Boolean),
     Column("sole_model", LargeBinary),
     Column("forced", Boolean),
     Column("block_cause", Integer),
@@ -132,6 +134,13 @@ tasks = Table(
         "key",
         sqlite_where=text(_TURN_FAILED),
         postgresql_where=text(_TURN_FAILED),
+    ),
+    Index(
+        "tasks_open_failures",
+        "namespace",
+        "key",
+        sqlite_where=text(_OPEN_FAILURE),
+        postgresql_where=text(_OPEN_FAILURE),
     ),
     _partial("tasks_unknown", "namespace", "key", having="unknown_outcomes"),
     _partial(
@@ -170,6 +179,10 @@ TURN_FAILED = (
     (tasks.c.status == literal_column("3"))
     & (tasks.c.waiting_on == literal_column("1"))
     & (func.length(tasks.c.error) > literal_column("0"))
+)
+# The condition of `tasks_open_failures`, written out for the same reason.
+OPEN_FAILURE = (
+    (tasks.c.status == literal_column("5")) & tasks.c.parent_id.is_(None) & tasks.c.attended.is_(None)
 )
 
 # `Origin` in tasks/records/origins.py says what the columns mean, and has them in the same order.

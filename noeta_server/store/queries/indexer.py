@@ -35,11 +35,7 @@ _NEXT = Statement(
     .limit(PART_TASKS)
 )
 _LOCK = Lookup(
-    lambda keys: (
-        select(index_queue)
-        .where(_QUEUE.task_key.in_(keys))
-        .with_for_update(skip_locked=True)
-    )
+    lambda keys: select(index_queue).where(_QUEUE.task_key.in_(keys)).with_for_update(skip_locked=True)
 )
 _ADD = insert_new(tables.terms)
 

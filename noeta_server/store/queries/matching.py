@@ -15,7 +15,7 @@ from noeta_client.contract.limits import MOST_COUNT
 from noeta_client.errors import InvalidRequest
 from noeta_server.store.db import tables
 from noeta_server.store.db.statements import control, unindexed
-from noeta_server.store.db.tables import BLOCK_KEYS, TURN_FAILED, index_queue, key_blocks, tasks
+from noeta_server.store.db.tables import BLOCK_KEYS, OPEN_FAILURE, TURN_FAILED, index_queue, key_blocks, tasks
 from noeta_server.store.db.visibility import VISIBLE
 from noeta_server.store.tasks import blocks, dismissals, spending
 from noeta_server.store.tasks.records import successors, terms
@@ -137,6 +137,9 @@ def _rare_states(request: pb.ListTasksRequest) -> Iterator[Condition]:
         yield blocks.IS_BLOCKED
     if request.failed_turn:
         yield TURN_FAILED
+    only_failed = _statuses(request) == [pb.TASK_STATUS_FAILED]
+    if only_failed and request.roots_only and request.newest_only and request.undismissed:
+        yield OPEN_FAILURE
 
 
 def _conditions(request: pb.ListTasksRequest) -> Iterator[Condition]:

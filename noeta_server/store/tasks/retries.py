@@ -130,6 +130,7 @@ def _make_successor(batch: Batch, task: TaskRow, parent: TaskRow | None, has_sec
     creation.mark_as_retry(batch, task, created)
     successor = creation.create_successor(batch, task, created, ())
     creation.carry_over(batch, task, successor)
+    task.attended = True
     inbox.deliver(batch, parent, pb.InboxBody(child_retried=pb.ChildRetried(child_id=task.line_id)), "")
     return successor
 

@@ -94,6 +94,9 @@ class TaskRow(msgspec.Struct, gc=False):
     stalled: bytes | None = None
     # How many of its calls have an unknown outcome, if any has.
     unknown_outcomes: int | None = None
+    # True if its failure is known to have been dismissed or retried. This only spares a listing from reading
+    # the task, so losing it changes no result.
+    attended: bool | None = None
     # The only model that the task has called. It becomes empty once the task calls a second.
     sole_model: bytes | None = None
     # True once it has been posted a forced cancel, or has ended on one.

@@ -183,6 +183,8 @@ def _wanted(window: Window, replay: Replay, stored: TaskRow | None) -> TaskRow:
     for _, children, spawns in window.rows(_OFFSPRING, task.key):
         task.children, task.spawns = children, spawns
     task.epoch = max(task.epoch, origin.epoch_floor)
+    # The log does not say this, and no result depends on it.
+    task.attended = stored.attended if stored else None
     task.updated_at, task.review_at = max(replay.logged_at, replay.posted_at), None
     if replay.has_unread_resume and not (stored and stored.blocked):
         # Only the row knows whether the resume came before the block. If it did, the task blocks again.
