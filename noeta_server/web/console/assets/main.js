@@ -39,7 +39,7 @@ function signInPage(reason) {
     "form.card.stack.sign-in",
     submit,
     h("h1", "Sign in"),
-    h("p.muted", "Open the link that noeta console prints, or paste a token."),
+    h("p.muted", "Open the link that ", h("code.mono", "noeta console"), " prints, or paste a token."),
     field("Token", h("input", { name: "token", type: "password", required: true, autocomplete: "off" })),
     h("button.primary", "Sign in"),
     h("p.problem", reason),
