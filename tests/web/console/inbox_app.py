@@ -55,6 +55,18 @@ async def release(ctx: WorkflowContext, text: str) -> str:
     return "Decided."
 
 
+def book(cents: int) -> int:
+    return cents
+
+
+@workflow
+async def repriced(ctx: WorkflowContext, text: str) -> int:
+    """The price is read outside a step, so changing its file stands for an edit of the code."""
+    booked = await ctx.step("book", book, int(Path("price").read_text()))
+    await ctx.signal("go")
+    return booked
+
+
 asking = call("refund", order=2**63 + 1, lines={"10": 1, "2": 3}, memo="a\u202eb")
 payer = Agent("payer", ScriptedModel([["The parcel was lost.", asking], "Settled."]), tools=[refund])
 twice = Agent("twice", ScriptedModel([[asking, asking], "Settled.\n\n" * 40]), tools=[refund])

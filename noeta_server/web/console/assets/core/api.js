@@ -1,6 +1,7 @@
 // Requests to the HTTP API.
 
 import { parse, stringify } from "./json.js";
+import { plainWords } from "./refusals.js";
 import { signOut, token } from "./session.js";
 
 // A failure that trying again may cure.
@@ -13,15 +14,6 @@ export class Refused extends Error {
     this.reason = reason;
   }
 }
-
-// The store words these for programmers and the command line.
-const PLAIN_WORDS = {
-  FORBIDDEN: "Your role does not allow this. Ask an administrator for a token that does.",
-  TASK_ENDED: "This task has already ended.",
-  NOT_BLOCKED: "This task is no longer blocked.",
-  REQUEST_NOT_FOUND: "The task has no such request.",
-  CALL_NOT_FOUND: "The task has no such call whose outcome is unknown.",
-};
 
 // A frozen store keeps its connections open, so only a time limit ends the wait. A retry may rightly take 20 seconds.
 const PATIENCE_MS = 45_000;
@@ -47,7 +39,7 @@ export async function request(path, { query = {}, secret = token(), headers, ...
   }
   const body = await response.json().catch(() => ({}));
   const reason = body.error?.reason;
-  const message = PLAIN_WORDS[reason] ?? body.error?.message ?? `The store answered with status ${response.status}.`;
+  const message = plainWords(body.error ?? {}) ?? `The store answered with status ${response.status}.`;
   if (response.status === 401 && secret === token()) {
     signOut(secret.startsWith("noeta_session.") ? message : "The store does not accept that token.");
   }

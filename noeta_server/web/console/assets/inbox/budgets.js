@@ -11,7 +11,7 @@ import { findPost, leadUp } from "./history.js";
 import { verdictOf, withoutAnyone } from "./verdicts.js";
 
 const CAPS = [
-  { name: "tokens", label: "New cap in tokens", step: 1, show: (count) => `${number(count)} tokens` },
+  { name: "tokens", label: "New cap in tokens", step: 1, show: (count) => `${number(count)} ${count === 1 ? "token" : "tokens"}` },
   { name: "usd", label: "New cap in dollars", step: "any", show: dollars },
 ];
 

@@ -20,7 +20,9 @@ function context(task, { asked, said, problem }) {
   const rows = [
     ["Labels", labels.length > 0 && h("div.actions", labels)],
     ["Began with", began],
-    ["User", asked],
+    ["Part of", task.parent_id && taskLink(task.root_id)],
+    // A child's message is written by its parent's model or code.
+    [task.parent_id ? "Message" : "User", asked],
     ["Model", said],
     ["Log", problem],
   ].filter(([, value]) => value);
@@ -41,6 +43,8 @@ export const endTask = (id) => ({
 
 export class Card {
   settled = false;
+  // It was approved with changes, which the tool may yet refuse.
+  awaitsJudgement = false;
   #deciding = false;
   #verdict = h("div.verdict", { role: "status" });
   #options;
@@ -49,6 +53,7 @@ export class Card {
   // `choices` become buttons. Each has a `label`, perhaps a `style`, a `title` and what to `ask` first, and
   // `prepare(fields)`, which gives the inbox item's `body` and the function to `send` it.
   // `fate(refused)` gives the verdict, or nothing while the card is still open.
+  // `judgement()` says whether an edit was `refused`, with the `entry` that asks again, or nothing while that is unknown.
   // `firstWins` says that the store itself refuses every decision but the first.
   constructor(options) {
     const { key, mark, subject, times, task, lead, shownId, content, choices, extras } = (this.#options = options);
@@ -68,6 +73,8 @@ export class Card {
     this.#forgetDraft = keepDraft(this.element, key);
     if (!may("write")) this.#lock();
     this.element.addEventListener("input", () => this.#complain(""));
+    // An error hangs over the next card, so it goes once the reviewer turns to another.
+    this.element.addEventListener("focusout", ({ relatedTarget }) => relatedTarget && !this.element.contains(relatedTarget) && this.#complain(""));
     this.element.addEventListener("keydown", (event) => event.key === "Enter" && event.target.matches("[type=checkbox], [type=radio]") && event.preventDefault());
     footer.addEventListener("click", (event) => {
       if (!event.target.matches("button[value]") || !slidUnderPointer(event, event.target)) return;
@@ -80,6 +87,18 @@ export class Card {
   async check() {
     const verdict = !this.#deciding && (await this.#fate(false));
     if (verdict && !this.#deciding && !this.settled) this.#settle(verdict);
+  }
+
+  // `show(entry)` gives the card of an entry, which it adds to the list if need be.
+  async checkEdit(show) {
+    const judgement = await this.#options.judgement().catch((error) => (error.reason === "TASK_NOT_FOUND" ? {} : Promise.reject(error)));
+    if (!judgement) return;
+    const again = judgement.entry && (await show(judgement.entry));
+    this.awaitsJudgement = false;
+    if (!judgement.refused) return;
+    this.element.dataset.decided = "lost";
+    const onward = again && h("button", { type: "button", onclick: () => again.element.focus() }, "Go to the new card");
+    fill(this.#verdict, h("p", "The changes were refused, so the call did not run with them."), onward);
   }
 
   #complain(message) {
@@ -136,8 +155,9 @@ export class Card {
     }
   }
 
-  #settle({ words, tone, lost, next }) {
+  #settle({ words, tone, lost, next, isEdit }) {
     this.settled = true;
+    this.awaitsJudgement = isEdit;
     if (this.element.contains(document.activeElement) && document.activeElement.matches("button")) this.element.focus({ preventScroll: true });
     this.#lock();
     this.#forgetDraft();

@@ -38,6 +38,8 @@ export class Deck {
     const lists = await Promise.all(sources.map((source) => source(this.#most, signal)));
     const listed = new Set(lists.flatMap(({ entries }) => entries.map(({ key }) => key)));
     const checks = await Promise.allSettled(this.#open.filter(({ key }) => !listed.has(key)).map(({ card }) => card.check()));
+    const edited = this.#cards.filter(({ card }) => card.awaitsJudgement);
+    checks.push(...(await Promise.allSettled(edited.map(({ card, source }) => card.checkEdit((entry) => this.#show({ ...entry, source }, signal, shownId))))));
 
     const fresh = lists.map(({ entries }) => [...new Map(entries.map((entry) => [entry.key, entry])).values()].filter(({ key }) => !this.#seen.has(key)));
     const room = (source) => Math.max(0, this.#most - this.#open.filter((held) => held.source === source).length);
@@ -51,6 +53,12 @@ export class Deck {
     this.#announce();
     const failure = [...checks, ...builds].find(({ status }) => status === "rejected");
     if (failure) throw failure.reason;
+  }
+
+  // A request that is asked again is the newest, so in a long queue it would not be among those shown.
+  async #show(entry, signal, shownId) {
+    if (!this.#seen.has(entry.key)) this.#add({ ...entry, card: await entry.build(signal, shownId) });
+    return this.#cards.find(({ key }) => key === entry.key)?.card;
   }
 
   #add(held) {

@@ -5,7 +5,7 @@ import { get, taskPath, Unreachable } from "../core/api.js";
 // How many events to go back, at each try, in search of the user's message.
 const WINDOWS = [40, 200, 1000];
 
-async function* eventsOf(id, after, through, signal) {
+export async function* eventsOf(id, after, through, signal) {
   while (after < through) {
     const { events = [] } = await get(taskPath(id, "/events"), { after, through }, signal);
     if (!events.length) return;
@@ -14,7 +14,7 @@ async function* eventsOf(id, after, through, signal) {
   }
 }
 
-const itemsOf = ({ event }) => event.items ?? [];
+export const itemsOf = ({ event }) => event.items ?? [];
 const contentOf = ({ event }) => event.response?.message?.content ?? [];
 const textOf = (content = []) =>
   content.flatMap(({ type, text }) => ({ text, image: "[an image]", document: "[a document]" })[type] ?? []).join("\n");

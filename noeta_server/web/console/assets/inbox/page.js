@@ -1,8 +1,10 @@
 // Everything that needs a person, across all tasks.
 
+import { may } from "../core/caller.js";
 import { fill, h } from "../core/dom.js";
 import { empty, loading } from "../widgets/labels.js";
 import { Deck } from "./deck.js";
+import { dismissAll } from "./dismissing.js";
 import { KINDS, sourceOf } from "./sources.js";
 
 const FILTERS = { requests: "Approvals and questions", unknown: "Unknown outcomes", blocked: "Blocked", budgets: "Budgets", failures: "Failures" };
@@ -27,5 +29,5 @@ export function inboxPage(signal, parameters) {
   const deck = new Deck(signal, sources, { onChange, report });
   // Every control is above the cards, so that one which joins at the end pushes nothing down.
   const toolbar = h("div.toolbar", h("h1", "Inbox"), h("span.grow", tally, " ", error), deck.moreButton, deck.clearButton);
-  return h("div.inbox", toolbar, filterLinks(chosen), state, deck.element);
+  return h("div.inbox", toolbar, filterLinks(chosen), chosen === "failures" && may("write") && dismissAll(signal), state, deck.element);
 }

@@ -4,6 +4,7 @@
 import { get, taskPath } from "../core/api.js";
 import { requestEntry } from "./asking.js";
 import { budgetEntry } from "./budgets.js";
+import { FAILED_TASKS, list } from "./listing.js";
 import { blockedEntry, failedEntry, failedTurnEntry, hasFailedTurn } from "./stopped.js";
 import { unknownEntry } from "./unknowns.js";
 
@@ -26,26 +27,14 @@ function unknownCalls() {
 
 const each = (toEntry) => () => (found) => found.map((one) => toEntry(one));
 
-// A child's failure is its parent's to deal with, so only roots are listed.
 export const KINDS = [
   { name: "requests", path: "pending", reader: each(requestEntry) },
   { name: "unknown", query: { unknown_outcomes: true }, reader: unknownCalls },
   { name: "blocked", query: { blocked: true }, reader: each(blockedEntry) },
   { name: "budgets", query: { over_budget: true }, reader: each(budgetEntry) },
   { name: "failures", query: { failed_turn: true, roots_only: true }, reader: each(failedTurnEntry) },
-  { name: "failures", query: { status: "failed", roots_only: true, newest_only: true, undismissed: true }, reader: each(failedEntry) },
+  { name: "failures", query: FAILED_TASKS, reader: each(failedEntry) },
 ];
-
-async function list({ path = "tasks", query }, most, signal) {
-  const found = [];
-  let page_token;
-  do {
-    const page = await get(path, { ...query, page_size: most - found.length, page_token }, signal);
-    found.push(...(page.requests ?? page.tasks));
-    page_token = page.next_page_token;
-  } while (page_token && found.length < most);
-  return { found, more: Boolean(page_token) };
-}
 
 export function sourceOf(kind) {
   const read = kind.reader();

@@ -1,14 +1,19 @@
 // The cards of tasks that have stopped: blocked, failed, or after a failed turn.
 
 import { post, taskPath } from "../core/api.js";
+import { may } from "../core/caller.js";
 import { h } from "../core/dom.js";
 import { words } from "../core/format.js";
 import { badge, ended, when } from "../widgets/labels.js";
 import { Card, endTask, noteField, posting } from "./card.js";
+import { dismiss } from "./dismissing.js";
 import { findPost, leadUp } from "./history.js";
 import { verdictOf, withoutAnyone } from "./verdicts.js";
 
-const RUN_AGAIN = ["Run the new call?", "Run it", "The recorded call has already had its effect, so this may repeat it."];
+const RUN_AGAIN = ["Run the new call?", "Run it", "The recorded call may have had its effect, so this may repeat it."];
+const CONFLICT =
+  "Resume helps only once the code matches the log again. Reuse skips the new call and goes on with the recorded result. " +
+  "Run again makes the new call as well.";
 
 export const hasFailedTurn = (task) => task.status === "waiting" && task.waiting_on === "input" && Boolean(task.error);
 
@@ -50,7 +55,7 @@ export function blockedEntry(task) {
   return entry("blocked", task, (signal) => ({
     mark: badge("blocked"),
     subject: words(cause),
-    content: h("p.prose", message),
+    content: [h("p.prose", message), cause === "replay_conflict" && may("write") && h("p.muted", CONFLICT)],
     choices: [
       { label: "Resume", style: "primary", title: "Tries again with the code that is deployed now", prepare: resume() },
       ...(cause === "replay_conflict" ? conflict : []),
@@ -71,15 +76,15 @@ export const failedTurnEntry = (task) =>
 
 // A failure that has been dismissed can still be retried.
 export function failedEntry(task, isDismissed = false) {
-  function dismiss(fields) {
+  function dismissal(fields) {
     const note = fields.get("note");
-    return { body: { kind: "resolved", note }, send: () => post(taskPath(task.id, "/resolve"), { dismiss_failure: true, note }) };
+    return { body: { kind: "resolved", note }, send: () => dismiss(task.id, note) };
   }
   return entry("failed", task, (signal) => ({
     mark: badge("failed"),
     subject: words(task.reason),
     content: [h("pre", task.error), !isDismissed && noteField("Why it needs no retry (optional)")],
-    choices: [retry(task.id), ...(isDismissed ? [] : [{ label: "Dismiss", title: "Takes it out of everyone's inbox", prepare: dismiss }])],
+    choices: [retry(task.id), ...(isDismissed ? [] : [{ label: "Dismiss", title: "Takes it out of everyone's inbox", prepare: dismissal }])],
     fate: async () => {
       const verdict = await fateOfFailed(task, signal);
       return isDismissed && !verdict?.next ? null : verdict;

@@ -30,7 +30,7 @@ export function unknownEntry({ task_id, seq, call_id, name, step }) {
     const lead = await leadUp(task, signal, call_id, seq);
     const started = lead.events.findLast(({ event }) => event.type === "ToolStarted" && event.call.id === call_id);
     const isResolution = ({ body }) => body.kind === "resolved" && body.call_id === call_id && body.seq === seq;
-    const then = step ? "A retry runs it again only if it did not happen." : "The agent is not told, so send it a message if it should know.";
+    const then = step ? "A retry runs it again only if it did not happen." : "What you record here does not reach the agent, so send it a message if it should know.";
     return new Card({
       key, task, lead, shownId,
       mark: badge("outcome unknown"),

@@ -33,5 +33,5 @@ export const EXPIRED = withoutAnyone("Expired: nobody decided before its deadlin
 export function verdictOf({ body, by, at }, isQuestion) {
   if (by === "deadline" && body.kind === "answer") return EXPIRED;
   const [deed, tone, detail] = DEEDS[body.kind](body, isQuestion);
-  return { by, tone, words: `${deed}${by ? ` by ${by}` : ""} at ${clock(at)}${detail ? `: ${detail}` : ""}` };
+  return { by, tone, isEdit: Boolean(body.arguments), words: `${deed}${by ? ` by ${by}` : ""} at ${clock(at)}${detail ? `: ${detail}` : ""}` };
 }
