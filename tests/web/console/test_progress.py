@@ -14,6 +14,7 @@ from tests.support.stores import CALLED, blocked, ended, finished, of_run, repli
 from tests.support.timelines import log_of, started
 from tests.web.console.app import MARKUP, SHOWN_MARKUP
 from tests.web.console.driving import press, press_tab, show
+from tests.web.console.reviewing import expect_verdict
 
 pytestmark = pytest.mark.long
 APP = Path(__file__).with_name("progress_app.py")
@@ -168,5 +169,5 @@ def test_interleaved_waves_and_resuming_a_blocked_run(page, site):
     card = page.locator(".request", has_text="unhosted")
     expect(card).to_contain_text(SHOWN_MARKUP)
     press(page, "Reuse")
-    expect(card).to_have_count(0)
+    expect_verdict(card, "Resumed with the recorded result")
     assert b'"choice":"reuse"' in b"".join(site.client.export("stuck"))
