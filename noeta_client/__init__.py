@@ -26,6 +26,7 @@ from noeta_client.errors import (
     TaskLive,
     TaskNotFound,
     TooLarge,
+    TurnNotFound,
     Unavailable,
     UnreadableLog,
 )
@@ -65,6 +66,7 @@ __all__ = [
     "TaskNotFound",
     "Tls",
     "TooLarge",
+    "TurnNotFound",
     "Unavailable",
     "UnreadableLog",
 ]

@@ -116,6 +116,12 @@ class RequestNotFound(NoetaError):
     reason, code = "REQUEST_NOT_FOUND", StatusCode.NOT_FOUND
 
 
+class TurnNotFound(NoetaError):
+    """The task has no message with that id."""
+
+    reason, code = "TURN_NOT_FOUND", StatusCode.NOT_FOUND
+
+
 class AlreadyAnswered(NoetaError):
     """The request has a different answer."""
 

@@ -5,10 +5,12 @@ from typing import Any, Literal, Self, TypeVar, cast, overload
 
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import status_word
+from noeta_client.codec.form import enum_names
 from noeta_client.typed.reader import read_answer
 
 T = TypeVar("T")
 Status = Literal["done", "failed", "cancelled", "waiting"]
+TurnStatus = Literal["queued", "running", "asking", "done", "failed", "stopped"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,8 @@ class Outcome:
     reason: str = ""
     # The tools whose calls were denied, if that is what ended the last turn. It then has no answer.
     declined: list[str] = field(default_factory=list)
+    # Set only when the outcome is that of a message's turn, which was named by its `message_id`.
+    turn_status: TurnStatus | None = None
 
     @overload
     def output(self, kind: type[T]) -> T: ...
@@ -56,6 +60,7 @@ class Outcome:
             message.blocked if message.HasField("blocked") else None,
             reason=message.reason,
             declined=list(message.declined),
+            turn_status=cast(TurnStatus | None, enum_names(pb.TurnStatus.DESCRIPTOR)[message.turn_status]),
         )
 
     def to_message(self) -> pb.Outcome:
@@ -70,4 +75,5 @@ class Outcome:
             last_seq=self.last_seq,
             over_budget=self.over_budget,
             blocked=self.blocked,
+            turn_status=pb.TurnStatus.Value(f"TURN_STATUS_{(self.turn_status or 'unspecified').upper()}"),
         )

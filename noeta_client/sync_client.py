@@ -161,6 +161,7 @@ class SyncClient:
     events = _method(reads.events)
     get = _method(reads.get)
     tasks = _method(reads.tasks)
+    turns = _method(reads.turns)
     pending = _method(reads.pending)
     agents = _method(reads.agents)
     create_token = _method(access.create_token)

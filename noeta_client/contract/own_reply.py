@@ -7,6 +7,13 @@ from noeta_client import v1 as pb
 from noeta_client.contract.reasons import failure_reason
 from noeta_client.contract.waits import declined_tools, last_turn
 
+# What becomes of a turn that is still open when its task ends.
+TURN_STATUS_AT_END = {
+    pb.TASK_STATUS_DONE: pb.TURN_STATUS_DONE,
+    pb.TASK_STATUS_FAILED: pb.TURN_STATUS_FAILED,
+    pb.TASK_STATUS_CANCELLED: pb.TURN_STATUS_STOPPED,
+}
+
 
 class Reply:
     def __init__(self) -> None:
@@ -27,7 +34,7 @@ class Reply:
         elif "live_text" in update and update["live_text"].seq < self._text_from:
             return None
         elif "outcome" in update and self._inbox_seq:
-            return {"outcome": _without_result(update["outcome"])}
+            return {"outcome": without_result(update["outcome"])}
         return update
 
     def go_on_in_successor(self) -> None:
@@ -40,18 +47,28 @@ class Reply:
             if event.model_called.reply_to == self._inbox_seq:
                 self._text_from = min(self._text_from, recorded.seq)
             elif event.waiting.reply_to == self._inbox_seq:
-                status, (answer, error) = pb.TASK_STATUS_WAITING, last_turn(event.waiting)
-                outcome = pb.Outcome(
-                    task_id=self._task_id, status=status, answer=answer or "", last_seq=recorded.seq
-                )
-                outcome.declined.extend(declined_tools(event.waiting))
-                if error:
-                    outcome.error, outcome.reason = error, failure_reason(status, error)
-                return {"outcome": outcome}
+                return {"outcome": closing_outcome(self._task_id, recorded)}
         return None
 
 
-def _without_result(outcome: pb.Outcome) -> pb.Outcome:
+def closing_outcome(task_id: str, recorded: pb.Recorded) -> pb.Outcome:
+    """The outcome of the turn that this Waiting event closes."""
+    waiting = recorded.event.waiting
+    status, (answer, error) = pb.TASK_STATUS_WAITING, last_turn(waiting)
+    outcome = pb.Outcome(task_id=task_id, status=status, answer=answer or "", last_seq=recorded.seq)
+    outcome.declined.extend(declined_tools(waiting))
+    if error:
+        outcome.error, outcome.reason = error, failure_reason(status, error)
+    return outcome
+
+
+def closing_status(waiting: pb.Waiting) -> pb.TurnStatus.ValueType:
+    if waiting.stopped:
+        return pb.TURN_STATUS_STOPPED
+    return pb.TURN_STATUS_FAILED if last_turn(waiting).error else pb.TURN_STATUS_DONE
+
+
+def without_result(outcome: pb.Outcome) -> pb.Outcome:
     """A task that is held up before this message's turn closes can only have another caller's result."""
     if not (outcome.pending or outcome.over_budget or outcome.HasField("blocked")):
         return outcome

@@ -1,5 +1,6 @@
 """Operations that read. A broken stream resumes after the last thing that it delivered."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from noeta_client import v1 as pb
@@ -11,10 +12,9 @@ from noeta_client.outcome import Outcome
 from noeta_client.transport.session import FINISH, Cursor, Emit, Session, Steps, Stream
 
 
-def wait(session: Session, task_id: str) -> Steps[Outcome]:
-    """Wait until a task ends or needs a person."""
-    request = from_builtins({"task_id": task_id, "follow": "outcome"}, pb.WatchRequest)
-    return until_outcome(Cursor(session, session.store.Watch, request))
+def wait(session: Session, task_id: str, *, message_id: str | None = None) -> Steps[Outcome]:
+    """Wait until a task, or the turn of one of its messages, ends or needs a person."""
+    return until_outcome(_watching(session, task_id, 0, False, "outcome", message_id))
 
 
 def until_outcome(cursor: Cursor) -> Steps[Outcome]:
@@ -34,26 +34,35 @@ def watch(
 
 
 def follow(
-    session: Session, task_id: str, after: int = 0, *, live_text: bool = False
+    session: Session, task_id: str, after: int = 0, *, live_text: bool = False, message_id: str | None = None
 ) -> Stream[pb.Recorded | pb.LiveText | Outcome]:
     """As `watch`, but only until the task ends or needs a person. The last item is the Outcome.
 
-    If the run goes on in a successor, so does this, from that task's first event.
+    If the run goes on in a successor, so does this, from that task's first event. With a
+    `message_id`, all that it yields belongs to the turn of that message.
     """
     while True:
-        cursor, seen = _watching(session, task_id, after, live_text, "events"), SeenText()
+        cursor, seen = _watching(session, task_id, after, live_text, "events", message_id), SeenText()
         while not (response := (yield from cursor.read())).HasField("outcome"):
             yield from _updates(response, cursor.request, seen)
         yield FINISH
         task_id, after = response.outcome.continued_as, 0
-        if not task_id:
+        if message_id or not task_id:
             break
     yield Emit(Outcome.from_message(response.outcome))
 
 
-def _watching(session: Session, task_id: str, after: int, live_text: bool, follow: str | None) -> Cursor:
+def _watching(
+    session: Session,
+    task_id: str,
+    after: int,
+    live_text: bool,
+    follow: str | None,
+    message_id: str | None = None,
+) -> Cursor:
     fields = {"task_id": task_id, "after_seq": after, "live_text": live_text, "follow": follow}
-    return Cursor(session, session.store.Watch, from_builtins(fields, pb.WatchRequest))
+    request = from_builtins(fields | {"message_id": message_id}, pb.WatchRequest)
+    return Cursor(session, session.store.Watch, request)
 
 
 class SeenText:
@@ -178,6 +187,22 @@ def tasks(
     }
     return listed(
         session, session.store.ListTasks, from_builtins(fields, pb.ListTasksRequest), "tasks", limit
+    )
+
+
+def turns(
+    session: Session,
+    task_id: str | None = None,
+    *,
+    message_id: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    statuses: Sequence[str] | None = None,
+    limit: int | None = 100,
+) -> Steps[list[pb.Turn]]:
+    """The turns of named messages, most recently changed first: of one task, or of every task."""
+    fields = {"task_id": task_id, "message_id": message_id, "labels": labels, "statuses": statuses}
+    return listed(
+        session, session.store.ListTurns, from_builtins(fields, pb.ListTurnsRequest), "turns", limit
     )
 
 

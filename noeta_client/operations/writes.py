@@ -143,6 +143,7 @@ def send(
     documents: Sequence[pb.Document] = (),
     when: Literal["now", "next_turn"] = "next_turn",
     own_turn: bool = False,
+    message_id: str | None = None,
     channel: str | None = None,
     context: Context | None = None,
     secrets: Secrets | None = None,
@@ -150,7 +151,8 @@ def send(
 ) -> Steps[pb.Accepted]:
     """Send a message. It joins the running turn (`now`) or waits for that turn's end.
 
-    With `own_turn`, it shares its turn with no other message that is waiting, as with `ask`.
+    With `own_turn`, it shares its turn with no other message that is waiting, as with `ask`. A
+    `message_id` does the same, and names that turn for `follow`, `cancel` and `turns`.
     """
     request, blobs = requests.say(
         task_id,
@@ -159,6 +161,7 @@ def send(
         dedupe_key,
         when=when,
         own_turn=own_turn,
+        message_id=message_id,
         channel=channel,
         context=context,
         secrets=secrets,
@@ -201,11 +204,21 @@ def cancel(
     reason: str = "",
     *,
     turn_only: bool = False,
+    message_id: str | None = None,
     force: bool = False,
     dedupe_key: str | None = None,
 ) -> Steps[pb.Accepted]:
-    """End a task and its descendants, or stop only its running turn. With `force`, no workflow cleans up."""
-    body = {"kind": "cancel", "reason": reason, "turn_only": turn_only, "force": force}
+    """End a task and its descendants, or stop only its running turn or the turn of one message.
+
+    With `force`, no workflow cleans up.
+    """
+    body = {
+        "kind": "cancel",
+        "reason": reason,
+        "turn_only": turn_only,
+        "message_id": message_id,
+        "force": force,
+    }
     return post(session, task_id, body, dedupe_key=dedupe_key)
 
 

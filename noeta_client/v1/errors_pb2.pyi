@@ -72,6 +72,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION. It has not failed, or cannot go on safely. The message says what to do instead."""
     ERROR_REASON_CALL_NOT_FOUND: _ErrorReason.ValueType  # 24
     """NOT_FOUND. The task has no such call whose outcome is unknown."""
+    ERROR_REASON_TURN_NOT_FOUND: _ErrorReason.ValueType  # 25
+    """NOT_FOUND: the task has no message with that `message_id`."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Each failure carries a google.rpc.ErrorInfo with the domain "noeta" and, as its
@@ -127,6 +129,8 @@ ERROR_REASON_NOT_RETRYABLE: ErrorReason.ValueType  # 23
 """FAILED_PRECONDITION. It has not failed, or cannot go on safely. The message says what to do instead."""
 ERROR_REASON_CALL_NOT_FOUND: ErrorReason.ValueType  # 24
 """NOT_FOUND. The task has no such call whose outcome is unknown."""
+ERROR_REASON_TURN_NOT_FOUND: ErrorReason.ValueType  # 25
+"""NOT_FOUND: the task has no message with that `message_id`."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

@@ -557,6 +557,7 @@ class Waiting(_message.Message):
     DETAIL_JSON_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
     REPLY_TO_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
     on: _task_pb2.WaitOn.ValueType
     until: _builtins.float
     """The task wakes by itself at this time: its earliest timer or deadline."""
@@ -568,6 +569,8 @@ class Waiting(_message.Message):
     """
     reply_to: _builtins.int
     """As in ModelCalled, on the event that has the result of that turn."""
+    stopped: _builtins.bool
+    """With `reply_to`: that turn was stopped, so its answer is only what had been written by then."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Request ids for an approval or a question; task ids for children."""
@@ -587,10 +590,11 @@ class Waiting(_message.Message):
         detail_json: _builtins.str = ...,
         blocked: _blocked_pb2.Blocked | None = ...,
         reply_to: _builtins.int = ...,
+        stopped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "blocked", b"blocked", "until", b"until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "blocked", b"blocked", "detail_json", b"detail_json", "ids", b"ids", "on", b"on", "reply_to", b"reply_to", "until", b"until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_until", b"_until", "blocked", b"blocked", "detail_json", b"detail_json", "ids", b"ids", "on", b"on", "reply_to", b"reply_to", "stopped", b"stopped", "until", b"until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__until: _TypeAlias = _typing.Literal["until"]  # noqa: Y015
     _WhichOneofArgType__until: _TypeAlias = _typing.Literal["_until", b"_until"]  # noqa: Y015

@@ -27,7 +27,7 @@ from noeta_client.v1 import content_pb2 as noeta_dot_v1_dot_content__pb2
 from noeta_client.v1 import task_pb2 as noeta_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14noeta/v1/inbox.proto\x12\x08noeta.v1\x1a\x16noeta/v1/blocked.proto\x1a\x16noeta/v1/content.proto\x1a\x13noeta/v1/task.proto\"S\n\tInboxItem\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12!\n\x04\x62ody\x18\x03 \x01(\x0b\x32\x13.noeta.v1.InboxBody\x12\n\n\x02\x62y\x18\x04 \x01(\t\"\xc8\x03\n\tInboxBody\x12 \n\x07message\x18\x01 \x01(\x0b\x32\r.noeta.v1.SayH\x00\x12\"\n\x06\x63\x61ncel\x18\x02 \x01(\x0b\x32\x10.noeta.v1.CancelH\x00\x12\"\n\x06\x61nswer\x18\x03 \x01(\x0b\x32\x10.noeta.v1.AnswerH\x00\x12+\n\x0b\x63hild_ended\x18\x04 \x01(\x0b\x32\x14.noeta.v1.ChildEndedH\x00\x12%\n\x05timer\x18\x05 \x01(\x0b\x32\x14.noeta.v1.TimerFiredH\x00\x12&\n\x08\x65xternal\x18\x06 \x01(\x0b\x32\x12.noeta.v1.ExternalH\x00\x12)\n\nbudget_set\x18\x07 \x01(\x0b\x32\x13.noeta.v1.BudgetSetH\x00\x12\"\n\x06resume\x18\x08 \x01(\x0b\x32\x10.noeta.v1.ResumeH\x00\x12%\n\x05retry\x18\t \x01(\x0b\x32\x14.noeta.v1.RetryAskedH\x00\x12&\n\x08resolved\x18\n \x01(\x0b\x32\x12.noeta.v1.ResolvedH\x00\x12/\n\rchild_retried\x18\x0b \x01(\x0b\x32\x16.noeta.v1.ChildRetriedH\x00\x42\x06\n\x04kind\"\xf2\x01\n\x03Say\x12\"\n\x07message\x18\x01 \x01(\x0b\x32\x11.noeta.v1.Message\x12\x1c\n\x04when\x18\x02 \x01(\x0e\x32\x0e.noeta.v1.When\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x04 \x01(\t\x12+\n\x07secrets\x18\x05 \x03(\x0b\x32\x1a.noeta.v1.Say.SecretsEntry\x12\x13\n\x0bhas_secrets\x18\x06 \x01(\x08\x12\x10\n\x08own_turn\x18\x07 \x01(\x08\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x06\x43\x61ncel\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x11\n\tturn_only\x18\x02 \x01(\x08\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"}\n\x06\x41nswer\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12$\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0e\x32\x12.noeta.v1.Decision\x12\x0e\n\x06\x61lways\x18\x03 \x01(\x08\x12\x11\n\tdata_json\x18\x04 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x05 \x01(\t\"\xd8\x01\n\nChildEnded\x12\x10\n\x08\x63hild_id\x18\x01 \x01(\t\x12$\n\x06status\x18\x02 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12#\n\nlast_usage\x18\x05 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x12\n\ntool_calls\x18\x06 \x01(\x04\x12\x15\n\routput_tokens\x18\x07 \x01(\x04\x12\x0f\n\x07last_id\x18\x08 \x01(\t\x12\x12\n\ncleaned_up\x18\t \x01(\x08\" \n\x0c\x43hildRetried\x12\x10\n\x08\x63hild_id\x18\x01 \x01(\t\"\x0c\n\nRetryAsked\"\x90\x01\n\x08Resolved\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x15\n\x08happened\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\x13\n\x0bresult_json\x18\x04 \x01(\t\x12\x0c\n\x04note\x18\x05 \x01(\t\x12\x0e\n\x06\x61mends\x18\x06 \x01(\x08\x12\x0f\n\x07task_id\x18\x07 \x01(\tB\x0b\n\t_happened\".\n\nTimerFired\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nset_at_seq\x18\x02 \x01(\x04\"+\n\x08\x45xternal\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tdata_json\x18\x02 \x01(\t\"a\n\tBudgetSet\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12 \n\x06\x62udget\x18\x02 \x01(\x0b\x32\x10.noeta.v1.Budget\x12!\n\x05spent\x18\x03 \x01(\x0b\x32\x12.noeta.v1.Spending\"9\n\x08Spending\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.Usage*>\n\x04When\x12\x14\n\x10WHEN_UNSPECIFIED\x10\x00\x12\x12\n\x0eWHEN_NEXT_TURN\x10\x01\x12\x0c\n\x08WHEN_NOW\x10\x02*^\n\x08\x44\x65\x63ision\x12\x18\n\x14\x44\x45\x43ISION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44\x45\x43ISION_ALLOW\x10\x01\x12\x11\n\rDECISION_DENY\x10\x02\x12\x11\n\rDECISION_EDIT\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14noeta/v1/inbox.proto\x12\x08noeta.v1\x1a\x16noeta/v1/blocked.proto\x1a\x16noeta/v1/content.proto\x1a\x13noeta/v1/task.proto\"S\n\tInboxItem\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\n\n\x02\x61t\x18\x02 \x01(\x01\x12!\n\x04\x62ody\x18\x03 \x01(\x0b\x32\x13.noeta.v1.InboxBody\x12\n\n\x02\x62y\x18\x04 \x01(\t\"\xf0\x03\n\tInboxBody\x12 \n\x07message\x18\x01 \x01(\x0b\x32\r.noeta.v1.SayH\x00\x12\"\n\x06\x63\x61ncel\x18\x02 \x01(\x0b\x32\x10.noeta.v1.CancelH\x00\x12\"\n\x06\x61nswer\x18\x03 \x01(\x0b\x32\x10.noeta.v1.AnswerH\x00\x12+\n\x0b\x63hild_ended\x18\x04 \x01(\x0b\x32\x14.noeta.v1.ChildEndedH\x00\x12%\n\x05timer\x18\x05 \x01(\x0b\x32\x14.noeta.v1.TimerFiredH\x00\x12&\n\x08\x65xternal\x18\x06 \x01(\x0b\x32\x12.noeta.v1.ExternalH\x00\x12)\n\nbudget_set\x18\x07 \x01(\x0b\x32\x13.noeta.v1.BudgetSetH\x00\x12\"\n\x06resume\x18\x08 \x01(\x0b\x32\x10.noeta.v1.ResumeH\x00\x12%\n\x05retry\x18\t \x01(\x0b\x32\x14.noeta.v1.RetryAskedH\x00\x12&\n\x08resolved\x18\n \x01(\x0b\x32\x12.noeta.v1.ResolvedH\x00\x12/\n\rchild_retried\x18\x0b \x01(\x0b\x32\x16.noeta.v1.ChildRetriedH\x00\x12&\n\x08withdraw\x18\x0c \x01(\x0b\x32\x12.noeta.v1.WithdrawH\x00\x42\x06\n\x04kind\"\x86\x02\n\x03Say\x12\"\n\x07message\x18\x01 \x01(\x0b\x32\x11.noeta.v1.Message\x12\x1c\n\x04when\x18\x02 \x01(\x0e\x32\x0e.noeta.v1.When\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\x04 \x01(\t\x12+\n\x07secrets\x18\x05 \x03(\x0b\x32\x1a.noeta.v1.Say.SecretsEntry\x12\x13\n\x0bhas_secrets\x18\x06 \x01(\x08\x12\x10\n\x08own_turn\x18\x07 \x01(\x08\x12\x12\n\nmessage_id\x18\x08 \x01(\t\x1a.\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"N\n\x06\x43\x61ncel\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x11\n\tturn_only\x18\x02 \x01(\x08\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x12\n\nmessage_id\x18\x04 \x01(\t\"-\n\x08Withdraw\x12\x11\n\tinbox_seq\x18\x01 \x01(\x04\x12\x0e\n\x06reason\x18\x02 \x01(\t\"}\n\x06\x41nswer\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12$\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0e\x32\x12.noeta.v1.Decision\x12\x0e\n\x06\x61lways\x18\x03 \x01(\x08\x12\x11\n\tdata_json\x18\x04 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x05 \x01(\t\"\xd8\x01\n\nChildEnded\x12\x10\n\x08\x63hild_id\x18\x01 \x01(\t\x12$\n\x06status\x18\x02 \x01(\x0e\x32\x14.noeta.v1.TaskStatus\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12#\n\nlast_usage\x18\x05 \x01(\x0b\x32\x0f.noeta.v1.Usage\x12\x12\n\ntool_calls\x18\x06 \x01(\x04\x12\x15\n\routput_tokens\x18\x07 \x01(\x04\x12\x0f\n\x07last_id\x18\x08 \x01(\t\x12\x12\n\ncleaned_up\x18\t \x01(\x08\" \n\x0c\x43hildRetried\x12\x10\n\x08\x63hild_id\x18\x01 \x01(\t\"\x0c\n\nRetryAsked\"\x90\x01\n\x08Resolved\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x15\n\x08happened\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\x13\n\x0bresult_json\x18\x04 \x01(\t\x12\x0c\n\x04note\x18\x05 \x01(\t\x12\x0e\n\x06\x61mends\x18\x06 \x01(\x08\x12\x0f\n\x07task_id\x18\x07 \x01(\tB\x0b\n\t_happened\".\n\nTimerFired\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nset_at_seq\x18\x02 \x01(\x04\"+\n\x08\x45xternal\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tdata_json\x18\x02 \x01(\t\"a\n\tBudgetSet\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12 \n\x06\x62udget\x18\x02 \x01(\x0b\x32\x10.noeta.v1.Budget\x12!\n\x05spent\x18\x03 \x01(\x0b\x32\x12.noeta.v1.Spending\"9\n\x08Spending\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1e\n\x05usage\x18\x02 \x01(\x0b\x32\x0f.noeta.v1.Usage*>\n\x04When\x12\x14\n\x10WHEN_UNSPECIFIED\x10\x00\x12\x12\n\x0eWHEN_NEXT_TURN\x10\x01\x12\x0c\n\x08WHEN_NOW\x10\x02*^\n\x08\x44\x65\x63ision\x12\x18\n\x14\x44\x45\x43ISION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44\x45\x43ISION_ALLOW\x10\x01\x12\x11\n\rDECISION_DENY\x10\x02\x12\x11\n\rDECISION_EDIT\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,36 +36,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SAY_SECRETSENTRY']._loaded_options = None
   _globals['_SAY_SECRETSENTRY']._serialized_options = b'8\001'
-  _globals['_WHEN']._serialized_start=1744
-  _globals['_WHEN']._serialized_end=1806
-  _globals['_DECISION']._serialized_start=1808
-  _globals['_DECISION']._serialized_end=1902
+  _globals['_WHEN']._serialized_start=1871
+  _globals['_WHEN']._serialized_end=1933
+  _globals['_DECISION']._serialized_start=1935
+  _globals['_DECISION']._serialized_end=2029
   _globals['_INBOXITEM']._serialized_start=103
   _globals['_INBOXITEM']._serialized_end=186
   _globals['_INBOXBODY']._serialized_start=189
-  _globals['_INBOXBODY']._serialized_end=645
-  _globals['_SAY']._serialized_start=648
-  _globals['_SAY']._serialized_end=890
-  _globals['_SAY_SECRETSENTRY']._serialized_start=844
-  _globals['_SAY_SECRETSENTRY']._serialized_end=890
-  _globals['_CANCEL']._serialized_start=892
-  _globals['_CANCEL']._serialized_end=950
-  _globals['_ANSWER']._serialized_start=952
-  _globals['_ANSWER']._serialized_end=1077
-  _globals['_CHILDENDED']._serialized_start=1080
-  _globals['_CHILDENDED']._serialized_end=1296
-  _globals['_CHILDRETRIED']._serialized_start=1298
-  _globals['_CHILDRETRIED']._serialized_end=1330
-  _globals['_RETRYASKED']._serialized_start=1332
-  _globals['_RETRYASKED']._serialized_end=1344
-  _globals['_RESOLVED']._serialized_start=1347
-  _globals['_RESOLVED']._serialized_end=1491
-  _globals['_TIMERFIRED']._serialized_start=1493
-  _globals['_TIMERFIRED']._serialized_end=1539
-  _globals['_EXTERNAL']._serialized_start=1541
-  _globals['_EXTERNAL']._serialized_end=1584
-  _globals['_BUDGETSET']._serialized_start=1586
-  _globals['_BUDGETSET']._serialized_end=1683
-  _globals['_SPENDING']._serialized_start=1685
-  _globals['_SPENDING']._serialized_end=1742
+  _globals['_INBOXBODY']._serialized_end=685
+  _globals['_SAY']._serialized_start=688
+  _globals['_SAY']._serialized_end=950
+  _globals['_SAY_SECRETSENTRY']._serialized_start=904
+  _globals['_SAY_SECRETSENTRY']._serialized_end=950
+  _globals['_CANCEL']._serialized_start=952
+  _globals['_CANCEL']._serialized_end=1030
+  _globals['_WITHDRAW']._serialized_start=1032
+  _globals['_WITHDRAW']._serialized_end=1077
+  _globals['_ANSWER']._serialized_start=1079
+  _globals['_ANSWER']._serialized_end=1204
+  _globals['_CHILDENDED']._serialized_start=1207
+  _globals['_CHILDENDED']._serialized_end=1423
+  _globals['_CHILDRETRIED']._serialized_start=1425
+  _globals['_CHILDRETRIED']._serialized_end=1457
+  _globals['_RETRYASKED']._serialized_start=1459
+  _globals['_RETRYASKED']._serialized_end=1471
+  _globals['_RESOLVED']._serialized_start=1474
+  _globals['_RESOLVED']._serialized_end=1618
+  _globals['_TIMERFIRED']._serialized_start=1620
+  _globals['_TIMERFIRED']._serialized_end=1666
+  _globals['_EXTERNAL']._serialized_start=1668
+  _globals['_EXTERNAL']._serialized_end=1711
+  _globals['_BUDGETSET']._serialized_start=1713
+  _globals['_BUDGETSET']._serialized_end=1810
+  _globals['_SPENDING']._serialized_start=1812
+  _globals['_SPENDING']._serialized_end=1869
 # @@protoc_insertion_point(module_scope)

@@ -124,6 +124,7 @@ class InboxBody(_message.Message):
     RETRY_FIELD_NUMBER: _builtins.int
     RESOLVED_FIELD_NUMBER: _builtins.int
     CHILD_RETRIED_FIELD_NUMBER: _builtins.int
+    WITHDRAW_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def message(self) -> Global___Say: ...
     @_builtins.property
@@ -146,6 +147,8 @@ class InboxBody(_message.Message):
     def resolved(self) -> Global___Resolved: ...
     @_builtins.property
     def child_retried(self) -> Global___ChildRetried: ...
+    @_builtins.property
+    def withdraw(self) -> Global___Withdraw: ...
     def __init__(
         self,
         *,
@@ -160,12 +163,13 @@ class InboxBody(_message.Message):
         retry: Global___RetryAsked | None = ...,
         resolved: Global___Resolved | None = ...,
         child_retried: Global___ChildRetried | None = ...,
+        withdraw: Global___Withdraw | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "child_retried", b"child_retried", "external", b"external", "kind", b"kind", "message", b"message", "resolved", b"resolved", "resume", b"resume", "retry", b"retry", "timer", b"timer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "child_retried", b"child_retried", "external", b"external", "kind", b"kind", "message", b"message", "resolved", b"resolved", "resume", b"resume", "retry", b"retry", "timer", b"timer", "withdraw", b"withdraw"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "child_retried", b"child_retried", "external", b"external", "kind", b"kind", "message", b"message", "resolved", b"resolved", "resume", b"resume", "retry", b"retry", "timer", b"timer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "budget_set", b"budget_set", "cancel", b"cancel", "child_ended", b"child_ended", "child_retried", b"child_retried", "external", b"external", "kind", b"kind", "message", b"message", "resolved", b"resolved", "resume", b"resume", "retry", b"retry", "timer", b"timer", "withdraw", b"withdraw"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["message", "cancel", "answer", "child_ended", "timer", "external", "budget_set", "resume", "retry", "resolved", "child_retried"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["message", "cancel", "answer", "child_ended", "timer", "external", "budget_set", "resume", "retry", "resolved", "child_retried", "withdraw"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -204,6 +208,7 @@ class Say(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     HAS_SECRETS_FIELD_NUMBER: _builtins.int
     OWN_TURN_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
     when: Global___When.ValueType
     channel: _builtins.str
     """The sender's label for where the message was typed, such as "slack"."""
@@ -215,6 +220,10 @@ class Say(_message.Message):
     """Set by the store when it has taken secrets out."""
     own_turn: _builtins.bool
     """It shares its turn with no other message, except those sent to steer it. FOLLOW_REPLY sets this."""
+    message_id: _builtins.str
+    """Names the message, so that its turn can be listed, watched and stopped. It implies `own_turn`, and serves
+    as the dedupe key of the post.
+    """
     @_builtins.property
     def message(self) -> _content_pb2.Message: ...
     @_builtins.property
@@ -234,10 +243,11 @@ class Say(_message.Message):
         secrets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         has_secrets: _builtins.bool = ...,
         own_turn: _builtins.bool = ...,
+        message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "context_json", b"context_json", "has_secrets", b"has_secrets", "message", b"message", "own_turn", b"own_turn", "secrets", b"secrets", "when", b"when"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "context_json", b"context_json", "has_secrets", b"has_secrets", "message", b"message", "message_id", b"message_id", "own_turn", b"own_turn", "secrets", b"secrets", "when", b"when"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -252,24 +262,55 @@ class Cancel(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     TURN_ONLY_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
     turn_only: _builtins.bool
     force: _builtins.bool
     """End a workflow at once, without letting it clean up."""
+    message_id: _builtins.str
+    """Stop only the turn of this message, whether it is running or still queued. If that turn has closed,
+    nothing happens. Doing this again is a repeat.
+    """
     def __init__(
         self,
         *,
         reason: _builtins.str = ...,
         turn_only: _builtins.bool = ...,
         force: _builtins.bool = ...,
+        message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "reason", b"reason", "turn_only", b"turn_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "message_id", b"message_id", "reason", b"reason", "turn_only", b"turn_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Cancel: _TypeAlias = Cancel  # noqa: Y015
+
+@_typing.final
+class Withdraw(_message.Message):
+    """Posted by the store in place of a Cancel that names a message whose turn has not opened."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INBOX_SEQ_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    inbox_seq: _builtins.int
+    """That of the message."""
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        inbox_seq: _builtins.int = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inbox_seq", b"inbox_seq", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Withdraw: _TypeAlias = Withdraw  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):

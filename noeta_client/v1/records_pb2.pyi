@@ -44,6 +44,7 @@ class CoreRecord(_message.Message):
     PLUGINS_FIELD_NUMBER: _builtins.int
     HAND_OFF_ASKED_FIELD_NUMBER: _builtins.int
     HANDED_OFF_FIELD_NUMBER: _builtins.int
+    TURN_OPENED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def notice(self) -> Global___Notice: ...
     @_builtins.property
@@ -78,6 +79,8 @@ class CoreRecord(_message.Message):
     def hand_off_asked(self) -> Global___HandOff: ...
     @_builtins.property
     def handed_off(self) -> Global___HandOff: ...
+    @_builtins.property
+    def turn_opened(self) -> Global___TurnOpened: ...
     def __init__(
         self,
         *,
@@ -97,12 +100,13 @@ class CoreRecord(_message.Message):
         plugins: Global___Plugins | None = ...,
         hand_off_asked: Global___HandOff | None = ...,
         handed_off: Global___HandOff | None = ...,
+        turn_opened: Global___TurnOpened | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["continued", b"continued", "erased", b"erased", "hand_off_asked", b"hand_off_asked", "handed_off", b"handed_off", "kind", b"kind", "notice", b"notice", "parked", b"parked", "plugins", b"plugins", "prompts", b"prompts", "retry", b"retry", "spawned", b"spawned", "spent", b"spent", "timer", b"timer", "timer_cleared", b"timer_cleared", "turn_done", b"turn_done", "turn_failed", b"turn_failed", "turn_stopped", b"turn_stopped"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["continued", b"continued", "erased", b"erased", "hand_off_asked", b"hand_off_asked", "handed_off", b"handed_off", "kind", b"kind", "notice", b"notice", "parked", b"parked", "plugins", b"plugins", "prompts", b"prompts", "retry", b"retry", "spawned", b"spawned", "spent", b"spent", "timer", b"timer", "timer_cleared", b"timer_cleared", "turn_done", b"turn_done", "turn_failed", b"turn_failed", "turn_opened", b"turn_opened", "turn_stopped", b"turn_stopped"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued", b"continued", "erased", b"erased", "hand_off_asked", b"hand_off_asked", "handed_off", b"handed_off", "kind", b"kind", "notice", b"notice", "parked", b"parked", "plugins", b"plugins", "prompts", b"prompts", "retry", b"retry", "spawned", b"spawned", "spent", b"spent", "timer", b"timer", "timer_cleared", b"timer_cleared", "turn_done", b"turn_done", "turn_failed", b"turn_failed", "turn_stopped", b"turn_stopped"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued", b"continued", "erased", b"erased", "hand_off_asked", b"hand_off_asked", "handed_off", b"handed_off", "kind", b"kind", "notice", b"notice", "parked", b"parked", "plugins", b"plugins", "prompts", b"prompts", "retry", b"retry", "spawned", b"spawned", "spent", b"spent", "timer", b"timer", "timer_cleared", b"timer_cleared", "turn_done", b"turn_done", "turn_failed", b"turn_failed", "turn_opened", b"turn_opened", "turn_stopped", b"turn_stopped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["notice", "retry", "continued", "turn_stopped", "turn_failed", "turn_done", "spent", "erased", "parked", "spawned", "timer", "timer_cleared", "prompts", "plugins", "hand_off_asked", "handed_off"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["notice", "retry", "continued", "turn_stopped", "turn_failed", "turn_done", "spent", "erased", "parked", "spawned", "timer", "timer_cleared", "prompts", "plugins", "hand_off_asked", "handed_off", "turn_opened"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -338,6 +342,28 @@ class Continued(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
 
 Global___Continued: _TypeAlias = Continued  # noqa: Y015
+
+@_typing.final
+class TurnOpened(_message.Message):
+    """The turn of a message that has a `message_id` begins here."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPLY_TO_FIELD_NUMBER: _builtins.int
+    reply_to: _builtins.int
+    """As in ModelCalled."""
+    def __init__(
+        self,
+        *,
+        reply_to: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reply_to", b"reply_to"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TurnOpened: _TypeAlias = TurnOpened  # noqa: Y015
 
 @_typing.final
 class TurnStopped(_message.Message):

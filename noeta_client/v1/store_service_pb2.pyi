@@ -14,6 +14,7 @@ from noeta_client.v1 import errors_pb2 as _errors_pb2
 from noeta_client.v1 import events_pb2 as _events_pb2
 from noeta_client.v1 import inbox_pb2 as _inbox_pb2
 from noeta_client.v1 import task_pb2 as _task_pb2
+from noeta_client.v1 import turns_pb2 as _turns_pb2
 from noeta_client.v1 import workflow_pb2 as _workflow_pb2
 import builtins as _builtins
 import sys
@@ -223,6 +224,7 @@ class Outcome(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     CONTINUED_AS_FIELD_NUMBER: _builtins.int
     DECLINED_FIELD_NUMBER: _builtins.int
+    TURN_STATUS_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     status: _task_pb2.TaskStatus.ValueType
     """Waiting, done, failed or cancelled."""
@@ -238,6 +240,8 @@ class Outcome(_message.Message):
     """With FOLLOW_EVENTS: the run goes on as this task, which is the one to watch next. FOLLOW_OUTCOME
     goes on by itself, and gives the outcome of the newest task.
     """
+    turn_status: _turns_pb2.TurnStatus.ValueType
+    """Only from a Watch that names a message. If this is not final, the rest says what holds the task up."""
     @_builtins.property
     def pending(self) -> _containers.RepeatedCompositeFieldContainer[Global___PendingRequest]:
         """Open requests in the task and its descendants; as many as fit. ListPending has them all."""
@@ -264,10 +268,11 @@ class Outcome(_message.Message):
         reason: _builtins.str = ...,
         continued_as: _builtins.str = ...,
         declined: _abc.Iterable[_builtins.str] | None = ...,
+        turn_status: _turns_pb2.TurnStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["blocked", b"blocked"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "declined", b"declined", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "reason", b"reason", "status", b"status", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "blocked", b"blocked", "continued_as", b"continued_as", "declined", b"declined", "error", b"error", "last_seq", b"last_seq", "over_budget", b"over_budget", "pending", b"pending", "reason", b"reason", "status", b"status", "task_id", b"task_id", "turn_status", b"turn_status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1217,10 +1222,15 @@ class WatchRequest(_message.Message):
     AFTER_SEQ_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     LIVE_TEXT_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     after_seq: _builtins.int
     follow: Global___Follow.ValueType
     live_text: _builtins.bool
+    message_id: _builtins.str
+    """Send only the events, live text and outcome of this message's turn. With `follow` unset, the stream stays
+    open while the task waits for a person, and ends with the turn's final outcome.
+    """
     def __init__(
         self,
         *,
@@ -1228,10 +1238,11 @@ class WatchRequest(_message.Message):
         after_seq: _builtins.int = ...,
         follow: Global___Follow.ValueType = ...,
         live_text: _builtins.bool = ...,
+        message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "follow", b"follow", "live_text", b"live_text", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_seq", b"after_seq", "follow", b"follow", "live_text", b"live_text", "message_id", b"message_id", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

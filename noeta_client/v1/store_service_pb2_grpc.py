@@ -5,6 +5,7 @@ import warnings
 
 from noeta_client.v1 import store_service_pb2 as noeta_dot_v1_dot_store__service__pb2
 from noeta_client.v1 import timeline_pb2 as noeta_dot_v1_dot_timeline__pb2
+from noeta_client.v1 import turns_pb2 as noeta_dot_v1_dot_turns__pb2
 
 GRPC_GENERATED_VERSION = '1.86.1'
 GRPC_VERSION = grpc.__version__
@@ -99,6 +100,11 @@ class StoreServiceStub:
                 '/noeta.v1.StoreService/ListTasks',
                 request_serializer=noeta_dot_v1_dot_store__service__pb2.ListTasksRequest.SerializeToString,
                 response_deserializer=noeta_dot_v1_dot_store__service__pb2.ListTasksResponse.FromString,
+                _registered_method=True)
+        self.ListTurns = channel.unary_unary(
+                '/noeta.v1.StoreService/ListTurns',
+                request_serializer=noeta_dot_v1_dot_turns__pb2.ListTurnsRequest.SerializeToString,
+                response_deserializer=noeta_dot_v1_dot_turns__pb2.ListTurnsResponse.FromString,
                 _registered_method=True)
         self.ListPending = channel.unary_unary(
                 '/noeta.v1.StoreService/ListPending',
@@ -238,6 +244,13 @@ class StoreServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTurns(self, request, context):
+        """Lists the turns of named messages, most recently changed first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPending(self, request, context):
         """Lists open approvals and questions, oldest first.
         """
@@ -356,6 +369,11 @@ def add_StoreServiceServicer_to_server(servicer, server):
                     servicer.ListTasks,
                     request_deserializer=noeta_dot_v1_dot_store__service__pb2.ListTasksRequest.FromString,
                     response_serializer=noeta_dot_v1_dot_store__service__pb2.ListTasksResponse.SerializeToString,
+            ),
+            'ListTurns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTurns,
+                    request_deserializer=noeta_dot_v1_dot_turns__pb2.ListTurnsRequest.FromString,
+                    response_serializer=noeta_dot_v1_dot_turns__pb2.ListTurnsResponse.SerializeToString,
             ),
             'ListPending': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPending,
@@ -727,6 +745,33 @@ class StoreService:
             '/noeta.v1.StoreService/ListTasks',
             noeta_dot_v1_dot_store__service__pb2.ListTasksRequest.SerializeToString,
             noeta_dot_v1_dot_store__service__pb2.ListTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTurns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/noeta.v1.StoreService/ListTurns',
+            noeta_dot_v1_dot_turns__pb2.ListTurnsRequest.SerializeToString,
+            noeta_dot_v1_dot_turns__pb2.ListTurnsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from noeta_client.v1 import store_service_pb2 as _store_service_pb2
 from noeta_client.v1 import timeline_pb2 as _timeline_pb2
+from noeta_client.v1 import turns_pb2 as _turns_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -71,6 +72,8 @@ class StoreServiceStub:
     """Says where a task's time went, by kind. The parts add up to the whole."""
     ListTasks: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListTasksRequest, _store_service_pb2.ListTasksResponse]
     """Lists tasks, newest first."""
+    ListTurns: _grpc.UnaryUnaryMultiCallable[_turns_pb2.ListTurnsRequest, _turns_pb2.ListTurnsResponse]
+    """Lists the turns of named messages, most recently changed first."""
     ListPending: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListPendingRequest, _store_service_pb2.ListPendingResponse]
     """Lists open approvals and questions, oldest first."""
     ListAgents: _grpc.UnaryUnaryMultiCallable[_store_service_pb2.ListAgentsRequest, _store_service_pb2.ListAgentsResponse]
@@ -130,6 +133,8 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Says where a task's time went, by kind. The parts add up to the whole."""
     ListTasks: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListTasksRequest, _store_service_pb2.ListTasksResponse]  # type: ignore[assignment]
     """Lists tasks, newest first."""
+    ListTurns: _aio.UnaryUnaryMultiCallable[_turns_pb2.ListTurnsRequest, _turns_pb2.ListTurnsResponse]  # type: ignore[assignment]
+    """Lists the turns of named messages, most recently changed first."""
     ListPending: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListPendingRequest, _store_service_pb2.ListPendingResponse]  # type: ignore[assignment]
     """Lists open approvals and questions, oldest first."""
     ListAgents: _aio.UnaryUnaryMultiCallable[_store_service_pb2.ListAgentsRequest, _store_service_pb2.ListAgentsResponse]  # type: ignore[assignment]
@@ -258,6 +263,14 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_service_pb2.ListTasksResponse, _abc.Awaitable[_store_service_pb2.ListTasksResponse]]:
         """Lists tasks, newest first."""
+
+    @_abc_1.abstractmethod
+    def ListTurns(
+        self,
+        request: _turns_pb2.ListTurnsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_turns_pb2.ListTurnsResponse, _abc.Awaitable[_turns_pb2.ListTurnsResponse]]:
+        """Lists the turns of named messages, most recently changed first."""
 
     @_abc_1.abstractmethod
     def ListPending(

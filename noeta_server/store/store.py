@@ -34,6 +34,7 @@ from noeta_server.store.queries import (
     listings,
     lulls,
     open_tasks,
+    turn_lists,
     usage_groups,
     version_lists,
 )
@@ -403,6 +404,12 @@ class Store:
     async def delete_tasks(self, caller: Caller, request: pb.DeleteTasksRequest) -> pb.BulkResult:
         act = partial(deletion.delete_trees, self._jobs, caller.namespace)
         return await self._in_bulk(caller, request, bulk.ENDED, act)
+
+    async def locate_turn(self, caller: Caller, task_id: str, message_id: str) -> tuple[pb.Turn, int]:
+        return await self._read(turn_lists.locate, caller.namespace, task_id, message_id)
+
+    async def list_turns(self, caller: Caller, request: pb.ListTurnsRequest) -> pb.ListTurnsResponse:
+        return await self._read(turn_lists.list_turns, caller.namespace, request)
 
     async def list_pending(self, caller: Caller, request: pb.ListPendingRequest) -> pb.ListPendingResponse:
         return await self._read(listings.list_pending, caller.namespace, request)

@@ -141,6 +141,7 @@ ROUTES = (
     ),
     _rpc("GET", f"{_TASK}/explain", "Say what a task is doing or waiting for", pb.ExplainRequest),
     _rpc("GET", f"{_TASK}/timeline", "Say where a task's time went", pb.GetTimelineRequest),
+    _rpc("GET", "/v1/turns", "List the turns of named messages", pb.ListTurnsRequest),
     _rpc("GET", "/v1/pending", "List open approvals and questions, oldest first", pb.ListPendingRequest),
     _rpc("GET", "/v1/agents", "List the registered agents", pb.ListAgentsRequest),
     _rpc("GET", "/v1/versions", "List each agent's versions", pb.ListVersionsRequest),

@@ -22,6 +22,8 @@ class Utterance(msgspec.Struct, array_like=True):
     scope: Scope | None = None
     # Its inbox seq, if its sender waits for a reply to it alone.
     asked: int = 0
+    # The name that its sender gave it, if any.
+    message_id: str = ""
 
     def erased_by(self, seqs: Collection[int]) -> bool:
         return self.source in seqs and self.message.origin in _ERASABLE

@@ -45,6 +45,8 @@ def decide(
         return Yield(events.cancelled(state.cancel))
     if turn.stopping and turn.phase is Phase.OPEN:
         return _stop(state, partial or pb.TurnStopped())
+    if state.unannounced and turn.phase is Phase.OPEN:
+        return Results([events.core(turn_opened=pb.TurnOpened(reply_to=state.reply_to))])
     if (state.timers or state.config.approval_timeout) and (due := waiting.due_posts(state, now)):
         return Post(due)
     if by_framework and turn.phase is Phase.OPEN:
@@ -111,7 +113,7 @@ def _between_turns(state: AgentState) -> Step:
         )
     event = waiting.for_input(state, answer, turn.failure, turn.declined)
     if state.reply_to:
-        event.waiting.reply_to = state.reply_to
+        event.waiting.reply_to, event.waiting.stopped = state.reply_to, turn.stopped
     # With a message queued, the event only closes this turn: the task keeps its claim for the next.
     return Results([event]) if state.queued else Yield(event)
 

@@ -34,11 +34,27 @@ def _message(state: AgentState, item: pb.InboxItem) -> None:
     state.history.take_note_of(say.message.content[:])
     wanted = scope.of_message(item, state.own_scope)
     asked = item.seq if say.own_turn else 0
-    turns.receive(state, Utterance(say.message, state.seq, wanted, asked), now=say.when == pb.WHEN_NOW)
+    entry = Utterance(say.message, state.seq, wanted, asked, say.message_id)
+    turns.receive(state, entry, now=say.when == pb.WHEN_NOW)
 
 
 def _cancel(state: AgentState, item: pb.InboxItem) -> None:
-    if item.body.cancel.turn_only and state.turn.phase is Phase.OPEN:
+    cancel = item.body.cancel
+    # The turn that it names may have closed since it was posted.
+    if cancel.turn_only and cancel.message_id in ("", state.message_id):
+        _stop(state)
+
+
+def _withdraw(state: AgentState, item: pb.InboxItem) -> None:
+    seq = item.body.withdraw.inbox_seq
+    if state.reply_to == seq:
+        _stop(state)
+    else:
+        state.queued = [entry for entry in state.queued if entry.asked != seq]
+
+
+def _stop(state: AgentState) -> None:
+    if state.turn.phase is Phase.OPEN:
         if not state.turn.model_calls:
             turns.deliver(state)  # Or the message that opened this turn would open the next.
         state.turn.stopping = True
@@ -104,6 +120,7 @@ def _timer(state: AgentState, item: pb.InboxItem) -> None:
 _HANDLERS: dict[str, Callable[[AgentState, pb.InboxItem], None]] = {
     "message": _message,
     "cancel": _cancel,
+    "withdraw": _withdraw,
     "answer": _answer,
     "child_ended": _child_ended,
     "child_retried": _child_retried,

@@ -60,6 +60,10 @@ def _continued(state: AgentState, continued: pb.Continued) -> None:
     turn.phase, turn.model_call = Phase.OPEN, Progress()
 
 
+def _turn_opened(state: AgentState, opened: pb.TurnOpened) -> None:
+    state.unannounced = False
+
+
 def _turn_stopped(state: AgentState, stopped: pb.TurnStopped) -> None:
     if stopped.partial.strip():
         turns.add_message(state, Utterance(text_message(stopped.partial, role=pb.ROLE_ASSISTANT)))
@@ -123,6 +127,7 @@ def _handed_off(state: AgentState, handed: pb.HandOff) -> None:
 _HANDLERS: dict[str, Callable[[AgentState, Any], None]] = {
     "retry": _retry,
     "continued": _continued,
+    "turn_opened": _turn_opened,
     "turn_stopped": _turn_stopped,
     "turn_failed": _turn_failed,
     "turn_done": _turn_done,

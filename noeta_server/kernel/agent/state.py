@@ -144,6 +144,9 @@ class AgentState(TaskState):
     turn: Turn = msgspec.field(default_factory=Turn)
     # The inbox seq of the message that has the newest turn to itself, if one has.
     reply_to: int = 0
+    # The name of that message, if it has one, and whether the log has yet to say that its turn has opened.
+    message_id: str = ""
+    unannounced: bool = False
     # The turn before, whose result stands until another opens.
     closed: Turn = msgspec.field(default_factory=Turn)
     # Messages for the running turn's next step, and for the next turn.

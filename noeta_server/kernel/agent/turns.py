@@ -76,7 +76,11 @@ def _fits(state: AgentState, entry: Utterance, steers: bool = False) -> bool:
 def _open(state: AgentState) -> None:
     state.turn.phase, state.turn.opened_at = Phase.OPEN, state.seq
     first = state.queued[0]
-    state.reply_to = first.asked
+    state.reply_to, state.message_id, state.unannounced = (
+        first.asked,
+        first.message_id,
+        bool(first.message_id),
+    )
     # A person's message that was sent to steer, and found no turn, must not borrow the last caller's scope.
     state.scope = first.scope or (state.own_scope if first.message.origin == pb.ORIGIN_HUMAN else state.scope)
     state.steering = [first, *takewhile(lambda entry: _fits(state, entry), state.queued[1:])]

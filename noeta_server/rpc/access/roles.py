@@ -62,6 +62,7 @@ _RULES = {
     "StoreService.CancelTasks": Rule(_CLIENTS, _WRITE),
     "StoreService.RetryTasks": Rule(_CLIENTS, _WRITE),
     "StoreService.ListTasks": Rule(_READERS, _READ),
+    "StoreService.ListTurns": Rule(_READERS, _READ),
     "StoreService.ListPending": Rule(_READERS, _READ),
     "StoreService.ListAgents": Rule(_READERS, _READ),
     "StoreService.ListVersions": Rule(_READERS, _READ),

@@ -12,8 +12,9 @@ from noeta_server import packed
 from noeta_server.rpc.services import forks
 from noeta_server.rpc.streaming.batches import check_batch, merged
 from noeta_server.rpc.streaming.cursor import Following
+from noeta_server.rpc.streaming.one_turn import watch_turn
 from noeta_server.rpc.validation.fields import check_count, check_page
-from noeta_server.rpc.validation.filters import check_bulk, check_filter
+from noeta_server.rpc.validation.filters import check_bulk, check_filter, check_turn_filter
 from noeta_server.rpc.validation.inputs import (
     check_follow,
     check_key,
@@ -80,6 +81,9 @@ class StoreService:
     def Watch(self, request: pb.WatchRequest, caller: Caller) -> AsyncIterator[pb.WatchResponse]:
         _check_position(request)
         check_follow(request)
+        if request.message_id:
+            check_name(request.message_id, "message_id")
+            return watch_turn(self._store, self._following, request, caller)
         return self._following.stream(pb.WatchResponse, request, caller)
 
     async def Events(self, request: pb.EventsRequest, caller: Caller) -> AsyncIterator[pb.EventsResponse]:
@@ -129,6 +133,11 @@ class StoreService:
         check_bulk(request)
         check_key(request.dedupe_key)
         return pb.RetryTasksResponse(result=await self._store.retry_tasks(caller, request))
+
+    async def ListTurns(self, request: pb.ListTurnsRequest, caller: Caller) -> pb.ListTurnsResponse:
+        check_turn_filter(request)
+        check_page(request)
+        return await self._store.list_turns(caller, request)
 
     async def ListPending(self, request: pb.ListPendingRequest, caller: Caller) -> pb.ListPendingResponse:
         check_name(request.task_id, "task_id")

@@ -28,9 +28,18 @@ class Following:
         self._live = live
 
     async def stream(
-        self, response: type[_Response], request: _Request, caller: Caller, write: _Write | None = None
+        self,
+        response: type[_Response],
+        request: _Request,
+        caller: Caller,
+        write: _Write | None = None,
+        *,
+        steady_heartbeats: bool = False,
     ) -> AsyncGenerator[_Response]:
-        """Acknowledge `write` and follow its task; with no `write`, follow the task that a watch names."""
+        """Acknowledge `write` and follow its task; with no `write`, follow the task that a watch names.
+
+        A reader who is shown few of the updates needs `steady_heartbeats`, which do not wait for idleness.
+        """
         update: _Update
         if write and not request.follow:
             update = {"accepted": await write(None)}
@@ -38,8 +47,9 @@ class Following:
             return
         task_id, after = (request.task_id, request.after_seq) if type(request) is pb.WatchRequest else ("", 0)
         reply = Reply() if write and request.follow == pb.FOLLOW_REPLY else None
+        steady = steady_heartbeats or reply is not None
         while True:
-            async with aclosing(self._follow(request, caller, task_id, after, write)) as updates:
+            async with aclosing(self._follow(request, caller, task_id, after, write, steady)) as updates:
                 async for update in updates:
                     later = update["outcome"].continued_as if "outcome" in update else ""
                     if later and (reply or request.follow == pb.FOLLOW_OUTCOME):
@@ -58,7 +68,7 @@ class Following:
             task_id, after, write = await self._store.newest_id(caller, later), 0, None
 
     async def _follow(
-        self, request: _Request, caller: Caller, task_id: str, after: int, write: _Write | None
+        self, request: _Request, caller: Caller, task_id: str, after: int, write: _Write | None, steady: bool
     ) -> AsyncGenerator[_Update]:
         """The updates of one task. A `write` says which task that is, and where to start."""
         events = request.follow != pb.FOLLOW_OUTCOME
@@ -83,8 +93,7 @@ class Following:
             while True:
                 async for update in cursor.catch_up():
                     yield update
-                    # The sender of one message is shown few of the updates, and needs heartbeats meanwhile.
-                    if request.follow != pb.FOLLOW_REPLY:
+                    if not steady:
                         heartbeat_at = time.monotonic() + streams.HEARTBEAT_S
                 update = {}  # An idle stream must not keep its last page.
                 if cursor.finished:

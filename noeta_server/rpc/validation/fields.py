@@ -42,6 +42,7 @@ def check_page(
     request: pb.ListTasksRequest
     | pb.ListOpenTasksRequest
     | pb.ListPendingRequest
+    | pb.ListTurnsRequest
     | pb.ListSchedulesRequest
     | pb.ListTokensRequest
     | pb.ListVersionsRequest,

@@ -30,6 +30,16 @@ def check_filter(chosen: pb.TaskFilter | pb.ListTasksRequest) -> None:
         raise InvalidRequest("text has no word to look for; only letters and digits count")
 
 
+def check_turn_filter(request: pb.ListTurnsRequest) -> None:
+    check_labels(request.labels)
+    check_name(request.task_id, "task_id", required=bool(request.message_id))
+    check_name(request.message_id, "message_id")
+    for status in request.statuses:
+        check_enum(status, pb.TurnStatus.DESCRIPTOR, "statuses")
+    if not math.isfinite(request.since):
+        raise InvalidRequest("since must be a finite number of seconds")
+
+
 def check_bulk(request: bulk.Request) -> None:
     check_filter(request.filter)
     check_name(request.page_token, "page_token")

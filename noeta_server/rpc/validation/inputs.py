@@ -79,15 +79,19 @@ def prepare_post(request: pb.PostRequest) -> list[bytes]:
         raise InvalidRequest(f"Clients cannot post body.{kind}; call {POSTED_BY_RPC[kind]}")
     if kind in ("child_ended", "timer"):
         raise InvalidRequest(f"Clients cannot post body.{kind}; to signal a task, post body.external")
+    if kind == "withdraw":
+        raise InvalidRequest("Clients cannot post body.withdraw; post body.cancel with the message_id")
     check_size(body, "body")
+    check_name(body.cancel.message_id, "cancel.message_id")
     if kind == "answer":
         _prepare_answer(body.answer)
     elif kind == "external":
         prepare_signal(body.external)
     elif kind == "resume":
         check_enum(body.resume.choice, pb.ResumeChoice.DESCRIPTOR, "resume.choice")
-    elif body.cancel.force and body.cancel.turn_only:
-        raise InvalidRequest("A forced cancel ends the whole task; give force or turn_only, not both")
+    elif body.cancel.force and (body.cancel.turn_only or body.cancel.message_id):
+        other = "turn_only" if body.cancel.turn_only else "message_id"
+        raise InvalidRequest(f"A forced cancel ends the whole task; give force or {other}, not both")
     return []
 
 
@@ -238,6 +242,8 @@ def _prepare_say(say: pb.Say) -> list[bytes]:
     prepare_context(say)
     _check_secrets(say.secrets)
     say.has_secrets = False
+    check_name(say.message_id, "message_id")
+    say.own_turn |= bool(say.message_id)
     if say.own_turn and say.when == pb.WHEN_NOW:
         raise InvalidRequest("A message cannot both join the running turn and have a reply of its own")
     check_name(say.channel, "channel")

@@ -97,6 +97,7 @@ class _Move:
             tables.events,
             tables.inbox,
             tables.requests,
+            tables.turns,
             tables.blob_uses,
             tables.terms,
             tables.index_queue,

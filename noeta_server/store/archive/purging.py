@@ -8,7 +8,7 @@ later transaction.
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, delete, func, insert, select, update
+from sqlalchemy import Column, ColumnElement, delete, func, insert, null, select, update
 
 from noeta_client.errors import UnreadableLog
 from noeta_server.store.db import tables
@@ -102,6 +102,7 @@ def _drop_logs(batch: Batch, job_id: str, namespace: str, room: Room) -> bool:
     if not (
         _drop_rows(db, room, tables.inbox.c.seq, keys)
         and _drop_rows(db, room, tables.requests.c.request_id, keys)
+        and _drop_rows(db, room, tables.turns.c.seq, keys)
         and _drop_terms(db, keys)
         and _drop_tallies(db, keys)
         and _drop_rows(db, room, events.c.last_seq, unneeded)
@@ -134,7 +135,7 @@ def _drop_rows(
     That table must have an index on `task_key` and `order`.
     """
     table = order.table
-    key, size = table.c.task_key, func.length(table.c.payload)
+    key, size = table.c.task_key, func.length(table.c.payload) if "payload" in table.c else null()
     query = select(key, order, size).where(key.in_(keys), *where).order_by(key, order)
     rows = db.execute(query.limit(PART_ROWS)).all()
     taken = [row for row in rows if room.take(row[2] or 0)]

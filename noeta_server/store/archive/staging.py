@@ -85,7 +85,7 @@ def _build_rows(staged: Staged, scratch: Connection, window: Window, origins: It
         if version := staged.earlier.versions.get(origin.id):
             rows.wanted.agent_version, rows.wanted.pinned = version, bool(origin.pinned_to)
         batch.tasks.add(rows.wanted)
-        rows.write_requests(batch)
+        rows.write_entries(batch)
         rows.index.add(batch)
         keeping.add(batch, rows.wanted, rows.counted)
         built.append(rows)

@@ -20,7 +20,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0015"
+REVISION = "0016"
 VERSION_TABLE = "noeta_version"
 # The encoding of the events' payloads.
 FORMAT = 1
@@ -246,6 +246,24 @@ requests = Table(
     Index("requests_by_id", "task_key", "request_id", unique=True),
     _partial("requests_open", "namespace", "key", having="payload"),
     _partial("requests_open_in_tree", "root_id", "namespace", "key", having="payload"),
+)
+
+# `Turn` in the contract says what the columns mean. `status` is only what the task's own log has settled;
+# tasks/turn_status.py adds the rest.
+turns = Table(
+    "turns",
+    metadata,
+    Column("task_key", BigInteger, primary_key=True),
+    Column("seq", BigInteger, primary_key=True),
+    _required("namespace", Text),
+    _required("message_id", Text),
+    _required("status", Integer),
+    _required("taken_seq", BigInteger),
+    _required("first_seq", BigInteger),
+    _required("last_seq", BigInteger),
+    _required("updated_at", Double),
+    Index("turns_by_message", "task_key", "message_id"),
+    Index("turns_by_time", "namespace", "updated_at", "task_key", "seq"),
 )
 
 runners = Table(

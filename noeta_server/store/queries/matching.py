@@ -22,6 +22,7 @@ from noeta_server.store.tasks.records import successors, terms
 
 Condition = ColumnElement[bool]
 
+BAD_PAGE_TOKEN = "page_token must be the next_page_token of an earlier response"
 _KEY_DIGITS = 18
 # How many entries of an index are passed over to judge how sparse it is.
 _SAMPLE = 1000
@@ -34,7 +35,7 @@ def as_listing(chosen: pb.TaskFilter, **more: Any) -> pb.ListTasksRequest:
 
 def page_start(token: str) -> int:
     if not token.isdecimal() or len(token) > _KEY_DIGITS:
-        raise InvalidRequest("page_token must be the next_page_token of an earlier response")
+        raise InvalidRequest(BAD_PAGE_TOKEN)
     return int(token)
 
 
@@ -72,14 +73,14 @@ def _search(
         row = select(func.count()).where(
             tasks.c.key == _TERM.task_key, *_within(namespace, request), *conditions
         )
-        others = [_has(other, _TERM.task_key) for other in wanted if other != term]
+        others = [has_term(other, _TERM.task_key) for other in wanted if other != term]
         return lists[term].where(*others, row.correlate(tables.terms).scalar_subquery() > 0).limit(count)
-    conditions = [*(_has(term, tasks.c.key) for term in wanted), *conditions]
+    conditions = [*(has_term(term, tasks.c.key) for term in wanted), *conditions]
     keys = union_all(*(select(each.where(*conditions).limit(count).subquery()) for each in ranges)).subquery()
     return select(keys.c.key).order_by(keys.c.key.desc()).limit(count)
 
 
-def _has(term: int, key: ColumnElement[int]) -> Condition:
+def has_term(term: int, key: ColumnElement[int]) -> Condition:
     """This counts rows, since PostgreSQL may turn EXISTS into a join that starts from the wrong side."""
     other = tables.terms.alias()
     query = select(func.count()).where(other.c.term == term, other.c.task_key == key)

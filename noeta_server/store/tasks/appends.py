@@ -107,7 +107,7 @@ def _commit(batch: Batch, task: TaskRow, entry: pb.AppendEntry, gate: CallGate |
         withheld = withheld or gate.why_withheld(task, entry, intent)
     closing = None
     if intent and withheld is None:
-        applying.record(batch, task, checked[len(new) :])
+        applying.record(batch, task, checked[len(new) :], len(new))
         new += intent
         closing = checked[-1]
     task.entry, task.withheld = entry.number, withheld.SerializeToString() if withheld else None
@@ -185,7 +185,8 @@ def _withheld_by_inbox(batch: Batch, task: TaskRow, intent: Sequence[pb.Event]) 
         return pb.AppendResult(withheld=pb.WITHHELD_CANCEL)
     starting = {event.tool_started.call.id for event in intent if event.HasField("tool_started")}
     # After an `always`, a call may start with its request still open, so it could overtake an answer.
-    if starting and starting & inbox.calls_with_unread_answers(batch, task):
+    # Nor may anything start for a message that has been withdrawn.
+    if (starting or last.HasField("model_called")) and inbox.would_overtake(batch, task, starting):
         return pb.AppendResult(withheld=pb.WITHHELD_UNREAD)
     return pb.AppendResult(withheld=pb.WITHHELD_UNREAD) if ending == pb.TASK_STATUS_DONE else None
 

@@ -17,7 +17,7 @@ from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.tasks import handoffs, ledgers, outcomes
 from noeta_server.store.tasks.delivery import broadcasts, inbox, pending, unsent
 from noeta_server.store.tasks.placement import eligibility, lifecycle
-from noeta_server.store.tasks.records import pages, snapshots, successors
+from noeta_server.store.tasks.records import pages, snapshots, successors, turns
 from noeta_server.store.tasks.tallies import keeping
 from noeta_server.store.tasks.tallies.counting import COUNTED
 from noeta_server.store.txn.batch import Batch
@@ -79,8 +79,9 @@ def _listed_by(task: TaskRow, event: pb.Event) -> list[pb.PendingRequest]:
         raise InvalidRequest(f"detail_json does not fit what the task waits on: {error}") from None
 
 
-def record(batch: Batch, task: TaskRow, checked: Sequence[CheckedEvent]) -> None:
-    for kind, event, listed in checked:
+def record(batch: Batch, task: TaskRow, checked: Sequence[CheckedEvent], ahead: int = 0) -> None:
+    """These events are not in the log yet, and nor are the `ahead` that come before them."""
+    for seq, (kind, event, listed) in enumerate(checked, task.last_seq + ahead + 1):
         if kind == "model_called":
             _note_model(task, event.model_called.model)
         elif kind == "model_replied":
@@ -97,12 +98,17 @@ def record(batch: Batch, task: TaskRow, checked: Sequence[CheckedEvent]) -> None
             pending.close_call(batch, task, event.tool_started.call.id)
         elif kind == "input_taken":
             inbox.take(batch, task, event.input_taken.through)
+            turns.note_taken(batch, task, seq, event.input_taken)
+        elif kind == "waiting" and event.waiting.reply_to:
+            turns.note_closed(batch, task, seq, event.waiting)
         elif kind == "extension_recorded":
             _count_usage(task, event)
             if (spent := event.extension_recorded.core.spent).model and spent.purpose != DROPPED_REPLY:
                 _note_model(task, spent.model)
             if event.extension_recorded.core.HasField("turn_failed"):
                 batch.milestones.append((task, event.extension_recorded.core.turn_failed))
+            elif (opened := event.extension_recorded.core.turn_opened).reply_to:
+                turns.note_opened(batch, task, seq, opened)
             if is_unknown_step(event.extension_recorded.workflow.step_finished):
                 task.unknown_outcomes = (task.unknown_outcomes or 0) + 1
         if kind in COUNTED:
@@ -113,6 +119,7 @@ def record(batch: Batch, task: TaskRow, checked: Sequence[CheckedEvent]) -> None
             _charge_successors(batch, task, *billed)
         if listed:
             pending.open_new(batch, task, listed)
+            turns.note_request(batch, task)
 
 
 def _charge_successors(batch: Batch, task: TaskRow, model: str, usage: pb.Usage) -> None:

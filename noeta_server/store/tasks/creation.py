@@ -306,7 +306,8 @@ def _start(
         versions.inherit(task, source)
     logs.write(batch, task, [pb.Event(task_created=created)])
     if say is not None:
-        inbox.add(batch, task, pb.InboxBody(message=say), by=by)
+        body = pb.InboxBody(message=say)
+        inbox.add(batch, task, body, inbox.key_for(body, ""), by)
     elif created.history_from:
         # Only a runner can tell whether the history stops in the middle of a turn.
         lifecycle.make_ready(batch, task)

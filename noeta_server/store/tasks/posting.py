@@ -12,7 +12,7 @@ from noeta_client.errors import (
     TaskEnded,
 )
 from noeta_server.kernel.task.waits import check_answer
-from noeta_server.store.tasks import applying, blocks
+from noeta_server.store.tasks import applying, blocks, turn_stops
 from noeta_server.store.tasks.delivery import inbox, pending, stops
 from noeta_server.store.tasks.placement import agents
 from noeta_server.store.tasks.records import blobs, successors
@@ -25,6 +25,12 @@ def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
     task, body = _recipient(batch, caller.namespace, request), request.body
     kind, key = body.WhichOneof("kind"), inbox.key_for(body, request.dedupe_key)
     accepted = pb.Accepted(task_id=task.id, after_seq=task.last_seq)
+    if body.cancel.message_id:
+        stop = turn_stops.plan(batch, batch.tasks.get(caller.namespace, request.task_id), body.cancel)
+        if stop is None or inbox.find_key(batch, task, stop[1]):
+            accepted.repeat = stop is not None
+            return accepted
+        body, key = stop
     asked = pending.find(batch, task, body.answer.request_id) if kind == "answer" else None
     # Two tasks of a line may use one request id. An answer that names the one which asked is only for it.
     own_request = asked is not None and task.id == request.task_id
@@ -57,7 +63,7 @@ def post(batch: Batch, caller: Caller, request: pb.PostRequest) -> pb.Accepted:
         blocks.check_resume(batch, task, body.resume)
         blocks.resume(batch, task)
     inbox.add(batch, task, body, key, caller.name)
-    if kind == "cancel" and task.children:
+    if body.HasField("cancel") and task.children:
         stops.pass_on(batch, task, body.cancel)
     accepted.inbox_seq = task.inbox_seq
     return accepted

@@ -12,7 +12,7 @@ from noeta_server.kernel.task.check import Violation
 from noeta_server.store.db import tables
 from noeta_server.store.db.connections import AnyConnection
 from noeta_server.store.db.statements import Args, Lookup, Statement, arg, insert_into
-from noeta_server.store.db.tables import inbox, refusals, requests
+from noeta_server.store.db.tables import inbox, refusals, requests, turns
 from noeta_server.store.db.visibility import NOT_YET
 from noeta_server.store.tasks import applying
 from noeta_server.store.tasks.delivery import broadcasts
@@ -66,6 +66,11 @@ _ADD_REQUEST = insert_into(requests, skip=1)
 _DROP_REQUEST = Statement(
     delete(requests).where(requests.c.task_key == arg(0), requests.c.request_id == arg(1))
 )
+_TURNS = Lookup(
+    lambda keys: select(turns).where(turns.c.task_key.in_(keys)).order_by(turns.c.task_key, turns.c.seq)
+)
+_ADD_TURN = insert_into(turns)
+_DROP_TURNS = Statement(delete(turns).where(turns.c.task_key == arg(0)))
 _REFUSED = Lookup(lambda keys: select(refusals.c.task_key).where(refusals.c.task_key.in_(keys)).distinct())
 _POSTED = Lookup(
     lambda keys: select(inbox.c.dedupe_key).where(inbox.c.task_key == arg(0), inbox.c.dedupe_key.in_(keys)), 1
@@ -95,6 +100,8 @@ class Comparison:
         self.requests: dict[bytes, Args | None] = {
             name: want.get(name) for name in want | have if want.get(name) != have.get(name)
         }
+        self._turns = [tuple(row) for row in _TURNS.rows(replay.batch.db, [key])]
+        self._turns_differ = self._turns != [tuple(row) for row in window.rows(_TURNS, key)]
         self.index = IndexEntries(window, self.wanted, replay.searched)
         self.counted = replay.counted
         self.tallies_differ = self.stored is not None and tally_entries.differ(
@@ -117,6 +124,8 @@ class Comparison:
             names = [_shown(name) for name in list(self.requests)[:_SHOWN_REQUESTS]]
             listed = ", ".join(names) + (", …" if len(self.requests) > len(names) else "")
             found.append(Violation(0, "requests_differ", f"these are not as the log leaves them: {listed}"))
+        if self._turns_differ:
+            found.append(Violation(0, "turns_differ", "its turns are not listed as the log leaves them"))
         if self.stored is not None and self.index.differ:
             found.append(Violation(0, "index_differs", "it is not indexed by its own labels and words"))
         if self.tallies_differ:
@@ -125,11 +134,15 @@ class Comparison:
             found.append(Violation(0, "post_missing", self.unposted))
         return found
 
-    def write_requests(self, batch: Batch) -> None:
+    def write_entries(self, batch: Batch) -> None:
         for request_id in self.requests:
             batch.db.defer(_DROP_REQUEST, (self.wanted.key, request_id))
         for row in filter(None, self.requests.values()):
             batch.db.defer(_ADD_REQUEST, row)
+        if self._turns_differ:
+            batch.db.defer(_DROP_TURNS, (self.wanted.key,))
+            for row in self._turns:
+                batch.db.defer(_ADD_TURN, row)
 
     def post_missing(self, batch: Batch) -> None:
         task = self.wanted
@@ -247,7 +260,7 @@ def rebuild(batch: Batch, replay: Replay) -> list[Violation]:
     rows = Comparison(window, replay)
     find_unposted(db, replay.origin.namespace, [rows])
     found, task, stored = rows.differences(), rows.wanted, rows.stored
-    rows.write_requests(batch)
+    rows.write_entries(batch)
     if found:
         rows.index.replace(batch)
     if rows.tallies_differ or stored != task:

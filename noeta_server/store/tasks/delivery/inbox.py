@@ -1,7 +1,7 @@
 """Inboxes: adding items to them, and handing their unread items to runners."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from google.protobuf.message import Message
@@ -17,11 +17,13 @@ from noeta_server.store.db.tables import inbox, tasks
 from noeta_server.store.tasks import ledgers
 from noeta_server.store.tasks.delivery import pending, unsent
 from noeta_server.store.tasks.placement import lifecycle
-from noeta_server.store.tasks.records import terms
+from noeta_server.store.tasks.records import terms, turns
 from noeta_server.store.txn.batch import Batch
 from noeta_server.store.txn.rows import TaskRow
 
 BY_DEADLINE = "deadline"
+# The key of an item that stops one turn starts with this. Clients may not use keys that start with "answer:".
+STOP_KEY = "answer:stop:"
 _TITLE_CHARS = 100
 # Protobuf adds at most this much to each item, for its tag and its length.
 _FRAME_BYTES = 8
@@ -78,6 +80,8 @@ def deliver(batch: Batch, task: TaskRow | None, body: pb.InboxBody, key: str) ->
 
 
 def key_for(body: pb.InboxBody, given: str) -> str:
+    if name := body.message.message_id:
+        return f"message:{name}"
     return f"answer:{body.answer.request_id}" if body.HasField("answer") else given
 
 
@@ -99,6 +103,7 @@ def add(batch: Batch, task: TaskRow, body: pb.InboxBody, key: str = "", by: str 
     payload = pb.InboxItem(seq=task.inbox_seq, at=batch.now, body=body, by=by).SerializeToString()
     dedupe = (key.encode(), digest_of(body)) if key else (None, None)
     batch.db.defer(_INSERT, (task.key, task.inbox_seq, *dedupe, payload, task.first_id if key else None))
+    turns.note_item(batch, task, body)
     if body.HasField("cancel"):
         if task.children:
             unsent.note_cancel(batch, task, body.cancel)
@@ -135,11 +140,13 @@ def read_unread(db: AnyConnection, task: TaskRow) -> Iterator[pb.InboxItem]:
             yield pb.InboxItem.FromString(payload)
 
 
-def calls_with_unread_answers(batch: Batch, task: TaskRow) -> set[str]:
-    keys = (
-        key.decode() for (key,) in _KEYS.rows(batch.db, task.key, task.inbox_taken, task.inbox_seq) if key
+def would_overtake(batch: Batch, task: TaskRow, starting: Collection[str]) -> bool:
+    """Whether an unread item stops a turn, or answers a request of one of these calls."""
+    rows = _KEYS.rows(batch.db, task.key, task.inbox_taken, task.inbox_seq)
+    return any(
+        key.startswith(STOP_KEY) or call_id_of(key.removeprefix("answer:")) in starting
+        for key in [key.decode() for (key,) in rows if key and key.startswith(b"answer:")]
     )
-    return {call_id_of(key.removeprefix("answer:")) for key in keys if key.startswith("answer:")}
 
 
 def take(batch: Batch, task: TaskRow, through: int) -> None:

@@ -34,6 +34,7 @@ const ITEMS = {
   cancel,
   answer,
   resume: (body, by) => [by, " resumed the task", { reuse: ", reusing the recorded result", rerun: ", running the new call" }[body.choice]],
+  withdraw: (body, by) => [by, " withdrew a message before its turn", detail(body.reason)],
   retry: (_, by) => [by, " asked for a retry"],
   resolved: (body, by) => [by, ` checked call ${body.call_id}`, { true: ", which happened", false: ", which did not happen" }[body.happened], detail(body.note)],
   child_retried: (body) => ["Child ", taskLink(body.child_id), " is being retried"],
