@@ -85,7 +85,7 @@ async def web(server):
     from noeta_client.connection import Target
     from noeta_server.web import serve_http
 
-    async with serve_http("127.0.0.1:0", Target(server.address)) as running:
+    async with serve_http("127.0.0.1:0", Target(server.address), grpc=server.grpc) as running:
         yield running
 
 

@@ -17,7 +17,7 @@ from noeta_server.process.lifecycle import Lifecycle, log
 from noeta_server.process.local import wait_until_unused
 from noeta_server.process.sources import noting_sources
 from noeta_server.telemetry.tracing import traced_as_configured
-from noeta_server.web import RunningWeb, serve_http
+from noeta_server.web import Public, RunningWeb, serve_http
 
 # Each process imports only the server that it runs.
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 @asynccontextmanager
 async def _store_and_web(
-    settings: "StoreSettings", http: str | None
+    settings: "StoreSettings", http: str | None, public: Public
 ) -> AsyncIterator[tuple["RunningStore", RunningWeb | None]]:
     from noeta_server.rpc.server import serve_store
 
@@ -49,16 +49,16 @@ async def _store_and_web(
             private = settings.private_socket
             target = Target(f"unix:{private}" if private else f"{_LOOPBACK_FOR.get(host, host)}:{port}")
             web = await stack.enter_async_context(
-                serve_http(http, target, tls=settings.tls, mesh=settings.mesh)
+                serve_http(http, target, tls=settings.tls, mesh=settings.mesh, grpc=store.grpc, public=public)
             )
             store.sessions.console_url = web.url
         yield store, web
 
 
 async def run_store(
-    life: Lifecycle, settings: "StoreSettings", http: str | None, shared_in: Path | None
+    life: Lifecycle, settings: "StoreSettings", http: str | None, public: Public, shared_in: Path | None
 ) -> None:
-    async with _store_and_web(settings, http) as (store, web):
+    async with _store_and_web(settings, http, public) as (store, web):
         if shared_in:
             life.stop_after(partial(wait_until_unused, shared_in))
         else:
@@ -125,10 +125,16 @@ async def _run_runner(
 
 
 async def run_store_and_runner(
-    life: Lifecycle, settings: "StoreSettings", http: str | None, flags: Sequence[str], app: str, reload: bool
+    life: Lifecycle,
+    settings: "StoreSettings",
+    http: str | None,
+    public: Public,
+    flags: Sequence[str],
+    app: str,
+    reload: bool,
 ) -> None:
     """Run the store here and the runner as a child process. The store stays up while the runner drains."""
-    async with _store_and_web(settings, http) as (store, web):
+    async with _store_and_web(settings, http, public) as (store, web):
         env = {**os.environ, "NOETA_STORE": store.address, "NOETA_TOKEN": store.token}
         arguments = [*flags, "--", app]
 

@@ -32,7 +32,7 @@ from noeta_server.store.queries.lulls import Lull
 from noeta_server.store.txn.prices import NO_PRICES, Prices, read_prices
 from noeta_server.transport.admission import Limits
 from noeta_server.transport.listening import ServerTls
-from noeta_server.transport.serving import serve_grpc
+from noeta_server.transport.serving import Server, serve_grpc
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class RunningStore:
     address: str
     token: str = field(repr=False)
     sessions: SessionService = field(repr=False)
+    grpc: Server = field(repr=False)
     _store: Store = field(repr=False)
 
     @property
@@ -130,7 +131,7 @@ async def _start(settings: StoreSettings, stack: AsyncExitStack) -> RunningStore
     )
     write_private(address_path(home), server.address)
     stack.callback(withdraw_address, address_path(home), server.address)
-    return RunningStore(server.address, token, sessions, store)
+    return RunningStore(server.address, token, sessions, server, store)
 
 
 def _prices(path: Path | None) -> Prices:

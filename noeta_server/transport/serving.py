@@ -32,6 +32,7 @@ from noeta_client.errors import (
 from noeta_server.transport.admission import Admission, Limits, MethodLimits, Permit
 from noeta_server.transport.buffers import SMALL_BYTES, Reservation
 from noeta_server.transport.guards import Authenticate, authorizer_for, namespace_finder
+from noeta_server.transport.guests import Guest, Guests, Reflection, Refusal
 from noeta_server.transport.health import Health, Probe
 from noeta_server.transport.listening import ServerTls, bind
 from noeta_server.transport.receiving import (
@@ -74,6 +75,7 @@ _OPTIONS = (
 @dataclass(frozen=True)
 class Server:
     address: str
+    guests: Guests
 
 
 @asynccontextmanager
@@ -105,8 +107,9 @@ async def serve_grpc(
     handlers = [
         _service_handler(name, service, authenticate, admission, traffic) for name, service in services
     ]
+    guests = Guests(partial(_guest_handler, limits or Limits()))
     server = grpc.aio.server(
-        handlers=[*handlers, open_services],
+        handlers=[*handlers, open_services, guests],
         options=[
             *_OPTIONS,
             ("grpc.http2.min_ping_interval_without_data_ms", PING_FLOOR_MS),
@@ -115,7 +118,7 @@ async def serve_grpc(
     )
     reflected = [*names, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection_pb2_grpc.add_ServerReflectionServicer_to_server(  # type: ignore[no-untyped-call]
-        reflection.aio.ReflectionServicer(reflected), open_services
+        Reflection(reflected, guests), open_services
     )
     address = bind(server, listen, tls, mesh)
     if private_socket:
@@ -123,12 +126,17 @@ async def serve_grpc(
     await checks.start()
     await server.start()
     try:
-        yield Server(address)
+        yield Server(address, guests)
     finally:
         await checks.stop()
         end_streams()
         await admission.close(_WRITES_GRACE_S)
         await server.stop(_GRACE_S)
+
+
+def _guest_handler(limits: Limits, name: str, guest: Guest) -> grpc.GenericRpcHandler:
+    """A guest is counted apart, since its calls would otherwise crowd out those that it makes in turn."""
+    return _service_handler(name, guest.service, guest.guard, Admission(limits), guest.traffic)
 
 
 def _service_handler(
@@ -273,7 +281,7 @@ class _Method:
             await context.abort(status.code, status.details, status.trailing_metadata)
 
     def _status(self, error: Exception) -> grpc.Status:
-        if not isinstance(error, NoetaError):
+        if not isinstance(error, NoetaError | Refusal):
             log.error("%s failed", self._method.full_name, exc_info=error)
             error = Internal(f"{self._method.name} failed in the server; its log has the cause")
         # gRPC keeps the error in a reference cycle, so its frames would hold their messages until the garbage
@@ -281,7 +289,9 @@ class _Method:
         traceback.clear_frames(error.__traceback__)
         message = str(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
         rich = status_pb2.Status(code=error.code.value[0], message=message)
-        rich.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN))
+        domain, details = (error.domain, error.details) if isinstance(error, Refusal) else (DOMAIN, ())
+        for detail in (error_details_pb2.ErrorInfo(reason=error.reason, domain=domain), *details):
+            rich.details.add().Pack(detail)
         return rpc_status.to_status(rich)
 
 

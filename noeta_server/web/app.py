@@ -19,10 +19,11 @@ from starlette.routing import Route as Served
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from noeta_client.connection import Target, aio_channel
 from noeta_client.errors import Unavailable
 from noeta_server.transport.sockets import connection_limit
 from noeta_server.web import failures, resending
+from noeta_server.web.a2a.addresses import Addresses
+from noeta_server.web.a2a.routes import a2a_routes
 from noeta_server.web.calls import Backend
 from noeta_server.web.connections import Connection, Connections
 from noeta_server.web.openapi import document
@@ -33,8 +34,6 @@ from noeta_server.web.writing import JSON, json_response
 
 CONSOLE = Path(__file__).parent / "console"
 _GRACE_S = 2
-# gRPC would otherwise fetch megabytes ahead for every stream, whether or not its HTTP reader keeps up.
-_NO_READ_AHEAD = ("grpc.http2.bdp_probe", 0)
 _HEADERS = {
     "content-security-policy": (
         "default-src 'self'; img-src 'self' data: blob:; object-src 'none'; base-uri 'none'; "
@@ -52,24 +51,23 @@ _Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 async def serve(
-    listener: socket.socket, store: Target, context: ssl.SSLContext | None, stopping: asyncio.Event
+    listener: socket.socket, backend: Backend, context: ssl.SSLContext | None, addresses: Addresses
 ) -> None:
-    async with aio_channel(store, _NO_READ_AHEAD) as channel:
-        protocol: Any = partial(Connection, Connections(connection_limit()))
-        config = uvicorn.Config(
-            _with_headers(paced(_application(Backend(channel, store, stopping)))),
-            http=protocol,
-            ssl_context_factory=(lambda *_: context) if context else None,
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            server_header=False,
-            timeout_graceful_shutdown=_GRACE_S,
-        )
-        await _Server(config, stopping).serve([listener])
+    protocol: Any = partial(Connection, Connections(connection_limit()))
+    config = uvicorn.Config(
+        _with_headers(paced(_application(backend, addresses))),
+        http=protocol,
+        ssl_context_factory=(lambda *_: context) if context else None,
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_S,
+    )
+    await _Server(config, backend.stopping).serve([listener])
 
 
 class _Server(uvicorn.Server):
@@ -87,13 +85,14 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or self._stopping.is_set()
 
 
-def _application(backend: Backend) -> Starlette:
+def _application(backend: Backend, addresses: Addresses) -> Starlette:
     by_path: dict[str, dict[str, Route]] = defaultdict(dict)
     for route in ROUTES:
         # A schedule's name may hold a slash.
         by_path[route.path.replace("{name}", "{name:path}")][route.method] = route
     served = [Served(path, _endpoint(routes, backend), methods=routes) for path, routes in by_path.items()]
     served += [
+        *a2a_routes(backend, addresses),
         Served("/openapi.json", _openapi),
         Served("/", _console),
         Served("/assets/{file:path}", _console),

@@ -40,12 +40,12 @@ class Call:
     metadata: tuple[tuple[str, str], ...] = field(repr=False)
     # This is the memory that is reserved for the response.
     reserved: Reservation
-    path: Mapping[str, str]
+    path: Mapping[str, str] = field(default_factory=dict)
     # These are only the headers that the route names.
-    headers: Mapping[str, str]
+    headers: Mapping[str, str] = field(default_factory=dict)
     # The query and the body are messages of the route's types, or None.
-    query: Any
-    body: Any
+    query: Any = None
+    body: Any = None
 
     async def ask(self, request: Message) -> Any:
         """Call the RPC that takes this request, and return its response, or its first if it streams."""

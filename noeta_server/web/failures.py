@@ -24,7 +24,7 @@ _BY_CODE = {
     StatusCode.RESOURCE_EXHAUSTED: 429,
     StatusCode.UNAVAILABLE: 503,
 }
-_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 
 
 class BodyTimeout(Exception):
@@ -42,7 +42,7 @@ def error_body(error: errors.NoetaError) -> bytes:
 def error_response(
     error: errors.NoetaError, status: int, headers: Mapping[str, str] | None = None
 ) -> Response:
-    return Response(error_body(error), status, headers or _HEADERS.get(status), JSON)
+    return Response(error_body(error), status, headers or STATUS_HEADERS.get(status), JSON)
 
 
 async def _refused(_: Request, error: errors.NoetaError) -> Response:

@@ -31,10 +31,14 @@ class Buffers:
     response: Reservation
 
 
+def response_pool() -> BufferPool:
+    return BufferPool("responses that wait for their readers", POOL_BYTES, _STALLED_S)
+
+
 def paced(app: ASGIApp) -> ASGIApp:
     """Gives each request its `state.buffers`, and sends its response one step at a time."""
     bodies = BufferPool("request bodies", POOL_BYTES, _STALLED_S)
-    responses = BufferPool("responses that wait for their readers", POOL_BYTES, _STALLED_S)
+    responses = response_pool()
 
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
         with Reservation(bodies) as body, Reservation(responses) as response:

@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.descriptor import FieldDescriptor as Types
 from google.protobuf.message import Message
@@ -21,6 +21,8 @@ from noeta_server.web.calls import Backend, Call
 from noeta_server.web.pacing import Buffers, read_body
 from noeta_server.web.routes import FILTER, LAST_EVENT_ID, Route
 
+_T = TypeVar("_T")
+
 # A larger body is decoded on a thread, since the store shares this event loop.
 _INLINE_BYTES = 64 * 1024
 _BEARER = re.compile(r"bearer +([!-~]{1,1024})", re.IGNORECASE | re.ASCII)
@@ -31,14 +33,14 @@ _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 async def read_call(request: Request, route: Route, backend: Backend) -> Call:
-    metadata = _metadata(request)
+    call = bare_call(request, backend)
     headers = {name: _header(request, name) for name in route.headers}
     parameters = request.query_params.multi_items()
     if resumed := headers.get(LAST_EVENT_ID):
         parameters.append(("after", resumed))
     query = _query(parameters, route)
     buffers: Buffers = request.state.buffers
-    call = Call(backend, metadata, buffers.response, request.path_params, headers, query, body=None)
+    call = replace(call, path=request.path_params, headers=headers, query=query)
     if not route.body:
         if route.method == "POST" and "label" in route.parameters() and _has_body(request):
             await call.ask(pb.GetCallerRequest())
@@ -54,12 +56,18 @@ def _has_body(request: Request) -> bool:
     return request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
 
 
-def _metadata(request: Request) -> tuple[tuple[str, str], ...]:
-    bearer = _BEARER.fullmatch(request.headers.get("authorization", ""))
+def bare_call(request: Request, backend: Backend) -> Call:
+    """A call with the request's token, which nobody has checked yet, and nothing else of the request."""
+    headers = request.headers
+    metadata = call_metadata_of(headers.get("authorization", ""), headers.get("traceparent", ""))
+    return Call(backend, metadata, request.state.buffers.response)
+
+
+def call_metadata_of(authorization: str, trace: str = "") -> tuple[tuple[str, str], ...]:
+    bearer = _BEARER.fullmatch(authorization)
     if not bearer:
         raise BadToken('No token: send the header "Authorization: Bearer TOKEN"; `noeta token` prints it')
     token = ("authorization", f"Bearer {bearer[1]}")
-    trace = request.headers.get("traceparent", "")
     return (token, ("traceparent", trace)) if _METADATA_VALUE.fullmatch(trace) else (token,)
 
 
@@ -111,4 +119,9 @@ def _scalar(text: str, field: Field) -> object:
 
 async def _body(request: Request, kind: type[Message], reserved: Reservation) -> Message:
     data = await read_body(request, reserved) or b"{}"
-    return decode(data, kind) if len(data) <= _INLINE_BYTES else await asyncio.to_thread(decode, data, kind)
+    return await decoding(len(data), decode, data, kind)
+
+
+async def decoding(size: int, read: Callable[..., _T], *arguments: object) -> _T:
+    """Call `read`, which decodes a body of this size."""
+    return read(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(read, *arguments)

@@ -14,9 +14,10 @@ from noeta_client.operations.requests import random_key
 from noeta_server.web.calls import Call
 from noeta_server.web.failures import error_body
 from noeta_server.web.tasks import IDEMPOTENCY_KEY
-from noeta_server.web.writing import named_event, server_sent
+from noeta_server.web.writing import HEARTBEAT, named_event, server_sent
 
 EVENT_STREAM = "text/event-stream"
+EVENT_HEADERS = {"content-type": EVENT_STREAM, "x-accel-buffering": "no"}
 OCTETS = "application/octet-stream"
 
 
@@ -41,7 +42,7 @@ async def ask(call: Call) -> Response:
         async with aclosing(call.follow(request)) as updates:
             async for update in updates:
                 kind = update.WhichOneof("update") or "heartbeat"
-                yield b": heartbeat\n\n" if kind == "heartbeat" else named_event(kind, getattr(update, kind))
+                yield HEARTBEAT if kind == "heartbeat" else named_event(kind, getattr(update, kind))
 
     return await _event_stream(call, frames())
 
@@ -61,8 +62,7 @@ async def _event_stream(call: Call, events: AsyncGenerator[bytes, None]) -> Resp
 
     # The first read comes before the status line, so that a refusal gets its own status.
     rest = frames()
-    headers = {"content-type": EVENT_STREAM, "x-accel-buffering": "no"}
-    return _Relay(await anext(rest), rest, headers, call.backend.stopping)
+    return Relay(await anext(rest), rest, EVENT_HEADERS, call.backend.stopping)
 
 
 async def _events(call: Call) -> AsyncGenerator[bytes, None]:
@@ -104,10 +104,10 @@ async def get_blob(call: Call) -> Response:
 
     await call.reserved.reserve(CHUNK_BYTES)
     rest = chunks()
-    return _Relay(await anext(rest), rest, headers, call.backend.stopping)
+    return Relay(await anext(rest), rest, headers, call.backend.stopping)
 
 
-class _Relay(Response):
+class Relay(Response):
     """A streamed response that ends with its source, when its reader leaves, or when the server stops."""
 
     def __init__(
@@ -115,9 +115,10 @@ class _Relay(Response):
         first: bytes,
         rest: AsyncGenerator[bytes, None],
         headers: Mapping[str, str],
-        stopping: asyncio.Event,
+        stopping: asyncio.Event | None = None,
     ) -> None:
-        self._first, self._rest, self._stopping = first, rest, stopping
+        """Without `stopping`, the source must end by itself when the server stops."""
+        self._first, self._rest, self._stopping = first, rest, stopping or asyncio.Event()
         self.init_headers(headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -129,7 +130,7 @@ class _Relay(Response):
 
     async def _relay(self, receive: Receive, send: Send) -> None:
         async with asyncio.TaskGroup() as group:
-            ends = [self._copy(send), _until_gone(receive), self._stopping.wait()]
+            ends = [self._copy(send), until_gone(receive), self._stopping.wait()]
             tasks = [group.create_task(end) for end in ends]
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in tasks:
@@ -143,6 +144,6 @@ class _Relay(Response):
             del chunk  # The next one may be long in coming.
 
 
-async def _until_gone(receive: Receive) -> None:
+async def until_gone(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass

@@ -12,6 +12,7 @@ from noeta_client.codec import encode
 from noeta_client.codec.form import form_of, parse_exactly
 
 JSON = "application/json"
+HEARTBEAT = b": heartbeat\n\n"
 
 
 def json_response(message: Message) -> Response:
@@ -43,4 +44,4 @@ def server_sent(update: pb.WatchResponse) -> Iterator[bytes]:
     if update.HasField("live_text"):
         yield named_event("live_text", update.live_text)
     if update.HasField("heartbeat"):
-        yield b": heartbeat\n\n"
+        yield HEARTBEAT

@@ -1,4 +1,4 @@
-"""The option for the store's HTTP port, and its default."""
+"""The options for the store's HTTP port, and for the addresses in agents' cards."""
 
 from typing import Annotated
 
@@ -15,6 +15,24 @@ Http = Annotated[
         metavar="HOST:PORT",
         envvar="NOETA_HTTP",
         help=f"The HTTP API and the console, or `off`. {_DEFAULT_HTTP}; a free port if --listen is changed.",
+    ),
+]
+A2aUrl = Annotated[
+    str | None,
+    Option(
+        "--a2a-url",
+        metavar="URL",
+        envvar="NOETA_A2A_URL",
+        help="Where a proxy exposes the HTTP port, for A2A cards.",
+    ),
+]
+A2aGrpc = Annotated[
+    str | None,
+    Option(
+        "--a2a-grpc",
+        metavar="HOST:PORT",
+        envvar="NOETA_A2A_GRPC",
+        help="Where a proxy exposes the store, for A2A cards.",
     ),
 ]
 

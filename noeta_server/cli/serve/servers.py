@@ -14,7 +14,7 @@ from noeta_server.cli.common.option_groups import with_options
 from noeta_server.cli.common.options import App, Build, Home, Store, Token, period
 from noeta_server.cli.output.terminal import report_error, write
 from noeta_server.cli.serve import mesh_options as net
-from noeta_server.cli.serve.http_options import Http, http_address
+from noeta_server.cli.serve.http_options import A2aGrpc, A2aUrl, Http, http_address
 from noeta_server.cli.serve.runner_options import (
     Concurrency,
     Processes,
@@ -30,6 +30,7 @@ from noeta_server.transport.admission import Limits
 if TYPE_CHECKING:
     from noeta_server.process.lifecycle import Lifecycle
     from noeta_server.rpc.server import StoreSettings
+    from noeta_server.web import Public
 
 
 Database = Annotated[
@@ -69,6 +70,8 @@ class StoreOptions:
 
     listen: StoreListen = DEFAULT_ADDRESS
     http: Http = None
+    a2a_url: A2aUrl = None
+    a2a_grpc: A2aGrpc = None
     db: Database = None
     home: Home = None
     token: Token = None
@@ -85,6 +88,11 @@ class StoreOptions:
     retain: Retain = None
     metrics: StoreMetrics = None
     log_format: LogForm = "text"
+
+    def public(self) -> "Public":
+        from noeta_server.web import Public
+
+        return Public(self.a2a_url, self.a2a_grpc)
 
     def settings(self) -> "StoreSettings":
         from noeta_server.rpc.server import StoreSettings
@@ -137,7 +145,7 @@ def serve(
     life = _lifecycle(None, options.metrics, options.log_format)
     life.run(
         lambda: run_store_and_runner(
-            life, settings, http_address(options.http, options.listen), flags, app, reload
+            life, settings, http_address(options.http, options.listen), options.public(), flags, app, reload
         )
     )
 
@@ -155,7 +163,11 @@ def store(
     life = _lifecycle(lifeline, options.metrics, options.log_format)
     life.run(
         lambda: run_store(
-            life, settings, http_address(options.http, options.listen), settings.home if shared else None
+            life,
+            settings,
+            http_address(options.http, options.listen),
+            options.public(),
+            settings.home if shared else None,
         )
     )
 

@@ -1,0 +1,148 @@
+"""A2A over HTTP: the card, and JSON-RPC with server-sent events."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import aclosing
+from importlib import import_module
+from typing import Any
+
+import msgspec
+from a2a.server.context import apply_request_tenant
+from a2a.utils.constants import VERSION_HEADER
+from google.protobuf.json_format import MessageToDict
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from noeta_client import v1 as pb
+from noeta_client.errors import Unavailable
+from noeta_server.web.a2a import access
+from noeta_server.web.a2a.addresses import Addresses
+from noeta_server.web.a2a.card import card_of
+from noeta_server.web.a2a.errors import RequestId, json_rpc_error
+from noeta_server.web.a2a.json_rpc import STREAMED, Dispatcher, Envelope, read_envelope, read_params
+from noeta_server.web.calls import Backend, Call
+from noeta_server.web.failures import STATUS_HEADERS, BodyTimeout
+from noeta_server.web.pacing import read_body
+from noeta_server.web.reading import bare_call, decoding
+from noeta_server.web.streams import EVENT_HEADERS, Relay, until_gone
+from noeta_server.web.writing import HEARTBEAT, JSON
+
+# The official Python client gives up after five silent seconds by default.
+HEARTBEAT_S = 3.0
+_STOPPING = "The server is stopping; subscribe to the task again, or resend the message with the same id"
+
+_dispatcher = Dispatcher(import_module("noeta_server.web.a2a.handler").Handler())
+
+
+async def card(request: Request, backend: Backend, addresses: Addresses) -> Response:
+    call = bare_call(request, backend)
+    access.check_role(await call.ask(pb.GetCallerRequest()))
+    agent = await access.find_agent(call, request.path_params["name"])
+    return _json(call, MessageToDict(card_of(agent, addresses, request.headers.get("host", ""))))
+
+
+async def json_rpc(request: Request, backend: Backend) -> Response:
+    request_id: RequestId = None
+    try:
+        call = bare_call(request, backend)
+        # Only the store knows the tokens. Asking it first keeps a stranger's body out of memory.
+        caller = await call.ask(pb.GetCallerRequest())
+        access.check_role(caller)
+        agent = await access.find_agent(call, request.path_params["name"].removesuffix("/"))
+        envelope, size = await _read(request)
+        request_id = envelope.id
+        access.check_role(caller, envelope.method)
+        version = request.headers.get(VERSION_HEADER) or request.query_params.get(VERSION_HEADER, "")
+        access.check_version(version)
+        params = await decoding(size, read_params, envelope)
+        context = access.call_context(call, agent)
+        apply_request_tenant(context, params.tenant)
+        if envelope.method not in STREAMED:
+            return _json(
+                call, await _while_wanted(request, call, _dispatcher.answer(envelope, params, context))
+            )
+        frames = _with_heartbeats(call, _frames(call, envelope, params, context), request_id)
+        # The first read comes before the status line, so that a refusal gets its own status.
+        return Relay(await anext(frames), frames, EVENT_HEADERS)
+    except (ClientDisconnect, BodyTimeout):
+        raise
+    except Exception as error:
+        status, body = json_rpc_error(error, request_id)
+        return Response(msgspec.json.encode(body), status, STATUS_HEADERS.get(status), JSON)
+
+
+async def _read(request: Request) -> tuple[Envelope, int]:
+    reserved = request.state.buffers.body
+    body = await read_body(request, reserved)
+    reserved.shrink(len(body))
+    return await decoding(len(body), read_envelope, body), len(body)
+
+
+def _json(call: Call, value: dict[str, Any]) -> Response:
+    body = msgspec.json.encode(value)
+    call.reserved.reserve_now(len(body))
+    call.reserved.shrink(len(body))
+    return Response(body, media_type=JSON)
+
+
+async def _while_wanted(request: Request, call: Call, answer: Coroutine[Any, Any, Any]) -> Any:
+    """A send may wait for days, so it stops waiting when its caller leaves or the server stops."""
+    answering = asyncio.create_task(answer)
+    ends = [asyncio.create_task(end) for end in (until_gone(request.receive), call.backend.stopping.wait())]
+    try:
+        await asyncio.wait([answering, *ends], return_when=asyncio.FIRST_COMPLETED)
+        if not answering.done():
+            raise Unavailable(_STOPPING)
+        return answering.result()
+    finally:
+        for task in (answering, *ends):
+            task.cancel()
+
+
+async def _frames(call: Call, envelope: Envelope, params: Any, context: Any) -> AsyncGenerator[bytes, None]:
+    async with aclosing(await _dispatcher.stream(envelope, params, context)) as events:
+        async for event in events:
+            frame = _frame(event)
+            del event
+            await call.reserved.reserve(len(frame))
+            yield frame
+            del frame  # The next one may be long in coming.
+            call.reserved.release()
+
+
+def _frame(event: dict[str, Any]) -> bytes:
+    return b"%bdata: %b\n\n" % (b"event: error\n" if "error" in event else b"", msgspec.json.encode(event))
+
+
+async def _with_heartbeats(
+    call: Call, frames: AsyncGenerator[bytes, None], request_id: RequestId
+) -> AsyncGenerator[bytes, None]:
+    """Pass the frames on, one at a time. An error is raised if nothing has been sent, or else is the last."""
+    stopping = asyncio.create_task(call.backend.stopping.wait())
+    reading = asyncio.ensure_future(anext(frames, b""))
+    begun = False
+    try:
+        while True:
+            await asyncio.wait(
+                [reading, stopping],
+                timeout=HEARTBEAT_S if begun else None,
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+            if reading.done():
+                if begun and not reading.result():
+                    return
+                yield reading.result()
+                begun, reading = True, asyncio.ensure_future(anext(frames, b""))
+            elif stopping.done():
+                raise Unavailable(_STOPPING)
+            else:
+                yield HEARTBEAT
+    except Exception as error:
+        if not begun:
+            raise
+        yield _frame(json_rpc_error(error, request_id)[1])
+    finally:
+        stopping.cancel()
+        reading.cancel()
+        await asyncio.gather(reading, return_exceptions=True)
+        await frames.aclose()
