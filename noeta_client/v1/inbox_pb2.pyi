@@ -323,6 +323,7 @@ class Answer(_message.Message):
     ALWAYS_FIELD_NUMBER: _builtins.int
     DATA_JSON_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     decision: Global___Decision.ValueType
     always: _builtins.bool
@@ -335,6 +336,8 @@ class Answer(_message.Message):
     """For the approval of a tool call: an object to merge into the request's `input_json`. Objects are merged
     at every depth, and any other value replaces the one that was there.
     """
+    message_id: _builtins.str
+    """The sender's name for the message that carried this answer, by which it can tell a resend in the log."""
     def __init__(
         self,
         *,
@@ -343,10 +346,11 @@ class Answer(_message.Message):
         always: _builtins.bool = ...,
         data_json: _builtins.str = ...,
         arguments_json: _builtins.str = ...,
+        message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "arguments_json", b"arguments_json", "data_json", b"data_json", "decision", b"decision", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "arguments_json", b"arguments_json", "data_json", b"data_json", "decision", b"decision", "message_id", b"message_id", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

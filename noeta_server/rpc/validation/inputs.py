@@ -223,6 +223,7 @@ def _prepare_edit(answer: pb.Answer) -> None:
 
 def _prepare_answer(answer: pb.Answer) -> None:
     check_name(answer.request_id, "answer.request_id", required=True)
+    check_name(answer.message_id, "answer.message_id")
     check_enum(answer.decision, pb.Decision.DESCRIPTOR, "answer.decision")
     if answer.arguments_json or answer.decision == pb.DECISION_EDIT:
         _prepare_edit(answer)
