@@ -33,27 +33,10 @@ def decision(*, allow: bool, always: bool = False, words: str = "") -> Reply:
 
 
 def answers(questions: "Sequence[Question]", texts: Sequence[str]) -> Reply:
+    from noeta_server.kernel.task.questions import read_choice
+
     pairs = zip(questions, texts, strict=True)
-    return {"data": {"answers": {question.id: _choice(question, text) for question, text in pairs}}}
-
-
-def _choice(question: "Question", text: str) -> dict[str, Any]:
-    """Read the text as a choice of options if it names only options, or else as the person's own words."""
-    labels = [option.label for option in question.options]
-    names = dict(zip(_numbers(question), labels, strict=False))
-    names |= {label.casefold(): label for label in labels} | {label: label for label in labels}
-    for parts in ([text], text.split(",")) if question.multi_select else ([text],):
-        picked = [names.get(part.strip()) or names.get(part.strip().casefold()) for part in parts]
-        if all(picked):
-            return {"selected": list(dict.fromkeys(picked))}
-    return {"other": text.strip()}
-
-
-def _numbers(question: "Question") -> list[str]:
-    """Number the options, unless a label starts with a digit and could be confused with a number."""
-    if any(option.label.strip()[:1].isdigit() for option in question.options):
-        return []
-    return [str(number + 1) for number in range(len(question.options))]
+    return {"data": {"answers": {question.id: read_choice(question, text) for question, text in pairs}}}
 
 
 def show_request(request: pb.PendingRequest, show: Show) -> None:
@@ -76,10 +59,11 @@ def show_request(request: pb.PendingRequest, show: Show) -> None:
 
 
 def _show_question(request: pb.PendingRequest, question: "Question", show: Show) -> None:
+    from noeta_server.kernel.task.questions import option_lines
+
     show(f"{request.agent} asks: {question.question}", "yellow")
-    marks = [f"{number}." for number in _numbers(question)] or ["-"] * len(question.options)
-    for mark, option in zip(marks, question.options, strict=True):
-        show(f"  {mark} {option.label}" + (f": {option.description}" if option.description else ""), "cyan")
+    for line in option_lines(question):
+        show(line, "cyan")
 
 
 def ask(request: pb.PendingRequest) -> Reply:

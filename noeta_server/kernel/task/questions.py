@@ -1,7 +1,7 @@
 """Questions for a person, and what counts as an answer to them."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -72,3 +72,31 @@ def check_answers(detail_json: str, data_json: str) -> dict[str, Choice]:
         if len(choice.labels) > 1 and not question.multi_select:
             raise ValueError(f"question {id!r} takes one option")
     return answers
+
+
+def read_choice(question: Question, text: str) -> dict[str, Any]:
+    """Read the text as a choice of options if it names only options, or else as the person's own words."""
+    labels = [option.label for option in question.options]
+    names = dict(zip(_numbers(question), labels, strict=False))
+    names |= {label.casefold(): label for label in labels} | {label: label for label in labels}
+    for parts in ([text], text.split(",")) if question.multi_select else ([text],):
+        picked = [names.get(part.strip()) or names.get(part.strip().casefold()) for part in parts]
+        if all(picked):
+            return {"selected": list(dict.fromkeys(picked))}
+    return {"other": text.strip()}
+
+
+def _numbers(question: Question) -> list[str]:
+    """Number the options, unless a label starts with a digit and could be confused with a number."""
+    if any(option.label.strip()[:1].isdigit() for option in question.options):
+        return []
+    return [str(number + 1) for number in range(len(question.options))]
+
+
+def option_lines(question: Question) -> list[str]:
+    """The options as a person is shown them, with the numbers that `read_choice` takes."""
+    marks = [f"{number}." for number in _numbers(question)] or ["-"] * len(question.options)
+    return [
+        f"  {mark} {option.label}" + (f": {option.description}" if option.description else "")
+        for mark, option in zip(marks, question.options, strict=True)
+    ]
