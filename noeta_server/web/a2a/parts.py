@@ -1,0 +1,101 @@
+"""Between A2A's parts and the blocks of a message."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from a2a.types import a2a_pb2 as a2a
+from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
+from google.protobuf import json_format
+from google.protobuf.struct_pb2 import Value
+
+from noeta_client import v1 as pb
+from noeta_client.content import attachment_of
+from noeta_client.contract.limits import IMAGE_TYPES, MIB, PDF_TYPE
+from noeta_client.contract.text import clip, to_json
+
+# A data part holds every number as a double, which has all the integers up to this one.
+_MOST_EXACT = 2**53
+# Protobuf's readers stop at 100 nested messages, and each level of an object takes three.
+_MOST_DEPTH = 24
+_MOST_DATA_CHARS = MIB // 4
+
+
+def blocks_of(parts: Sequence[a2a.Part], *, for_workflow: bool) -> list[pb.Block]:
+    blocks = [_block(part) for part in parts if not (part.HasField("text") and not part.text.strip())]
+    if not blocks:
+        raise InvalidParamsError("The message is empty or only white space")
+    if for_workflow and any(map(attachment_of, blocks)):
+        raise ContentTypeNotSupportedError("A workflow takes text or data, and no files")
+    if for_workflow and len(blocks) > 1:
+        raise InvalidParamsError("A workflow takes its input as one text part or one data part")
+    return blocks
+
+
+def _block(part: a2a.Part) -> pb.Block:
+    if part.HasField("text"):
+        return pb.Block(text=part.text)
+    if part.HasField("data"):
+        return pb.Block(text=to_json(read_data(part.data)))
+    if part.HasField("url"):
+        raise ContentTypeNotSupportedError("URLs are never fetched; send the file's bytes as a raw part")
+    if not part.HasField("raw"):
+        raise InvalidParamsError("A part needs text, data or raw bytes")
+    media_type = part.media_type.partition(";")[0].strip().lower()
+    if media_type in IMAGE_TYPES:
+        return pb.Block(image=pb.Image(media_type=media_type, data=part.raw))
+    if media_type == PDF_TYPE:
+        return pb.Block(document=pb.Document(media_type=media_type, data=part.raw, name=part.filename))
+    allowed = ", ".join([*IMAGE_TYPES, PDF_TYPE])
+    raise ContentTypeNotSupportedError(f"A file of type {clip(media_type, 60)!r} is not one of {allowed}")
+
+
+def read_data(value: Value) -> Any:
+    """Whole numbers become integers. Keys are sorted, so that a resend comes out the same on any replica."""
+    match value.WhichOneof("kind"):
+        case "struct_value":
+            fields = value.struct_value.fields
+            return {key: read_data(fields[key]) for key in sorted(fields)}
+        case "list_value":
+            return [read_data(each) for each in value.list_value.values]
+        case "number_value":
+            number = value.number_value
+            if not math.isfinite(number):
+                raise InvalidParamsError(f"A data part has the number {number}, which JSON cannot hold")
+            return int(number) if number.is_integer() and abs(number) <= _MOST_EXACT else number
+        case "string_value":
+            return value.string_value
+        case "bool_value":
+            return value.bool_value
+    return None
+
+
+def parts_of(blocks: Iterable[pb.Block]) -> list[a2a.Part]:
+    """A file is only mentioned, since its sender has it and it may be far larger than a response."""
+    return [
+        a2a.Part(text=f"[{file.media_type}]" if (file := attachment_of(block)) else block.text)
+        for block in blocks
+    ]
+
+
+def data_part(data: Any) -> a2a.Part:
+    return a2a.Part(data=json_format.ParseDict(data, Value()), media_type="application/json")
+
+
+def as_data(text: str) -> Any:
+    """The JSON object or array that the text is, or None unless a data part can hold it unchanged."""
+    if len(text) > _MOST_DATA_CHARS or not text.lstrip().startswith(("{", "[")):
+        return None
+    try:
+        data = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    return data if _fits(data, _MOST_DEPTH) else None
+
+
+def _fits(data: Any, depth: int) -> bool:
+    if isinstance(data, dict | list):
+        inner = data.values() if isinstance(data, dict) else data
+        return depth > 0 and all(_fits(each, depth - 1) for each in inner)
+    return not isinstance(data, int) or abs(data) <= _MOST_EXACT
