@@ -63,6 +63,7 @@ from noeta_server.store.txn.batch import Batch, Settings
 from noeta_server.store.txn.callers import Caller
 from noeta_server.store.txn.parts import Parts
 from noeta_server.store.txn.prices import NO_PRICES, Prices
+from noeta_server.store.txn.rows import TaskRow
 from noeta_server.store.txn.wakeups import Follower, Wakeups
 from noeta_server.store.txn.writer import Writer
 from noeta_server.store.verify import verification
@@ -405,7 +406,7 @@ class Store:
         act = partial(deletion.delete_trees, self._jobs, caller.namespace)
         return await self._in_bulk(caller, request, bulk.ENDED, act)
 
-    async def locate_turn(self, caller: Caller, task_id: str, message_id: str) -> tuple[pb.Turn, int]:
+    async def locate_turn(self, caller: Caller, task_id: str, message_id: str) -> tuple[pb.Turn, TaskRow]:
         return await self._read(turn_lists.locate, caller.namespace, task_id, message_id)
 
     async def list_turns(self, caller: Caller, request: pb.ListTurnsRequest) -> pb.ListTurnsResponse:

@@ -62,6 +62,17 @@ async def retry_and_resolve(client, host):
     await client.wait(boss)
 
 
+async def withdraw_a_message(client, host):
+    gate = Gate()
+    await host(Agent("slow", ScriptedModel([call("hold"), "Done."]), tools=[gate.tool]))
+    task_id = await client.create("slow")
+    for name in ("kept", "withdrawn"):
+        await client.send(task_id, "Go", message_id=name)
+    await client.cancel(task_id, message_id="withdrawn")
+    gate.open()
+    await client.wait(task_id)
+
+
 async def test_real_scenarios_produce_every_case(client, host):
     world = World()
     await host(*world.agents, retry_delay_s=0.001)
@@ -69,6 +80,7 @@ async def test_real_scenarios_produce_every_case(client, host):
         assert await scenario(client, world) == expected
     await resume_a_blocked_task(client, host)
     await retry_and_resolve(client, host)
+    await withdraw_a_message(client, host)
     model = ScriptedModel([call("hand_off", agent="second"), "Hi."])
     await host(Agent("first", model, handoffs=[Agent("second", model)]))
     await client.run("first", "Go")

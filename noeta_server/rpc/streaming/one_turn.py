@@ -17,16 +17,19 @@ from noeta_server.store import WHOLE_TASK, Caller, Store
 async def watch_turn(
     store: Store, following: Following, request: pb.WatchRequest, caller: Caller
 ) -> AsyncGenerator[pb.WatchResponse]:
-    turn, log_end = await store.locate_turn(caller, request.task_id, request.message_id)
+    turn, task = await store.locate_turn(caller, request.task_id, request.message_id)
     shows_events = request.follow != pb.FOLLOW_OUTCOME
-    if turn.status >= pb.TURN_STATUS_DONE and not turn.first_seq:
-        outcome = pb.Outcome(task_id=turn.task_id, status=pb.TASK_STATUS_WAITING, turn_status=turn.status)
-        yield pb.WatchResponse(outcome=outcome)
+    if (
+        turn.status == pb.TURN_STATUS_STOPPED
+        and not turn.first_seq
+        and task.status != pb.TASK_STATUS_CANCELLED
+    ):
+        yield pb.WatchResponse(outcome=_withdrawn(turn))
         return
     view = _View(turn, request.after_seq if shows_events else None)
     inner = pb.WatchRequest(
         task_id=turn.task_id,
-        after_seq=view.start(log_end),
+        after_seq=view.start(task.last_seq),
         follow=pb.FOLLOW_EVENTS if request.follow else pb.FOLLOW_UNSPECIFIED,
         live_text=request.live_text and shows_events,
     )
@@ -49,6 +52,10 @@ async def watch_turn(
         async for response in responses:
             for picked in view.pick(response):
                 yield picked
+
+
+def _withdrawn(turn: pb.Turn) -> pb.Outcome:
+    return pb.Outcome(task_id=turn.task_id, status=pb.TASK_STATUS_WAITING, turn_status=pb.TURN_STATUS_STOPPED)
 
 
 class _View:
@@ -85,8 +92,7 @@ class _View:
             closes = event.waiting.reply_to == turn.inbox_seq and turn.first_seq != WHOLE_TASK
             if not turn.first_seq:
                 if any(item.body.withdraw.inbox_seq == turn.inbox_seq for item in event.input_taken.items):
-                    outcome = pb.Outcome(task_id=turn.task_id, status=pb.TASK_STATUS_WAITING)
-                    outcome.turn_status = pb.TURN_STATUS_STOPPED
+                    outcome = _withdrawn(turn)
                     break
                 if not (closes or event.extension_recorded.core.turn_opened.reply_to == turn.inbox_seq):
                     continue

@@ -13,16 +13,16 @@ from noeta_server.store.db.tables import turns
 from noeta_server.store.queries import matching
 from noeta_server.store.tasks import turn_status
 from noeta_server.store.tasks.records import terms
-from noeta_server.store.txn.rows import read_task
+from noeta_server.store.txn.rows import TaskRow, read_task
 
 _TURN = turns.c
 _ORDER = (_TURN.updated_at, _TURN.task_key, _TURN.seq)
 
 
-def locate(db: Connection, namespace: str, task_id: str, message_id: str) -> tuple[pb.Turn, int]:
-    """The turn, and a length that its task's log had no later than the turn was read."""
+def locate(db: Connection, namespace: str, task_id: str, message_id: str) -> tuple[pb.Turn, TaskRow]:
+    """The turn, and its task as that was no later than the turn was read."""
     task = read_task(db, namespace, task_id)
-    return turn_status.read(db, task, message_id), task.last_seq
+    return turn_status.read(db, task, message_id), task
 
 
 def list_turns(db: Connection, namespace: str, request: pb.ListTurnsRequest) -> pb.ListTurnsResponse:

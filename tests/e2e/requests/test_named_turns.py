@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import random
 
 import pytest
 
@@ -117,6 +118,49 @@ async def test_a_stop_takes_only_its_own_turn(client, host):
     assert (await client.wait(task, message_id="two")).answer == "Done."
     assert await statuses(client, task) == {"one": "stopped", "two": "done"}
     assert names(await client.events(task)).count("core/turn_stopped") == 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_stops_at_any_moment_reach_only_their_own_turns(client, host, seed):
+    chance, asked = random.Random(seed), []
+
+    def script(request):
+        said = [text for text in spoken(request.messages) if text.startswith("m")][-1]
+        asked.append(said)
+        return f"Answer to {said}" if spoken(request.messages)[-1] == "-> noted" else call("note")
+
+    await host(Agent("a", ScriptedModel(script), tools=[tool(lambda: "noted", name="note")]))
+    task = await client.create("a")
+
+    async def converse(name, reads_before_stop):
+        await client.send(task, name, message_id=name)
+        if reads_before_stop is not None:
+            for _ in range(reads_before_stop):
+                await client.get(task)
+            await client.cancel(task, message_id=name)
+        return await client.wait(task, message_id=name)
+
+    plan = {f"m{n}": chance.choice([None, chance.randrange(30)]) for n in range(12)}
+    outcomes = dict(zip(plan, await asyncio.gather(*map(converse, plan, plan.values())), strict=True))
+    await client.wait(task)
+    assert await statuses(client, task) == {name: each.turn_status for name, each in outcomes.items()}
+    for turn in await client.turns(task):
+        name, outcome = turn.message_id, outcomes[turn.message_id]
+        if plan[name] is None or outcome.turn_status != "stopped":
+            assert (outcome.turn_status, outcome.answer) == ("done", f"Answer to {name}")
+        assert turn.first_seq or name not in asked
+
+
+async def test_a_run_that_is_not_one_shot_gives_its_answer_to_its_named_message(client, host):
+    @workflow
+    async def shout(ctx, text):
+        return text.upper()
+
+    await host(shout)
+    await client.send(task := await client.create("shout"), "hi", message_id="m")
+    await client.wait(task)
+    outcome = await client.wait(task, message_id="m")
+    assert (outcome.turn_status, outcome.answer) == ("done", "HI")
 
 
 async def test_a_descendants_approval_holds_up_its_turn_and_those_behind(client, host):
