@@ -15,6 +15,8 @@ x-store: &store
   environment:
     NOETA_DB: postgresql://noeta:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/noeta
     NOETA_TOKEN: ${NOETA_TOKEN:?set it to a long random word}
+    # Without this, each store makes a key of its own and cannot read the secrets that the other was given.
+    NOETA_SECRETS_KEY: ${NOETA_SECRETS_KEY:-}
   networks:
     default:
       aliases: [store]

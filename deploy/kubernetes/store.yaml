@@ -35,6 +35,10 @@ spec:
             - name: NOETA_TOKEN
               valueFrom:
                 secretKeyRef: {name: noeta, key: token}
+            # Without this, each pod makes a key of its own, which is lost with the pod.
+            - name: NOETA_SECRETS_KEY
+              valueFrom:
+                secretKeyRef: {name: noeta, key: secrets-key, optional: true}
           ports:
             - {name: grpc, containerPort: 7470}
             - {name: http, containerPort: 7471}

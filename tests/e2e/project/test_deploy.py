@@ -11,6 +11,7 @@ import yaml
 
 from noeta_server.cli.serve import servers
 from noeta_server.process.app import load_app
+from noeta_server.store import KEY_VARIABLE
 from noeta_server.transport.health import LIVENESS
 from tests.support.tools import ROOT
 
@@ -37,10 +38,15 @@ def parse(name, *arguments):
 @pytest.mark.parametrize(("arguments", "variables"), STARTS)
 def test_each_container_starts_a_real_command_with_variables_that_it_reads(arguments, variables):
     context = parse(*arguments)
-    known = {parameter.envvar for parameter in context.command.params}
+    known = {parameter.envvar for parameter in context.command.params} | {KEY_VARIABLE}
     assert {*variables, *re.findall(r"NOETA_\w+", DOCKERFILE)} <= known
     if app := context.params.get("app"):
         assert f"deploy/{app.removeprefix('/app/')}" in DOCKERFILE
+
+
+def test_every_store_and_no_runner_is_given_the_key_for_secrets():
+    given = {(arguments[0], KEY_VARIABLE in variables) for arguments, variables in STARTS}
+    assert given == {("store", True), ("runner", False)}
 
 
 def test_probes_ask_the_port_that_is_served():
