@@ -166,3 +166,11 @@ def test_links_lead_somewhere(page):
 def test_the_index_links_to_every_page():
     assert INDEX in {target for target, _ in links(README)}
     assert set(PAGES) - {README, INDEX} <= {target for target, _ in links(INDEX)}
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "chaos.md", "guarantees.md", "store.md"])
+def test_the_source_files_that_a_page_names_exist(name):
+    sources = [path for folder in ("noeta_server", "tests") for path in (ROOT / folder).rglob("*.py")]
+    named = set(re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / name).read_text("utf-8")))
+    assert named
+    assert {each for each in named if not any(path.match(each) for path in sources)} == set()
