@@ -154,6 +154,8 @@ def send(
     With `own_turn`, it shares its turn with no other message that is waiting, as with `ask`. A
     `message_id` does the same, and names that turn for `follow`, `cancel` and `turns`.
     """
+    if message_id and dedupe_key:
+        raise InvalidRequest("Give message_id or dedupe_key, not both: the id is the message's key")
     request, blobs = requests.say(
         task_id,
         text,

@@ -396,18 +396,22 @@ class WatchQuery(_message.Message):
 
     AFTER_FIELD_NUMBER: _builtins.int
     LIVE_TEXT_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
     after: _builtins.int
     """A Last-Event-ID header overrides it."""
     live_text: _builtins.bool
+    message_id: _builtins.str
+    """Follow only the turn of this message, and end with its outcome."""
     def __init__(
         self,
         *,
         after: _builtins.int = ...,
         live_text: _builtins.bool = ...,
+        message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "live_text", b"live_text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "live_text", b"live_text", "message_id", b"message_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

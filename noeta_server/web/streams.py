@@ -68,7 +68,10 @@ async def _event_stream(call: Call, events: AsyncGenerator[bytes, None]) -> Resp
 async def _events(call: Call) -> AsyncGenerator[bytes, None]:
     """Yield the task's events. A page that does not fit in memory is dropped, and read again when it does."""
     request = pb.WatchRequest(
-        task_id=call.path["task_id"], after_seq=call.query.after, live_text=call.query.live_text
+        task_id=call.path["task_id"],
+        after_seq=call.query.after,
+        live_text=call.query.live_text,
+        message_id=call.query.message_id,
     )
     while True:
         async with aclosing(call.follow(request)) as updates:

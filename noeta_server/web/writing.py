@@ -43,5 +43,7 @@ def server_sent(update: pb.WatchResponse) -> Iterator[bytes]:
         yield b"id: %d\ndata: %b\n\n" % (recorded.seq, encode(recorded))
     if update.HasField("live_text"):
         yield named_event("live_text", update.live_text)
+    if update.HasField("outcome"):
+        yield named_event("outcome", update.outcome)
     if update.HasField("heartbeat"):
         yield HEARTBEAT

@@ -2,8 +2,10 @@
 
 import asyncio
 import io
+import json
 import random
 
+import httpx2
 import pytest
 
 from noeta_client import Outcome
@@ -59,12 +61,29 @@ async def test_each_turn_is_followed_alone_before_during_and_after(client, host)
         assert await client.wait(task, message_id=name) == items[-1]
 
 
+async def test_a_watch_over_http_waits_out_an_approval_and_ends_with_the_turn(client, host, server, web):
+    await host(Agent("a", ScriptedModel([call("pay"), "Paid."]), tools=[pay]))
+    await client.send(task := await client.create("a"), "Pay", message_id="m")
+    [asked] = (await client.wait(task)).pending
+    url, headers = (
+        f"{web.url}/v1/tasks/{task}/watch?message_id=m",
+        {"authorization": f"Bearer {server.token}"},
+    )
+    async with httpx2.AsyncClient(headers=headers, timeout=None) as http, http.stream("GET", url) as response:
+        await client.answer(task, asked.request_id, "allow")
+        *_, name, data = (await response.aread()).strip().splitlines()
+    outcome = json.loads(data.removeprefix(b"data: "))
+    assert (name, outcome["turn_status"], outcome["answer"]) == (b"event: outcome", "done", "Paid.")
+
+
 async def test_the_id_is_the_dedupe_key(client, host):
     await host(echo)
     task = await client.create("echo")
     assert [(await client.send(task, "hi", message_id="m")).repeat for _ in range(2)] == [False, True]
     with pytest.raises(DedupeConflict):
         await client.send(task, "other", message_id="m")
+    with pytest.raises(InvalidRequest, match="not both"):
+        await client.send(task, "hi", message_id="m", dedupe_key="k")
     for act in (client.wait, client.cancel):
         with pytest.raises(TurnNotFound, match="'other'"):
             await act(task, message_id="other")
