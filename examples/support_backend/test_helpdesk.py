@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import uuid
 
 import httpx2
 import pytest
@@ -48,14 +49,19 @@ async def api(noeta, announced, monkeypatch):
         await serving
 
 
-async def stream(api, who, text, key=None):
-    headers = who | ({"Idempotency-Key": key} if key else {})
-    response = (await api.post("/chat", json={"text": text}, headers=headers)).raise_for_status()
-    return [json.loads(line[5:]) for line in response.text.splitlines() if line.startswith("data:")]
+def body(who, text, key=None):
+    message = {"id": key or uuid.uuid4().hex, "role": "user", "parts": [{"type": "text", "text": text}]}
+    return {"id": "c2" if who is BOB else "c1", "messages": [message], "trigger": "submit-message"}
+
+
+def text_of(response):
+    lines = response.raise_for_status().text.splitlines()
+    chunks = [json.loads(line[5:]) for line in lines if line.startswith("data: {")]
+    return "".join(chunk["delta"] for chunk in chunks if chunk["type"] == "text-delta")
 
 
 async def say(api, who, text, key=None):
-    return (await stream(api, who, text, key))[-1]
+    return text_of(await api.post("/chat", json=body(who, text, key), headers=who))
 
 
 async def decide(api, request, decision, who=REVIEWER, **edit):
@@ -64,22 +70,30 @@ async def decide(api, request, decision, who=REVIEWER, **edit):
 
 
 async def test_each_customer_has_one_streamed_conversation(api, noeta):
-    ann, bob = await asyncio.gather(stream(api, ANN, "My orders?"), stream(api, BOB, "My orders?"))
-    for (*pieces, last), item in ((ann, "kettle"), (bob, "toaster")):
-        assert item in last["answer"]
-        assert "".join(piece["text"] for piece in pieces) == last["answer"]
+    assert (await api.get("/chat/c1/stream", headers=ANN)).status_code == 204
+    ann, bob = await asyncio.gather(say(api, ANN, "My orders?"), say(api, BOB, "My orders?"))
+    assert "kettle" in ann and "toaster" in bob
 
     for _ in range(2):
-        reply = await say(api, ANN, "Refund 500 cents of order 7", key="m1")
-        assert reply["answer"] == "Refunded 500 cents for order 7."
+        assert (
+            await say(api, ANN, "Refund 500 cents of order 7", key="m1") == "Refunded 500 cents for order 7."
+        )
+    assert text_of(await api.get("/chat/c1/stream", headers=ANN)) == "Refunded 500 cents for order 7."
+    history = (await api.get("/chat/c1", headers=ANN)).json()
+    assert [message["parts"][-1]["text"] for message in history] == [
+        "My orders?",
+        ann,
+        "Refund 500 cents of order 7",
+        "Refunded 500 cents for order 7.",
+    ]
     [task] = await noeta.tasks(labels={"customer": "c1"})
     assert task.agent == "billing"
-    assert "with 500 refunded" in (await say(api, ANN, "My orders?"))["answer"]
+    assert "with 500 refunded" in await say(api, ANN, "My orders?")
     assert "ann-demo-token" not in str(await noeta.events(task.id))
 
 
 async def test_a_reviewer_lowers_a_large_refund(api, announced):
-    assert (await say(api, ANN, "Refund 9000 cents of order 7", key="m1"))["in_review"]
+    reply = asyncio.create_task(say(api, ANN, "Refund 9000 cents of order 7"))
     request = await announced.get()
     assert request["input"] == {"order_id": 7, "cents": 9000}
 
@@ -90,23 +104,47 @@ async def test_a_reviewer_lowers_a_large_refund(api, announced):
     assert "was refused" in listed["prompt"]
 
     assert await decide(api, request, "allow", cents=4000) == 204
-    reply = await say(api, ANN, "Refund 9000 cents of order 7", key="m1")
-    assert reply["answer"] == "Refunded 4000 cents for order 7."
+    assert await reply == "Refunded 4000 cents for order 7."
     assert await decide(api, request, "deny") == 409
 
 
 async def test_what_is_not_allowed_pays_nothing(api, announced):
-    assert "no order 7" in (await say(api, BOB, "Refund 500 cents of order 7"))["answer"]
-    assert "20000" in (await say(api, ANN, "Refund 99999 cents of order 7", key="m1"))["answer"]
-    assert (await say(api, ANN, "Other words", key="m1"))["error"] == "DEDUPE_CONFLICT"
-    assert (await api.post("/chat", json={"text": "Hi"}, headers=REVIEWER)).status_code == 401
+    assert "no order 7" in await say(api, BOB, "Refund 500 cents of order 7")
+    assert "20000" in await say(api, ANN, "Refund 99999 cents of order 7", key="m1")
+    assert (await api.post("/chat", json=body(ANN, "Other words", "m1"), headers=ANN)).status_code == 409
+    assert (await api.post("/chat", json={"id": "c1"}, headers=ANN)).status_code == 422
     assert (await api.post("/webhook", json={"type": "request.opened"})).status_code == 400
 
-    await say(api, ANN, "Refund 9000 cents of order 7")
+    reply = asyncio.create_task(say(api, ANN, "Refund 9000 cents of order 7", key="m2"))
     request = await announced.get()
+    *_, waiting = (await api.get("/chat/c1", headers=ANN)).json()
+    [asked] = waiting["metadata"]["noeta"]["requests"]
+    waiting["metadata"]["noeta"]["seq"] = 1
+    waiting["parts"][-1] |= {"state": "approval-responded", "approval": {"id": asked["id"], "approved": True}}
+    assert (await api.post("/chat", json={"id": "c1", "messages": [waiting]}, headers=ANN)).status_code == 403
     assert await decide(api, request, "allow", who=ANN) == 403
     assert await decide(api, request, "deny") == 204
-    assert "with 0 refunded" in (await say(api, ANN, "My orders?"))["answer"]
+    assert await reply == ""
+    assert "with 0 refunded" in await say(api, ANN, "My orders?")
+
+
+async def test_only_its_customer_reaches_a_chat_and_stops_its_turn(api, announced):
+    reply = asyncio.create_task(say(api, ANN, "Refund 9000 cents of order 7", key="m1"))
+    await announced.get()
+    for who, status in (({}, 401), (REVIEWER, 401), (BOB, 404)):
+        responses = [
+            await api.post("/chat", json=body(ANN, "My orders?"), headers=who),
+            await api.get("/chat/c1", headers=who),
+            await api.get("/chat/c1/stream", headers=who),
+            await api.post("/chat/c1/stop", json={"id": "m1"}, headers=who),
+        ]
+        assert [response.status_code for response in responses] == [status] * 4
+    assert (await api.post("/chat/c2/stop", json={"id": "m1"}, headers=BOB)).status_code == 404
+    assert len((await api.get("/reviews", headers=REVIEWER)).json()) == 1
+
+    assert (await api.post("/chat/c1/stop", json={"id": "m1"}, headers=ANN)).status_code == 204
+    assert await reply == ""
+    assert (await api.get("/reviews", headers=REVIEWER)).json() == []
 
 
 async def test_the_prompt_names_the_customer():

@@ -118,12 +118,19 @@ def read_log(session: Session, request: pb.EventsRequest) -> Steps[list[pb.Recor
 
 
 def get(
-    session: Session, task_id: str | None = None, *, newest: bool = False, dedupe_key: str | None = None
+    session: Session,
+    task_id: str | None = None,
+    *,
+    newest: bool = False,
+    dedupe_key: str | None = None,
+    with_unread: bool = False,
 ) -> Steps[pb.Task]:
-    """A summary of one task or, with `newest` or by its `dedupe_key`, of its last successor if it has any."""
-    request = from_builtins(
-        {"task_id": task_id, "newest": newest, "dedupe_key": dedupe_key}, pb.GetTaskRequest
-    )
+    """A summary of one task or, with `newest` or by its `dedupe_key`, of its last successor if it has any.
+
+    `with_unread` adds the inbox items that are not in its log yet.
+    """
+    fields = {"task_id": task_id, "newest": newest, "dedupe_key": dedupe_key, "with_unread": with_unread}
+    request = from_builtins(fields, pb.GetTaskRequest)
     response: pb.GetTaskResponse = yield from session.call(session.store.GetTask, lambda: request)
     return response.task
 

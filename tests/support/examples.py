@@ -37,11 +37,16 @@ def go_programs():
     return _built("go", build) / "bin"
 
 
-def typescript_client():
-    """The command that runs it."""
+def node_and_modules():
     node, modules = require("node"), ROOT / "examples/typescript/node_modules"
     if not modules.is_dir():
         missing("run `npm install` in examples/typescript")
+    return node, modules
+
+
+def typescript_client():
+    """The command that runs it."""
+    node, modules = node_and_modules()
 
     def build(folder):
         (folder / "node_modules").symlink_to(modules)

@@ -8,20 +8,24 @@ from contextlib import asynccontextmanager
 from secrets import compare_digest
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request
-from fastapi.responses import JSONResponse
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from fastapi.sse import EventSourceResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from noeta_client import Client, NoetaError, Outcome
+from noeta_client import Client, NoetaError
+from noeta_client.ai_sdk import HEADERS, UIChat
 
 from .shop import Customer, open_shop
 
 STATUS = {
     "INVALID_REQUEST": 422,
+    "TOO_LARGE": 413,
+    "FORBIDDEN": 403,
     "TASK_NOT_FOUND": 404,
+    "TURN_NOT_FOUND": 404,
+    "DEDUPE_CONFLICT": 409,
     "REQUEST_NOT_FOUND": 404,
     "ALREADY_ANSWERED": 409,
     "REQUEST_CLOSED": 409,
@@ -31,8 +35,14 @@ Bearer = Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
 router = APIRouter()
 
 
-class Message(BaseModel):
-    text: str = Field(min_length=1, max_length=10_000)
+class ChatBody(BaseModel, extra="allow"):
+    """What `useChat` posts. Only the chat's id is read here."""
+
+    id: str
+
+
+class Stop(BaseModel):
+    id: str
 
 
 class Review(BaseModel):
@@ -52,33 +62,48 @@ async def reviewer(request: Request, bearer: Bearer) -> None:
         raise HTTPException(403, "Only a reviewer may do this.")
 
 
-@router.post("/chat", response_class=EventSourceResponse)
-async def chat(
-    request: Request,
-    message: Message,
-    customer: Annotated[Customer, Depends(signed_in)],
-    idempotency_key: Annotated[str | None, Header()] = None,
-) -> AsyncIterator[dict[str, Any]]:
-    """Streams the reply. Sending the same Idempotency-Key again gets that message's reply once more."""
+SignedIn = Annotated[Customer, Depends(signed_in)]
+
+
+async def chat_of(request: Request, customer: Customer, chat_id: str) -> UIChat:
+    """A customer has one chat, whose id is their own. No `may_approve` is given, so they approve nothing."""
+    if chat_id != customer.id:
+        raise HTTPException(404, "You have no such chat.")
     noeta: Client = request.state.noeta
-    try:
-        task_id = await noeta.create(
-            "support", dedupe_key=f"chat/{customer.id}", labels={"customer": customer.id}
-        )
-        async for item in noeta.ask_stream(
-            task_id,
-            message.text,
-            context={"customer": customer.id, "name": customer.name},
-            secrets={"shop_token": customer.token},
-            dedupe_key=idempotency_key,
-        ):
-            if isinstance(item, Outcome):
-                yield {"answer": item.answer, "in_review": bool(item.pending), "error": item.reason}
-            else:
-                yield {"text": item.text, "seq": item.seq}
-    except NoetaError as error:
-        # The response's status has already been sent, so the failure goes in the stream.
-        yield {"answer": "", "in_review": False, "error": error.reason}
+    task_id = await noeta.create(
+        "support", dedupe_key=f"chat/{customer.id}", labels={"customer": customer.id}
+    )
+    return UIChat(noeta, task_id, show_tools=["orders", "refund"])
+
+
+@router.post("/chat")
+async def send(request: Request, body: ChatBody, customer: SignedIn) -> Response:
+    chat = await chat_of(request, customer, body.id)
+    stream = await chat.send(
+        body.model_dump(),
+        context={"customer": customer.id, "name": customer.name},
+        secrets={"shop_token": customer.token},
+    )
+    return StreamingResponse(stream, headers=HEADERS)
+
+
+@router.get("/chat/{chat_id}/stream")
+async def resume(request: Request, chat_id: str, customer: SignedIn) -> Response:
+    chat = await chat_of(request, customer, chat_id)
+    stream = await chat.resume()
+    return StreamingResponse(stream, headers=HEADERS) if stream else Response(status_code=204)
+
+
+@router.post("/chat/{chat_id}/stop", status_code=204)
+async def stop(request: Request, chat_id: str, message: Stop, customer: SignedIn) -> None:
+    chat = await chat_of(request, customer, chat_id)
+    await chat.stop(message.id)
+
+
+@router.get("/chat/{chat_id}")
+async def history(request: Request, chat_id: str, customer: SignedIn) -> list[dict[str, Any]]:
+    chat = await chat_of(request, customer, chat_id)
+    return await chat.history()
 
 
 @router.post("/webhook", status_code=204)

@@ -26,6 +26,10 @@ class Proxy:
         # Set it to drop the server's next message and reset the connections.
         self.lose_next_reply = False
 
+    def route_to(self, upstream):
+        """Send new connections there. Those that are open stay where they are."""
+        self._upstream = upstream.rsplit(":", 1)
+
     def reset(self):
         """End every connection with a TCP reset."""
         for caller in self._callers:

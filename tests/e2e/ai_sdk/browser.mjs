@@ -1,0 +1,85 @@
+// Stands for a page with `useChat`: the `ai` package's own Chat and transport, run by one JSON command a line.
+import { EventEmitter, once } from "node:events";
+import { createRequire } from "node:module";
+import { createInterface } from "node:readline";
+
+const ai = createRequire(`${process.argv[2]}/`)("ai");
+const changes = new EventEmitter();
+const changed = () => changes.emit("change");
+let chat, transport, finishes, cut;
+
+class Chat extends ai.AbstractChat {}
+
+// A browser reports a lost connection as this TypeError.
+async function breakableFetch(url, options) {
+  const response = await fetch(url, options);
+  if (!response.ok || !response.body) return response;
+  const line = new TransformStream({ start: (out) => (cut = () => out.error(new TypeError("network error"))) });
+  return new Response(response.body.pipeThrough(line), response);
+}
+
+async function until(condition) {
+  while (!condition()) await once(changes, "change");
+}
+
+async function finishOf(action) {
+  const before = finishes.length;
+  await action();
+  await until(() => finishes.length > before);
+}
+
+const commands = {
+  async load(api) {
+    await chat?.stop();
+    const messages = await (await fetch(`${api}/one`)).json();
+    if (messages.length) await ai.validateUIMessages({ messages });
+    const state = {
+      status: "ready",
+      messages,
+      snapshot: structuredClone,
+      pushMessage: (message) => state.replaceMessage(state.messages.length, message),
+      replaceMessage(index, message) {
+        state.messages = state.messages.toSpliced(index, 1, structuredClone(message));
+        changed();
+      },
+    };
+    finishes = [];
+    transport = new ai.DefaultChatTransport({ api, fetch: breakableFetch });
+    chat = new Chat({
+      id: "one",
+      state,
+      transport,
+      sendAutomaticallyWhen: ai.lastAssistantMessageIsCompleteWithApprovalResponses,
+      onToolCall() {
+        throw new Error("the browser was asked to run a tool");
+      },
+      onFinish({ finishReason }) {
+        finishes.push(finishReason ?? null);
+        changed();
+      },
+    });
+  },
+  send: (message) => chat.sendMessage(message),
+  begin: (message) => void chat.sendMessage(message),
+  resume: () => chat.resumeStream(),
+  rejoin: () => void chat.resumeStream(),
+  regenerate: () => chat.regenerate(),
+  close: () => chat.stop(),
+  cut: () => finishOf(cut),
+  choose: (response) => chat.addToolApprovalResponse(response),
+  decide: (response) => finishOf(() => chat.addToolApprovalResponse(response)),
+  sees: (words) => until(() => JSON.stringify(chat.lastMessage).includes(words)),
+  finished: (count) => until(() => finishes.length >= count),
+  async read() {
+    const stream = await transport.reconnectToStream({ chatId: "one" });
+    let last = null;
+    if (stream) for await (last of ai.readUIMessageStream({ stream, terminateOnError: true }));
+    return last;
+  },
+};
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const [name, argument] = JSON.parse(line);
+  const result = await commands[name](argument);
+  console.log(JSON.stringify({ result, messages: chat.messages, error: chat.error?.message ?? null, finishes }));
+}
