@@ -1,6 +1,7 @@
 """What UIChat takes from a request's body, and what it refuses before any stream begins."""
 
 from contextlib import aclosing
+from dataclasses import dataclass
 
 import pytest
 
@@ -99,3 +100,25 @@ async def test_history_has_a_message_that_no_runner_has_taken(client, host):
     await chat.send({"messages": [user()]})
     asked, waiting = await chat.history()
     assert (asked, waiting["parts"], waiting["metadata"]["noeta"]["status"]) == (user(), [], "queued")
+
+
+@pytest.mark.parametrize(
+    ("stop", "reason"), [(pb.STOP_REASON_MAX_TOKENS, "length"), (pb.STOP_REASON_REFUSAL, "content-filter")]
+)
+async def test_the_finish_reason_says_why_the_model_stopped(client, host, stop, reason):
+    await host(Agent("desk", ScriptedModel(lambda request: reply("Well", stop))))
+    sent = await whole(await UIChat(client, await client.create("desk")).send({"messages": [user()]}))
+    assert f'"finishReason":"{reason}"' in sent
+
+
+@pytest.mark.parametrize("one_shot", [False, True])
+async def test_a_typed_answer_appears_once_without_live_text(client, host, one_shot):
+    @dataclass
+    class Price:
+        cents: int
+
+    await host(Agent("desk", ScriptedModel(['{"cents": 731}']), output_type=Price))
+    chat = UIChat(client, await client.create("desk", config={"one_shot": one_shot}), live_text=False)
+    assert (await whole(await chat.send({"messages": [user()]}))).count("731") == 1
+    _, answer = await chat.history()
+    assert [part.get("text") for part in answer["parts"]] == [None, '{"cents": 731}']
