@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY noeta_client noeta_client
 COPY noeta_server noeta_server
-# Optional dependencies, such as bedrock,vertex,azure.
+# Optional dependencies, such as a2a,bedrock,vertex,azure.
 ARG EXTRAS=""
 RUN python -m venv /opt/noeta && /opt/noeta/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 

@@ -27,7 +27,7 @@ spec:
       containers:
         - name: store
           image: noeta
-          args: ["store", "--listen=0.0.0.0:7470", "--http=0.0.0.0:7471", "--mesh"]
+          args: ["store", "--listen=0.0.0.0:7470", "--http=0.0.0.0:7471", "--mesh", "--a2a-grpc=noeta-store:7470"]
           env:
             - name: NOETA_DB
               valueFrom:

@@ -28,7 +28,7 @@ async def test_an_open_or_taken_address_is_refused(web, server):
 
 def test_a_store_starts_without_the_web_libraries():
     modules = output_of(sys.executable, "-c", "import sys, noeta_server.process.servers; print(*sys.modules)")
-    assert {"noeta_server.web", "starlette", "uvicorn"} & set(modules.split()) == {"noeta_server.web"}
+    assert {"noeta_server.web", "starlette", "uvicorn", "a2a"} & set(modules.split()) == {"noeta_server.web"}
 
 
 def test_the_stores_tls_covers_http(cluster, ours):

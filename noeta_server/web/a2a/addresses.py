@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from noeta_server.startup import StartupError
 
-_HOST = r"(?P<host>[A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])"
+_HOST = r"([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])"
 _PORT = r":[0-9]{1,5}"
 _AUTHORITY = re.compile(rf"{_HOST}({_PORT})?")
 _BASE_URL = re.compile(rf"https?://{_HOST}({_PORT})?(/[\w.~%/-]*)?", re.ASCII)
@@ -36,21 +36,21 @@ class Addresses:
     public: Public
 
     def json_rpc_url(self, host_header: str, agent: str) -> str:
-        base = self.public.url or f"{self.scheme}://{self._called(host_header)[0]}"
+        base = self.public.url or f"{self.scheme}://{self._called(host_header)}"
         return f"{base.rstrip('/')}/a2a/{quote(agent, safe='')}"
 
     def grpc_address(self, host_header: str) -> str | None:
-        # Behind a proxy, nothing says that callers can reach the store's own port.
-        if self.grpc is None or self.public.url or self.public.grpc:
+        if self.grpc is None or self.public.grpc:
             return self.grpc and self.public.grpc
+        called, _, called_port = self._called(host_header).rpartition(":")
+        http_host, _, http_port = self.http.rpartition(":")
+        if self.public.url or called_port != http_port:
+            # The caller came through a proxy, and nothing says that it can reach the store's own port.
+            return None
         host, _, port = self.grpc.rpartition(":")
-        if host in (*_EVERY_INTERFACE, self.http.rpartition(":")[0]):
-            # The name that reached the HTTP port also reaches this one, and is the name in the certificate.
-            host = self._called(host_header)[1]
-        return f"{host}:{port}"
+        # The name that reached the HTTP port is also the name in the certificate, so it is used if it can be.
+        return f"{called if host in (*_EVERY_INTERFACE, http_host) else host}:{port}"
 
-    def _called(self, host_header: str) -> tuple[str, str]:
-        """The address that the caller used, and its host. A header that is no address is not repeated."""
-        if named := _AUTHORITY.fullmatch(host_header):
-            return host_header, named["host"]
-        return self.http, self.http.rpartition(":")[0]
+    def _called(self, host_header: str) -> str:
+        """The address that the caller used. A header that is no address is not repeated."""
+        return host_header if _AUTHORITY.fullmatch(host_header) else self.http

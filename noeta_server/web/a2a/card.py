@@ -4,6 +4,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import IMAGE_TYPES, PDF_TYPE
 from noeta_server.web.a2a.addresses import Addresses
 
 _SCHEME = "bearer"
@@ -21,7 +22,7 @@ def card_of(agent: pb.AgentInfo, addresses: Addresses, host_header: str) -> a2a.
         capabilities=a2a.AgentCapabilities(
             streaming=True, push_notifications=False, extended_agent_card=False
         ),
-        default_input_modes=_TEXT_AND_DATA,
+        default_input_modes=_TEXT_AND_DATA if agent.workflow else (*_TEXT_AND_DATA, *IMAGE_TYPES, PDF_TYPE),
         default_output_modes=_TEXT_AND_DATA,
         skills=[a2a.AgentSkill(id=agent.name, name=agent.name, description=description, tags=[kind])],
     )

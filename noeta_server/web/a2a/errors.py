@@ -5,8 +5,8 @@ import traceback
 from typing import Any
 
 import grpc
-from a2a.server.request_handlers import build_error_response
 from a2a.utils import errors as a2a
+from a2a.utils.error_handlers import build_error_details
 from a2a.utils.proto_utils import validation_errors_to_bad_request
 
 from noeta_client import errors
@@ -20,6 +20,7 @@ RequestId = str | int | None
 _A2A_DOMAIN = "a2a-protocol.org"
 # JSON-RPC leaves this code to servers, and A2A gives it no meaning.
 _SERVER_ERROR = -32000
+_INTERNAL = a2a.JSON_RPC_ERROR_CODE_MAP[a2a.InternalError]
 # The store's errors that A2A has a name for.
 _NAMED: dict[type[Exception], type[a2a.A2AError]] = {
     errors.InvalidRequest: a2a.InvalidParamsError,
@@ -42,17 +43,25 @@ def json_rpc_error(error: Exception, request_id: RequestId) -> tuple[int, dict[s
     traceback.clear_frames(error.__traceback__)
     error = _in_a2a_terms(error)
     if isinstance(error, a2a.A2AError):
-        return 200, build_error_response(request_id, error)
+        # The SDK's `build_error_response` fails on a parse error.
+        code = a2a.JSON_RPC_ERROR_CODE_MAP.get(type(error), _INTERNAL)
+        return 200, _fault(request_id, code, error, build_error_details(error))
     assert isinstance(error, errors.NoetaError)
     status = status_of(type(error))
-    code = a2a.JSON_RPC_ERROR_CODE_MAP[a2a.InternalError] if status == 500 else _SERVER_ERROR
     info = {
         "@type": "type.googleapis.com/google.rpc.ErrorInfo",
         "reason": error.reason,
         "domain": errors.DOMAIN,
     }
-    fault = {"code": code, "message": str(error), "data": [info]}
-    return status, {"jsonrpc": "2.0", "id": request_id, "error": fault}
+    return status, _fault(request_id, _INTERNAL if status == 500 else _SERVER_ERROR, error, [info])
+
+
+def _fault(request_id: RequestId, code: int, error: Exception, details: object) -> dict[str, Any]:
+    return {
+        "jsonrpc": "2.0",
+        "id": request_id,
+        "error": {"code": code, "message": str(error), "data": details},
+    }
 
 
 def grpc_error(error: Exception) -> Exception:

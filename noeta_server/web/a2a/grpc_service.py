@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from typing import Any, NoReturn
 
 from a2a.server.context import ServerCallContext
@@ -15,6 +14,7 @@ from a2a.utils.errors import A2AError, InvalidParamsError
 from google.protobuf.descriptor import MethodDescriptor
 
 from noeta_client import v1 as pb
+from noeta_client.errors import Unavailable
 from noeta_server.transport.buffers import BufferPool, Reservation
 from noeta_server.transport.guards import Authorizer, Guard
 from noeta_server.transport.guests import Guest
@@ -22,6 +22,9 @@ from noeta_server.transport.trace_context import call_metadata
 from noeta_server.transport.traffic import Kind, Traffic
 from noeta_server.web.a2a import access
 from noeta_server.web.a2a.errors import grpc_error
+from noeta_server.web.a2a.handler import Handler
+from noeta_server.web.a2a.sizes import check_values
+from noeta_server.web.a2a.stopping import STOPPING, cut_short_by
 from noeta_server.web.calls import Backend, Call
 from noeta_server.web.pacing import response_pool
 from noeta_server.web.reading import call_metadata_of
@@ -57,11 +60,14 @@ class _Guard(Guard):
 
     @asynccontextmanager
     async def _authorize(self, method: str, token: str) -> AsyncIterator[_Caller]:
+        if self._backend.stopping.is_set():
+            raise Unavailable(STOPPING)
         with Reservation(self._responses) as reserved:
             call = Call(self._backend, call_metadata_of(f"Bearer {token}"), reserved)
-            caller = await call.ask(pb.GetCallerRequest())
-            access.check_role(caller, method)
-            yield _Caller(call, token, caller.namespace)
+            async with cut_short_by(self._backend.stopping.wait()):
+                caller = await call.ask(pb.GetCallerRequest())
+                access.check_role(caller, method)
+                yield _Caller(call, token, caller.namespace)
 
 
 class _Given(GrpcServerCallContextBuilder):
@@ -81,7 +87,7 @@ class _Service:
     """Has each method of the service, in the form that `serve_grpc` calls."""
 
     def __init__(self) -> None:
-        self._methods = _Methods(import_module("noeta_server.web.a2a.handler").Handler(), _Given())
+        self._methods = _Methods(Handler(), _Given())
 
     def __getattr__(self, name: str) -> Any:
         run = self._stream if _METHODS[name].server_streaming else self._answer
@@ -108,6 +114,7 @@ async def _context(request: Any, caller: _Caller) -> ServerCallContext:
     access.check_version(metadata.get(VERSION_HEADER.lower(), ""))
     if not request.tenant:
         raise InvalidParamsError("Set the request's tenant to the agent's name, as the agent's card says")
+    check_values(request)
     traced = call_metadata_of(f"Bearer {caller.token}", metadata.get("traceparent", ""))
     call = replace(caller.call, metadata=traced)
     return access.call_context(call, await access.find_agent(call, request.tenant))

@@ -1,13 +1,12 @@
 """A2A over HTTP: the card, and JSON-RPC with server-sent events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from importlib import import_module
 from typing import Any
 
 import msgspec
-from a2a.server.context import apply_request_tenant
+from a2a.server.context import ServerCallContext, apply_request_tenant
 from a2a.utils.constants import VERSION_HEADER
 from google.protobuf.json_format import MessageToDict
 from starlette.requests import ClientDisconnect, Request
@@ -19,7 +18,9 @@ from noeta_server.web.a2a import access
 from noeta_server.web.a2a.addresses import Addresses
 from noeta_server.web.a2a.card import card_of
 from noeta_server.web.a2a.errors import RequestId, json_rpc_error
+from noeta_server.web.a2a.handler import Handler
 from noeta_server.web.a2a.json_rpc import STREAMED, Dispatcher, Envelope, read_envelope, read_params
+from noeta_server.web.a2a.stopping import STOPPING, cut_short_by
 from noeta_server.web.calls import Backend, Call
 from noeta_server.web.failures import STATUS_HEADERS, BodyTimeout
 from noeta_server.web.pacing import read_body
@@ -29,9 +30,8 @@ from noeta_server.web.writing import HEARTBEAT, JSON
 
 # The official Python client gives up after five silent seconds by default.
 HEARTBEAT_S = 3.0
-_STOPPING = "The server is stopping; subscribe to the task again, or resend the message with the same id"
 
-_dispatcher = Dispatcher(import_module("noeta_server.web.a2a.handler").Handler())
+_dispatcher = Dispatcher(Handler())
 
 
 async def card(request: Request, backend: Backend, addresses: Addresses) -> Response:
@@ -58,9 +58,8 @@ async def json_rpc(request: Request, backend: Backend) -> Response:
         context = access.call_context(call, agent)
         apply_request_tenant(context, params.tenant)
         if envelope.method not in STREAMED:
-            return _json(
-                call, await _while_wanted(request, call, _dispatcher.answer(envelope, params, context))
-            )
+            async with cut_short_by(backend.stopping.wait()), cut_short_by(until_gone(request.receive)):
+                return _json(call, await _dispatcher.answer(envelope, params, context))
         frames = _with_heartbeats(call, _frames(call, envelope, params, context), request_id)
         # The first read comes before the status line, so that a refusal gets its own status.
         return Relay(await anext(frames), frames, EVENT_HEADERS)
@@ -85,21 +84,9 @@ def _json(call: Call, value: dict[str, Any]) -> Response:
     return Response(body, media_type=JSON)
 
 
-async def _while_wanted(request: Request, call: Call, answer: Coroutine[Any, Any, Any]) -> Any:
-    """A send may wait for days, so it stops waiting when its caller leaves or the server stops."""
-    answering = asyncio.create_task(answer)
-    ends = [asyncio.create_task(end) for end in (until_gone(request.receive), call.backend.stopping.wait())]
-    try:
-        await asyncio.wait([answering, *ends], return_when=asyncio.FIRST_COMPLETED)
-        if not answering.done():
-            raise Unavailable(_STOPPING)
-        return answering.result()
-    finally:
-        for task in (answering, *ends):
-            task.cancel()
-
-
-async def _frames(call: Call, envelope: Envelope, params: Any, context: Any) -> AsyncGenerator[bytes, None]:
+async def _frames(
+    call: Call, envelope: Envelope, params: Any, context: ServerCallContext
+) -> AsyncGenerator[bytes, None]:
     async with aclosing(await _dispatcher.stream(envelope, params, context)) as events:
         async for event in events:
             frame = _frame(event)
@@ -134,7 +121,7 @@ async def _with_heartbeats(
                 yield reading.result()
                 begun, reading = True, asyncio.ensure_future(anext(frames, b""))
             elif stopping.done():
-                raise Unavailable(_STOPPING)
+                raise Unavailable(STOPPING)
             else:
                 yield HEARTBEAT
     except Exception as error:

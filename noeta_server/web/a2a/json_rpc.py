@@ -11,6 +11,7 @@ from google.protobuf.json_format import ParseDict
 from google.protobuf.message import Message
 
 from noeta_client.contract.text import clip
+from noeta_server.web.a2a.sizes import check_values
 
 STREAMED = ("SendStreamingMessage", "SubscribeToTask")
 
@@ -45,6 +46,7 @@ def read_params(envelope: Envelope) -> Any:
     params, envelope.params = envelope.params, None
     if not isinstance(params, dict):
         raise InvalidParamsError("The params must be an object")
+    check_values(params)
     try:
         return ParseDict(params, kind(), ignore_unknown_fields=True)
     except Exception as error:

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.support.a2a_clients import TRANSPORTS, official_client
+from tests.support.a2a_clients import TRANSPORTS, official_client, raw_caller
 
 
 @pytest.fixture(params=TRANSPORTS)
@@ -22,3 +22,10 @@ async def connect(web, server, transport):
             return await clients.enter_async_context(connecting)
 
         yield start
+
+
+@pytest.fixture
+async def raw(web, server, transport):
+    """Sends any method with any token, and without reading a card first."""
+    async with raw_caller(transport, web.url, server.address, server.token) as caller:
+        yield caller
