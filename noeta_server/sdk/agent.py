@@ -48,7 +48,7 @@ class Agent(Generic[Output]):
     description: str = ""
     # A folder of NAME.md files that override prompts, read as each task starts. `prompt` is named "system".
     prompt_dir: str | Path | None = None
-    # What an open task does when a deploy changes the agent; see docs/deploys.md.
+    # What an open task does when a deploy changes the agent; see docs/agents.md.
     on_edit: OnEdit = "keep"
     # For model calls that fail for a passing cause.
     retry: Retry | None = None

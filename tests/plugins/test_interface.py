@@ -106,6 +106,16 @@ async def test_gates(client, host, gates, result):
     assert started == (['{"text":"changed"}'] if result == "changed" else [])
 
 
+@pytest.mark.parametrize(
+    "hooks", [{"before_model": lambda view: Deny("no")}, {"on_answer": lambda view, answer: "[redacted]"}]
+)
+async def test_a_turn_does_not_go_past_a_hook_whose_result_would_be_ignored(client, host, hooks):
+    await host(Agent("a", ScriptedModel(["hunter2"]), plugins=[plugin("p", **hooks)]))
+    outcome = await client.run("a", "Go")
+    assert (outcome.status, outcome.answer) == ("failed", "")
+    assert "it must return None" in outcome.error
+
+
 async def test_a_gate_can_waive_or_demand_approval(client, host):
     guarded, script = tool(echo.__wrapped__, approval=True), ScriptedModel([call("echo", text="x"), "Ok."])
     lax = Agent("lax", script, tools=[guarded], plugins=[plugin("p", before_tool=lambda v, use: Allow())])

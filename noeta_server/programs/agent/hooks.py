@@ -26,8 +26,10 @@ _log = discreet_logger(__name__)
 _REPEATABLE = ("before_model", "before_tool", "on_answer")
 _RETURNS: dict[str, tuple[type, ...]] = {
     "on_input": (Deny,),
+    "before_model": (),
     "before_tool": (Allow, Deny, Ask, Rewrite),
     "after_tool": (ToolOutput,),
+    "on_answer": (),
 }
 
 
@@ -44,8 +46,8 @@ async def call_hook(run: AgentRun, plugin: Plugin, hook: str, *arguments: object
             result = await _finish(run, hook, result)
         if result is not None and not isinstance(result, kinds := _RETURNS.get(hook, (object,))):
             # Ignoring it could let through what the hook meant to stop or to redact.
-            wanted = ", ".join(f"{kind.__name__}(...)" for kind in kinds)
-            raise Failed(TypeError(f"it must return {wanted} or None, not a {type(result).__name__}"))
+            wanted = " or ".join([*(f"{kind.__name__}(...)" for kind in kinds), "None"])
+            raise Failed(TypeError(f"it must return {wanted}, not a {type(result).__name__}"))
     except Failed as failure:
         if isinstance(failure.error, OverBudget | ModelDown | LimitReached) and hook in _REPEATABLE:
             raise failure.error from None
