@@ -5,6 +5,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 
 from noeta_client import v1 as pb
+from noeta_client.contract.limits import LARGEST_PAGE
 from noeta_client.errors import InvalidRequest, TaskNotFound, TooLarge
 from noeta_server.kernel.task.waits import requests_opened
 from noeta_server.web.a2a.ids import request_name
@@ -29,13 +30,12 @@ async def read_past(call: Call, turn: pb.Turn, named_tasks: Iterable[str]) -> Pa
     if not turn.first_seq:
         return past
     own, opened_at = await _read_log(call, past, turn.task_id, turn.first_seq - 1, turn.last_seq or None)
-    tree = await call.ask(pb.ListTasksRequest(root_id=turn.task_id, page_size=_MOST_TASKS))
-    past.is_whole = not (own.continued_as or tree.next_page_token)
+    tree = await call.ask(pb.ListTasksRequest(root_id=turn.task_id, page_size=LARGEST_PAGE))
     others = {
-        task.id
-        for task in tree.tasks
-        if past.is_whole and (task.status < pb.TASK_STATUS_DONE or task.updated_at >= opened_at)
+        each.id for each in tree.tasks if each.status < pb.TASK_STATUS_DONE or each.updated_at >= opened_at
     }
+    if own.continued_as or tree.next_page_token or len(others) > _MOST_TASKS:
+        past.is_whole, others = False, set()
     for task_id in others - {turn.task_id}:
         await _read_log(call, past, task_id)
     for task_id in set(named_tasks) - others - {turn.task_id}:

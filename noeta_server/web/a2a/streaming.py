@@ -39,6 +39,8 @@ async def stream_turn(
         pause = min(2 * pause or _FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         if outcome.turn_status == pb.TURN_STATUS_ASKING:
             turn, outcome = await standing(call, await read_again(call, turn))
+            if outcome.turn_status != pb.TURN_STATUS_ASKING:
+                pause = _FIRST_PAUSE_S
         else:
             outcome = pb.Outcome()
             async with aclosing(call.follow(watch)) as responses:

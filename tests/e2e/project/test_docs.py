@@ -10,7 +10,7 @@ How to write a page's examples:
 - The other ```python blocks run in order, as one script that may use `await` at the top level.
   An exception fails the test, so `assert` what the text claims.
 - A ```sh block that starts with `grpcurl` is run too, with 127.0.0.1:7470 standing for the store.
-- So is one that starts with `curl`, with 127.0.0.1:7471 standing for its HTTP port.
+- So is one that starts with `curl`. There and in the script, 127.0.0.1:7471 stands for its HTTP port.
 
 Check one page with `pytest tests/e2e/project/test_docs.py -k client.md`.
 """
@@ -97,11 +97,13 @@ def address(page, tmp_path, monkeypatch):
 
 @pytest.mark.long
 @pages_with(lambda page: blocks(page, "python"))
-def test_python_examples_run(page, address):
+def test_python_examples_run(page, address, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for name in files(page):
         if not name.startswith("test_"):
             output_of(sys.executable, "-c", f"import {Path(name).stem}")
-    output_of(sys.executable, "-c", SCRIPT, page, input=script(page))
+    text = script(page).replace("127.0.0.1:7471", os.environ["DOCS_HTTP"])
+    output_of(sys.executable, "-c", SCRIPT, page, input=text)
 
 
 @pytest.mark.long
