@@ -2,10 +2,14 @@
 
 from uuid import uuid4
 
+import pytest
 from a2a.server.tasks.task_manager import append_artifact_to_task
 from a2a.types import a2a_pb2 as a2a
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.struct_pb2 import Value
+
+# The methods are the same behind both transports, so the quick run takes one.
+OVER_BOTH = pytest.mark.parametrize("transport", ["JSONRPC", pytest.param("GRPC", marks=pytest.mark.long)])
 
 
 def part(content):

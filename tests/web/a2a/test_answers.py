@@ -8,7 +8,9 @@ from a2a.utils.errors import A2AError, InvalidParamsError, UnsupportedOperationE
 from noeta_server import Agent, tool, workflow
 from noeta_server.models import ScriptedModel, call
 from noeta_server.plugins.questions import Questions
-from tests.support.a2a_messages import answer, get, requests, send, state, words
+from tests.support.a2a_messages import OVER_BOTH, answer, get, requests, send, state, words
+
+pytestmark = OVER_BOTH
 
 
 @pytest.fixture

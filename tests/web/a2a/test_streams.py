@@ -7,8 +7,10 @@ from a2a.utils.errors import UnsupportedOperationError
 from noeta_client import v1 as pb
 from noeta_server import Agent, tool
 from noeta_server.models import ScriptedModel, call
-from tests.support.a2a_messages import answer, message, rebuilt, requests, send, state
+from tests.support.a2a_messages import OVER_BOTH, answer, message, rebuilt, requests, send, state
 from tests.support.agents import Dictating, Gate, Stalling
+
+pytestmark = OVER_BOTH
 
 
 @tool(approval=True)
@@ -64,6 +66,7 @@ async def test_a_subscriber_who_joins_half_way_gets_the_text_once(host, connect)
         assert (state(each), answer(each)) == ("canceled", "Once 🙂 upon")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("store_settings", [{"lease_s": 1}])
 async def test_a_new_try_after_a_crash_replaces_the_text(deploy, connect):
     agent = Agent("a", Stalling())

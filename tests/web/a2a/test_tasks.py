@@ -11,8 +11,10 @@ from noeta_client.content import text_of
 from noeta_server import Agent, tool, workflow
 from noeta_server.models import ScriptedModel, call
 from tests.e2e.requests.test_ask import echo
-from tests.support.a2a_messages import answer, get, message, rebuilt, send, state, words
+from tests.support.a2a_messages import OVER_BOTH, answer, get, message, rebuilt, send, state, words
 from tests.support.agents import Recording, Stalling, spoken, until
+
+pytestmark = OVER_BOTH
 
 
 @tool(approval=True)
@@ -166,11 +168,30 @@ async def test_a_blocked_task_is_still_working(deploy, connect, client):
     peer = await connect("ship", streaming=False)
     task = await send(peer, "x", id="m", return_immediately=True)
     run = task.id.partition(":")[0]
-    await until(client, run, "waiting")
+    await until(client, run, "Waiting")
     await deploy(version("new"))
     await client.signal(run, "go")
     for held in (await send(peer, "x", id="m"), await get(peer, task)):
         assert (state(held), "blocked" in words(held)) == ("working", True)
+
+
+async def test_a_spent_budget_holds_a_stream_until_it_is_raised(host, connect, client):
+    @tool
+    def read() -> str:
+        return "words"
+
+    @workflow
+    async def study(ctx, topic: str):
+        return (await ctx.task("reader", topic, config={"budget": {"tokens": 1}})).answer
+
+    await host(study, Agent("reader", ScriptedModel([call("read"), "All read."]), tools=[read]))
+    updates = (await connect("study")).send_message(message("Owls"))
+    task = await rebuilt(updates, until=lambda task: task.status.HasField("message"))
+    assert (state(task), "is spent" in words(task)) == ("working", True)
+    [reader] = await client.tasks(agent="reader")
+    await client.set_budget(reader.id, tokens=10_000)
+    await rebuilt(updates, task)
+    assert (state(task), answer(task)) == ("completed", "All read.")
 
 
 async def test_lists_are_filtered_paged_and_counted(host, connect):
@@ -202,6 +223,7 @@ async def test_lists_are_filtered_paged_and_counted(host, connect):
             await listed(peer, **bad)
 
 
+@pytest.mark.long
 async def test_a_page_of_large_answers_ends_early(host, connect):
     await host(Agent("a", ScriptedModel(["x" * 1_200_000])))
     peer = await connect("a", streaming=False)
