@@ -6,6 +6,7 @@ from noeta_server.lazy import lazy_names
 
 if TYPE_CHECKING:
     from noeta_server.kernel.task.effects import Retry
+    from noeta_server.plugins.remote_agents import RemoteAgent
     from noeta_server.process.runner import Runner
     from noeta_server.runner.settings import RunnerSettings
     from noeta_server.sdk.agent import Agent
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "NeedsHuman",
+    "RemoteAgent",
     "Retry",
     "Runner",
     "RunnerSettings",
@@ -40,6 +42,7 @@ __all__ = [
 
 # Imported on first use, so that client commands start without the server's code.
 _MODULES = {
+    "RemoteAgent": "plugins.remote_agents",
     "Runner": "process.runner",
     "RunnerSettings": "runner.settings",
     "Agent": "sdk.agent",

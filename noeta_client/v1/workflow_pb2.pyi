@@ -425,11 +425,14 @@ class ApprovalAsked(_message.Message):
     INPUT_JSON_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
     CALL_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     prompt: _builtins.str
     input_json: _builtins.str
     deadline: _builtins.float
     call: _builtins.int
+    question: _builtins.bool
+    """It asks the questions in `input_json`, and a Parked record opens its request."""
     def __init__(
         self,
         *,
@@ -438,10 +441,11 @@ class ApprovalAsked(_message.Message):
         input_json: _builtins.str = ...,
         deadline: _builtins.float | None = ...,
         call: _builtins.int = ...,
+        question: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "deadline", b"deadline"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "call", b"call", "deadline", b"deadline", "input_json", b"input_json", "prompt", b"prompt", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_deadline", b"_deadline", "call", b"call", "deadline", b"deadline", "input_json", b"input_json", "prompt", b"prompt", "question", b"question", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__deadline: _TypeAlias = _typing.Literal["deadline"]  # noqa: Y015
     _WhichOneofArgType__deadline: _TypeAlias = _typing.Literal["_deadline", b"_deadline"]  # noqa: Y015

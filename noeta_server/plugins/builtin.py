@@ -6,6 +6,7 @@ from noeta_server.plugins.compaction import Compaction
 from noeta_server.plugins.deferred import DeferredTools
 from noeta_server.plugins.handoffs import HandOffs
 from noeta_server.plugins.prompt_function import PromptFromFunction
+from noeta_server.plugins.remote_agents import RemoteAgent
 from noeta_server.plugins.results import Results
 from noeta_server.plugins.structured import StructuredOutput
 from noeta_server.plugins.subagents import HandBack, SubAgents
@@ -21,7 +22,8 @@ def plugins_of(agent: Agent, subagent_names: Collection[str]) -> list[Plugin]:
         return [*agent.plugins, StructuredOutput()]
     added: list[Plugin] = [Results(), Compaction()]
     if agent.subagents:
-        added.append(SubAgents(descriptions(agent.subagents)))
+        remote = [each.name for each in agent.subagents if isinstance(each, RemoteAgent)]
+        added.append(SubAgents(descriptions(agent.subagents), remote))
     if agent.handoffs:
         added.append(HandOffs(descriptions(agent.handoffs)))
     if agent.name in subagent_names:

@@ -1,6 +1,6 @@
 """Agents as tools of other agents."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -8,10 +8,13 @@ import msgspec
 from noeta_client import v1 as pb
 from noeta_client.codec.enums import status_word
 from noeta_server.kernel.agent.reducers import Record
+from noeta_server.plugins.remote_agents import follow_ups
 from noeta_server.sdk.context import Park, ToolContext
 from noeta_server.sdk.plugin import Plugin
 from noeta_server.sdk.task_info import TaskInfo
 from noeta_server.sdk.tool import FunctionTool, Tool, ToolError, ToolOutput, tool
+
+_TAKES_NO_MESSAGES = "is running on a remote agent. Wait for its answer, and then delegate with `resume`."
 
 
 def list_agents(chooser: Tool, descriptions: Mapping[str, str]) -> Tool:
@@ -39,9 +42,13 @@ class SubAgents(Plugin):
 
     name = "subagents"
 
-    def __init__(self, descriptions: Mapping[str, str]) -> None:
+    def __init__(self, descriptions: Mapping[str, str], remote: Collection[str] = ()) -> None:
+        self._remote = remote
         self.arguments = {"agents": list(descriptions)}
-        self.tools = (list_agents(_Delegate(self.delegate, retry_safe=True), descriptions), message_agent)
+        self.tools = (
+            list_agents(_Delegate(self.delegate, retry_safe=True), descriptions),
+            FunctionTool(self.message_agent, retry_safe=True),
+        )
 
     def initial(self) -> dict[str, str]:
         return {}
@@ -71,6 +78,11 @@ class SubAgents(Plugin):
         # Otherwise a model could read any conversation of the namespace.
         if resume and ctx.state.get(resume) != agent:
             raise ToolError(f"{resume!r} is not a task that you gave to {agent}.")
+        if agent in self._remote:
+            if resume in ctx.task.children:
+                raise ToolError(f"Task {resume} {_TAKES_NO_MESSAGES}")
+            # The conversation is kept by the remote agent, so the child is told where it is.
+            task, resume = await follow_ups.write(ctx, task, resume), ""
         if resume in ctx.task.children:
             raise ToolError(f"Task {resume} is still running; use message_agent to tell it more.")
         child_id = await ctx.spawn(agent, task, background=background, history_from=resume)
@@ -81,18 +93,19 @@ class SubAgents(Plugin):
             else ctx.wait_for(child_id)
         )
 
-
-@tool(retry_safe=True)
-async def message_agent(ctx: ToolContext, task_id: str, text: str) -> str:
-    """Send a message to a sub-agent that is running in the background."""
-    if task_id not in ctx.task.children:
-        raise ToolError(
-            f"You have no running task {task_id!r}. To continue one that has ended, delegate with `resume`."
-        )
-    if not text.strip():
-        raise ToolError("The message is empty.")
-    ctx.send(text, task_id)
-    return "Sent."
+    async def message_agent(self, ctx: ToolContext, task_id: str, text: str) -> str:
+        """Send a message to a sub-agent that is running in the background."""
+        if task_id not in ctx.task.children:
+            raise ToolError(
+                f"You have no running task {task_id!r}. "
+                "To continue one that has ended, delegate with `resume`."
+            )
+        if ctx.state.get(task_id) in self._remote:
+            raise ToolError(f"Task {task_id} {_TAKES_NO_MESSAGES}")
+        if not text.strip():
+            raise ToolError("The message is empty.")
+        ctx.send(text, task_id)
+        return "Sent."
 
 
 @tool(retry_safe=True, deferred=True)

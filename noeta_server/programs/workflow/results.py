@@ -31,6 +31,8 @@ def result_of(state: RunState, call: RecordedCall, request: Request) -> Any:
     if (approval := call.approval) is not None:
         if approval.item is None:
             return NeedsHuman(f"the run is unattended, and nobody can answer {approval.prompt!r}")
+        if call.opened.question:
+            return approval.item.body.answer
         return Approval(approval.allowed, approval.item.by, added_words(approval.item.body.answer))
     if (wave := call.wave) is not None and wave.settled is not None:
         return _wave_result(state, wave, wave.settled, request.opening)

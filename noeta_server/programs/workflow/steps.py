@@ -36,6 +36,7 @@ class StepRun(effects.Effect[Results | str]):
     """Its work returns the record of its end, or else the JSON of a result that is too large for one."""
 
     def __init__(self, log: ClaimedLog[Any], pending: PendingCall, start: pb.StepStarted, key: str) -> None:
+        self._restarted = start.attempt > 1 and pending.call.in_flight
         self.log, self.pending, self._start, self._key = log, pending, start, key
         self._step = cast(requests.Step, pending.request)
         self.policy, self.call_id = self._step.policy, str(start.call)
@@ -53,6 +54,7 @@ class StepRun(effects.Effect[Results | str]):
         for variable, held in self._step.context.items():
             variable.set(held)
         requests.idempotency_key.set(self._key)
+        requests.restarted.set(self._restarted)
         requests.secrets.set(self.log.secrets)
         current_scrubber.set(self.log.scrubber.text)
         function = self._step.function
@@ -87,6 +89,9 @@ class StepRun(effects.Effect[Results | str]):
         return self._finish(pb.StepFinished(blob_id=blob_id) if whole else _failure(too_large))
 
     async def failed(self, failure: Failed) -> Results:
+        if isinstance(failure.error, requests.OutcomeUnknown):
+            text = unknown_text("its", clip(clean(str(failure.error)), ERROR_CHARS // 2))
+            return self._finish(pb.StepFinished(error=text, unknown=True))
         return self._finish(_failure(str(failure)))
 
     async def cut_short(self, cause: str) -> Results:

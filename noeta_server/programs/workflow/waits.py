@@ -7,7 +7,8 @@ from typing import cast
 from noeta_client import v1 as pb
 from noeta_client.contract.keys import derive
 from noeta_client.contract.limits import MIB
-from noeta_client.contract.text import to_json
+from noeta_client.contract.text import from_json, to_json
+from noeta_server.kernel.task import events
 from noeta_server.kernel.task.approvals import deadline_for, expiry
 from noeta_server.kernel.task.waits import approval_detail
 from noeta_server.programs.workflow.pending import PendingCall
@@ -37,7 +38,12 @@ def open_call(run: Run, pending: PendingCall) -> None:
         return run.stage(signal_awaited=opening)
     # It depends on the task's id, so that no request of a fork or a successor has the id of an earlier one.
     opening.request_id = f"approval_{derive(state.task_id)[:6]}_{state.seq + 1}"
-    return run.stage(approval_asked=opening)
+    run.stage(approval_asked=opening)
+    if opening.question and not state.config.unattended:
+        key = opening.request_id
+        parked = pb.Parked(call_id=key, on=pb.WAIT_ON_QUESTION, keys=[key], detail_json=opening.input_json)
+        run.log.stage([events.core(parked=parked)])
+    return None
 
 
 def take_signal(run: Run, before: float) -> bool:
@@ -74,6 +80,10 @@ def waiting_events(run: Run) -> list[pb.Event]:
         return pb.Event(waiting=pb.Waiting(on=on, ids=ids, until=until, detail_json=to_json(detail)))
 
     if outstanding.approvals:
+        # Only a remote agent's run asks questions, and it has one request open at a time.
+        if (asked := next(iter(outstanding.approvals.values())).call.opened).question:
+            detail = {asked.request_id: from_json(asked.input_json) | {"on": "question"}}
+            return [waiting(pb.WAIT_ON_QUESTION, detail, list(detail))]
         return [waiting(pb.WAIT_ON_APPROVAL, detail, list(detail)) for detail in _approval_details(run)]
     if outstanding.waves:
         call = next(iter(outstanding.waves.values())).call

@@ -17,6 +17,7 @@ from noeta_client.contract.sizes import check_bytes
 from noeta_client.contract.text import checked_json, clean, clip, to_json
 from noeta_server.kernel.task import events
 from noeta_server.kernel.task.effects import Policy, Retry, check_retry
+from noeta_server.kernel.task.questions import questions_detail, read_questions
 from noeta_server.kernel.task.scope import Scope
 from noeta_server.kernel.workflow.state import NOTICE_KIND
 from noeta_server.sdk import functions, values
@@ -277,6 +278,16 @@ class WorkflowContext:
         except WaveFailed as failure:
             _typed(failure.results, listed)
             raise
+
+
+async def ask(context: WorkflowContext, questions: Sequence[object]) -> pb.Answer:
+    """For remote agents: put questions to a person, while the run has no other request open."""
+    detail = questions_detail(questions)
+    check_bytes(len(detail.encode()), "the questions")
+    prompt = clip(" ".join(each.question for each in read_questions(detail)), _PROMPT_CHARS)
+    asked = pb.ApprovalAsked(prompt=prompt, input_json=detail, question=True)
+    answer: pb.Answer = await context._engine.call(Wait(asked, None))
+    return answer
 
 
 def _typed(results: WaveResults, tasks: Sequence[Task[T]]) -> WaveResults[T]:

@@ -12,6 +12,8 @@ from noeta_server.kernel.workflow.state import Key, key_of
 # Set while a step's function runs.
 idempotency_key: ContextVar[str] = ContextVar("idempotency_key")
 secrets: ContextVar[Mapping[str, str]] = ContextVar("secrets")
+# Whether the try before this one started and left no record of its end.
+restarted: ContextVar[bool] = ContextVar("restarted")
 
 
 @dataclass(eq=False)
@@ -61,6 +63,10 @@ class Engine(Protocol):
         """The call's result, from the log if it is there."""
 
     def notify(self, notice: pb.Event) -> None: ...
+
+
+class OutcomeUnknown(Exception):
+    """Raised by a built-in step that cannot tell whether an effect happened. The message is the cause."""
 
 
 class ContinueAsNew(BaseException):

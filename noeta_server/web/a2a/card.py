@@ -4,6 +4,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.constants import PROTOCOL_VERSION_1_0, TransportProtocol
 
 from noeta_client import v1 as pb
+from noeta_client.contract.a2a import RESEND_EXTENSION
 from noeta_client.contract.limits import IMAGE_TYPES, PDF_TYPE
 from noeta_server.web.a2a.addresses import Addresses
 
@@ -25,6 +26,9 @@ def card_of(agent: pb.AgentInfo, addresses: Addresses, host_header: str) -> a2a.
         default_input_modes=_TEXT_AND_DATA if agent.workflow else (*_TEXT_AND_DATA, *IMAGE_TYPES, PDF_TYPE),
         default_output_modes=_TEXT_AND_DATA,
         skills=[a2a.AgentSkill(id=agent.name, name=agent.name, description=description, tags=[kind])],
+    )
+    card.capabilities.extensions.add(
+        uri=RESEND_EXTENSION, description="A message id that is sent again has no second effect."
     )
     card.security_schemes[_SCHEME].http_auth_security_scheme.scheme = "Bearer"
     card.security_requirements.add().schemes.get_or_create(_SCHEME)

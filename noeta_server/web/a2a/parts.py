@@ -1,6 +1,5 @@
 """Between A2A's parts and the blocks of a message."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,11 +11,10 @@ from google.protobuf.struct_pb2 import Value
 
 from noeta_client import v1 as pb
 from noeta_client.content import attachment_of
+from noeta_client.contract.a2a import MOST_EXACT, read_value
 from noeta_client.contract.limits import IMAGE_TYPES, MIB, PDF_TYPE
 from noeta_client.contract.text import clip, to_json
 
-# A data part holds every number as a double, which has all the integers up to this one.
-_MOST_EXACT = 2**53
 # Protobuf's readers stop at 100 nested messages, and each level of an object takes three.
 _MOST_DEPTH = 24
 _MOST_DATA_CHARS = MIB // 4
@@ -52,23 +50,10 @@ def _block(part: a2a.Part) -> pb.Block:
 
 
 def read_data(value: Value) -> Any:
-    """Whole numbers become integers. Keys are sorted, so that a resend comes out the same on any replica."""
-    match value.WhichOneof("kind"):
-        case "struct_value":
-            fields = value.struct_value.fields
-            return {key: read_data(fields[key]) for key in sorted(fields)}
-        case "list_value":
-            return [read_data(each) for each in value.list_value.values]
-        case "number_value":
-            number = value.number_value
-            if not math.isfinite(number):
-                raise InvalidParamsError(f"A data part has the number {number}, which JSON cannot hold")
-            return int(number) if number.is_integer() and abs(number) <= _MOST_EXACT else number
-        case "string_value":
-            return value.string_value
-        case "bool_value":
-            return value.bool_value
-    return None
+    try:
+        return read_value(value)
+    except ValueError as error:
+        raise InvalidParamsError(str(error)) from None
 
 
 def parts_of(blocks: Iterable[pb.Block]) -> list[a2a.Part]:
@@ -98,4 +83,4 @@ def _fits(data: Any, depth: int) -> bool:
     if isinstance(data, dict | list):
         inner = data.values() if isinstance(data, dict) else data
         return depth > 0 and all(_fits(each, depth - 1) for each in inner)
-    return not isinstance(data, int) or abs(data) <= _MOST_EXACT
+    return not isinstance(data, int) or abs(data) <= MOST_EXACT

@@ -36,6 +36,9 @@ async def test_a_card_claims_only_what_works_and_shows_no_insides(desk, http, we
     card = (await http.get(CARD.format("desk"))).json()
     assert (card["name"], card["description"]) == ("desk", "Orders")
     assert card["version"] == (await client.agents())[0].version
+    assert [each["uri"] for each in card["capabilities"].pop("extensions")] == [
+        "urn:noeta:a2a:safe-resend:v1"
+    ]
     assert card["capabilities"] == {"streaming": True, "pushNotifications": False, "extendedAgentCard": False}
     assert card["securitySchemes"] == {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
     assert card["securityRequirements"] == [{"schemes": {"bearer": {}}}]
