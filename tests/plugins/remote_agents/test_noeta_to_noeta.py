@@ -13,6 +13,8 @@ from noeta_server.testing import stack
 from tests.support.remote_agents import lead_of, said
 from tests.support.waiting import asked
 
+pytestmark = pytest.mark.long
+
 HOW = {"id": "how", "question": "Card or voucher?", "options": [{"label": "card"}, {"label": "voucher"}]}
 
 

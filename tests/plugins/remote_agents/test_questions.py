@@ -9,6 +9,8 @@ from tests.support.remote_agents import in_words, lead_of, said
 from tests.support.servers.a2a_agent import echo, text
 from tests.support.waiting import asked
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(autouse=True)
 def asks_twice(remote):
@@ -38,8 +40,11 @@ async def test_each_answer_goes_once_to_the_same_task(remote, reply_lost):
                 "billing",
                 "Are you sure?",
             )
+            assert "Are you sure?" in str(await client.explain(task_id))
+            assert await client.timeline(request.task_id)
             await client.answer(request.task_id, request.request_id, data=in_words(words))
         assert said(await client.wait(task_id)) == "Did: Quite"
+        assert not [problem async for page in client.verify() for problem in page.problems]
     assert [each.parts[0].text for each in remote.messages] == ["Refund A-17", "Yes", "Quite"]
     assert len(set(remote.task_ids)) == 1
 

@@ -9,15 +9,19 @@ import sys
 import pytest
 from a2a.types import a2a_pb2 as a2a
 from google.protobuf.json_format import ParseDict
+from opentelemetry.sdk.trace import TracerProvider
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from noeta_server import Agent, RemoteAgent, workflow
 from noeta_server.models import ScriptedModel, call
+from noeta_server.telemetry.tracing import traced_by
 from noeta_server.testing import stack
 from tests.support.agents import until
 from tests.support.remote_agents import TOKEN, last_result, lead_of, said
 from tests.support.servers.a2a_agent import Remote, echo, text
 from tests.support.waiting import delegate
+
+pytestmark = pytest.mark.long
 
 
 async def ask(remote, **options):
@@ -72,6 +76,17 @@ async def test_tls_trusts_the_authority_that_is_named(ours, theirs, host, client
         assert await ask(remote, ca_file=ours.ca) == "Did: Refund A-17"
 
 
+async def test_calls_are_in_the_callers_trace(remote):
+    provider = TracerProvider()
+    with traced_by(provider):
+        async with stack(lead_of(remote.url)) as client:
+            with provider.get_tracer("test").start_as_current_span("caller") as caller:
+                await client.run("lead", "go")
+    assert dict(remote.requests)["SendMessage"]["traceparent"].startswith(
+        f"00-{caller.context.trace_id:032x}-"
+    )
+
+
 async def test_artifacts_become_text_of_a_bounded_size(remote):
     async def work(task, message):
         await task.add_artifact([*text("Two "), *text(f"parts, for {TOKEN}.")])
@@ -123,8 +138,11 @@ async def test_a_refused_token_is_an_error_and_not_an_unknown_outcome(remote):
         return None if method == "card" else Response(status_code=401)
 
     remote.intercept = refuse
-    answer = await ask(remote)
-    assert "HTTP 401" in answer and "unknown" not in answer
+    async with stack(RemoteAgent("billing", remote.url)) as client:
+        refused = await client.run("billing", "go")
+        assert "HTTP 401" in refused.error and "unknown" not in refused.error
+        remote.intercept = None
+        assert (await client.wait(await client.retry(refused.task_id))).answer == "Did: go"
 
 
 async def test_a_server_that_names_its_own_contexts_is_sent_none(remote):
@@ -202,7 +220,6 @@ def test_bad_options_are_named(url, options, advice):
     assert "hunter2" not in str(caught.value)
 
 
-@pytest.mark.long
 def test_the_sdk_is_needed_only_to_make_a_remote_agent():
     code = (
         "import sys; sys.modules['a2a'] = None\n"

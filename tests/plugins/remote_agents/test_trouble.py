@@ -14,6 +14,8 @@ from tests.support.remote_agents import in_words, lead_of, said
 from tests.support.servers.a2a_agent import Remote, echo, text
 from tests.support.waiting import asked
 
+pytestmark = pytest.mark.long
+
 
 def hold(remote):
     """The remote task goes on once the event is set."""
@@ -125,14 +127,14 @@ async def test_a_cancel_or_a_stop_reaches_the_remote_task(remote, host, client, 
     assert (await client.wait(await child_of(client, task_id))).status == "cancelled"
 
 
-@pytest.mark.long
 async def test_a_long_task_holds_no_runner_and_outlives_a_drain(remote, host, client):
     release = hold(remote)
     first = await host(lead_of(remote.url))
     task_id = await client.create("lead", "go")
     parked = await until(client, await child_of(client, task_id), "Waiting")
     assert parked.event.waiting.on == pb.WAIT_ON_TIMER
-    await first.drain()
+    first.drain()
+    await first.wait()
     await host(lead_of(remote.url))
     release.set()
     assert said(await client.wait(task_id)) == "Did: Refund A-17"
@@ -155,7 +157,6 @@ def hang(remote, hung_method, *, taken=True):
     return reached
 
 
-@pytest.mark.long
 async def test_a_runner_is_killed_in_each_window(cluster):
     """One runner holds a task in each window when it is killed."""
     remotes = {name: Remote() for name in ("reaching", "unsent", "sent", "waiting", "answering")}
