@@ -71,7 +71,7 @@ async def decide(api, request, decision, who=REVIEWER, **edit):
 
 async def test_each_customer_has_one_streamed_conversation(api, noeta):
     assert (await api.get("/chat/c1/stream", headers=ANN)).status_code == 204
-    ann, bob = await asyncio.gather(say(api, ANN, "My orders?"), say(api, BOB, "My orders?"))
+    ann, bob = await asyncio.gather(say(api, ANN, "My orders?", key="m0"), say(api, BOB, "My orders?"))
     assert "kettle" in ann and "toaster" in bob
 
     for _ in range(2):
@@ -79,6 +79,7 @@ async def test_each_customer_has_one_streamed_conversation(api, noeta):
             await say(api, ANN, "Refund 500 cents of order 7", key="m1") == "Refunded 500 cents for order 7."
         )
     assert text_of(await api.get("/chat/c1/stream", headers=ANN)) == "Refunded 500 cents for order 7."
+    assert text_of(await api.get("/chat/c1/stream?reply=m0:reply", headers=ANN)) == ann
     history = (await api.get("/chat/c1", headers=ANN)).json()
     assert [message["parts"][-1]["text"] for message in history] == [
         "My orders?",
@@ -113,6 +114,7 @@ async def test_what_is_not_allowed_pays_nothing(api, announced):
     assert "20000" in await say(api, ANN, "Refund 99999 cents of order 7", key="m1")
     assert (await api.post("/chat", json=body(ANN, "Other words", "m1"), headers=ANN)).status_code == 409
     assert (await api.post("/chat", json={"id": "c1"}, headers=ANN)).status_code == 422
+    assert (await api.post("/chat", json=body(ANN, "a" * 10_001), headers=ANN)).status_code == 413
     assert (await api.post("/webhook", json={"type": "request.opened"})).status_code == 400
 
     reply = asyncio.create_task(say(api, ANN, "Refund 9000 cents of order 7", key="m2"))

@@ -1,4 +1,4 @@
-"""Reads what `useChat` posts. It holds the browser's copy of the whole chat, of which one message is used."""
+"""Reads what `useChat` posts. It may hold the whole chat, of which one message is used."""
 
 import base64
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import msgspec
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import IMAGE_TYPES, PDF_TYPE
 from noeta_client.contract.text import checked_json, clean, clip, from_json
-from noeta_client.errors import InvalidRequest
+from noeta_client.errors import InvalidRequest, TooLarge
 
 # A reply's id is that of the user's message with this added.
 REPLY_SUFFIX = ":reply"
@@ -72,7 +72,16 @@ class _Metadata(msgspec.Struct):
     noeta: _Place = msgspec.field(default_factory=_Place)
 
 
-def read_body(given: object) -> NewMessage | Continuation:
+def read_body(given: object, max_chars: int) -> NewMessage | Continuation:
+    asked = _parsed(given)
+    # The reason for a decision reaches the model, as a message does.
+    texts = [asked.text] if isinstance(asked, NewMessage) else [each.reason or "" for each in asked.verdicts]
+    if any(len(text) > max_chars for text in texts):
+        raise TooLarge(f"A message or a reason may have at most {max_chars:,} characters")
+    return asked
+
+
+def _parsed(given: object) -> NewMessage | Continuation:
     try:
         if isinstance(given, bytes | str):
             given = from_json(checked_json(given.decode() if isinstance(given, bytes) else given))

@@ -10,6 +10,12 @@ from noeta_client.content import text_of
 from noeta_client.contract.text import checked_json, from_json
 from noeta_client.contract.waits import call_id_of
 
+# "Failed" would tell the user that nothing happened, and they might ask for a second booking or payment.
+_ERROR_BY_OUTCOME = {
+    "unknown": "The tool call was interrupted, and may have taken effect.",
+    "not_started": "The tool call did not run.",
+}
+
 
 class Calls:
     """A call appears when it starts, asks or ends, and not when the model writes it.
@@ -68,8 +74,8 @@ class Calls:
             chunks.append(_chunk("approval-request", call_id, approvalId=public_id(request)))
         return chunks
 
-    def finished(self, result: pb.ToolResult) -> list[Chunk]:
-        call_id = result.call_id
+    def finished(self, event: pb.ToolFinished) -> list[Chunk]:
+        result, call_id = event.result, event.result.call_id
         if (use := self._uses.get(call_id)) is None:
             return []
         chunks = [] if call_id in self._shown else self.started(use)
@@ -83,7 +89,8 @@ class Calls:
                 denied = pb.PendingRequest(task_id=self._task_id, request_id=request_id)
                 chunks.append(_chunk("approval-request", call_id, approvalId=public_id(denied)))
             return [*chunks, _chunk("output-denied", call_id)]
-        why = text if self._policy.show_errors else "The tool call failed."
+        outcome = str(from_json(event.meta_json, {}).get("outcome"))
+        why = text if self._policy.show_errors else _ERROR_BY_OUTCOME.get(outcome, "The tool call failed.")
         return [*chunks, _chunk("output-error", call_id, errorText=why)]
 
 

@@ -43,12 +43,14 @@ class UIChat:
         show_reasoning: bool = False,
         show_errors: bool = False,
         live_text: bool = True,
+        max_chars: int = 100_000,
     ) -> None:
         if not task_id:
             # To the store's lists, no id means every task.
             raise InvalidRequest("A chat needs the id of its task")
         self._client, self._task_id, self._live_text = client, task_id, live_text
         self._policy = Policy(may_approve, show_tools, show_reasoning, show_errors)
+        self._max_chars = max_chars
 
     async def send(
         self,
@@ -58,7 +60,7 @@ class UIChat:
         secrets: Secrets | None = None,
     ) -> Stream:
         """Act on what `useChat` posted, which is a new message or approvals, and stream the reply."""
-        asked = read_body(body)
+        asked = read_body(body, self._max_chars)
         if isinstance(asked, Continuation):
             return await self._continue(asked)
         await self._refuse_regenerating(asked)
@@ -79,7 +81,7 @@ class UIChat:
         A reply that has ended is sent too, since the browser may have missed its end. With no reply at
         all this returns None, for the status 204.
         """
-        if message_id is not None:
+        if message_id:
             turns = [await self._turn(message_id)]
         else:
             turns = await self._client.turns(

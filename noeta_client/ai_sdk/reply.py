@@ -17,6 +17,8 @@ CLOSED = ("done", "failed", "stopped")
 
 
 class Reply:
+    """Each method returns the chunks that bring the browser's copy of the message up to date."""
+
     def __init__(self, task_id: str, message_id: str, policy: Policy) -> None:
         self.task_id, self.message_id, self._policy = task_id, message_id, policy
         self.calls = Calls(task_id, policy)
@@ -53,7 +55,7 @@ class Reply:
             return self.calls.started(event.tool_started.call)
         if event.HasField("tool_finished"):
             self._said = ""
-            return self.calls.finished(event.tool_finished.result)
+            return self.calls.finished(event.tool_finished)
         if core.HasField("turn_stopped"):
             return self._settle(core.turn_stopped.partial, core.turn_stopped.thinking)
         if core.notice.kind == "cut_short":
@@ -92,10 +94,12 @@ class Reply:
 
     def is_up_to_browser(self, outcome: Outcome) -> bool:
         """Whether an approval is open that `useChat` can send, which it does only once the stream ends."""
-        return any(self._policy.may_answer(each) for each in self._own_approvals(outcome.pending))
+        return any(self._policy.may_answer(each) for each in self._approvals_to_show(outcome.pending))
 
-    def _own_approvals(self, pending: Sequence[pb.PendingRequest]) -> list[pb.PendingRequest]:
-        return [each for each in pending if each.task_id == self.task_id and each.on == pb.WAIT_ON_APPROVAL]
+    def _approvals_to_show(self, pending: Sequence[pb.PendingRequest]) -> list[pb.PendingRequest]:
+        """The user's come first and alone: `useChat` would not send them while another call is unsettled."""
+        own = [each for each in pending if each.task_id == self.task_id and each.on == pb.WAIT_ON_APPROVAL]
+        return [each for each in own if self._policy.may_answer(each)] or own
 
     def hold(self, outcome: Outcome) -> list[Chunk]:
         """Show what an open turn waits for."""
@@ -103,7 +107,7 @@ class Reply:
         if outcome.turn_status == "queued":
             # The requests belong to a turn ahead of this one.
             return self._set(status="queued", heldUp=held_up)
-        asks = [chunk for each in self._own_approvals(outcome.pending) for chunk in self.calls.asks(each)]
+        asks = [chunk for each in self._approvals_to_show(outcome.pending) for chunk in self.calls.asks(each)]
         return asks + self._set(
             status="asking" if outcome.pending else "running",
             requests=[self._policy.describe(each) for each in outcome.pending],

@@ -73,7 +73,7 @@ async def chat_of(request: Request, customer: Customer, chat_id: str) -> UIChat:
     task_id = await noeta.create(
         "support", dedupe_key=f"chat/{customer.id}", labels={"customer": customer.id}
     )
-    return UIChat(noeta, task_id, show_tools=["orders", "refund"])
+    return UIChat(noeta, task_id, show_tools=["orders", "refund"], max_chars=10_000)
 
 
 @router.post("/chat")
@@ -88,9 +88,9 @@ async def send(request: Request, body: ChatBody, customer: SignedIn) -> Response
 
 
 @router.get("/chat/{chat_id}/stream")
-async def resume(request: Request, chat_id: str, customer: SignedIn) -> Response:
+async def resume(request: Request, chat_id: str, customer: SignedIn, reply: str = "") -> Response:
     chat = await chat_of(request, customer, chat_id)
-    stream = await chat.resume()
+    stream = await chat.resume(reply)
     return StreamingResponse(stream, headers=HEADERS) if stream else Response(status_code=204)
 
 
@@ -138,7 +138,11 @@ async def decide(request: Request, task_id: str, review: Review) -> None:
 
 
 async def refused(request: Request, error: NoetaError) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, STATUS.get(error.reason, 502))
+    if error.reason in STATUS:
+        return JSONResponse({"detail": str(error)}, STATUS[error.reason])
+    # The rest are not the caller's fault, and may name the store's address.
+    logging.error("Noeta refused %s: %s", request.url.path, error)
+    return JSONResponse({"detail": "Support is not available just now."}, 502)
 
 
 def log_review(data: dict[str, Any]) -> None:

@@ -23,8 +23,12 @@ def backend(chat):
         return StreamingResponse(await chat.send(await request.body()), headers=HEADERS)
 
     async def resume(request):
-        stream = await chat.resume()
+        stream = await chat.resume(request.query_params["reply"])
         return StreamingResponse(stream, headers=HEADERS) if stream else Response(status_code=204)
+
+    async def stop(request):
+        await chat.stop((await request.json())["id"])
+        return Response(status_code=204)
 
     async def history(request):
         return JSONResponse(await chat.history())
@@ -32,6 +36,7 @@ def backend(chat):
     routes = [
         Route("/chat", send, methods=["POST"]),
         Route("/chat/one/stream", resume),
+        Route("/chat/one/stop", stop, methods=["POST"]),
         Route("/chat/one", history),
     ]
     refused = {NoetaError: lambda request, error: Response(error.reason, 400)}

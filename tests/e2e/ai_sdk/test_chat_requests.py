@@ -1,5 +1,6 @@
 """What UIChat takes from a request's body, and what it refuses before any stream begins."""
 
+import asyncio
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import pytest
 from noeta_client import InvalidRequest, TaskNotFound, TooLarge, TurnNotFound
 from noeta_client import v1 as pb
 from noeta_client.ai_sdk import UIChat, wire
-from noeta_server import Agent
+from noeta_server import Agent, tool
 from noeta_server.models import ScriptedModel, call
 from tests.support.agents import Recording, Stalling, reply, spoken
 from tests.support.waiting import Payments
@@ -91,6 +92,39 @@ async def test_a_message_behind_an_approval_is_queued_and_can_be_withdrawn(clien
         "asking",
         "stopped",
     ]
+
+
+async def test_a_message_and_a_reason_keep_to_the_limit(client, host):
+    await host(Agent("desk", ScriptedModel([call("pay", amount=1)]), tools=[Payments().tool]))
+    task_id = await client.create("desk")
+    chat = UIChat(client, task_id, may_approve=["pay"], max_chars=3)
+    with pytest.raises(TooLarge, match="100,000"):
+        await UIChat(client, task_id).send(
+            {"messages": [user("m1", {"type": "text", "text": "a" * 100_001})]}
+        )
+    await whole(await chat.send({"messages": [user("m1", {"type": "text", "text": "😀" * 3})]}))
+    _, paused = await chat.history()
+    paused["parts"][-1]["state"] = "approval-responded"
+    paused["parts"][-1]["approval"] |= {"approved": False, "reason": "four"}
+    with pytest.raises(TooLarge, match="at most 3 characters"):
+        await chat.send({"messages": [paused]})
+    assert len(await client.pending(task_id)) == 1
+
+
+async def test_an_interrupted_call_is_not_said_to_have_failed(client, host):
+    started = asyncio.Event()
+
+    @tool
+    async def book() -> None:
+        started.set()
+        await asyncio.Event().wait()
+
+    await host(Agent("desk", ScriptedModel([call("book")]), tools=[book]))
+    chat = UIChat(client, await client.create("desk"))
+    stream = await chat.send({"messages": [user()]})
+    await started.wait()
+    await chat.stop("m1")
+    assert "may have taken effect" in await whole(stream)
 
 
 async def test_history_has_a_message_that_no_runner_has_taken(client, host):

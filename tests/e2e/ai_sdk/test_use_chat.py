@@ -211,6 +211,34 @@ async def test_approvals_continue_the_same_message(chat_with, client):
     assert "Too much" in str(model.requests[-1].messages)
 
 
+async def test_the_user_approves_beside_staff_and_behind_later_messages(chat_with, client):
+    @tool(approval=True)
+    async def refund() -> str:
+        return "ok"
+
+    payments = Payments()
+    script = [[call("refund"), call("pay", amount=1)], "Paid.", "Two.", "Three.", call("pay", amount=2)]
+    agent = Agent("desk", ScriptedModel(script), tools=[payments.tool, refund])
+    page, _, task_id = await chat_with(agent, may_approve=["pay"])
+    await page("send", message("m1", "Pay"))
+    assert page.shown == ["tool-pay approval-requested"]
+    assert [each["canAnswer"] for each in page.noeta["requests"]] == [False, True]
+    approval = page.parts[-1]["approval"]["id"]
+    for id in ("m2", "m3"):
+        await page("send", message(id, "Hello?"))
+
+    staffs, _ = await client.pending(task_id)
+    await client.answer(task_id, staffs.request_id, "allow")
+    await page("choose", {"id": approval, "approved": True})
+    await page("finished", 6)
+    assert [each["parts"][-1]["text"] for each in page.messages[1::2]] == ["Paid.", "Two.", "Three."]
+
+    await page("send", message("m4", "Again"))
+    await page("stop")
+    assert (page.noeta["status"], page.parts[-1]["errorText"]) == ("stopped", "The tool call did not run.")
+    assert (payments.made, page.error) == ([1], None)
+
+
 async def test_the_stream_stays_open_while_others_decide(chat_with, client):
     payments = Payments()
     clerk = Agent("clerk", ScriptedModel([call("pay", amount=2), "Paid."]), tools=[payments.tool])
