@@ -33,6 +33,8 @@ class Calls:
         # The calls that the browser's user was asked to approve, and so has seen the input of.
         self._offered: set[str] = set()
         self._denials: dict[str, str] = {}
+        # The calls that have started and not finished, such as a question that has no answer yet.
+        self.running: set[str] = set()
 
     def begin_step(self) -> None:
         self._of_earlier_steps |= self._shown
@@ -45,6 +47,10 @@ class Calls:
             self._denials[call_id_of(answer.request_id)] = answer.request_id
 
     def started(self, use: pb.ToolUse) -> list[Chunk]:
+        self.running.add(use.id)
+        return self._show(use)
+
+    def _show(self, use: pb.ToolUse) -> list[Chunk]:
         shows = self._policy.shows(use.name)
         # An input that was shown for an approval is not blanked when the call starts.
         return [] if use.id in self._offered and not shows else self._input(use, shows)
@@ -76,9 +82,10 @@ class Calls:
 
     def finished(self, event: pb.ToolFinished) -> list[Chunk]:
         result, call_id = event.result, event.result.call_id
+        self.running.discard(call_id)
         if (use := self._uses.get(call_id)) is None:
             return []
-        chunks = [] if call_id in self._shown else self.started(use)
+        chunks = [] if call_id in self._shown else self._show(use)
         text = text_of(result.content)
         if not result.is_error:
             output = _value_of(text) if self._policy.shows(use.name) else None

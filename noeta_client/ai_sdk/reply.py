@@ -11,6 +11,7 @@ from noeta_client.ai_sdk.prose import Prose
 from noeta_client.ai_sdk.wire import Chunk
 from noeta_client.content import text_of
 from noeta_client.contract.text import from_json
+from noeta_client.contract.waits import call_id_of
 from noeta_client.outcome import Outcome
 
 CLOSED = ("done", "failed", "stopped")
@@ -97,8 +98,14 @@ class Reply:
         return any(self._policy.may_answer(each) for each in self._approvals_to_show(outcome.pending))
 
     def _approvals_to_show(self, pending: Sequence[pb.PendingRequest]) -> list[pb.PendingRequest]:
-        """The user's come first and alone: `useChat` would not send them while another call is unsettled."""
+        """`useChat` sends no response while it shows an unsettled call.
+
+        So approvals appear after the calls ahead of them have ended, and the user's before anyone else's.
+        """
         own = [each for each in pending if each.task_id == self.task_id and each.on == pb.WAIT_ON_APPROVAL]
+        # A call may ask after it has started, and does not wait for itself.
+        if self.calls.running - {call_id_of(each.request_id) for each in own}:
+            return []
         return [each for each in own if self._policy.may_answer(each)] or own
 
     def hold(self, outcome: Outcome) -> list[Chunk]:

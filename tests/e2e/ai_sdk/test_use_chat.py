@@ -239,6 +239,23 @@ async def test_the_user_approves_beside_staff_and_behind_later_messages(chat_wit
     assert (payments.made, page.error) == ([1], None)
 
 
+@pytest.mark.parametrize(("ahead", "name"), [(ASK, "ask_user"), (delegate("clerk"), "delegate")])
+async def test_an_approval_appears_after_the_call_ahead_of_it(chat_with, ahead, name):
+    payments = Payments()
+    clerk = Agent("clerk", ScriptedModel([ASK, "Red."]), plugins=[Questions()])
+    model = ScriptedModel([[ahead, call("pay", amount=1)], "Paid."])
+    agent = Agent("desk", model, tools=[payments.tool], subagents=[clerk], plugins=[Questions()])
+    page, chat, _ = await chat_with(agent, may_approve=["pay"])
+    await page("begin", message("m1", "Pay"))
+    await page("sees", "Which colour?")
+    assert page.shown == [f"tool-{name} input-available"]
+    [question] = [each for each in page.noeta["requests"] if each["kind"] == "question"]
+    await chat.answer(question["id"], data=RED)
+    await page("finished", 1)
+    await page("decide", {"id": page.parts[-1]["approval"]["id"], "approved": True})
+    assert page.shown == [f"tool-{name} output-available", "tool-pay output-available", "Paid."]
+
+
 async def test_the_stream_stays_open_while_others_decide(chat_with, client):
     payments = Payments()
     clerk = Agent("clerk", ScriptedModel([call("pay", amount=2), "Paid."]), tools=[payments.tool])
