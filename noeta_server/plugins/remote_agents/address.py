@@ -13,6 +13,7 @@ from noeta_client.contract.limits import LEAST_SECRET_CHARS
 from noeta_server.sdk.headers import checked_headers
 
 Transport = Literal["jsonrpc", "grpc"]
+_CARD_PATH = "/.well-known/agent-card.json"
 _PORTS = {"http": 80, "https": 443}
 
 
@@ -55,7 +56,7 @@ class Address:
         ):
             if wrong:
                 raise ValueError(advice)
-        self.url, self.transport = url, transport
+        self.url, self.transport = url.removesuffix(_CARD_PATH), transport
         self.origin = origin_of(url)
         self.trusted = {self.origin, *map(origin_of, origins)}
         if not mesh and any(

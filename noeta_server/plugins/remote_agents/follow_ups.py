@@ -40,8 +40,7 @@ async def write(ctx: ToolContext, text: str, earlier_id: str) -> str:
     context_id = ""
     async for recorded in ctx.events(earlier_id):
         if (notice := recorded.event.extension_recorded.core.notice).kind == NOTICE_KIND:
-            context_id = from_json(notice.data_json, {}).get("remote_context_id", "")
-            break
+            context_id = from_json(notice.data_json, {}).get("remote_context_id", context_id)
     if not context_id:
         raise ToolError(f"Task {earlier_id} left no remote conversation to continue; leave out `resume`.")
     return to_json(_FollowUp(text, context_id))

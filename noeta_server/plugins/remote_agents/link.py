@@ -16,7 +16,14 @@ from noeta_client.contract.limits import BLOB_BYTES, MIB
 from noeta_client.contract.text import clean, clip
 from noeta_client.contract.tracing import with_trace
 from noeta_server.plugins.remote_agents.address import Address, Origin, origin_of
-from noeta_server.plugins.remote_agents.failures import Refused, TooLarge, Unavailable, kind_of, words_of
+from noeta_server.plugins.remote_agents.failures import (
+    Refused,
+    TooLarge,
+    Unanswered,
+    Unavailable,
+    kind_of,
+    words_of,
+)
 from noeta_server.plugins.tool_server.link import open_channel
 
 _CONNECT_S = 10
@@ -45,6 +52,17 @@ class Link:
     async def get(self, task_id: str) -> a2a.Task:
         async with asyncio.timeout(_CALL_S):
             return await self._client.get_task(a2a.GetTaskRequest(id=task_id), context=self._context())
+
+    async def probe(self, task_id: str) -> None:
+        """Raises if calls do not get through, which a card cannot show, since a proxy may serve that itself.
+
+        Any reply of the server's own will do, even an error, so the task need not exist.
+        """
+        try:
+            await self.get(task_id)
+        except Exception as error:
+            if kind_of(error) in (Unavailable, Unanswered):
+                raise
 
     async def tasks_in(self, context_id: str) -> list[a2a.Task]:
         request, found = a2a.ListTasksRequest(context_id=context_id, history_length=100), list[a2a.Task]()

@@ -55,8 +55,12 @@ class _Requests(msgspec.Struct):
     requests: list[Request]
 
 
+def has_ended(status: a2a.TaskStatus) -> bool:
+    return _STATES.get(status.state) in ("completed", "failed", "canceled", "rejected")
+
+
 def mark_of(status: a2a.TaskStatus) -> str:
-    """Empty while the task works."""
+    """A digest that tells one question or ending from the next. It is empty while the task works."""
     if status.state not in _STATES:
         return ""
     identity = status.message.message_id or status.timestamp.ToJsonString()

@@ -20,7 +20,7 @@ from noeta_server.plugins.remote_agents.failures import (
 )
 from noeta_server.plugins.remote_agents.link import Link, connect
 from noeta_server.plugins.remote_agents.questions import Content
-from noeta_server.plugins.remote_agents.reports import WORKING, Report, mark_of, report_of
+from noeta_server.plugins.remote_agents.reports import WORKING, Report, has_ended, mark_of, report_of
 from noeta_server.sdk.workflow import requests
 
 
@@ -50,14 +50,17 @@ class Steps:
         """The ids of the run's messages are derived from this, which a retry of the run inherits."""
         return requests.idempotency_key.get()
 
-    async def reach(self) -> bool:
-        """Wait out an outage here, where a crash leaves no doubt. Returns whether a resend is safe."""
+    async def reach(self, letter: Letter) -> str:
+        """Wait out an outage here, where it leaves no doubt. Returns the URL if a resend to it is safe."""
         async with connect(self._address) as link:
-            return self._resend or any(
-                each.uri == RESEND_EXTENSION for each in link.card.capabilities.extensions
-            )
+            extensions = [each.uri for each in link.card.capabilities.extensions]
+            if self._resend or RESEND_EXTENSION in extensions:
+                return self._address.url
+            await link.probe(letter.task_id or letter.id)
+            return ""
 
     async def send(self, letter: Letter, new_context: bool) -> Delivery:
+        """After a crash it sends nothing and reports the doubt, which is what makes it safe to run again."""
         if requests.restarted.get():
             return Delivery("in_doubt", "its runner stopped while it sent the message")
         sent = False
@@ -102,8 +105,11 @@ class Steps:
                 return Report(WORKING, task.id, task.context_id)
         return None
 
-    async def give_up(self, cause: str) -> None:
-        raise requests.OutcomeUnknown(cause)
+    async def leave_unknown(self, cause: str, not_happened: str) -> object:
+        """It is not retry_safe, so it runs again only once a person has said that nothing happened."""
+        if requests.attempt.get() == 1:
+            raise requests.OutcomeUnknown(cause)
+        return not_happened
 
     async def look(self, task_id: str, known_mark: str, seconds: float) -> Report:
         """The task as it is, after waiting up to that long for a status that needs something done."""
@@ -121,10 +127,16 @@ class Steps:
             return Report("unreadable", task_id, text=str(error), mark="unreadable")
 
     async def cancel(self, task_id: str) -> None:
-        # A task that has ended cannot be cancelled, and need not be.
-        with suppress(Refused):
-            async with connect(self._address) as link:
-                await link.cancel(task_id)
+        with suppress(NoSuchTask):
+            try:
+                async with connect(self._address) as link:
+                    await link.cancel(task_id)
+            except Refused:
+                # A task that has ended cannot be cancelled, and need not be.
+                async with connect(self._address) as link:
+                    if has_ended((await link.get(task_id)).status):
+                        return
+                raise
 
     def _report(self, reply: a2a.Task | a2a.Message) -> Report:
         return report_of(reply, self._address.scrubbed)

@@ -36,7 +36,7 @@ class StepRun(effects.Effect[Results | str]):
     """Its work returns the record of its end, or else the JSON of a result that is too large for one."""
 
     def __init__(self, log: ClaimedLog[Any], pending: PendingCall, start: pb.StepStarted, key: str) -> None:
-        self._restarted = start.attempt > 1 and pending.call.in_flight
+        self._restarted = start.attempt > 1 and _was_cut_short(pending.call)
         self.log, self.pending, self._start, self._key = log, pending, start, key
         self._step = cast(requests.Step, pending.request)
         self.policy, self.call_id = self._step.policy, str(start.call)
@@ -54,6 +54,7 @@ class StepRun(effects.Effect[Results | str]):
         for variable, held in self._step.context.items():
             variable.set(held)
         requests.idempotency_key.set(self._key)
+        requests.attempt.set(self._start.attempt)
         requests.restarted.set(self._restarted)
         requests.secrets.set(self.log.secrets)
         current_scrubber.set(self.log.scrubber.text)
@@ -100,6 +101,11 @@ class StepRun(effects.Effect[Results | str]):
     def _finish(self, finished: pb.StepFinished) -> Results:
         finished.call = self._start.call
         return Results([record(step_finished=finished)])
+
+
+def _was_cut_short(call: RecordedCall) -> bool:
+    """A fork has a step that raised as in flight too, but with the result that it had."""
+    return call.in_flight and (call.step is None or call.step.unknown)
 
 
 def _is_failure(value: Results | str) -> bool:

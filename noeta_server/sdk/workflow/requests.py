@@ -12,7 +12,9 @@ from noeta_server.kernel.workflow.state import Key, key_of
 # Set while a step's function runs.
 idempotency_key: ContextVar[str] = ContextVar("idempotency_key")
 secrets: ContextVar[Mapping[str, str]] = ContextVar("secrets")
-# Whether the try before this one started and left no record of its end.
+# Counts from 1, and goes on counting in a retry of the run.
+attempt: ContextVar[int] = ContextVar("attempt")
+# Whether the try before this one was cut short, so that its outcome is unknown.
 restarted: ContextVar[bool] = ContextVar("restarted")
 
 

@@ -10,7 +10,7 @@ import pytest
 from a2a.types import a2a_pb2 as a2a
 from google.protobuf.json_format import ParseDict
 from opentelemetry.sdk.trace import TracerProvider
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 
 from noeta_server import Agent, RemoteAgent, workflow
 from noeta_server.models import ScriptedModel, call
@@ -18,7 +18,7 @@ from noeta_server.telemetry.tracing import traced_by
 from noeta_server.testing import stack
 from tests.support.agents import until
 from tests.support.remote_agents import TOKEN, last_result, lead_of, said
-from tests.support.servers.a2a_agent import Remote, echo, text
+from tests.support.servers.a2a_agent import Remote, echo, rpc_error, text
 from tests.support.waiting import delegate
 
 pytestmark = pytest.mark.long
@@ -138,9 +138,10 @@ async def test_a_refused_token_is_an_error_and_not_an_unknown_outcome(remote):
         return None if method == "card" else Response(status_code=401)
 
     remote.intercept = refuse
-    async with stack(RemoteAgent("billing", remote.url)) as client:
+    async with stack(RemoteAgent("billing", f"{remote.url}/.well-known/agent-card.json")) as client:
         refused = await client.run("billing", "go")
-        assert "HTTP 401" in refused.error and "unknown" not in refused.error
+        assert refused.error.endswith("HTTP 401 Unauthorized; check the token")
+        assert (await client.wait(await client.fork(refused.task_id))).error == refused.error
         remote.intercept = None
         assert (await client.wait(await client.retry(refused.task_id))).answer == "Did: go"
 
@@ -149,7 +150,7 @@ async def test_a_server_that_names_its_own_contexts_is_sent_none(remote):
     async def refuse_once(method, forward):
         if method == "SendMessage":
             remote.intercept = None
-            return JSONResponse({"jsonrpc": "2.0", "error": {"code": -32602, "message": "Unknown contextId"}})
+            return rpc_error(-32602, "Unknown contextId")
         return None
 
     remote.intercept = refuse_once

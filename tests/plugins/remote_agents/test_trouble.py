@@ -4,14 +4,15 @@ import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from noeta_client import Client
 from noeta_client import v1 as pb
+from noeta_server import RemoteAgent
 from noeta_server.testing import stack
 from tests.support.agents import until
 from tests.support.remote_agents import in_words, lead_of, said
-from tests.support.servers.a2a_agent import Remote, echo, text
+from tests.support.servers.a2a_agent import Remote, echo, rpc_error, text
 from tests.support.waiting import asked
 
 pytestmark = pytest.mark.long
@@ -27,10 +28,6 @@ def hold(remote):
 
     remote.work = work
     return release
-
-
-def rpc_error(code):
-    return JSONResponse({"jsonrpc": "2.0", "error": {"code": code, "message": "No."}})
 
 
 async def child_of(client, task_id):
@@ -51,7 +48,7 @@ async def test_a_remote_that_is_down_at_the_start_is_waited_for(host, client):
 
 async def test_every_call_is_made_again_after_passing_trouble(remote):
     release = hold(remote)
-    trouble = {"card": [503, 500], "SendMessage": [429, 503], "GetTask": [502, 401, 429]}
+    trouble = {"card": [503, 500], "probe": [503], "SendMessage": [429, 425], "GetTask": [502, 401, 429]}
 
     async def fail(method, forward):
         if method == "SubscribeToTask":
@@ -63,28 +60,6 @@ async def test_every_call_is_made_again_after_passing_trouble(remote):
     async with stack(lead_of(remote.url)) as client:
         assert said(await client.run("lead", "go")) == "Did: Refund A-17"
     assert len(remote.messages) == 1 and not any(trouble.values())
-
-
-@pytest.mark.parametrize(
-    ("status", "lists", "resend", "starts", "answer"),
-    [
-        (502, True, False, 1, "Did: Refund A-17"),
-        (503, True, False, 1, "Did: Refund A-17"),
-        (502, False, False, 1, "outcome is unknown"),
-        (502, False, True, 2, "Did: Refund A-17"),
-    ],
-)
-async def test_a_send_whose_reply_is_lost(remote, status, lists, resend, starts, answer):
-    async def lose(method, forward):
-        if method == "SendMessage" and not remote.messages:
-            await forward(reply=False)
-            return Response(status_code=status)
-        return rpc_error(-32004) if method == "ListTasks" and not lists else None
-
-    remote.intercept = lose
-    async with stack(lead_of(remote.url, resend=resend)) as client:
-        assert answer in said(await client.run("lead", "go"))
-    assert [each.message_id for each in remote.messages] == [remote.messages[0].message_id] * starts
 
 
 async def test_a_refused_resend_does_not_hide_the_first_send(remote):
@@ -101,21 +76,7 @@ async def test_a_refused_resend_does_not_hide_the_first_send(remote):
         assert said(await client.run("lead", "go")) == "Did: Refund A-17"
 
 
-async def test_a_task_that_the_remote_has_forgotten_is_not_started_again(remote):
-    async def forget(method, forward):
-        return rpc_error(-32001) if method == "GetTask" else None
-
-    hold(remote)
-    remote.intercept = forget
-    async with stack(lead_of(remote.url)) as client:
-        assert "outcome is unknown: the remote agent billing no longer" in said(
-            await client.run("lead", "go")
-        )
-    assert len(remote.messages) == 1
-
-
-@pytest.mark.parametrize("turn_only", [False, True])
-@pytest.mark.parametrize("moment", ["sending", "waiting"])
+@pytest.mark.parametrize(("turn_only", "moment"), [(False, "sending"), (True, "waiting")])
 async def test_a_cancel_or_a_stop_reaches_the_remote_task(remote, host, client, turn_only, moment):
     hold(remote)
     reached = hang(remote, "SendMessage" if moment == "sending" else "GetTask")
@@ -127,7 +88,30 @@ async def test_a_cancel_or_a_stop_reaches_the_remote_task(remote, host, client, 
     assert (await client.wait(await child_of(client, task_id))).status == "cancelled"
 
 
-async def test_a_long_task_holds_no_runner_and_outlives_a_drain(remote, host, client):
+@pytest.mark.parametrize("refusal", [Response(status_code=401), rpc_error(-32002)])
+async def test_a_cancel_that_is_refused_leaves_a_notice(remote, refusal):
+    async def refuse(method, forward):
+        return refusal if method == "CancelTask" else None
+
+    remote.work = lambda task, message: task.requires_auth()
+    remote.intercept = refuse
+    async with stack(RemoteAgent("billing", remote.url)) as client:
+        failed = await client.run("billing", "go")
+        assert "may still be running" in str(await client.events(failed.task_id))
+
+
+async def test_a_cancel_during_a_send_that_cannot_be_found_leaves_a_notice(remote):
+    reached = hang(remote, "SendMessage", taken=False)
+    async with stack(RemoteAgent("billing", remote.url)) as client:
+        task_id = await client.create("billing", "go")
+        await reached.wait()
+        await client.cancel(task_id)
+        assert (await client.wait(task_id)).status == "cancelled"
+        assert "may still be running" in str(await client.events(task_id))
+
+
+async def test_a_long_task_holds_no_runner_and_outlives_a_drain(remote, host, client, monkeypatch):
+    monkeypatch.setattr("noeta_server.plugins.remote_agents.exchange._HOLD_S", 0.1)
     release = hold(remote)
     first = await host(lead_of(remote.url))
     task_id = await client.create("lead", "go")

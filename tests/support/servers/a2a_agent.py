@@ -16,10 +16,15 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from starlette.applications import Starlette
 from starlette.requests import Request
+from starlette.responses import JSONResponse
 
 
 def text(words):
     return [a2a.Part(text=words)]
+
+
+def rpc_error(code, message="No."):
+    return JSONResponse({"jsonrpc": "2.0", "error": {"code": code, "message": message}})
 
 
 async def echo(task, message):
@@ -27,8 +32,34 @@ async def echo(task, message):
     await task.complete()
 
 
+def unopened_socket():
+    """It has its port, and refuses connections until it is served."""
+    bound = socket.socket()
+    bound.bind(("127.0.0.1", 0))
+    return bound
+
+
+@asynccontextmanager
+async def serving_on(bound, app, **tls):
+    config = uvicorn.Config(
+        app, interface="asgi3", lifespan="off", log_config=None, timeout_graceful_shutdown=0.1, **tls
+    )
+    server = uvicorn.Server(config)
+    server.capture_signals = nullcontext
+    bound.listen()
+    serving = asyncio.create_task(server.serve([bound]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await serving
+
+
 class Remote(AgentExecutor):
-    """`work(updater, message)` is the agent. `intercept(method, forward)` may answer a request first."""
+    """`work(updater, message)` is the agent. `intercept(method, forward)` may answer a request first.
+
+    The card's method is "card", and that of a GetTask before any message is "probe".
+    """
 
     def __init__(self, certificate=None):
         self._tls = {"ssl_certfile": certificate.cert, "ssl_keyfile": certificate.key} if certificate else {}
@@ -37,8 +68,7 @@ class Remote(AgentExecutor):
         # Set once the server has answered a request of that method.
         self.served = defaultdict(asyncio.Event)
         self.started, self.cancelled = asyncio.Event(), asyncio.Event()
-        self._socket = socket.socket()
-        self._socket.bind(("127.0.0.1", 0))
+        self._socket = unopened_socket()
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self._socket.getsockname()[1]}"
         self.card = a2a.AgentCard(
             name="remote",
@@ -77,6 +107,8 @@ class Remote(AgentExecutor):
         request = Request(scope, receive)
         body = await request.body()
         method = json.loads(body)["method"] if body else "card"
+        if method == "GetTask" and not self.messages:
+            method = "probe"
         self.requests.append((method, request.headers))
 
         async def forward(*, reply=True):
@@ -94,30 +126,17 @@ class Remote(AgentExecutor):
     @asynccontextmanager
     async def listening(self):
         """Until this is entered, connections are refused."""
-        config = uvicorn.Config(
-            self._serve,
-            interface="asgi3",
-            lifespan="off",
-            log_config=None,
-            timeout_graceful_shutdown=0.1,
-            **self._tls,
-        )
-        server = uvicorn.Server(config)
-        server.capture_signals = nullcontext
-        self._socket.listen()
-        serving = asyncio.create_task(server.serve([self._socket]))
         try:
-            yield self
+            async with serving_on(self._socket, self._serve, **self._tls):
+                yield self
         finally:
-            server.should_exit = True
-            await serving
             await self._handler.aclose()
 
     @asynccontextmanager
-    async def over_grpc(self):
+    async def over_grpc(self, servicer=GrpcHandler):
         """The card then offers only gRPC, at the origin that this gives."""
         server = grpc.aio.server()
-        add_A2AServiceServicer_to_server(GrpcHandler(self._handler), server)
+        add_A2AServiceServicer_to_server(servicer(self._handler), server)
         interface = self.card.supported_interfaces[0]
         interface.protocol_binding = "GRPC"
         interface.url = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
