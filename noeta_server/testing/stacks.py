@@ -138,6 +138,7 @@ def stack(
 
     Args:
         model: Replaces the model of every agent or, as a dict, of the agents that it names.
+            In a dict, a remote agent may be given a model to stand in for it, or a RemoteAgent to call.
         deps: Replaces the `deps` of every agent and workflow.
         workspace: The folder that file tools stay inside. By default it is a new, empty one.
         prices: A JSON file of prices by model.

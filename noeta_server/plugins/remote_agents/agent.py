@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Collection, Mapping
 from os import PathLike
 
+from noeta_client.connection import is_loopback
 from noeta_server.plugins.remote_agents import follow_ups
 from noeta_server.plugins.remote_agents.address import Address, Transport
 from noeta_server.sdk import values
@@ -64,6 +65,7 @@ class RemoteAgent(Workflow[object, str]):
 
         super().__init__(run, name)
         self.description = description
+        self.is_local = all(is_loopback(each.host_and_port) for each in address.trusted)
 
     def write_input(self, input: object) -> str:
         return follow_ups.plain(values.as_text(input))

@@ -1,5 +1,7 @@
 """A send whose reply is lost is made again only if that is safe, or a person says that it was not taken."""
 
+import asyncio
+
 import grpc
 import pytest
 from a2a.server.request_handlers import GrpcHandler
@@ -55,11 +57,10 @@ async def test_a_proxys_error_is_no_proof_that_nothing_started(remote, proxy, ca
     proxy.lost["SendMessage"] = [503]
     assert (await caller.run("billing", "listed")).answer == "Did: listed"
     list_nothing(remote)
-    statuses = [408, 502, 503, 504]
-    for status in statuses:
-        proxy.lost["SendMessage"] = [status]
-        assert "outcome is unknown" in (await caller.run("billing", str(status))).error
-    assert [each.parts[0].text for each in remote.messages] == ["listed", *map(str, statuses)]
+    proxy.lost["SendMessage"] = [408, 502, 503, 504]
+    for outcome in await asyncio.gather(*(caller.run("billing", name) for name in "abcd")):
+        assert "outcome is unknown" in outcome.error
+    assert sorted(each.parts[0].text for each in remote.messages) == [*"abcd", "listed"]
 
 
 async def test_unavailable_over_grpc_is_no_proof_either(remote):
@@ -97,10 +98,11 @@ async def test_a_resend_that_was_declared_safe_has_the_same_id(remote, proxy, ca
 async def test_a_resend_does_not_follow_a_deploy_to_another_server(remote, proxy, host, client):
     proxy.lost["SendMessage"] = [503]
 
-    async def then_go_down(task, message):
-        proxy.blocked["card"] = [503] * 100
+    async def then_go_down(method, forward):
+        if method == "SendMessage":
+            proxy.blocked["card"] = [503] * 100
 
-    remote.work = then_go_down
+    remote.intercept = then_go_down
     first = await host(RemoteAgent("billing", proxy.url, resend=True))
     task_id = await client.create("billing", "go")
     await until(client, task_id, "core/retry")
@@ -177,6 +179,11 @@ async def test_an_answer_that_did_not_arrive_is_sent_again_without_asking_again(
 
 @pytest.mark.parametrize(("happened", "starts"), [(True, 1), (False, 2)])
 async def test_a_forgotten_task_starts_again_only_if_it_did_not_happen(remote, caller, happened, starts):
+    async def work(task, message):
+        await remote.served["GetTask"].wait()
+        await echo(task, message)
+
+    remote.work = work
     refuse(remote, "GetTask", -32001)
     failed = await caller.run("billing", "go")
     assert "outcome is unknown: the remote agent billing no longer" in failed.error

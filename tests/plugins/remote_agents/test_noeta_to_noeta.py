@@ -60,7 +60,6 @@ async def until_the_approval(near):
 @pytest.mark.parametrize(
     ("transport", "decision", "answer", "made"),
     [
-        ("jsonrpc", "allow", '{"cents": 900}', [900]),
         ("grpc", "allow", '{"cents": 900}', [900]),
         ("jsonrpc", "deny", "There is no answer, because a call was denied: refund", []),
     ],

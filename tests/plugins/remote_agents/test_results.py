@@ -52,19 +52,17 @@ async def test_grpc_on_another_port_is_used_only_once_it_is_trusted(remote):
         assert await ask(remote, origins=[origin]) == "Did: Refund A-17"
 
 
-@pytest.mark.parametrize("way", ["card", "redirect of the card", "redirect of the call"])
-async def test_nothing_goes_to_another_origin(remote, way):
-    async with Remote().listening() as other:
+async def test_nothing_goes_to_another_origin(remote):
+    async with Remote().listening() as other, stack(RemoteAgent("billing", remote.url)) as client:
+        for redirected in ("card", "SendMessage"):
 
-        async def redirect(method, forward):
-            if way.endswith("the card" if method == "card" else "the call"):
-                return RedirectResponse(other.url)
-            return None
+            async def redirect(method, forward, redirected=redirected):
+                return RedirectResponse(other.url) if method == redirected else None
 
-        remote.intercept = redirect
-        if way == "card":
-            remote.card.supported_interfaces[0].url = other.url
-        assert ("another origin" if way == "card" else "redirects are not followed") in await ask(remote)
+            remote.intercept = redirect
+            assert "redirects are not followed" in (await client.run("billing", "go")).error
+        remote.card.supported_interfaces[0].url = other.url
+        assert "another origin" in (await client.run("billing", "go")).error
         assert not other.requests
 
 
@@ -118,19 +116,21 @@ async def test_a_message_with_no_task_is_the_answer(remote):
     assert await ask(remote) == "Hi"
 
 
-@pytest.mark.parametrize(
-    ("ending", "words"),
-    [
-        ("failed", "failed"),
-        ("reject", "rejected the task"),
-        ("cancel", "cancelled the task"),
-        ("requires_auth", "needs credentials that it was not given"),
-    ],
-)
-async def test_other_endings_give_the_reason(remote, ending, words):
-    remote.work = lambda task, message: getattr(task, ending)(task.new_agent_message(text("No ledger.")))
-    assert (await ask(remote)).endswith(f"the remote agent billing {words}: No ledger.")
-    assert remote.cancelled.is_set() == (ending == "requires_auth")
+async def test_other_endings_give_the_reason(remote):
+    def end(task, message):
+        return getattr(task, message.parts[0].text)(task.new_agent_message(text("No ledger.")))
+
+    remote.work = end
+    async with stack(RemoteAgent("billing", remote.url)) as client:
+        for ending, words in [
+            ("failed", "failed"),
+            ("reject", "rejected the task"),
+            ("cancel", "cancelled the task"),
+            ("requires_auth", "needs credentials that it was not given"),
+        ]:
+            failed = await client.run("billing", ending)
+            assert failed.error.endswith(f"the remote agent billing {words}: No ledger.")
+            assert remote.cancelled.is_set() == (ending == "requires_auth")
 
 
 async def test_a_refused_token_is_an_error_and_not_an_unknown_outcome(remote):

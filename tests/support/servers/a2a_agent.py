@@ -4,7 +4,7 @@ import asyncio
 import json
 import socket
 from collections import defaultdict
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 
 import grpc
 import uvicorn
@@ -17,6 +17,8 @@ from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse
+
+from noeta_server.background import cancel_and_wait
 
 
 def text(words):
@@ -41,18 +43,19 @@ def unopened_socket():
 
 @asynccontextmanager
 async def serving_on(bound, app, **tls):
-    config = uvicorn.Config(
-        app, interface="asgi3", lifespan="off", log_config=None, timeout_graceful_shutdown=0.1, **tls
-    )
+    config = uvicorn.Config(app, interface="asgi3", lifespan="off", log_config=None, **tls)
+    config.load()
     server = uvicorn.Server(config)
-    server.capture_signals = nullcontext
-    bound.listen()
-    serving = asyncio.create_task(server.serve([bound]))
+    server.lifespan = config.lifespan_class(config)
+    # Uvicorn's own loop and shutdown poll, which would add a fifth of a second to each test.
+    await server.startup([bound])
     try:
         yield
     finally:
-        server.should_exit = True
-        await serving
+        server.servers[0].close()
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()
+        await cancel_and_wait(list(server.server_state.tasks))
 
 
 class Remote(AgentExecutor):
