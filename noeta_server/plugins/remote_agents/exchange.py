@@ -116,6 +116,8 @@ class Exchange:
                 self._unsettled = self._unsettled if doubt else None
             else:
                 return doubt if doubt and delivery.outcome == "context_refused" else delivery
+            if not waited:
+                ctx.notify(f"The message will be sent again: {delivery.cause}")
             waited += await self._pause(waited)
 
     async def _settle(self, letter: Letter, new_context: bool, cause: str) -> Report | None:

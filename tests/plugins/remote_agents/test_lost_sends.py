@@ -90,7 +90,8 @@ async def test_an_outage_that_shows_before_the_send_only_parks_the_task(remote, 
 
 async def test_a_resend_that_was_declared_safe_has_the_same_id(remote, proxy, caller):
     proxy.lost["SendMessage"] = [503]
-    assert (await caller.run("harmless", "go")).answer == "Did: go"
+    outcome = await caller.run("harmless", "go")
+    assert outcome.answer == "Did: go" and "will be sent again" in str(await caller.events(outcome.task_id))
     first, second = remote.messages
     assert first.message_id == second.message_id
 
