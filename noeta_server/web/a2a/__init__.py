@@ -12,9 +12,9 @@ _loaded: dict[str, ModuleType] = {}
 
 
 async def load(module: str) -> ModuleType:
-    """Import a module of this package. Raises NotServed without the extra."""
+    """Import the module of a transport. Raises NotServed without the extra."""
     if module not in _loaded:
         if find_spec("a2a") is None:
             raise NotServed("A2A is not installed on this server: pip install 'noeta-grpc[a2a]'")
-        _loaded[module] = await import_on_thread(f"{__name__}.{module}")
+        _loaded[module] = await import_on_thread(f"{__name__}.transports.{module}")
     return _loaded[module]

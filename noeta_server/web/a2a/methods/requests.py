@@ -9,8 +9,8 @@ from noeta_client import v1 as pb
 from noeta_client.contract.limits import LARGEST_PAGE, MIB
 from noeta_client.contract.text import clip, from_json
 from noeta_server.kernel.task.questions import option_lines, read_questions
-from noeta_server.web.a2a.ids import has_closed, read_again, request_name
-from noeta_server.web.a2a.parts import as_data, data_part
+from noeta_server.web.a2a.methods.ids import has_closed, read_again, request_name
+from noeta_server.web.a2a.methods.parts import as_data, data_part
 from noeta_server.web.calls import Call
 
 _MOST_SHOWN = 20

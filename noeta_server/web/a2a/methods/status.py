@@ -4,9 +4,9 @@ from a2a.types import a2a_pb2 as a2a
 
 from noeta_client import v1 as pb
 from noeta_client.contract.keys import derive
-from noeta_server.web.a2a.ids import context_id_of, task_id_of
-from noeta_server.web.a2a.parts import as_data, data_part
-from noeta_server.web.a2a.requests import request_parts
+from noeta_server.web.a2a.methods.ids import context_id_of, task_id_of
+from noeta_server.web.a2a.methods.parts import as_data, data_part
+from noeta_server.web.a2a.methods.requests import request_parts
 
 STATES = {
     pb.TURN_STATUS_QUEUED: a2a.TASK_STATE_SUBMITTED,

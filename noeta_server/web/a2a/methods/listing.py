@@ -8,9 +8,9 @@ from a2a.utils.task import validate_page_size
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ITEM_BYTES
-from noeta_server.web.a2a.ids import AGENT_LABEL, CONTEXT_LABEL
-from noeta_server.web.a2a.status import STATES
-from noeta_server.web.a2a.tasks import as_task, standing
+from noeta_server.web.a2a.methods.ids import AGENT_LABEL, CONTEXT_LABEL
+from noeta_server.web.a2a.methods.status import STATES
+from noeta_server.web.a2a.methods.tasks import as_task, standing
 from noeta_server.web.calls import Call
 
 

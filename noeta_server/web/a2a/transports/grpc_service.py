@@ -20,11 +20,11 @@ from noeta_server.transport.guards import Authorizer, Guard
 from noeta_server.transport.guests import Guest
 from noeta_server.transport.trace_context import call_metadata
 from noeta_server.transport.traffic import Kind, Traffic
-from noeta_server.web.a2a import access
-from noeta_server.web.a2a.errors import grpc_error
-from noeta_server.web.a2a.handler import Handler
+from noeta_server.web.a2a.transports import access
+from noeta_server.web.a2a.transports.errors import grpc_error
+from noeta_server.web.a2a.methods.handler import Handler
 from noeta_server.web.a2a.sizes import check_values
-from noeta_server.web.a2a.stopping import STOPPING, cut_short_by
+from noeta_server.web.a2a.transports.stopping import STOPPING, cut_short_by
 from noeta_server.web.calls import Backend, Call
 from noeta_server.web.pacing import response_pool
 from noeta_server.web.reading import call_metadata_of

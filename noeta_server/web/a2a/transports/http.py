@@ -14,13 +14,19 @@ from starlette.responses import Response
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Unavailable
-from noeta_server.web.a2a import access
+from noeta_server.web.a2a.transports import access
 from noeta_server.web.a2a.addresses import Addresses
-from noeta_server.web.a2a.card import card_of
-from noeta_server.web.a2a.errors import RequestId, json_rpc_error
-from noeta_server.web.a2a.handler import Handler
-from noeta_server.web.a2a.json_rpc import STREAMED, Dispatcher, Envelope, read_envelope, read_params
-from noeta_server.web.a2a.stopping import STOPPING, cut_short_by
+from noeta_server.web.a2a.transports.card import card_of
+from noeta_server.web.a2a.transports.errors import RequestId, json_rpc_error
+from noeta_server.web.a2a.methods.handler import Handler
+from noeta_server.web.a2a.transports.json_rpc import (
+    STREAMED,
+    Dispatcher,
+    Envelope,
+    read_envelope,
+    read_params,
+)
+from noeta_server.web.a2a.transports.stopping import STOPPING, cut_short_by
 from noeta_server.web.calls import Backend, Call
 from noeta_server.web.failures import STATUS_HEADERS, BodyTimeout
 from noeta_server.web.pacing import read_body

@@ -9,9 +9,9 @@ from a2a.types import a2a_pb2 as a2a
 from noeta_client import v1 as pb
 from noeta_client.content import text_of
 from noeta_client.errors import Unavailable
-from noeta_server.web.a2a.ids import read_again
-from noeta_server.web.a2a.status import answer_artifact, status_of, text_artifact
-from noeta_server.web.a2a.tasks import WATCH_CUT_SHORT, as_task, standing
+from noeta_server.web.a2a.methods.ids import read_again
+from noeta_server.web.a2a.methods.status import answer_artifact, status_of, text_artifact
+from noeta_server.web.a2a.methods.tasks import WATCH_CUT_SHORT, as_task, standing
 from noeta_server.web.calls import Call
 
 Update = a2a.Task | a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent

@@ -8,7 +8,7 @@ from noeta_client import v1 as pb
 from noeta_client.contract.limits import LARGEST_PAGE
 from noeta_client.errors import InvalidRequest, TaskNotFound, TooLarge
 from noeta_server.kernel.task.waits import requests_opened
-from noeta_server.web.a2a.ids import request_name
+from noeta_server.web.a2a.methods.ids import request_name
 from noeta_server.web.calls import Call
 
 _MOST_TASKS = 100

@@ -17,10 +17,10 @@ from noeta_client import v1 as pb
 from noeta_client.contract.text import clip, to_json
 from noeta_server.kernel.task.questions import read_choice, read_questions
 from noeta_server.kernel.task.waits import check_answer
-from noeta_server.web.a2a.ids import context_id_of, has_closed, request_name
-from noeta_server.web.a2a.parts import read_data
-from noeta_server.web.a2a.past import Past, read_past
-from noeta_server.web.a2a.requests import open_requests
+from noeta_server.web.a2a.methods.ids import context_id_of, has_closed, request_name
+from noeta_server.web.a2a.methods.parts import read_data
+from noeta_server.web.a2a.methods.past import Past, read_past
+from noeta_server.web.a2a.methods.requests import open_requests
 from noeta_server.web.calls import Call
 
 _MOST_ANSWERS = 100

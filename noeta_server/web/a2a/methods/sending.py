@@ -6,8 +6,8 @@ from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_client.contract.keys import derive
-from noeta_server.web.a2a.ids import AGENT_LABEL, CONTEXT_LABEL
-from noeta_server.web.a2a.parts import blocks_of
+from noeta_server.web.a2a.methods.ids import AGENT_LABEL, CONTEXT_LABEL
+from noeta_server.web.a2a.methods.parts import blocks_of
 from noeta_server.web.calls import Call
 
 _CHANNEL = "a2a"

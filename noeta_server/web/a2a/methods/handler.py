@@ -13,12 +13,12 @@ from a2a.utils.task import validate_history_length
 from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_client.contract.names import check_name
-from noeta_server.web.a2a.answers import answer_turn
-from noeta_server.web.a2a.ids import find_turn, has_closed, read_again
-from noeta_server.web.a2a.listing import list_tasks
-from noeta_server.web.a2a.sending import start_turn
-from noeta_server.web.a2a.streaming import Update, stream_turn
-from noeta_server.web.a2a.tasks import read_task, settled_task, standing, stop_task
+from noeta_server.web.a2a.methods.answers import answer_turn
+from noeta_server.web.a2a.methods.ids import find_turn, has_closed, read_again
+from noeta_server.web.a2a.methods.listing import list_tasks
+from noeta_server.web.a2a.methods.sending import start_turn
+from noeta_server.web.a2a.methods.streaming import Update, stream_turn
+from noeta_server.web.a2a.methods.tasks import read_task, settled_task, standing, stop_task
 from noeta_server.web.calls import Call
 
 _NO_PUSH = "Push notifications are not supported; subscribe to the task instead"

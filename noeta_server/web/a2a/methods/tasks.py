@@ -9,10 +9,10 @@ from a2a.utils.errors import TaskNotCancelableError
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import MOST_COUNT
 from noeta_client.errors import Unavailable
-from noeta_server.web.a2a.ids import context_id_of, has_closed, read_again, task_id_of
-from noeta_server.web.a2a.parts import parts_of
-from noeta_server.web.a2a.requests import open_requests
-from noeta_server.web.a2a.status import agent_message, answer_artifact, status_of
+from noeta_server.web.a2a.methods.ids import context_id_of, has_closed, read_again, task_id_of
+from noeta_server.web.a2a.methods.parts import parts_of
+from noeta_server.web.a2a.methods.requests import open_requests
+from noeta_server.web.a2a.methods.status import agent_message, answer_artifact, status_of
 from noeta_server.web.calls import Call
 
 # A stop takes a runner, and a workflow may clean up first, so the wait for one has to end somewhere.
