@@ -23,9 +23,13 @@ def read_value(value: Value) -> Any:
             number = value.number_value
             if not math.isfinite(number):
                 raise ValueError(f"A data part has the number {number}, which JSON cannot hold")
-            return int(number) if number.is_integer() and abs(number) <= MOST_EXACT else number
+            return plain_number(number)
         case "string_value":
             return value.string_value
         case "bool_value":
             return value.bool_value
     return None
+
+
+def plain_number(number: float) -> int | float:
+    return int(number) if number.is_integer() and abs(number) <= MOST_EXACT else number

@@ -1,8 +1,7 @@
 """From an HTTP request to messages. The codec checks their shape, and the store everything else."""
 
-import asyncio
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -18,13 +17,12 @@ from noeta_client.contract.text import clip
 from noeta_client.errors import BadToken, InvalidRequest
 from noeta_server.transport.buffers import Reservation
 from noeta_server.web.calls import Backend, Call
+from noeta_server.web.offloading import on_thread_if_large
 from noeta_server.web.pacing import Buffers, read_body
 from noeta_server.web.routes import FILTER, LAST_EVENT_ID, Route
 
 _T = TypeVar("_T")
 
-# A larger body is decoded on a thread, since the store shares this event loop.
-_INLINE_BYTES = 64 * 1024
 _BEARER = re.compile(r"bearer +([!-~]{1,1024})", re.IGNORECASE | re.ASCII)
 _METADATA_VALUE = re.compile(r"[!-~]{1,512}")
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
@@ -119,9 +117,4 @@ def _scalar(text: str, field: Field) -> object:
 
 async def _body(request: Request, kind: type[Message], reserved: Reservation) -> Message:
     data = await read_body(request, reserved) or b"{}"
-    return await decoding(len(data), decode, data, kind)
-
-
-async def decoding(size: int, read: Callable[..., _T], *arguments: object) -> _T:
-    """Call `read`, which decodes a body of this size."""
-    return read(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(read, *arguments)
+    return await on_thread_if_large(len(data), decode, data, kind)

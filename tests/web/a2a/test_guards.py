@@ -8,7 +8,7 @@ from noeta_client.contract.limits import ITEM_BYTES
 from noeta_server import Agent
 from noeta_server.models import ScriptedModel
 from noeta_server.transport.admission import Limits
-from noeta_server.web.a2a.sizes import MOST_VALUES
+from noeta_server.web.a2a.sizes import MOST_PARTS, MOST_VALUES
 from tests.support.a2a_clients import METHODS, Refused, saying
 from tests.support.agents import Stalling
 
@@ -94,8 +94,11 @@ async def test_input_past_a_limit_is_refused_and_starts_nothing(raw, task_id):
     for method in ("SendMessage", "SendStreamingMessage"):
         assert_is(await raw.refusal("desk", method, saying("x" * (ITEM_BYTES + 1), "m2")), "TOO_LARGE")
         assert_is(await raw.refusal("desk", method, saying("Hi", "m" * 100_000)), "INVALID_PARAMS")
-        for parts in ([{}] * (MOST_VALUES + 1), [{"data": {"rows": [[0] * 100] * (MOST_VALUES // 100)}}]):
-            assert_is(await raw.refusal("desk", method, {"message": {"parts": parts}}), "TOO_LARGE")
+        many_parts = saying("Hi", "m2")
+        many_parts["message"]["parts"] *= MOST_PARTS + 1
+        assert_is(await raw.refusal("desk", method, many_parts), "TOO_LARGE")
+    many_values = {"message": {"parts": [{"data": {"rows": [0] * MOST_VALUES}}]}}
+    assert_is(await raw.refusal("desk", "SendMessage", many_values), "TOO_LARGE")
     assert_is(await raw.refusal("é" * 2000, "ListTasks"), "AGENT_NOT_FOUND")
     assert len((await raw.call("desk", "ListTasks"))["tasks"]) == 1
 

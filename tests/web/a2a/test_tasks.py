@@ -64,6 +64,7 @@ async def test_parts_reach_the_model_and_bad_ones_start_nothing(host, connect, c
         (errors.ContentTypeNotSupportedError, message(a2a.Part(url="https://files.invalid/a.png"))),
         (errors.ContentTypeNotSupportedError, message(a2a.Part(raw=b"x", media_type="audio/wav"))),
         (errors.InvalidParamsError, message(" ")),
+        (errors.InvalidParamsError, message(a2a.Part(raw=b"\xff", media_type="text/csv"))),
         (errors.InvalidParamsError, message("hi", id="m" * 257)),
         (errors.InvalidParamsError, message("hi", history_length=-1)),
         (errors.PushNotificationNotSupportedError, message("hi", task_push_notification_config={"url": "u"})),
@@ -73,12 +74,13 @@ async def test_parts_reach_the_model_and_bad_ones_start_nothing(host, connect, c
     assert await client.tasks() == []
 
     files = [a2a.Part(raw=b"1", media_type="image/png"), a2a.Part(raw=b"2", media_type="application/pdf")]
-    request = message("Add", {"n": 7, "list": [0.5, None, True]}, *files)
+    table = a2a.Part(raw="\ufeffé,b".encode(), media_type="text/csv; charset=utf-8")
+    request = message("Add", {"n": 7, "list": [0.5, None, True]}, *files, table)
     request.metadata["user"] = request.message.metadata["user"] = "someone else"
     task = await rebuilt(peer.send_message(request))
-    text, data, image, pdf = model.requests[0].messages[0].content
+    text, data, image, pdf, csv = model.requests[0].messages[0].content
     assert (text.text, data.text) == ("Add", '{"list":[0.5,null,true],"n":7}')
-    assert (image.image.data, pdf.document.data) == (b"1", b"2")
+    assert (image.image.data, pdf.document.data, csv.text) == (b"1", b"2", "é,b")
     assert "someone else" not in str(await client.events(task.id.partition(":")[0]))
     assert MessageToDict(task.artifacts[0].parts[1].data) == {"total": 7}
     too_large = await send(peer, "Again", context=task.context_id)
@@ -155,19 +157,21 @@ async def test_a_send_returns_from_behind_a_task_that_waits_for_a_person(host, c
     assert answer(await send(peer, "2", id="2", context="c")) == "Two."
 
 
-async def test_a_blocked_task_is_still_working(deploy, connect, client):
+@pytest.mark.parametrize("addressed", ["ship", "boss"])
+async def test_a_task_is_still_working_while_it_or_its_child_is_blocked(deploy, connect, client, addressed):
     def version(prompt):
         @workflow
         async def ship(ctx, order: str):
             await ctx.step("upper", lambda text: text.upper(), prompt)
             await ctx.signal("go")
 
-        return ship
+        return Agent("boss", ScriptedModel([call("delegate", agent="ship", task="x")]), subagents=[ship])
 
     await deploy(version("old"))
-    peer = await connect("ship", streaming=False)
+    peer = await connect(addressed, streaming=False)
     task = await send(peer, "x", id="m", return_immediately=True)
-    run = task.id.partition(":")[0]
+    await until(client, task.id.partition(":")[0], "Waiting")
+    [run] = [each.id for each in await client.tasks(agent="ship")]
     await until(client, run, "Waiting")
     await deploy(version("new"))
     await client.signal(run, "go")
@@ -185,9 +189,11 @@ async def test_a_spent_budget_holds_a_stream_until_it_is_raised(host, connect, c
         return (await ctx.task("reader", topic, config={"budget": {"tokens": 1}})).answer
 
     await host(study, Agent("reader", ScriptedModel([call("read"), "All read."]), tools=[read]))
-    updates = (await connect("study")).send_message(message("Owls"))
+    peer = await connect("study")
+    updates = peer.send_message(message("Owls"))
     task = await rebuilt(updates, until=lambda task: task.status.HasField("message"))
-    assert (state(task), "is spent" in words(task)) == ("working", True)
+    for held in (task, await get(peer, task)):
+        assert (state(held), "is spent" in words(held)) == ("working", True)
     [reader] = await client.tasks(agent="reader")
     await client.set_budget(reader.id, tokens=10_000)
     await rebuilt(updates, task)
@@ -221,6 +227,29 @@ async def test_lists_are_filtered_paged_and_counted(host, connect):
     for bad in ({"page_size": 0}, {"page_size": 101}, {"page_token": "x"}, {"history_length": -1}):
         with pytest.raises(errors.InvalidParamsError):
             await listed(peer, **bad)
+
+
+@pytest.mark.long
+async def test_an_order_of_thousands_of_lines_is_data_in_and_out(host, connect):
+    @workflow
+    async def confirm(ctx, order: dict):
+        return order
+
+    await host(confirm)
+    lines = [{"sku": f"S{n}", "name": "hex bolt, zinc 🔩", "qty": n, "price": 1.5} for n in range(5000)]
+    for streaming in (False, True):
+        task = await send(await connect("confirm", streaming=streaming), {"lines": lines})
+        assert MessageToDict(task.artifacts[0].parts[-1].data) == {"lines": lines}
+
+
+@pytest.mark.long
+async def test_history_gives_way_so_that_a_large_answer_reaches_a_default_client(host, connect):
+    await host(Agent("a", ScriptedModel(["x" * 2_500_000])))
+    peer = await connect("a", streaming=False)
+    for text, repeated in (("Write", "Write"), ("y" * 2_500_000, "[too large to repeat]")):
+        task = await send(peer, text)
+        assert answer(task) == "x" * 2_500_000
+        assert [each.parts[0].text for each in task.history] == [repeated, "[too large to repeat]"]
 
 
 @pytest.mark.long

@@ -9,6 +9,7 @@ import pytest
 
 from noeta_client.connection import Target
 from noeta_server import Agent, workflow
+from noeta_server.models import ScriptedModel
 from noeta_server.transport.admission import Limits
 from noeta_server.web import serve_http
 from noeta_server.web.pacing import BODY_BYTES, POOL_BYTES
@@ -57,6 +58,31 @@ async def test_malformed_requests_get_their_codes_and_stay_out_of_the_log(model,
         assert (response.status_code, reply["error"]["code"], reply["id"]) == (200, code, echoed), body[:80]
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
     assert "private" not in caplog.text and await client.tasks() == []
+
+
+async def test_a_missing_field_is_named(model, raw):
+    for method, params, field in [
+        ("GetTask", {}, "id"),
+        ("CancelTask", {}, "id"),
+        ("SubscribeToTask", {}, "id"),
+        ("SendMessage", {}, "message"),
+        ("SendMessage", {"message": {"parts": [{"text": "Hi"}]}}, "message.messageId"),
+        ("SendStreamingMessage", {"message": {"messageId": "m"}}, "message.parts"),
+    ]:
+        refused = await raw.refusal("desk", method, params)
+        assert refused.reason == "INVALID_PARAMS" and f"needs {field}" in str(refused)
+
+
+async def test_whole_numbers_in_data_are_written_as_integers(host, http):
+    await host(Agent("desk", ScriptedModel(["[5, 0.5, 1e300]"])))
+    for method in ("SendMessage", "SendStreamingMessage"):
+        response = await http.post("/a2a/desk", content=request(method, saying("Hi")), headers=VERSION)
+        assert '"data":[5,0.5,1e300]' in response.text
+
+
+async def test_a_client_that_drops_the_agents_name_is_told_why(http):
+    response = await http.get("/a2a/.well-known/agent-card.json")
+    assert response.status_code == 404 and "final slash" in response.text
 
 
 async def test_a_body_is_not_asked_for_until_its_token_and_size_pass(model, web, server):
@@ -119,12 +145,12 @@ async def test_a_server_that_stops_tells_those_who_wait_to_try_again(model, serv
 async def test_stalled_readers_make_room_for_one_that_reads(host, http, web, server):
     @workflow
     async def echo(ctx, text):
-        return "x" * 2_900_000
+        return "xxxxxxxx" + '"' * 2_900_000
 
     await host(echo)
     body = request("SendStreamingMessage", saying("Hi"))
     assert "TASK_STATE_COMPLETED" in (await http.post("/a2a/echo", content=body, headers=VERSION)).text
-    # A resend gets the whole task as one event, which holds the answer twice.
+    # A resend gets the whole task as one event, in which JSON escapes each quote.
     stalled, size = [], 2 * 2_900_000
     headers = (
         f"Host: x\r\nAuthorization: Bearer {server.token}\r\nContent-Length: {len(body)}\r\nConnection: close"

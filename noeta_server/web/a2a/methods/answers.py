@@ -22,6 +22,7 @@ from noeta_server.web.a2a.methods.parts import read_data
 from noeta_server.web.a2a.methods.past import Past, read_past
 from noeta_server.web.a2a.methods.requests import open_requests
 from noeta_server.web.calls import Call
+from noeta_server.web.offloading import on_thread_if_large
 
 _MOST_ANSWERS = 100
 _VERDICT = re.compile(
@@ -45,7 +46,7 @@ async def answer_turn(call: Call, turn: pb.Turn, message: a2a.Message) -> None:
         raise InvalidParamsError("The message's contextId is not that of its task")
     # The past is read second, so it has the answer to every request that closed before these were listed.
     turn, requests = await open_requests(call, turn)
-    text, replies = _read_parts(message.parts)
+    text, replies = await on_thread_if_large(message.ByteSize(), _read_parts, message.parts)
     past = await read_past(call, turn, [reply.request.partition(":")[0] for reply in replies])
     settled = {name for name, by in past.answered_by.items() if by == message.message_id}
     if settled and not replies:
@@ -65,8 +66,6 @@ async def answer_turn(call: Call, turn: pb.Turn, message: a2a.Message) -> None:
             await call.ask(post)
         except (errors.AlreadyAnswered, errors.RequestClosed, errors.TaskEnded):
             raise _not_open(request_name(post.task_id, post.body.answer.request_id)) from None
-        except errors.InvalidRequest as error:
-            raise InvalidParamsError(str(error)) from None
 
 
 def _read_parts(parts: Sequence[a2a.Part]) -> tuple[str, list[_Reply]]:

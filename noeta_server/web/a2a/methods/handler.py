@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import NoReturn
 
 from a2a.server.context import ServerCallContext
-from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
+from a2a.server.request_handlers.request_handler import RequestHandler
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import InvalidParamsError, PushNotificationNotSupportedError, UnsupportedOperationError
 from a2a.utils.task import validate_history_length
@@ -19,15 +19,18 @@ from noeta_server.web.a2a.methods.listing import list_tasks
 from noeta_server.web.a2a.methods.sending import start_turn
 from noeta_server.web.a2a.methods.streaming import Update, stream_turn
 from noeta_server.web.a2a.methods.tasks import read_task, settled_task, standing, stop_task
+from noeta_server.web.a2a.sizes import MOST_PARTS
 from noeta_server.web.calls import Call
 
 _NO_PUSH = "Push notifications are not supported; subscribe to the task instead"
 
 
 class Handler(RequestHandler):
-    """Each context's state has the caller's `call`, and the `agent` that was addressed."""
+    """Each context's state has the caller's `call`, and the `agent` that was addressed.
 
-    @validate_request_params
+    Required fields are checked here, since the SDK's check would walk each data part on the event loop.
+    """
+
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
         call, length = context.state["call"], _history_length(params.configuration)
         turn, _ = await _deliver(call, context.state["agent"], params)
@@ -35,7 +38,6 @@ class Handler(RequestHandler):
             return await read_task(call, await read_again(call, turn), length)
         return await settled_task(call, turn, length)
 
-    @validate_request_params
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
@@ -50,7 +52,6 @@ class Handler(RequestHandler):
             async for update in updates:
                 yield update
 
-    @validate_request_params
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
@@ -62,16 +63,13 @@ class Handler(RequestHandler):
             async for update in updates:
                 yield update
 
-    @validate_request_params
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         length = _history_length(params)
         return await read_task(*await _find(context, params.id), length)
 
-    @validate_request_params
     async def on_cancel_task(self, params: a2a.CancelTaskRequest, context: ServerCallContext) -> a2a.Task:
         return await stop_task(*await _find(context, params.id))
 
-    @validate_request_params
     async def on_list_tasks(
         self, params: a2a.ListTasksRequest, context: ServerCallContext
     ) -> a2a.ListTasksResponse:
@@ -90,6 +88,7 @@ class Handler(RequestHandler):
 
 
 async def _find(context: ServerCallContext, task_id: str) -> tuple[Call, pb.Turn]:
+    _require(task_id, "id")
     call = context.state["call"]
     return call, await find_turn(call, context.state["agent"].name, task_id)
 
@@ -99,6 +98,11 @@ async def _deliver(call: Call, agent: pb.AgentInfo, params: a2a.SendMessageReque
     message = params.message
     if params.configuration.HasField("task_push_notification_config"):
         raise PushNotificationNotSupportedError(_NO_PUSH)
+    _require(params.HasField("message"), "message")
+    _require(message.message_id, "message.messageId")
+    _require(message.parts, "message.parts")
+    if len(message.parts) > MOST_PARTS:
+        raise errors.TooLarge(f"The message is over the limit of {MOST_PARTS} parts")
     if message.role != a2a.ROLE_USER:
         raise InvalidParamsError("A message's role must be ROLE_USER")
     _check_id(message.message_id, "messageId")
@@ -109,6 +113,12 @@ async def _deliver(call: Call, agent: pb.AgentInfo, params: a2a.SendMessageReque
     turn = await find_turn(call, agent.name, message.task_id)
     await answer_turn(call, turn, message)
     return turn, False
+
+
+def _require(value: object, field: str) -> None:
+    if not value:
+        violation = {"field": field, "message": "It is required."}
+        raise InvalidParamsError(f"The request needs {field}", data={"errors": [violation]})
 
 
 def _check_id(value: str, field: str) -> None:

@@ -5,7 +5,6 @@ from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
 from a2a.utils.errors import InvalidParamsError
 from a2a.utils.task import validate_page_size
 
-from noeta_client import errors
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import ITEM_BYTES
 from noeta_server.web.a2a.methods.ids import AGENT_LABEL, CONTEXT_LABEL
@@ -34,10 +33,7 @@ async def list_tasks(call: Call, agent: str, params: a2a.ListTasksRequest) -> a2
         request.labels[CONTEXT_LABEL] = params.context_id
     if params.HasField("status_timestamp_after"):
         request.since = params.status_timestamp_after.ToNanoseconds() / 10**9
-    try:
-        page: pb.ListTurnsResponse = await call.ask(request)
-    except errors.InvalidRequest as error:
-        raise InvalidParamsError(str(error)) from None
+    page: pb.ListTurnsResponse = await call.ask(request)
     response.total_size, response.next_page_token = page.total, page.next_page_token
     room = ITEM_BYTES
     for turn in page.turns:
@@ -57,7 +53,4 @@ async def _listed(call: Call, turn: pb.Turn, params: a2a.ListTasksRequest) -> a2
     needs_words = turn.status in (pb.TURN_STATUS_ASKING, pb.TURN_STATUS_FAILED)
     if needs_words or params.include_artifacts or params.history_length:
         turn, outcome = await standing(call, turn)
-    task = await as_task(call, turn, outcome, params.history_length)
-    if not params.include_artifacts:
-        task.ClearField("artifacts")
-    return task
+    return await as_task(call, turn, outcome, params.history_length, with_artifacts=params.include_artifacts)

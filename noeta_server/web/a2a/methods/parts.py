@@ -14,14 +14,17 @@ from noeta_client.content import attachment_of
 from noeta_client.contract.a2a import MOST_EXACT, read_value
 from noeta_client.contract.limits import IMAGE_TYPES, MIB, PDF_TYPE
 from noeta_client.contract.text import clip, to_json
+from noeta_server.web.a2a.sizes import has_few_values
+from noeta_server.web.writing import JSON
 
 # Protobuf's readers stop at 100 nested messages, and each level of an object takes three.
 _MOST_DEPTH = 24
-_MOST_DATA_CHARS = MIB // 4
+# This keeps an answer, as text and as data, within what a gRPC client accepts by default.
+_MOST_DATA_BYTES = MIB
 
 
-def blocks_of(parts: Sequence[a2a.Part], *, for_workflow: bool) -> list[pb.Block]:
-    blocks = [_block(part) for part in parts if not (part.HasField("text") and not part.text.strip())]
+def blocks_of(parts: Sequence[a2a.Part], for_workflow: bool) -> list[pb.Block]:
+    blocks = [block for block in map(_block, parts) if attachment_of(block) or block.text.strip()]
     if not blocks:
         raise InvalidParamsError("The message is empty or only white space")
     if for_workflow and any(map(attachment_of, blocks)):
@@ -45,8 +48,15 @@ def _block(part: a2a.Part) -> pb.Block:
         return pb.Block(image=pb.Image(media_type=media_type, data=part.raw))
     if media_type == PDF_TYPE:
         return pb.Block(document=pb.Document(media_type=media_type, data=part.raw, name=part.filename))
-    allowed = ", ".join([*IMAGE_TYPES, PDF_TYPE])
-    raise ContentTypeNotSupportedError(f"A file of type {clip(media_type, 60)!r} is not one of {allowed}")
+    if media_type.startswith("text/") or media_type == JSON:
+        try:
+            return pb.Block(text=part.raw.decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise InvalidParamsError(f"The file of type {clip(media_type, 60)!r} is not UTF-8") from None
+    allowed = ", ".join(["text/*", JSON, *IMAGE_TYPES, PDF_TYPE])
+    raise ContentTypeNotSupportedError(
+        f"A file's mediaType is {clip(media_type, 60)!r}, and not one of {allowed}"
+    )
 
 
 def read_data(value: Value) -> Any:
@@ -65,18 +75,20 @@ def parts_of(blocks: Iterable[pb.Block]) -> list[a2a.Part]:
 
 
 def data_part(data: Any) -> a2a.Part:
-    return a2a.Part(data=json_format.ParseDict(data, Value()), media_type="application/json")
+    part = a2a.Part(media_type=JSON)
+    json_format.ParseDict(data, part.data)
+    return part
 
 
 def as_data(text: str) -> Any:
     """The JSON object or array that the text is, or None unless a data part can hold it unchanged."""
-    if len(text) > _MOST_DATA_CHARS or not text.lstrip().startswith(("{", "[")):
+    if not text.lstrip().startswith(("{", "[")) or len(text.encode()) > _MOST_DATA_BYTES:
         return None
     try:
         data = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
         return None
-    return data if _fits(data, _MOST_DEPTH) else None
+    return data if has_few_values(data) and _fits(data, _MOST_DEPTH) else None
 
 
 def _fits(data: Any, depth: int) -> bool:

@@ -9,13 +9,14 @@ from noeta_client.contract.keys import derive
 from noeta_server.web.a2a.methods.ids import AGENT_LABEL, CONTEXT_LABEL
 from noeta_server.web.a2a.methods.parts import blocks_of
 from noeta_server.web.calls import Call
+from noeta_server.web.offloading import on_thread_if_large
 
 _CHANNEL = "a2a"
 
 
 async def start_turn(call: Call, agent: pb.AgentInfo, message: a2a.Message) -> tuple[pb.Turn, bool]:
     """Return the turn with only its names filled in, and whether the message had been sent before."""
-    blocks = blocks_of(message.parts, for_workflow=agent.workflow)
+    blocks = await on_thread_if_large(message.ByteSize(), blocks_of, message.parts, agent.workflow)
     say = pb.Say(message=pb.Message(content=blocks), channel=_CHANNEL, message_id=message.message_id)
     # A resend has no context id either, and must come to the same one.
     context_id = message.context_id or derive(_CHANNEL, agent.name, message.message_id)

@@ -36,7 +36,10 @@ def _explanation(outcome: pb.Outcome) -> str:
     is_blocked = outcome.HasField("blocked")
     match outcome.turn_status:
         case pb.TURN_STATUS_QUEUED if outcome.pending or outcome.over_budget or is_blocked:
-            return "Earlier work in this context waits for a person. This task will start after it."
+            return (
+                "Earlier work in this context waits for a person. This task will start after it. "
+                "To answer a task, send its taskId with the answer."
+            )
         case pb.TURN_STATUS_RUNNING if is_blocked:
             return f"The task is blocked, and will go on once it is mended: {outcome.blocked.message}"
         case pb.TURN_STATUS_RUNNING:

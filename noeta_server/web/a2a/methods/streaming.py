@@ -13,6 +13,7 @@ from noeta_server.web.a2a.methods.ids import read_again
 from noeta_server.web.a2a.methods.status import answer_artifact, status_of, text_artifact
 from noeta_server.web.a2a.methods.tasks import WATCH_CUT_SHORT, as_task, standing
 from noeta_server.web.calls import Call
+from noeta_server.web.offloading import on_thread_if_large
 
 Update = a2a.Task | a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
@@ -58,7 +59,7 @@ async def stream_turn(
             if not outcome.turn_status:
                 raise Unavailable(WATCH_CUT_SHORT)
             turn = await read_again(call, turn)
-        for update in sent.outcome(turn, outcome):
+        for update in await on_thread_if_large(outcome.ByteSize(), list, sent.outcome(turn, outcome)):
             yield update
 
 

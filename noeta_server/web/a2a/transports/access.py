@@ -49,6 +49,4 @@ async def find_agent(call: Call, name: str) -> pb.AgentInfo:
 
 
 def call_context(call: Call, agent: pb.AgentInfo) -> ServerCallContext:
-    # The SDK reads the version from "headers". It has been checked by now.
-    state = {"call": call, "agent": agent, "headers": {VERSION_HEADER: PROTOCOL_VERSION_1_0}}
-    return ServerCallContext(state=state, tenant=agent.name)
+    return ServerCallContext(state={"call": call, "agent": agent}, tenant=agent.name)

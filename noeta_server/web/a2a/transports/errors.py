@@ -2,9 +2,9 @@
 
 import logging
 import traceback
-from typing import Any
 
 import grpc
+import msgspec
 from a2a.utils import errors as a2a
 from a2a.utils.error_handlers import build_error_details
 from a2a.utils.proto_utils import validation_errors_to_bad_request
@@ -34,7 +34,7 @@ def _in_a2a_terms(error: Exception) -> Exception:
     return kind(str(error)) if kind else error
 
 
-def json_rpc_error(error: Exception, request_id: RequestId) -> tuple[int, dict[str, Any]]:
+def json_rpc_error(error: Exception, request_id: RequestId) -> tuple[int, bytes]:
     """The HTTP status and the body. Errors outside A2A get a status, which proxies and clients act on."""
     if not isinstance(error, a2a.A2AError | errors.NoetaError):
         log.error("an A2A request failed", exc_info=error)
@@ -56,12 +56,9 @@ def json_rpc_error(error: Exception, request_id: RequestId) -> tuple[int, dict[s
     return status, _fault(request_id, _INTERNAL if status == 500 else _SERVER_ERROR, error, [info])
 
 
-def _fault(request_id: RequestId, code: int, error: Exception, details: object) -> dict[str, Any]:
-    return {
-        "jsonrpc": "2.0",
-        "id": request_id,
-        "error": {"code": code, "message": str(error), "data": details},
-    }
+def _fault(request_id: RequestId, code: int, error: Exception, details: object) -> bytes:
+    fault = {"code": code, "message": str(error), "data": details}
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "error": fault})
 
 
 def grpc_error(error: Exception) -> Exception:

@@ -20,12 +20,13 @@ from noeta_server.transport.guards import Authorizer, Guard
 from noeta_server.transport.guests import Guest
 from noeta_server.transport.trace_context import call_metadata
 from noeta_server.transport.traffic import Kind, Traffic
-from noeta_server.web.a2a.transports import access
-from noeta_server.web.a2a.transports.errors import grpc_error
 from noeta_server.web.a2a.methods.handler import Handler
 from noeta_server.web.a2a.sizes import check_values
+from noeta_server.web.a2a.transports import access
+from noeta_server.web.a2a.transports.errors import grpc_error
 from noeta_server.web.a2a.transports.stopping import STOPPING, cut_short_by
 from noeta_server.web.calls import Backend, Call
+from noeta_server.web.offloading import on_thread_if_large
 from noeta_server.web.pacing import response_pool
 from noeta_server.web.reading import call_metadata_of
 
@@ -114,7 +115,7 @@ async def _context(request: Any, caller: _Caller) -> ServerCallContext:
     access.check_version(metadata.get(VERSION_HEADER.lower(), ""))
     if not request.tenant:
         raise InvalidParamsError("Set the request's tenant to the agent's name, as the agent's card says")
-    check_values(request)
+    await on_thread_if_large(request.ByteSize(), check_values, request)
     traced = call_metadata_of(f"Bearer {caller.token}", metadata.get("traceparent", ""))
     call = replace(caller.call, metadata=traced)
     return access.call_context(call, await access.find_agent(call, request.tenant))

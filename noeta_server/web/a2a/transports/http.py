@@ -14,37 +14,37 @@ from starlette.responses import Response
 
 from noeta_client import v1 as pb
 from noeta_client.errors import Unavailable
-from noeta_server.web.a2a.transports import access
 from noeta_server.web.a2a.addresses import Addresses
+from noeta_server.web.a2a.transports import access
 from noeta_server.web.a2a.transports.card import card_of
 from noeta_server.web.a2a.transports.errors import RequestId, json_rpc_error
-from noeta_server.web.a2a.methods.handler import Handler
 from noeta_server.web.a2a.transports.json_rpc import (
+    METHODS,
     STREAMED,
-    Dispatcher,
     Envelope,
     read_envelope,
     read_params,
+    write_result,
 )
 from noeta_server.web.a2a.transports.stopping import STOPPING, cut_short_by
 from noeta_server.web.calls import Backend, Call
 from noeta_server.web.failures import STATUS_HEADERS, BodyTimeout
+from noeta_server.web.offloading import on_thread_if_large
 from noeta_server.web.pacing import read_body
-from noeta_server.web.reading import bare_call, decoding
+from noeta_server.web.reading import bare_call
 from noeta_server.web.streams import EVENT_HEADERS, Relay, until_gone
 from noeta_server.web.writing import HEARTBEAT, JSON
 
 # The official Python client gives up after five silent seconds by default.
 HEARTBEAT_S = 3.0
 
-_dispatcher = Dispatcher(Handler())
-
 
 async def card(request: Request, backend: Backend, addresses: Addresses) -> Response:
     call = bare_call(request, backend)
     access.check_role(await call.ask(pb.GetCallerRequest()))
     agent = await access.find_agent(call, request.path_params["name"])
-    return _json(call, MessageToDict(card_of(agent, addresses, request.headers.get("host", ""))))
+    fields = MessageToDict(card_of(agent, addresses, request.headers.get("host", "")))
+    return _json(call, msgspec.json.encode(fields))
 
 
 async def json_rpc(request: Request, backend: Backend) -> Response:
@@ -60,12 +60,13 @@ async def json_rpc(request: Request, backend: Backend) -> Response:
         access.check_role(caller, envelope.method)
         version = request.headers.get(VERSION_HEADER) or request.query_params.get(VERSION_HEADER, "")
         access.check_version(version)
-        params = await decoding(size, read_params, envelope)
+        params = await on_thread_if_large(size, read_params, envelope)
         context = access.call_context(call, agent)
         apply_request_tenant(context, params.tenant)
         if envelope.method not in STREAMED:
             async with cut_short_by(backend.stopping.wait()), cut_short_by(until_gone(request.receive)):
-                return _json(call, await _dispatcher.answer(envelope, params, context))
+                result = await METHODS[envelope.method](params, context)
+            return _json(call, await _written(envelope, params, result))
         frames = _with_heartbeats(call, _frames(call, envelope, params, context), request_id)
         # The first read comes before the status line, so that a refusal gets its own status.
         return Relay(await anext(frames), frames, EVENT_HEADERS)
@@ -73,18 +74,21 @@ async def json_rpc(request: Request, backend: Backend) -> Response:
         raise
     except Exception as error:
         status, body = json_rpc_error(error, request_id)
-        return Response(msgspec.json.encode(body), status, STATUS_HEADERS.get(status), JSON)
+        return Response(body, status, STATUS_HEADERS.get(status), JSON)
 
 
 async def _read(request: Request) -> tuple[Envelope, int]:
     reserved = request.state.buffers.body
     body = await read_body(request, reserved)
     reserved.shrink(len(body))
-    return await decoding(len(body), read_envelope, body), len(body)
+    return await on_thread_if_large(len(body), read_envelope, body), len(body)
 
 
-def _json(call: Call, value: dict[str, Any]) -> Response:
-    body = msgspec.json.encode(value)
+async def _written(envelope: Envelope, params: Any, result: Any) -> bytes:
+    return await on_thread_if_large(result.ByteSize(), write_result, envelope, params, result)
+
+
+def _json(call: Call, body: bytes) -> Response:
     call.reserved.reserve_now(len(body))
     call.reserved.shrink(len(body))
     return Response(body, media_type=JSON)
@@ -93,18 +97,14 @@ def _json(call: Call, value: dict[str, Any]) -> Response:
 async def _frames(
     call: Call, envelope: Envelope, params: Any, context: ServerCallContext
 ) -> AsyncGenerator[bytes, None]:
-    async with aclosing(await _dispatcher.stream(envelope, params, context)) as events:
+    async with aclosing(METHODS[envelope.method](params, context)) as events:
         async for event in events:
-            frame = _frame(event)
+            frame = b"data: %b\n\n" % await _written(envelope, params, event)
             del event
             await call.reserved.reserve(len(frame))
             yield frame
             del frame  # The next one may be long in coming.
             call.reserved.release()
-
-
-def _frame(event: dict[str, Any]) -> bytes:
-    return b"%bdata: %b\n\n" % (b"event: error\n" if "error" in event else b"", msgspec.json.encode(event))
 
 
 async def _with_heartbeats(
@@ -133,7 +133,7 @@ async def _with_heartbeats(
     except Exception as error:
         if not begun:
             raise
-        yield _frame(json_rpc_error(error, request_id)[1])
+        yield b"event: error\ndata: %b\n\n" % json_rpc_error(error, request_id)[1]
     finally:
         stopping.cancel()
         reading.cancel()

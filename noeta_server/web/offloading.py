@@ -1,0 +1,14 @@
+"""Keeping the work on large messages off the event loop, which the store shares."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+_INLINE_BYTES = 64 * 1024
+
+
+async def on_thread_if_large(size: int, work: Callable[..., _T], *arguments: object) -> _T:
+    """Call `work`, whose time grows with a message of this size."""
+    return work(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(work, *arguments)
