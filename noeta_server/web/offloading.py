@@ -6,7 +6,8 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 
-_INLINE_BYTES = 64 * 1024
+# Dense JSON of this size holds the loop for a few tens of milliseconds at most.
+_INLINE_BYTES = 16 * 1024
 
 
 async def on_thread_if_large(size: int, work: Callable[..., _T], *arguments: object) -> _T:
