@@ -21,5 +21,5 @@ def released_readme(page, monkeypatch):
 
 @pytest.mark.long
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
-def test_released_examples_run(page, address):
-    test_docs.test_python_examples_run(page, address)
+def test_released_examples_run(page, address, monkeypatch):
+    test_docs.test_python_examples_run(page, address, monkeypatch)
