@@ -68,6 +68,12 @@ def open_requests(waiting: pb.Waiting) -> Iterator[tuple[str, bytes]]:
             yield request_id, bytes(by_call.get(call_id, b"{}"))
 
 
+def approval_wanted(request: pb.PendingRequest, shown_input: str) -> str:
+    """A workflow's approval is of no tool, and has the workflow's own name in that place."""
+    what = "for" if request.tool == request.agent else f"to run {request.tool} with"
+    return f"{request.agent} needs approval {what} {shown_input}"
+
+
 def call_id_of(request_id: str) -> str:
     """A call's first request has the call's own id, and its later ones add "#2", "#3" and so on."""
     return request_id.partition("#")[0]

@@ -21,3 +21,10 @@ def test_an_approval_shows_letters_and_keeps_invisible_characters_escaped(value,
     request = pb.PendingRequest(agent="desk", tool="pay", input_json=json.dumps({"to": value}))
     show_request(request, lambda line, _: lines.append(line))
     assert lines == [f'desk needs approval to run pay with {{"to": "{shown}"}}']
+
+
+def test_a_workflows_approval_names_no_tool():
+    lines = []
+    request = pb.PendingRequest(agent="audit", tool="audit", input_json='{"sum": 5}')
+    show_request(request, lambda line, _: lines.append(line))
+    assert lines == ['audit needs approval for {"sum": 5}']

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from noeta_client import v1 as pb
 from noeta_client.contract.text import from_json, to_json
+from noeta_client.contract.waits import approval_wanted
 from noeta_server.cli.output.terminal import Show, note, readable_json, show_diff
 
 if TYPE_CHECKING:
@@ -44,10 +45,7 @@ def show_request(request: pb.PendingRequest, show: Show) -> None:
         for question in questions_of(request):
             _show_question(request, question, show)
         return
-    show(
-        f"{request.agent} needs approval to run {request.tool} with {readable_json(request.input_json)}",
-        "yellow",
-    )
+    show(approval_wanted(request, readable_json(request.input_json)), "yellow")
     if request.prompt:
         show(request.prompt, "yellow")
     detail = from_json(request.detail_json, {})

@@ -8,6 +8,7 @@ from a2a.types import a2a_pb2 as a2a
 from noeta_client import v1 as pb
 from noeta_client.contract.limits import LARGEST_PAGE, MIB
 from noeta_client.contract.text import clip, from_json
+from noeta_client.contract.waits import approval_wanted
 from noeta_server.kernel.task.questions import option_lines, read_questions
 from noeta_server.web.a2a.methods.ids import has_closed, read_again, request_name
 from noeta_server.web.a2a.methods.parts import as_data, data_part
@@ -47,8 +48,7 @@ def _lines(request: pb.PendingRequest) -> Iterator[str]:
             yield f"{request.agent} asks: {question.question}"
             yield from option_lines(question)
         return
-    arguments = clip(request.input_json, _QUOTED_CHARS)
-    yield f"{request.agent} needs approval to run {request.tool} with {arguments}"
+    yield approval_wanted(request, clip(request.input_json, _QUOTED_CHARS))
     if request.prompt:
         yield clip(request.prompt, _QUOTED_CHARS)
     name = request_name(request.task_id, request.request_id)
