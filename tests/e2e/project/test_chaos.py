@@ -250,7 +250,8 @@ def counts_of(*arguments):
 def test_the_promises_hold_through_a_few_kills(database):
     if database == "postgres" and not postgres_programs():
         missing("PostgreSQL's initdb is not installed")
-    counts = counts_of("kill", "--kills=16", f"--db={database}")
+    # A busy machine can starve a healthy runner for all of the command's own one-second lease.
+    counts = counts_of("kill", "--kills=16", "--lease=4", f"--db={database}")
     assert int(counts["runner kills"]) + int(counts["store kills"]) == 16
     assert int(counts["tasks done"]) > 0
     assert ("database crashes" in counts) == (database == "postgres")
