@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # An editable install compiles only the libraries, and commands start slowly without bytecode.
 COMPILE := $(BIN)/python -m compileall -q noeta_client noeta_server
 
-.PHONY: help demo test test-long test-all simulate lint format generate breaking baseline bench scaling interfaces chaos chaos-loaded chaos-failover chaos-deploys soak pins
+.PHONY: help demo test test-long simulate lint format generate breaking baseline bench scaling interfaces chaos chaos-loaded chaos-failover chaos-deploys soak pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -20,9 +20,6 @@ test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
 
 test-long: $(VENV)/.dev ## Run the exhaustive tests that `make test` leaves out
 	$(BIN)/pytest -n 3 --dist worksteal -m long --timeout 600 $(ARGS)
-
-test-all: $(VENV)/.dev ## Run the tests of both targets, which is quicker than one after the other
-	$(BIN)/pytest -n 3 --dist worksteal --timeout 600 $(ARGS)
 
 simulate: $(VENV)/.dev ## Simulate faults under SEEDS seeds (1000), starting at FIRST (0)
 	@$(BIN)/python -m tests.simulation.run $(if $(SEEDS),--seeds $(SEEDS)) $(if $(FIRST),--first $(FIRST)) $(ARGS)
