@@ -12,7 +12,7 @@ from noeta_client.ai_sdk.reply import Reply
 from noeta_client.ai_sdk.wire import Chunk
 from noeta_client.client import Client
 from noeta_client.content import attachment_of
-from noeta_client.contract.own_reply import closing_outcome, closing_status
+from noeta_client.contract.own_reply import named_outcome
 from noeta_client.outcome import Outcome
 
 UIMessage = dict[str, Any]
@@ -52,9 +52,7 @@ async def _chunks(client: Client, turn: pb.Turn, log: list[pb.Recorded], policy:
     for recorded in log[first:]:
         chunks += reply.read(recorded)
         if recorded.event.waiting.reply_to == turn.inbox_seq:
-            closing = closing_outcome(turn.task_id, recorded)
-            closing.turn_status = closing_status(recorded.event.waiting)
-            return chunks + reply.end(Outcome.from_message(closing))
+            return chunks + reply.end(Outcome.from_message(named_outcome(turn.task_id, recorded)))
     if turn.status >= pb.TURN_STATUS_DONE:
         return chunks + reply.end(await client.wait(turn.task_id, message_id=turn.message_id))
     waiting = Outcome(turn.task_id, "waiting", turn_status="running" if turn.first_seq else "queued")

@@ -62,6 +62,13 @@ def closing_outcome(task_id: str, recorded: pb.Recorded) -> pb.Outcome:
     return outcome
 
 
+def named_outcome(task_id: str, recorded: pb.Recorded) -> pb.Outcome:
+    """As `closing_outcome`, for a turn that was named by its message's id, which also has a status."""
+    outcome = closing_outcome(task_id, recorded)
+    outcome.turn_status = closing_status(recorded.event.waiting)
+    return outcome
+
+
 def closing_status(waiting: pb.Waiting) -> pb.TurnStatus.ValueType:
     if waiting.stopped:
         return pb.TURN_STATUS_STOPPED

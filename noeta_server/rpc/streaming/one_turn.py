@@ -4,12 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from noeta_client import v1 as pb
-from noeta_client.contract.own_reply import (
-    TURN_STATUS_AT_END,
-    closing_outcome,
-    closing_status,
-    without_result,
-)
+from noeta_client.contract.own_reply import TURN_STATUS_AT_END, named_outcome, without_result
 from noeta_server.rpc.streaming.cursor import Following
 from noeta_server.store import WHOLE_TASK, Caller, Store
 
@@ -100,8 +95,7 @@ class _View:
             if self._shown_after is not None and recorded.seq > self._shown_after:
                 shown.events.append(recorded)
             if closes:
-                outcome = closing_outcome(turn.task_id, recorded)
-                outcome.turn_status = closing_status(event.waiting)
+                outcome = named_outcome(turn.task_id, recorded)
                 break
         self.is_closed = outcome is not None
         picked = [pb.WatchResponse(page=shown)] if shown.events else []

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-import msgspec
 from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
 from noeta_client import v1 as pb
@@ -40,7 +39,7 @@ def list_turns(db: Connection, namespace: str, request: pb.ListTurnsRequest) -> 
             response.next_page_token = f"{row.updated_at!r}_{row.task_key}_{row.inbox_seq}"
             break
         turn = turn_status.as_message(row)
-        turn.labels.update(msgspec.json.decode(row.labels or "{}"))
+        turn.labels.update(terms.decode_labels(row.labels))
         response.turns.append(turn)
         room -= turn.ByteSize()
     return response

@@ -29,8 +29,12 @@ def encode_labels(labels: Mapping[str, str]) -> str | None:
     return msgspec.json.encode(dict(labels), order="sorted").decode() if labels else None
 
 
+def decode_labels(stored: str | None) -> dict[str, str]:
+    return _decode(stored) if stored else {}
+
+
 def labels_of(task: TaskRow) -> dict[str, str]:
-    return _decode(task.labels) if task.labels else {}
+    return decode_labels(task.labels)
 
 
 def words_in(text: str) -> set[str]:
