@@ -82,12 +82,14 @@ async def test_a_quiet_stream_has_heartbeats_and_closing_it_stops_nothing(client
 
 async def test_a_message_behind_an_approval_is_queued_and_can_be_withdrawn(client, host):
     await host(Agent("desk", ScriptedModel([call("pay", amount=1)]), tools=[Payments().tool]))
-    chat = UIChat(client, await client.create("desk"), may_approve=["pay"])
+    chat = UIChat(client, task_id := await client.create("desk"), may_approve=["pay"])
     await whole(await chat.send({"messages": [user("m1")]}))
     sent = await whole(await chat.send({"messages": [user("m2")]}))
     assert '"status":"queued"' in sent and "pay" not in sent
     assert '"m1:reply"' in await whole(await chat.resume())
     await chat.stop("m2")
+    # The withdrawal wakes the task, whose turn counts as running until it has stopped to wait again.
+    await client.wait(task_id)
     assert [each["metadata"]["noeta"]["status"] for each in (await chat.history())[1::2]] == [
         "asking",
         "stopped",
